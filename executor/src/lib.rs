@@ -1,0 +1,22 @@
+//! All that hq-tasks does on a node: learn its layout, place tasks on it, run them and store what
+//! they produce.
+//!
+//! A module imports only those declared above it.
+
+pub mod sys;
+
+pub mod task;
+
+pub mod topology;
+
+pub mod placement;
+
+pub mod process;
+
+pub mod spool;
+
+pub mod quota;
+
+pub mod protocol;
+
+pub mod node;

@@ -1,0 +1,27 @@
+//! The executor: what it decides (`queue`, `state`), and the threads that act on it.
+//!
+//! | Thread | Job |
+//! |---|---|
+//! | first | signals, adopted orphans, and the orderly end (`driver`) |
+//! | listener, speaker | the connection, and nothing that can wait for a disk (`link`) |
+//! | a slot per running task | starts it, reads its output, and takes the next (`slot`) |
+//! | dispatcher | creates slots (`slot`) |
+//! | examiner | excuses failures that a full folder or a stop signal caused (`examiner`) |
+//! | keeper | stores the backlog in the first spool with room (`keeper`) |
+//! | monitor | memory limits and stray processes |
+
+mod queue;
+pub mod state;
+
+mod outbox;
+mod shared;
+
+mod examiner;
+mod keeper;
+mod link;
+mod slot;
+
+mod driver;
+
+pub use driver::{ExecutorError, name, run};
+pub use link::Connection;

@@ -1,0 +1,264 @@
+//! Decides which CPUs, GPUs and memory each task gets. Nothing here touches the machine.
+
+mod gpus;
+mod memory;
+mod seats;
+
+use std::collections::HashMap;
+
+use fixedbitset::FixedBitSet;
+
+use self::gpus::GpuPool;
+use self::memory::{Charge, MemoryPool};
+use self::seats::{DomainId, Seats};
+use crate::task::{Affinity, Gpus, Place, Resources};
+use crate::topology::layout::Layout;
+use crate::topology::share::Share;
+
+/// What a running task holds. Give it back with [`Placer::release`].
+#[derive(Debug)]
+pub struct Placement {
+    pub place: Place,
+    need: Resources,
+    seats: Vec<usize>,
+    gpus: Vec<usize>,
+    charges: Vec<Charge>,
+}
+
+/// What is kept back for tasks that are waiting ahead, so that those behind cannot starve them.
+#[derive(Clone, Debug, Default)]
+pub struct Reservation {
+    amount: Resources,
+    domains: Vec<DomainId>,
+}
+
+/// Seats and GPUs that would do for a task, and how good they are.
+struct Choice {
+    seats: Vec<usize>,
+    gpus: Vec<usize>,
+    quality: Quality,
+}
+
+/// Less is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Quality {
+    /// The level of the smallest domain that holds the task's CPUs and GPUs.
+    level: u32,
+    shares_cores: bool,
+}
+
+pub struct Placer {
+    seats: Seats,
+    free: FixedBitSet,
+    gpus: GpuPool,
+    memory: MemoryPool,
+    capacity: Resources,
+    available: Resources,
+    /// The best that each size of task could get with nothing else running.
+    ideals: HashMap<(u32, Gpus), Option<Quality>>,
+}
+
+impl Placer {
+    pub fn new(layout: &Layout, share: &Share) -> Self {
+        let seats = Seats::new(layout, share);
+        let mut capacity = share.capacity();
+        capacity.cpus = capacity.cpus.min(seats.count() as u32);
+        Self {
+            free: seats.all(),
+            gpus: GpuPool::new(&share.gpus, &seats),
+            memory: MemoryPool::new(layout, &seats),
+            seats,
+            capacity,
+            available: capacity,
+            ideals: HashMap::new(),
+        }
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.capacity
+    }
+
+    /// Places a task without touching what is `reserved`, or returns `None` if it has to wait.
+    pub fn place(
+        &mut self,
+        need: &Resources,
+        affinity: Affinity,
+        reserved: &Reservation,
+    ) -> Option<Placement> {
+        if !self.available.minus(&reserved.amount).covers(need) {
+            return None;
+        }
+        let mut open = self.free.clone();
+        for &domain in &reserved.domains {
+            open.remove_range(self.seats.range(domain));
+        }
+        let (choice, charges) = match affinity {
+            Affinity::Strict => self.choose_strictly(need, open)?,
+            Affinity::Near | Affinity::None => {
+                (choose(&self.seats, &self.gpus, need, &open)?, Vec::new())
+            }
+        };
+
+        choice.seats.iter().for_each(|&seat| self.free.remove(seat));
+        self.gpus.take(&choice.gpus, need.gpus);
+        self.memory.take(&charges);
+        self.available = self.available.minus(need);
+        let place = Place {
+            cpus: self.seats.cpus(&choice.seats),
+            gpus: self.gpus.ids(&choice.gpus),
+            numa: self.memory.ids(&choice.seats, &charges),
+        };
+        Some(Placement { place, need: *need, seats: choice.seats, gpus: choice.gpus, charges })
+    }
+
+    pub fn release(&mut self, placement: Placement) {
+        placement.seats.iter().for_each(|&seat| self.free.insert(seat));
+        self.gpus.give_back(&placement.gpus, placement.need.gpus);
+        self.memory.give_back(&placement.charges);
+        self.available = self.available.plus(&placement.need);
+    }
+
+    /// Adds to `reserved` what a task that could not be placed is waiting for.
+    pub fn reserve(&mut self, need: &Resources, affinity: Affinity, reserved: &mut Reservation) {
+        if need.gpus > Gpus::NONE {
+            let gpus_were_reserved = reserved.amount.gpus > Gpus::NONE;
+            reserved.amount.gpus = self.capacity.gpus;
+            // A GPU may be hours away, and comes with CPUs of its own: keep none idle until then.
+            if gpus_were_reserved || self.gpus.candidates(need.gpus, &self.seats).is_empty() {
+                return;
+            }
+        }
+        reserved.amount = reserved.amount.plus(&Resources { gpus: Gpus::NONE, ..*need });
+        if affinity == Affinity::Strict {
+            reserved.domains.extend(self.domain_to_wait_for(need));
+        }
+    }
+
+    /// Of the domains that would be ideal for a task, the one that is closest to being free.
+    fn domain_to_wait_for(&mut self, need: &Resources) -> Option<DomainId> {
+        let level = self.ideal(need)?.level;
+        let candidates: Vec<DomainId> = if need.gpus == Gpus::NONE {
+            self.seats.domains().collect()
+        } else {
+            let sets = self.gpus.candidates(need.gpus, &self.seats);
+            sets.iter().flat_map(|set| self.seats.outwards(set.domain)).collect()
+        };
+        let is_ideal = |domain: &DomainId| {
+            self.seats.level(*domain) <= level
+                && self.seats.range(*domain).len() >= need.cpus as usize
+        };
+        candidates
+            .into_iter()
+            .filter(is_ideal)
+            .max_by_key(|&domain| self.free.count_ones(self.seats.range(domain)))
+    }
+
+    fn ideal(&mut self, need: &Resources) -> Option<Quality> {
+        *self.ideals.entry((need.cpus, need.gpus)).or_insert_with(|| {
+            choose(&self.seats, &self.gpus.all_idle(), need, &self.seats.all())
+                .map(|choice| choice.quality)
+        })
+    }
+
+    fn choose_strictly(
+        &mut self,
+        need: &Resources,
+        mut open: FixedBitSet,
+    ) -> Option<(Choice, Vec<Charge>)> {
+        let ideal = self.ideal(need)?;
+        loop {
+            let choice = choose(&self.seats, &self.gpus, need, &open)
+                .filter(|choice| choice.quality <= ideal)?;
+            if let Some(charges) = self.memory.charge(&choice.seats, need.memory) {
+                return Some((choice, charges));
+            }
+            // The memory beside these seats is spoken for, so look elsewhere.
+            choice.seats.first()?;
+            choice.seats.iter().for_each(|&seat| open.remove(seat));
+        }
+    }
+}
+
+fn choose(seats: &Seats, gpus: &GpuPool, need: &Resources, open: &FixedBitSet) -> Option<Choice> {
+    if need.gpus == Gpus::NONE {
+        choose_cpus(seats, need.cpus as usize, open, &gpus.beside_idle(&[], seats))
+    } else {
+        choose_with_gpus(seats, gpus, need, open)
+    }
+}
+
+/// Whole cores before shared ones, then the smallest domain, then away from idle GPUs.
+fn choose_cpus(
+    seats: &Seats,
+    count: usize,
+    open: &FixedBitSet,
+    beside_gpus: &FixedBitSet,
+) -> Option<Choice> {
+    let whole = seats.on_idle_cores(open);
+    let shares_cores = whole.count_ones(..) < count;
+    let usable = if shares_cores { open } else { &whole };
+    let mut best = (seats.tightest(Seats::ROOT, count, usable)?, usable);
+    let mut aside = usable.clone();
+    aside.difference_with(beside_gpus);
+    if aside != *usable
+        && let Some(domain) = seats.tightest(Seats::ROOT, count, &aside)
+        && seats.level(domain) <= seats.level(best.0)
+    {
+        best = (domain, &aside);
+    }
+    let mut chosen = Vec::with_capacity(count);
+    seats.gather(best.0, count, best.1, &mut chosen);
+    let quality = Quality { level: seats.level(best.0), shares_cores: shares_cores && count > 1 };
+    Some(Choice { seats: chosen, gpus: Vec::new(), quality })
+}
+
+/// The GPUs that have enough CPUs closest by, and those CPUs from the inside out.
+fn choose_with_gpus(
+    seats: &Seats,
+    gpus: &GpuPool,
+    need: &Resources,
+    open: &FixedBitSet,
+) -> Option<Choice> {
+    let count = need.cpus as usize;
+    let whole = seats.on_idle_cores(open);
+    let rated = gpus.candidates(need.gpus, seats).into_iter().filter_map(|set| {
+        let reach = seats
+            .outwards(set.domain)
+            .find(|&domain| open.count_ones(seats.range(domain)) >= count)?;
+        let shares_cores = count > 1 && whole.count_ones(seats.range(reach)) < count;
+        Some((Quality { level: seats.level(reach), shares_cores }, reach, set))
+    });
+    let (quality, reach, set) = rated.min_by_key(|(quality, _, set)| (*quality, set.looseness))?;
+
+    let wanted_by_others = gpus.beside_idle(&set.gpus, seats);
+    let around =
+        seats.outwards(set.domain).take_while(|&domain| seats.level(domain) <= seats.level(reach));
+    let rings = [gpus.beside(&set.gpus, seats)]
+        .into_iter()
+        .chain(around.map(|domain| seats.members(domain)));
+    let mut chosen = Vec::with_capacity(count);
+    for ring in rings {
+        for (pool, spare_others) in [(&whole, true), (&whole, false), (open, true), (open, false)] {
+            if chosen.len() == count {
+                break;
+            }
+            let mut usable = ring.clone();
+            usable.intersect_with(pool);
+            if spare_others {
+                usable.difference_with(&wanted_by_others);
+            }
+            chosen.iter().for_each(|&seat| usable.remove(seat));
+            let wanted = usable.count_ones(..).min(count - chosen.len());
+            if let Some(domain) = seats.tightest(reach, wanted, &usable) {
+                seats.gather(domain, wanted, &usable, &mut chosen);
+            }
+        }
+        if chosen.len() == count {
+            break;
+        }
+    }
+    Some(Choice { seats: chosen, gpus: set.gpus, quality })
+}
+
+#[cfg(test)]
+mod tests;

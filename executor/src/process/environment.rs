@@ -1,0 +1,127 @@
+//! A task's environment: the user's own, less what would mislead it, plus what it is told.
+
+use std::ffi::{CStr, CString};
+
+use bstr::ByteSlice;
+
+use crate::task::{Place, Profile, Task};
+use crate::topology::share::{CUDA, LEVEL_ZERO, ROCR};
+
+/// Slurm's description of one rank of the executors' step, which no task is. A name that ends in
+/// `*` stands for all that start so.
+const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
+    SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
+    SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
+    SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
+    SLURM_STEP_RESV_PORTS SLURM_HQT_* PMI_* PMIX_*";
+
+/// What each task is told afresh, so that an enclosing run's values never show through.
+const OURS: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_TASK_DIR HQT_RUN \
+    HQT_NODE HQT_NUMA SLURM_CPUS_PER_TASK PWD";
+
+/// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
+const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+/// What all tasks on a node are told.
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    pub run: Vec<u8>,
+    pub node: String,
+    pub submit_dir: Vec<u8>,
+    pub gpu_variables: Vec<&'static str>,
+    /// The GPUs' indices are the management library's, which CUDA uses only if told to.
+    pub gpus_in_bus_order: bool,
+}
+
+pub struct Environment {
+    inherited: Vec<CString>,
+    sets_threads: bool,
+    gpu_variables: Vec<&'static str>,
+}
+
+fn name_of(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split_once_str("=").map_or(entry.to_bytes(), |(name, _)| name)
+}
+
+/// A value cannot hold a NUL: the task file was checked for it.
+fn entry(name: &str, value: impl AsRef<[u8]>) -> CString {
+    CString::new([name.as_bytes(), b"=", value.as_ref()].concat()).unwrap_or_default()
+}
+
+fn commas(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+}
+
+impl Environment {
+    /// `users` holds entries of the form `NAME=value`.
+    pub fn new(users: impl IntoIterator<Item = Vec<u8>>, surroundings: &Surroundings) -> Self {
+        let withheld = |name: &[u8]| {
+            let mut patterns = PER_RANK.split(' ').chain(OURS.split(' ')).chain(GPU_LISTS);
+            patterns.any(|pattern| match pattern.strip_suffix('*') {
+                Some(start) => name.starts_with(start.as_bytes()),
+                None => name == pattern.as_bytes(),
+            })
+        };
+        let entries = users.into_iter().filter_map(|entry| CString::new(entry).ok());
+        let mut inherited: Vec<CString> =
+            entries.filter(|entry| !withheld(name_of(entry))).collect();
+        let lacks = |name: &str| !inherited.iter().any(|entry| name_of(entry) == name.as_bytes());
+        let sets_threads = lacks("OMP_NUM_THREADS");
+        if surroundings.gpus_in_bus_order && lacks("CUDA_DEVICE_ORDER") {
+            inherited.push(entry("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
+        }
+        inherited.push(entry("HQT_RUN", &surroundings.run));
+        inherited.push(entry("HQT_NODE", &surroundings.node));
+        inherited.push(entry("HQ_SUBMIT_DIR", &surroundings.submit_dir));
+        Self { inherited, sets_threads, gpu_variables: surroundings.gpu_variables.clone() }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.inherited.iter().map(|entry| name_of(entry))
+    }
+
+    /// The entries that are particular to one task. Those that it declares come last, and win.
+    pub fn particulars(
+        &self,
+        task: &Task,
+        profile: &Profile,
+        place: &Place,
+        scratch: Option<&[u8]>,
+    ) -> Vec<CString> {
+        let cpus = profile.need.cpus.max(1).to_string();
+        let mut entries = vec![
+            entry("HQ_TASK_ID", task.attempt.task.to_string()),
+            entry("HQ_INSTANCE_ID", task.attempt.number.to_string()),
+            entry("HQ_CPUS", commas(&place.cpus)),
+            entry("HQT_NUMA", commas(&place.numa)),
+            entry("SLURM_CPUS_PER_TASK", &cpus),
+            entry("PWD", &profile.cwd),
+        ];
+        entries.extend(self.sets_threads.then(|| entry("OMP_NUM_THREADS", &cpus)));
+        entries.extend(scratch.map(|folder| entry("HQ_TASK_DIR", folder)));
+        entries.extend(self.gpu_variables.iter().map(|name| entry(name, place.gpus.join(","))));
+        for (name, value) in &task.variables {
+            entries.retain(|entry| name_of(entry) != name.as_bytes());
+            entries.push(entry(name, value));
+        }
+        entries
+    }
+
+    /// The whole environment of `task`, given its [`particulars`](Self::particulars).
+    pub fn whole<'a>(&'a self, task: &Task, particulars: &'a [CString]) -> Vec<&'a CStr> {
+        let declared = |entry: &CString| {
+            task.variables.iter().any(|(name, _)| name_of(entry) == name.as_bytes())
+        };
+        self.inherited
+            .iter()
+            .filter(|entry| !declared(entry))
+            .chain(particulars)
+            .map(CString::as_c_str)
+            .collect()
+    }
+}
+
+/// The value of `PATH` in a whole environment.
+pub fn search_path<'a>(whole: &[&'a CStr]) -> Option<&'a [u8]> {
+    whole.iter().find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
+}

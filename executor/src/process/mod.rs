@@ -1,0 +1,12 @@
+//! Turns tasks into processes, and sees to it that none outlives its welcome.
+
+mod command;
+mod environment;
+
+mod tree;
+
+pub mod control;
+pub mod guardian;
+pub mod monitor;
+pub mod spawn;
+pub mod watch;

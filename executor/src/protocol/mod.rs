@@ -1,0 +1,4 @@
+//! What an executor and its coordinator say to each other, and how.
+
+pub mod channel;
+pub mod messages;

@@ -1,0 +1,35 @@
+//! Lustre's user and group quotas, from `lfs quota`. Its project quotas show in `statvfs`.
+
+use super::headroom::{Limit, Scope};
+use super::report::{ask, classic_table};
+
+pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {
+    let of = |flag, id: u32, scope| {
+        parse(&ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]), scope)
+    };
+    [of("-u", user, Scope::User), of("-g", group, Scope::Group)].concat()
+}
+
+fn parse(text: &str, scope: Scope) -> Vec<Limit> {
+    classic_table(text, scope, |grace| matches!(grace, "none" | "expired"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn figures(text: &str) -> Vec<(u64, u64)> {
+        parse(text, Scope::User).iter().map(|limit| (limit.used, limit.most)).collect()
+    }
+
+    #[test]
+    fn wrapped_starred_and_incomplete_rows_are_read() {
+        let wrapped = "/lustre/a-long-mount-point\n   1500*  1000  2000  6d23h  [12]  0  50  -\nuid 7 is using default file quota setting\n";
+        assert_eq!(figures(wrapped), [(1500 << 10, 2000 << 10), (12, 50)]);
+        assert_eq!(
+            figures("  /l  1500*  1000  2000  none  12  0  0  -\n"),
+            [(1500 << 10, 1000 << 10)]
+        );
+        assert_eq!(figures("user quotas are not enabled.\n"), []);
+    }
+}

@@ -1,0 +1,47 @@
+//! Finds out whether a folder is full by writing to it, the one way that works everywhere.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::headroom::Unit;
+use crate::spool::file::make_durable;
+use crate::sys::path_bytes;
+
+/// A place that takes no more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blockage {
+    pub folder: BString,
+    pub unit: Unit,
+    pub cause: String,
+}
+
+impl Blockage {
+    pub fn new(folder: &Path, unit: Unit, cause: impl ToString) -> Self {
+        Self { folder: path_bytes(folder), unit, cause: cause.to_string() }
+    }
+}
+
+/// Lustre reports a background write that met the quota as an I/O error.
+pub fn means_full(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EIO))
+}
+
+/// What keeps a nameless file of `size` bytes out of `folder`, if it is lack of room.
+pub fn blockage(folder: &Path, size: usize) -> Option<Blockage> {
+    let write = |mut file: std::fs::File| {
+        // Zeros would take no room on a filesystem that compresses.
+        let mut noise = vec![0; size];
+        fastrand::fill(&mut noise);
+        file.write_all(&noise).and_then(|()| make_durable(&file))
+    };
+    let (unit, error) = match tempfile::tempfile_in(folder) {
+        Ok(file) => (Unit::Bytes, write(file).err()?),
+        Err(error) => (Unit::Files, error),
+    };
+    let is_full = means_full(&error)
+        || matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    is_full.then(|| Blockage::new(folder, unit, error))
+}

@@ -1,0 +1,90 @@
+//! Applies `--max-output` to one stream: its start is passed on, and its end is held back.
+
+use std::collections::VecDeque;
+
+use super::record::Tally;
+
+/// The end is held in memory for each stream of each running task, so it has a bound of its own.
+const MAX_END: u64 = 64 << 10;
+const LAST_WORDS: usize = 1024;
+
+#[derive(Debug)]
+pub struct Capture {
+    start_size: u64,
+    end_size: usize,
+    seen: u64,
+    recent: VecDeque<u8>,
+}
+
+impl Capture {
+    pub fn new(limit: Option<u64>) -> Self {
+        let end_size = limit.map_or(0, |limit| (limit / 2).min(MAX_END));
+        Self {
+            start_size: limit.map_or(u64::MAX, |limit| limit - end_size),
+            end_size: end_size as usize,
+            seen: 0,
+            recent: VecDeque::new(),
+        }
+    }
+
+    /// Takes the next bytes of the stream, and returns those to store now, with their offset.
+    pub fn admit<'a>(&mut self, bytes: &'a [u8]) -> (u64, &'a [u8]) {
+        let offset = self.seen;
+        self.seen += bytes.len() as u64;
+        let remembered = self.end_size.max(LAST_WORDS);
+        let newest = &bytes[bytes.len().saturating_sub(remembered)..];
+        self.recent.drain(..(self.recent.len() + newest.len()).saturating_sub(remembered));
+        self.recent.extend(newest);
+        (offset, &bytes[..self.start_size.saturating_sub(offset).min(bytes.len() as u64) as usize])
+    }
+
+    /// The bytes that are still to be stored once the stream has ended, with their offset.
+    pub fn end(&self) -> (u64, Vec<u8>) {
+        let past_start = self.seen.saturating_sub(self.start_size);
+        (self.start_size, self.last(past_start.min(self.end_size as u64) as usize))
+    }
+
+    pub fn tally(&self) -> Tally {
+        let kept = self.seen.min(self.start_size.saturating_add(self.end_size as u64));
+        Tally { kept, dropped: self.seen - kept }
+    }
+
+    pub fn last_words(&self) -> Vec<u8> {
+        self.last(LAST_WORDS)
+    }
+
+    fn last(&self, count: usize) -> Vec<u8> {
+        self.recent.range(self.recent.len().saturating_sub(count)..).copied().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_start_and_the_end_are_kept_however_the_stream_is_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let stream: Vec<u8> = (0..random.usize(..6000)).map(|_| random.u8(..)).collect();
+            let limit = random.usize(..5000);
+            let mut capture = Capture::new(Some(limit as u64));
+            let mut kept = Vec::new();
+            for part in stream.chunks(random.usize(1..3000)) {
+                kept.extend_from_slice(capture.admit(part).1);
+            }
+            kept.extend(capture.end().1);
+            let expected = match stream.len().checked_sub(limit) {
+                Some(_) => {
+                    [&stream[..limit - limit / 2], &stream[stream.len() - limit / 2..]].concat()
+                }
+                None => stream.clone(),
+            };
+            assert_eq!(kept, expected);
+            assert_eq!(
+                capture.tally(),
+                Tally { kept: kept.len() as u64, dropped: (stream.len() - kept.len()) as u64 }
+            );
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! How results and output get from a running task into a file, and out of it again.
+//!
+//! The format is described in `docs/run-directory.md`.
+
+pub mod frames;
+pub mod record;
+
+pub mod backlog;
+pub mod capture;
+
+pub mod file;
+pub mod reader;
+pub mod writer;

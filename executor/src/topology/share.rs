@@ -1,0 +1,197 @@
+//! Works out the part of a node that is ours from what Slurm and the kernel say about it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::{CpuSet, Gpu, Layout};
+use crate::task::{Gpus, Resources};
+
+pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
+
+/// What the user's Slurm options imply beyond the size of the step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepShape {
+    /// With an explicit number of ranks, the CPUs that each stands for.
+    pub cpus_per_rank: Option<u32>,
+    pub one_thread_per_core: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Share {
+    pub cpus: CpuSet,
+    /// Slurm counts a whole core as one CPU here.
+    pub by_core: bool,
+    /// At most this many CPUs, as Slurm counts them, are in use at once.
+    pub cpu_limit: u32,
+    /// False where it is known how many CPUs are ours, but not which.
+    pub pinned: bool,
+    pub memory: u64,
+    pub gpus: Vec<Gpu>,
+}
+
+impl Share {
+    /// All of `cpus`, with the memory beside them.
+    pub fn of_cpus(layout: &Layout, cpus: &CpuSet) -> Self {
+        let cpus: CpuSet = cpus.intersection(&layout.cpus()).copied().collect();
+        let memory = layout.memory_near(&cpus);
+        Self {
+            cpu_limit: cpus.len() as u32,
+            cpus,
+            by_core: false,
+            pinned: true,
+            memory,
+            gpus: Vec::new(),
+        }
+    }
+
+    pub fn capacity(&self) -> Resources {
+        Resources {
+            cpus: self.cpu_limit,
+            gpus: Gpus::whole(self.gpus.len() as u32),
+            memory: self.memory,
+        }
+    }
+}
+
+/// What a process can see of its confinement.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub variables: BTreeMap<String, String>,
+    /// Its CPU mask.
+    pub affinity: CpuSet,
+    /// What its cpuset would let it widen the mask to.
+    pub allowed: CpuSet,
+    pub cgroup_memory: Option<u64>,
+    /// Present if it was started as a Slurm step.
+    pub step: Option<StepShape>,
+}
+
+/// Which GPUs are ours.
+#[derive(Clone, Debug, PartialEq)]
+pub enum GpuClaim {
+    All,
+    Listed(Vec<String>),
+    /// Slurm gave the step this many, and did not say which.
+    Counted(usize),
+}
+
+impl Evidence {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        self.text(name)?.parse().ok()
+    }
+
+    /// Our CPUs and memory. What could not be learnt is added to `notes`.
+    pub fn share(&self, layout: &Layout, notes: &mut Vec<String>) -> Share {
+        let mut share = match self.step {
+            Some(shape) => self.step_cpus(layout, shape, notes),
+            None => Share::of_cpus(layout, &self.affinity),
+        };
+        share.memory =
+            self.step_memory().unwrap_or(share.memory).min(self.cgroup_memory.unwrap_or(u64::MAX));
+        share
+    }
+
+    fn step_cpus(&self, layout: &Layout, shape: StepShape, notes: &mut Vec<String>) -> Share {
+        let cores = |cpus: &CpuSet| layout.cores_in(cpus).count();
+        let mut cpus = self.rank_masks().unwrap_or_else(|| self.affinity.clone());
+        let counted = self.number("SLURM_CPUS_ON_NODE").map_or(cpus.len(), |count| count as usize);
+
+        // The ranks' masks can cover less than the step; then only a cpuset of its size is proof.
+        let threads_of_cores: usize = layout.cores_in(&cpus).map(Vec::len).sum();
+        if threads_of_cores < counted {
+            if self.allowed.len() <= counted || cores(&self.allowed) == counted {
+                cpus.clone_from(&self.allowed);
+            } else {
+                notes.push(format!(
+                    "Slurm's binding names {} of the step's {counted} CPUs, and only those are used; give -n or -c to cover the rest",
+                    cpus.len()
+                ));
+            }
+        }
+        if shape.one_thread_per_core || self.number("SLURM_THREADS_PER_CORE") == Some(1) {
+            let first_thread =
+                |core: &Vec<u32>| core.iter().find(|cpu| cpus.contains(cpu)).copied();
+            cpus = layout.cores.iter().filter_map(first_thread).collect();
+        }
+
+        let mut share = Share::of_cpus(layout, &cpus);
+        share.by_core = cores(&cpus) == counted && cpus.len() > counted;
+        share.pinned = cores(&cpus) <= counted;
+        if !share.pinned {
+            notes.push(format!(
+                "Slurm does not say which {counted} CPUs are this job's (it has no task/affinity or task/cgroup), so tasks are counted but not pinned"
+            ));
+        }
+        let ranks = self.text("SLURM_GTIDS").map_or(1, |ids| ids.split(',').count() as u32);
+        let asked = shape.cpus_per_rank.map_or(u32::MAX, |each| each.saturating_mul(ranks));
+        share.cpu_limit = share.cpu_limit.min(counted as u32).min(asked);
+        share
+    }
+
+    /// The union of the masks of all ranks on this node.
+    fn rank_masks(&self) -> Option<CpuSet> {
+        self.text("SLURM_CPU_BIND_TYPE").filter(|kind| kind.starts_with("mask_cpu"))?;
+        let mut cpus = CpuSet::new();
+        for mask in self.text("SLURM_CPU_BIND_LIST")?.split(',') {
+            for (place, digit) in (0..).zip(mask.trim_start_matches("0x").chars().rev()) {
+                let bits = digit.to_digit(16)?;
+                cpus.extend((0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| place * 4 + bit));
+            }
+        }
+        cpus.retain(|cpu| self.allowed.contains(cpu));
+        (!cpus.is_empty()).then_some(cpus)
+    }
+
+    fn step_memory(&self) -> Option<u64> {
+        self.step?;
+        let known = |name| self.number(name).filter(|&amount| amount > 0);
+        let product = |each, count| Some(known(each)?.saturating_mul(known(count)?));
+        let mebibytes = known("SLURM_HQT_STEP_MEMORY")
+            .or_else(|| known("SLURM_MEM_PER_NODE"))
+            .or_else(|| product("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
+            .or_else(|| product("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))?;
+        Some(mebibytes.saturating_mul(1 << 20))
+    }
+
+    /// Which GPUs are ours, given the variables that can list them, most telling first.
+    pub fn gpu_claim(&self, lists: &[&str]) -> GpuClaim {
+        let from_plugin = self.step.and_then(|_| self.text("SLURM_HQT_STEP_GPUS"));
+        let listed =
+            from_plugin.or_else(|| lists.iter().find_map(|name| self.text(name))).map(device_list);
+        let in_job = self.step.is_some() || self.variables.contains_key("SLURM_JOB_ID");
+        let counted = self.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
+        match listed {
+            // In a step without GPUs, a list is a leftover from where the job was submitted.
+            Some(_) if self.step.is_some() && counted == 0 => GpuClaim::Listed(Vec::new()),
+            Some(ids) => GpuClaim::Listed(ids),
+            None if in_job => GpuClaim::Counted(counted),
+            None => GpuClaim::All,
+        }
+    }
+}
+
+/// Like the drivers, stops at the first entry that names no device, such as `-1` or `NoDevFiles`.
+fn device_list(text: &str) -> Vec<String> {
+    let names_device = |id: &&str| {
+        id.starts_with(|first: char| first.is_ascii_digit())
+            || id.starts_with("GPU-")
+            || id.starts_with("MIG-")
+    };
+    let mut ids: Vec<String> = Vec::new();
+    for id in text.split(',').map(str::trim).take_while(names_device) {
+        if !ids.iter().any(|seen| seen == id) {
+            ids.push(id.to_owned());
+        }
+    }
+    ids
+}
+
+#[cfg(test)]
+mod tests;
