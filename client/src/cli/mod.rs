@@ -1,0 +1,130 @@
+//! The commands. Each file has one command's arguments and what it does with them.
+
+mod error;
+
+mod slurm_args;
+mod task_args;
+
+mod run_args;
+
+mod add;
+mod cancel;
+mod cat;
+mod executor;
+mod export;
+mod join;
+mod list;
+mod plan;
+mod report;
+mod run;
+mod status;
+mod steer;
+mod submit;
+mod wait;
+mod why;
+
+use std::io::ErrorKind;
+
+use clap::{Parser, Subcommand};
+use nix::sys::signal::{SigSet, Signal};
+
+use self::error::{CliError, REFUSED};
+use crate::coordinator::request::Request;
+use crate::launch::step::Directions;
+use crate::view::console::tell;
+
+/// Runs very many small commands in one Slurm allocation, or on this machine.
+#[derive(Parser)]
+#[command(name = "hqt", version, max_term_width = 110)]
+enum Cli {
+    /// Run a task file, or continue a run that stopped
+    Run(Box<run::Arguments>),
+    /// Queue a task file as a Slurm batch job
+    Submit(Box<submit::Arguments>),
+    /// Check a task file, and draw where its first tasks would run
+    Plan(Box<plan::Arguments>),
+    /// Show how a run stands
+    Status(status::Arguments),
+    /// List tasks with their results
+    List(list::Arguments),
+    /// Print tasks' output, in the order of their ids
+    Cat(cat::Arguments),
+    /// Write each task's output to files of its own
+    Export(export::Arguments),
+    /// Explain why a task or a run waits, failed or was skipped
+    Why(why::Arguments),
+    /// Write a report on a run as one HTML page
+    Report(report::Arguments),
+    /// Add tasks to a live run, and print their ids
+    Add(Box<add::Arguments>),
+    /// Cancel tasks, whether they run or wait
+    Cancel(cancel::Arguments),
+    /// Let the running tasks finish, and stop
+    Drain(steer::Arguments),
+    /// Let an open run end once its tasks have
+    Close(steer::Arguments),
+    /// Wait until a run ends, and exit as it did
+    Wait(wait::Arguments),
+    /// Add this allocation or machine to a live run
+    Join(join::Arguments),
+    #[command(flatten)]
+    Internal(Internal),
+}
+
+/// What `hqt` starts itself.
+#[derive(Subcommand)]
+enum Internal {
+    #[command(hide = true)]
+    Continue(submit::Continuation),
+    #[command(hide = true)]
+    Guardian(Directions),
+    #[command(hide = true)]
+    Executor(Directions),
+}
+
+/// Returns the exit status.
+pub fn main() -> u8 {
+    let cli = Cli::parse();
+    let level = std::env::var("HQT_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(tracing::Level::WARN);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .with_target(false)
+        .without_time()
+        .init();
+    if !matches!(cli, Cli::Internal(Internal::Guardian(_) | Internal::Executor(_))) {
+        // srun hands over with most signals blocked. This one, blocked, becomes an error from `write`.
+        let _ = SigSet::from(Signal::SIGXFSZ).thread_set_mask();
+    }
+    let outcome = match cli {
+        Cli::Run(arguments) => run::main(*arguments),
+        Cli::Submit(arguments) => submit::main(*arguments),
+        Cli::Plan(arguments) => plan::main(*arguments),
+        Cli::Status(arguments) => status::main(&arguments),
+        Cli::List(arguments) => list::main(&arguments),
+        Cli::Cat(arguments) => cat::main(&arguments),
+        Cli::Export(arguments) => export::main(&arguments),
+        Cli::Why(arguments) => why::main(&arguments),
+        Cli::Report(arguments) => report::main(&arguments),
+        Cli::Add(arguments) => add::main(*arguments),
+        Cli::Cancel(arguments) => cancel::main(&arguments),
+        Cli::Drain(arguments) => steer::main(&arguments, &Request::Drain),
+        Cli::Close(arguments) => steer::main(&arguments, &Request::Close),
+        Cli::Wait(arguments) => wait::main(&arguments),
+        Cli::Join(arguments) => join::main(&arguments),
+        Cli::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
+        Cli::Internal(Internal::Guardian(directions)) => executor::guard(&directions),
+        Cli::Internal(Internal::Executor(directions)) => executor::execute(&directions),
+    };
+    outcome.unwrap_or_else(|error| match error {
+        CliError::Output(error) if error.kind() == ErrorKind::BrokenPipe => 0,
+        error => {
+            tell(error);
+            REFUSED
+        }
+    })
+}

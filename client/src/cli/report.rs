@@ -1,0 +1,35 @@
+//! `hqt report`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::error::{Exit, trying};
+use super::task_args::RunArg;
+use crate::launch::slurm;
+use crate::rundir::view;
+use crate::view::console::tell;
+use crate::view::report::page;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunArg,
+    /// Where to write it; - is the standard output [default: the run directory's name with .html, here]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn main(Arguments { run, output }: &Arguments) -> Exit {
+    let run = run.find()?;
+    let page = page(&run, &view::status(&run, slurm::has_job)?)?;
+    let file = output.clone().unwrap_or_else(|| {
+        format!("{}.html", run.path.file_name().unwrap_or_default().display()).into()
+    });
+    if file == *"-" {
+        std::io::stdout().write_all(page.as_bytes())?;
+    } else {
+        std::fs::write(&file, page).map_err(trying(format!("write {}", file.display())))?;
+        tell(format_args!("wrote {}", file.display()));
+    }
+    Ok(0)
+}

@@ -1,0 +1,267 @@
+//! What `hqt run` and `hqt submit` have in common: from their arguments to a run that is ours.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hqt_executor::sys::{path, path_bytes};
+
+use super::error::{CliError, usage};
+use super::slurm_args::SlurmArgs;
+use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
+use crate::coordinator::settings::RunSettings;
+use crate::launch::options::{JobShape, SlurmOptions};
+use crate::launch::slurm;
+use crate::rundir::epoch::Claimant;
+use crate::rundir::layout::beside;
+use crate::rundir::reconcile::{Changes, Owned, Rerun, Takeover};
+use crate::rundir::summary::{State, Summary};
+use crate::scheduler::Limits;
+use crate::taskfile::builder::{Builder, Defaults};
+use crate::taskfile::values;
+use crate::view::console::tell;
+use crate::view::words::{self, counted};
+use crate::workload::group::Part;
+use crate::workload::ids::everything;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Run options", args_override_self = true)]
+pub struct RunArgs {
+    /// A bash command on each line, JSON Lines, or data for COMMAND; - is the standard input
+    #[arg(required_unless_present = "open", help_heading = None)]
+    file: Option<PathBuf>,
+    /// Where the run keeps its tasks, results and output [default: FILE.hq]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Delete the old run, and start over
+    #[arg(long)]
+    fresh: bool,
+    /// Run these succeeded tasks again, and those that depend on them
+    #[arg(long, value_name = "IDS|NAME|all")]
+    rerun: Vec<String>,
+    /// Run at most this many tasks at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    jobs: Option<u32>,
+    /// Declare a run-wide pool, for --resource
+    #[arg(long, value_name = "NAME=N", value_parser = values::amount_of)]
+    pool: Vec<(String, u32)>,
+    /// Cancel the other tasks once this many have failed
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_fails: Option<u32>,
+    /// The time between TERM and KILL when a task is ended
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::time)]
+    grace: Duration,
+    /// Also print the tasks' output, in the order of their ids
+    #[arg(long)]
+    print: bool,
+    /// Say nothing unless something is wrong
+    #[arg(long)]
+    quiet: bool,
+    /// Where output goes on to when the run directory is full; on a shared filesystem
+    #[arg(long, value_name = "DIR")]
+    spool: Vec<PathBuf>,
+    /// Another folder that tasks write to: one that fails while it is full is put back
+    #[arg(long, value_name = "DIR")]
+    quota_path: Vec<PathBuf>,
+    /// How long to wait for room before stopping
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::time)]
+    quota_wait: Duration,
+    /// Wait for tasks from `hqt add` until `hqt close`
+    #[arg(long)]
+    open: bool,
+    /// How long an open run [default: 10m], or an allocation of --allocations [default: 1m], may be idle
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    idle: Option<Duration>,
+    /// Give up on a node that has been silent for this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = node_timeout)]
+    node_timeout: Duration,
+    /// Do not give idle nodes back to Slurm while the last tasks run
+    #[arg(long)]
+    keep_nodes: bool,
+    #[command(flatten)]
+    pub slurm: SlurmArgs,
+    #[command(flatten)]
+    tasks: TaskArgs,
+}
+
+/// It has to outlast a few heartbeats, and to lapse before a coordinator's claim on the run does.
+fn node_timeout(text: &str) -> Result<Duration, String> {
+    values::time(text).and_then(|time| {
+        if (3..=120).contains(&time.as_secs()) {
+            Ok(time)
+        } else {
+            Err("it must be from 3s to 2m".to_owned())
+        }
+    })
+}
+
+/// The tasks' directory under these options, which lose their `--chdir`.
+pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
+    let directory = current_dir()?.join(path(&options.take("chdir").unwrap_or_default()));
+    directory
+        .canonicalize()
+        .ok()
+        .filter(|directory| directory.is_dir())
+        .map_or_else(|| usage(format!("--chdir: {} is not a directory", directory.display())), Ok)
+}
+
+impl RunArgs {
+    fn folder(&self) -> Result<PathBuf, CliError> {
+        let is_pipe = |file: &Path| {
+            file == "-"
+                || file.starts_with("/dev") && !file.starts_with("/dev/shm")
+                || file.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+        };
+        match (&self.dir, &self.file) {
+            (Some(folder), _) => Ok(folder.clone()),
+            (None, Some(file)) if !is_pipe(file) => Ok(beside(file)),
+            (None, _) => usage(
+                "the run has no task file on disk to be named after; say where it goes with --dir",
+            ),
+        }
+    }
+
+    pub fn settings(&self) -> Result<RunSettings, CliError> {
+        let (site, here) = (self.slurm.site()?, current_dir()?);
+        if let Some(folder) = self.quota_path.iter().find(|folder| !folder.is_dir()) {
+            return usage(format!("--quota-path: {} is not a directory", folder.display()));
+        }
+        let absolute = |folder: &PathBuf| path_bytes(&here.join(folder));
+        Ok(RunSettings {
+            limits: Limits { jobs: self.jobs, pools: self.pool.clone(), max_fails: self.max_fails },
+            grace: self.grace,
+            sync_interval: site.sync_interval.unwrap_or(Duration::from_secs(1)),
+            lease: self.node_timeout,
+            quota_wait: self.quota_wait.min(site.max_quota_wait.unwrap_or(Duration::MAX)),
+            spools: self.spool.iter().chain(&site.spool).map(absolute).collect(),
+            quota_paths: self.quota_path.iter().map(absolute).collect(),
+            max_output: site.max_output,
+            is_open: self.open,
+            idle: self.idle,
+            keeps_nodes: self.keep_nodes,
+            may_be_continued: false,
+            prints: self.print,
+            is_quiet: self.quiet,
+            submit_dir: path_bytes(&here),
+            name: words::typed([path_bytes(&self.folder()?).as_slice()]),
+            again: self.slurm.again(),
+        })
+    }
+
+    pub fn read(&self) -> Result<Option<Builder>, CliError> {
+        match &self.file {
+            None if !self.tasks.command.is_empty() => usage(
+                "a COMMAND needs a FILE of inputs. Add commands to an open run with `hqt add`",
+            ),
+            file => file.as_deref().map(|file| self.tasks.read(file)).transpose(),
+        }
+    }
+
+    fn rerun(&self, part: Option<&Part>) -> Result<Rerun, CliError> {
+        let mut rerun = Rerun::default();
+        let names =
+            || part.iter().flat_map(|part| &part.groups).filter_map(|group| group.name.as_deref());
+        for word in self.rerun.iter().flat_map(|list| list.split(',')) {
+            match values::ids(word) {
+                Ok(ids) => rerun.ids.extend(ids),
+                Err(_) if word == "all" => rerun.ids = everything(),
+                Err(_) if part.is_none() || names().any(|name| name == word) => {
+                    rerun.groups.push(word.to_owned())
+                }
+                Err(_) => {
+                    let hint = crate::workload::check::nearest(word, names())
+                        .map(|name| format!("; did you mean `{name}`?"))
+                        .unwrap_or_default();
+                    return usage(format!(
+                        "--rerun: `{word}` is neither ids, a group's name nor `all`{hint}"
+                    ));
+                }
+            }
+        }
+        Ok(rerun)
+    }
+
+    /// Checks the tasks, takes the run over and brings it up to date. `None` if it is finished.
+    pub fn take_over(
+        &self,
+        builder: Option<Builder>,
+        shape: JobShape,
+        cwd: PathBuf,
+        settings: &RunSettings,
+    ) -> Result<Option<Owned>, CliError> {
+        let defaults = Defaults { cwd, ..defaults_of(shape) };
+        let tasks = builder
+            .map(|builder| finish(builder, &defaults, &settings.limits, self.open))
+            .transpose()?;
+        let rerun = self.rerun(tasks.as_ref().map(|(part, _)| part))?;
+        let takeover = Takeover {
+            folder: &self.folder()?,
+            claimant: Claimant::Anyone,
+            has_job: slurm::has_job,
+            tasks,
+            fresh: self.fresh,
+            rerun,
+            spools: &settings.spools,
+        };
+        unless_finished(takeover.perform()?, settings)
+    }
+}
+
+/// Says how a run that is being continued stands, and lets go of one that has nothing left to do.
+pub fn unless_finished(
+    mut owned: Owned,
+    settings: &RunSettings,
+) -> Result<Option<Owned>, CliError> {
+    let (counts, inform) = (owned.ledger.counts(), |message: String| {
+        if !settings.is_quiet {
+            tell(message)
+        }
+    });
+    let Some(Changes { kept, new, removed, damaged }) = owned.changes else {
+        return Ok(Some(owned));
+    };
+    if damaged > 0 {
+        tell(format_args!(
+            "the stored output of {} is damaged or missing, so it is made again",
+            counted(damaged, "task")
+        ));
+    }
+    if counts.succeeded < counts.total || settings.is_open {
+        inform(format!(
+            "continuing {}: {kept} kept, {new} new, {removed} removed; {} to run",
+            settings.name,
+            counts.left()
+        ));
+        return Ok(Some(owned));
+    }
+    let previous = owned.previous.take().unwrap_or_default();
+    let finished_millis = previous.finished_millis.unwrap_or(previous.updated_millis);
+    let when = if finished_millis > 0 {
+        format!(" at {}Z", &words::moment(finished_millis)[..19])
+    } else {
+        String::new()
+    };
+    let removed = if removed > 0 { format!(" ({removed} removed)") } else { String::new() };
+    inform(format!(
+        "{} finished{when}: {} succeeded{removed}. Run some again with --rerun=IDS|NAME|all, or start over with --fresh",
+        settings.name,
+        counted(counts.total, "task")
+    ));
+    let (epoch, nodes, advice, started_millis) =
+        (owned.claim.epoch, previous.nodes, previous.advice, previous.started_millis);
+    let summary = Summary {
+        epoch,
+        state: State::Finished,
+        exit_status: Some(0),
+        tasks: counts,
+        finished_millis: Some(finished_millis),
+        started_millis,
+        nodes,
+        advice,
+        ..Summary::default()
+    };
+    owned.summary.write(summary, false)?;
+    if settings.prints {
+        crate::view::output::print_both(&owned.run, &|| true);
+    }
+    Ok(None)
+}

@@ -1,0 +1,35 @@
+//! `hqt drain` and `hqt close`, and the asking that they share with `add` and `cancel`.
+
+use super::error::{CliError, Exit, trying, usage};
+use super::task_args::RunArg;
+use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
+use crate::rundir::layout::RunDir;
+use crate::view::console::tell;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunArg,
+}
+
+/// Asks the run's coordinator, and returns its answer unless that is no.
+pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
+    let mut call = reach(run, false)?;
+    match call
+        .ask(request)
+        .map_err(trying("get an answer from the run, which may just have ended"))?
+    {
+        Reply::Refused(reason) => usage(reason),
+        reply => Ok((reply, call)),
+    }
+}
+
+pub fn main(arguments: &Arguments, request: &Request) -> Exit {
+    match ask(&arguments.run.find()?, request) {
+        Err(CliError::Reach(ReachError::NotLive(state))) => {
+            tell(format_args!("the run is {} already", state.name()))
+        }
+        outcome => _ = outcome?,
+    }
+    Ok(0)
+}

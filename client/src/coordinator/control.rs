@@ -1,0 +1,111 @@
+//! Answers the commands that steer a run.
+
+use hqt_executor::protocol::messages::VERSION;
+use hqt_executor::task::{Failure, Outcome, TaskId};
+
+use super::event::PeerId;
+use super::request::{Reply, Request};
+use super::state::{Coordinator, Stage, Waiter};
+use crate::ledger::Phase;
+use crate::ledger::decision::Reason;
+use crate::rundir::catalog::Drafting;
+use crate::scheduler::check_pools;
+use crate::workload::MAX_TASKS;
+use crate::workload::check::check;
+use crate::workload::group::{Line, Part};
+
+impl Coordinator {
+    pub fn on_request(&mut self, peer: PeerId, version: &str, body: &[u8]) {
+        let reply = match postcard::from_bytes(body) {
+            _ if version != VERSION => Reply::Refused(format!(
+                "this is hqt {version}, and the run's coordinator is hqt {VERSION}. Use the same version for both"
+            )),
+            Err(error) => Reply::Refused(format!("the request cannot be read: {error}")),
+            Ok(Request::Ping) => Reply::Done,
+            Ok(Request::Add { part, lines, wait }) => {
+                self.add(peer, part, lines, wait).unwrap_or_else(Reply::Refused)
+            }
+            Ok(Request::Cancel(tasks)) => Reply::Cancelled(self.scheduler.cancel(
+                &tasks.into_iter().filter(|tasks| !tasks.is_empty()).collect(),
+                &Reason::Cancelled,
+            )),
+            Ok(Request::Drain) => {
+                self.console.inform("draining: the running tasks finish, and no others start");
+                self.drain("it was drained");
+                Reply::Done
+            }
+            Ok(Request::Close) => {
+                self.settings.is_open = false;
+                Reply::Done
+            }
+        };
+        // Whoever reads the run after the command has returned must see what it did.
+        self.carry_out_effects();
+        self.publish(true);
+        self.links.get(&peer).into_iter().for_each(|link| link.reply(reply.clone()));
+    }
+
+    fn add(
+        &mut self,
+        peer: PeerId,
+        mut part: Part,
+        lines: Vec<Line>,
+        wait: bool,
+    ) -> Result<Reply, String> {
+        if !matches!(self.stage, Stage::Gathering | Stage::Working) {
+            return Err("the run is coming to its end, and takes no more tasks".to_owned());
+        }
+        let workload = &self.scheduler.workload;
+        part.specs.iter().try_for_each(|spec| check_pools(spec, &self.settings.limits))?;
+        check(&part, workload).map_err(|flaw| flaw.message)?;
+        if workload.count().saturating_add(part.count()) > MAX_TASKS {
+            return Err("the run would have more than the limit of 100 million tasks".to_owned());
+        }
+        let first = workload.ids.next_id().max(self.scheduler.ledger.next_id());
+        let tasks = first..first + part.count();
+        part.number_from(first);
+
+        let store = || {
+            let mut drafting = Drafting::new()?;
+            lines.into_iter().try_for_each(|line| drafting.push(line))?;
+            self.shelf.store(&part, &mut drafting.finish()?, true)
+        };
+        store().map_err(|error| error.to_string())?;
+        self.scheduler.append(part);
+        self.waiters.extend(wait.then(|| Waiter { peer, tasks: tasks.clone(), status: 0 }));
+        Ok(Reply::Added(tasks))
+    }
+
+    pub fn note_added_outcome(&mut self, task: TaskId, outcome: &Outcome) {
+        let status = match outcome {
+            Outcome::Failed(Failure::Exit(status)) => *status as u8,
+            Outcome::Failed(Failure::Signal(signal)) => 128u8.saturating_add(*signal as u8),
+            _ => return,
+        };
+        self.waiters
+            .iter_mut()
+            .filter(|waiter| waiter.tasks.contains(&task) && waiter.status <= 1)
+            .for_each(|waiter| waiter.status = status);
+    }
+
+    /// Answers those whose tasks have all ended, and everyone if the run `is_over`.
+    pub fn answer_waiters(&mut self, is_over: bool) {
+        let ledger = &self.scheduler.ledger;
+        self.waiters.retain_mut(|waiter| {
+            while !waiter.tasks.is_empty() && ledger.standing(waiter.tasks.start).phase.has_ended()
+            {
+                waiter.status = waiter
+                    .status
+                    .max(u8::from(ledger.standing(waiter.tasks.start).phase != Phase::Succeeded));
+                waiter.tasks.start += 1;
+            }
+            let reply = match waiter.tasks.is_empty() {
+                true => Reply::Ended(waiter.status),
+                false if is_over => Reply::Refused("the run has stopped".to_owned()),
+                false => return true,
+            };
+            self.links.get(&waiter.peer).into_iter().for_each(|link| link.reply(reply.clone()));
+            false
+        });
+    }
+}

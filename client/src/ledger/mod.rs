@@ -1,0 +1,231 @@
+//! What is true of each task, whichever file says so and in whatever order the files are read.
+//!
+//! Every fact is a [`Standing`], standings are ordered, and a task has the greatest one that any
+//! fact gives it. That one rule serves the live run and every replay, and it keeps a node that comes
+//! back from recording a stale result over a newer one.
+
+pub mod causes;
+pub mod decision;
+pub mod reopen;
+
+use std::ops::Range;
+
+use hqt_executor::task::{Outcome, TaskId};
+use rangemap::RangeMap;
+use serde::{Deserialize, Serialize};
+
+use crate::workload::ids::IdSet;
+
+/// Within one attempt, a later phase overrules an earlier one. The order is part of the format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Waiting,
+    Running,
+    Interrupted,
+    Skipped,
+    Cancelled,
+    Failed,
+    Succeeded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Standing {
+    pub epoch: u32,
+    pub attempt: u32,
+    pub phase: Phase,
+    /// Whether the attempt was handed to a node, which uses up its number.
+    pub began: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub total: u32,
+    pub waiting: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    pub cancelled: u32,
+}
+
+impl Phase {
+    pub fn of(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Succeeded => Self::Succeeded,
+            Outcome::Failed(_) => Self::Failed,
+            Outcome::Interrupted(_) => Self::Interrupted,
+            Outcome::Cancelled => Self::Cancelled,
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        self > Self::Interrupted
+    }
+
+    /// The state that users see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting | Self::Interrupted => "waiting",
+            Self::Running => "running",
+            Self::Skipped => "skipped",
+            Self::Cancelled => "cancelled",
+            Self::Failed => "failed",
+            Self::Succeeded => "succeeded",
+        }
+    }
+}
+
+impl Standing {
+    pub fn of_attempt(epoch: u32, attempt: u32, phase: Phase) -> Self {
+        Self { epoch, attempt, phase, began: true }
+    }
+
+    /// How many attempts there have been, which is also the number of the next.
+    pub fn attempts(self) -> u32 {
+        self.attempt.saturating_add(self.began.into())
+    }
+
+    /// What follows this standing when the coordinator of `epoch` decides on `phase`.
+    pub fn then(self, epoch: u32, phase: Phase) -> Self {
+        Self { epoch, attempt: self.attempts(), phase, began: false }
+    }
+}
+
+impl Counts {
+    fn of(&mut self, phase: Phase) -> &mut u32 {
+        match phase {
+            Phase::Waiting | Phase::Interrupted => &mut self.waiting,
+            Phase::Running => &mut self.running,
+            Phase::Skipped => &mut self.skipped,
+            Phase::Cancelled => &mut self.cancelled,
+            Phase::Failed => &mut self.failed,
+            Phase::Succeeded => &mut self.succeeded,
+        }
+    }
+
+    pub fn left(&self) -> u32 {
+        self.waiting + self.running
+    }
+
+    /// The same, with `running` of the tasks that are left counted as running.
+    #[must_use]
+    pub fn with_running(self, running: u32) -> Self {
+        let running = running.min(self.left());
+        Self { running, waiting: self.left() - running, ..self }
+    }
+}
+
+/// Neighbours with the same standing share an entry, so a regular run takes next to no memory.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    standings: RangeMap<TaskId, Standing>,
+    /// The tasks that count: those that are in the workload now.
+    live: IdSet,
+    counts: Counts,
+}
+
+pub fn overlap(one: &Range<u32>, other: &Range<u32>) -> Range<u32> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+impl Ledger {
+    pub fn standing(&self, task: TaskId) -> Standing {
+        self.standings.get(&task).copied().unwrap_or_default()
+    }
+
+    /// The standings of all of `tasks`, in order.
+    pub fn standings(&self, tasks: Range<TaskId>) -> Vec<(Range<TaskId>, Standing)> {
+        let (mut all, mut next) = (Vec::new(), tasks.start);
+        for (range, standing) in self.standings.overlapping(&tasks) {
+            let range = overlap(range, &tasks);
+            all.extend((next < range.start).then_some((next..range.start, Standing::default())));
+            next = range.end;
+            all.push((range, *standing));
+        }
+        all.extend((next < tasks.end).then_some((next..tasks.end, Standing::default())));
+        all
+    }
+
+    /// Applies a fact to those of `tasks` of which nothing newer is known.
+    pub fn apply(&mut self, tasks: Range<TaskId>, fact: Standing) {
+        for (range, before) in
+            self.standings(tasks).into_iter().filter(|(_, before)| *before < fact)
+        {
+            let counted: u32 =
+                self.live.overlapping(&range).map(|live| overlap(live, &range).len() as u32).sum();
+            *self.counts.of(before.phase) -= counted;
+            *self.counts.of(fact.phase) += counted;
+            self.standings.insert(range, fact);
+        }
+    }
+
+    /// Makes `tasks` count.
+    pub fn admit(&mut self, tasks: &IdSet) {
+        let new: Vec<Range<TaskId>> =
+            tasks.iter().flat_map(|range| self.live.gaps(range).collect::<Vec<_>>()).collect();
+        for range in new {
+            for (part, standing) in self.standings(range.clone()) {
+                *self.counts.of(standing.phase) += part.len() as u32;
+            }
+            self.counts.total += range.len() as u32;
+            self.live.insert(range);
+        }
+    }
+
+    pub fn live(&self) -> &IdSet {
+        &self.live
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The lowest id above all that any fact has mentioned.
+    pub fn next_id(&self) -> TaskId {
+        self.standings.last_range_value().map_or(1, |(range, _)| range.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_order_of_facts_does_not_matter() {
+        let phases = [
+            Phase::Waiting,
+            Phase::Running,
+            Phase::Interrupted,
+            Phase::Skipped,
+            Phase::Failed,
+            Phase::Succeeded,
+        ];
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut fact = |_| {
+                let first = random.u32(1..30);
+                (
+                    first..first + random.u32(1..8),
+                    Standing::of_attempt(
+                        random.u32(1..3),
+                        random.u32(..3),
+                        phases[random.usize(..6)],
+                    ),
+                )
+            };
+            let mut facts: Vec<_> = (0..25).map(&mut fact).collect();
+            let live: IdSet = [1..10, 14..28].into_iter().collect();
+            let (mut live_run, mut replay) = (Ledger::default(), Ledger::default());
+            live_run.admit(&live);
+            facts.iter().for_each(|(tasks, fact)| live_run.apply(tasks.clone(), *fact));
+            random.shuffle(&mut facts);
+            facts.iter().for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
+            replay.admit(&live);
+            assert_eq!(
+                (live_run.standings(1..40), live_run.counts()),
+                (replay.standings(1..40), replay.counts())
+            );
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! `hqt`, which runs very many small commands in one Slurm allocation or on one machine.
+//!
+//! A module imports only those declared above it. `docs/architecture.md` has the picture.
+
+mod workload;
+
+mod ledger;
+
+mod rundir;
+
+mod taskfile;
+
+mod scheduler;
+
+mod launch;
+
+mod view;
+
+mod coordinator;
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

@@ -1,0 +1,312 @@
+//! The catalog: each version of the task file and each added task. Commands stay here, on disk.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use hqt_executor::spool::file::{Appender, FrameFile};
+use hqt_executor::spool::frames::{Kind, Payload, RunId};
+use hqt_executor::task::{Attempt, Command, Task};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::layout::{CATALOG, Doing, RunDir, RunDirError};
+use crate::workload::group::{Line, Part};
+use crate::workload::{Position, Workload};
+
+/// A list of [`Line`]s.
+const LINES: Kind = Kind(16);
+/// A stretch of an encoded [`Part`], which can be larger than a frame.
+const STRETCH: Kind = Kind(17);
+/// A [`Record`], written after all that it names.
+const RECORD: Kind = Kind(18);
+
+const BLOCK_LINES: usize = 1024;
+const BLOCK_BYTES: usize = 128 << 10;
+const STRETCH_BYTES: usize = 4 << 20;
+const CACHED_BLOCKS: usize = 48;
+
+/// Where a part is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Record {
+    added: bool,
+    stretches: Vec<u64>,
+    blocks: Vec<Block>,
+    /// Tells whether the task file has changed.
+    digest: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Block {
+    offset: u64,
+    lines: u32,
+}
+
+/// Lines by their index, read a block at a time.
+pub struct Lines {
+    file: FrameFile,
+    path: PathBuf,
+    /// Each block's offset, after the number of lines up to its end.
+    blocks: Vec<(u32, u64)>,
+    cache: VecDeque<(usize, Vec<Line>)>,
+}
+
+impl Lines {
+    fn new(file: FrameFile, path: PathBuf) -> Self {
+        Self { file, path, blocks: Vec::new(), cache: VecDeque::new() }
+    }
+
+    fn extend(&mut self, blocks: &[Block]) {
+        for block in blocks {
+            self.blocks
+                .push((self.blocks.last().map_or(0, |last| last.0) + block.lines, block.offset));
+        }
+    }
+
+    fn payload(&mut self, offset: u64) -> Result<Payload, RunDirError> {
+        self.file.payload_at(offset).doing("read", &self.path)?.ok_or_else(|| self.damaged())
+    }
+
+    fn damaged(&self) -> RunDirError {
+        RunDirError::Damaged(self.path.clone())
+    }
+
+    pub fn get(&mut self, index: u32) -> Result<&Line, RunDirError> {
+        let block = self.blocks.partition_point(|&(end, _)| end <= index);
+        let &(end, offset) = self.blocks.get(block).ok_or_else(|| self.damaged())?;
+        let cached = self
+            .cache
+            .iter()
+            .position(|(number, _)| *number == block)
+            .and_then(|place| self.cache.remove(place));
+        let lines = match cached {
+            Some((_, lines)) => lines,
+            None => self.payload(offset)?.value().ok_or_else(|| self.damaged())?,
+        };
+        self.cache.truncate(CACHED_BLOCKS);
+        self.cache.push_front((block, lines));
+        self.cache[0].1.iter().nth_back((end - 1 - index) as usize).ok_or_else(|| self.damaged())
+    }
+
+    /// The stem of each line of `workload`, whose lines these start with.
+    pub fn stems(&mut self, workload: &Workload) -> Result<Vec<u64>, RunDirError> {
+        let lines = workload
+            .groups
+            .iter()
+            .flat_map(|group| group.lines.clone().map(move |index| (&group.spec, index)));
+        let stems = lines.map(|(spec, index)| Ok(spec.stem(self.get(index)?))).collect();
+        self.cache.clear();
+        stems
+    }
+
+    /// Attempt number `attempt` at the task at `position`, and the number of its line in the file.
+    pub fn task(
+        &mut self,
+        workload: &Workload,
+        position: Position,
+        attempt: u32,
+    ) -> Result<(Task, u32), RunDirError> {
+        let origin = workload.origin(position);
+        let line = self.get(origin.line)?;
+        let attempt = Attempt { task: workload.ids.id(position), number: attempt };
+        Ok((
+            workload.groups[origin.group].spec.task(line, origin.combination, attempt),
+            line.number,
+        ))
+    }
+}
+
+/// Takes the lines of a task file while it is checked, before anything of the run is touched.
+pub struct Drafting {
+    file: File,
+    appender: Appender,
+    open_block: Vec<Line>,
+    open_bytes: usize,
+    blocks: Vec<Block>,
+    digest: u64,
+}
+
+/// Lines that are not in a catalog yet.
+pub struct Draft {
+    pub lines: Lines,
+    blocks: Vec<Block>,
+    digest: u64,
+}
+
+impl Drafting {
+    pub fn new() -> Result<Self, RunDirError> {
+        let create = || {
+            let file = tempfile::tempfile()?;
+            let appender = Appender::at(file.try_clone()?, RunId(0), 0)?;
+            Ok(Self {
+                file,
+                appender,
+                open_block: Vec::new(),
+                open_bytes: 0,
+                blocks: Vec::new(),
+                digest: 0,
+            })
+        };
+        create().doing("write to $TMPDIR,", &std::env::temp_dir())
+    }
+
+    pub fn push(&mut self, line: Line) -> Result<(), RunDirError> {
+        self.open_bytes += match &line.command {
+            Command::Shell(text) => text.len(),
+            Command::Words(words) => words.iter().map(|word| word.len()).sum(),
+        };
+        self.open_block.push(line);
+        if self.open_block.len() >= BLOCK_LINES || self.open_bytes >= BLOCK_BYTES {
+            self.close_block()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn close_block(&mut self) -> Result<(), RunDirError> {
+        let lines = std::mem::take(&mut self.open_block);
+        self.open_bytes = 0;
+        self.blocks.push(Block { offset: self.appender.end(), lines: lines.len() as u32 });
+        let mut write = || {
+            let bytes = postcard::to_stdvec(&lines).map_err(io::Error::other)?;
+            self.digest = xxh3_64_with_seed(&bytes, self.digest);
+            self.appender.append([&Payload::of_bytes(LINES, &bytes)?]).map(drop)
+        };
+        write().doing("write to $TMPDIR,", &std::env::temp_dir())
+    }
+
+    pub fn finish(mut self) -> Result<Draft, RunDirError> {
+        self.close_block()?;
+        let mut lines = Lines::new(FrameFile::new(self.file, RunId(0)), std::env::temp_dir());
+        lines.extend(&self.blocks);
+        Ok(Draft { lines, blocks: self.blocks, digest: self.digest })
+    }
+}
+
+impl Draft {
+    /// A hash of these lines together with `part`, whatever its ids.
+    pub fn digest_with(&self, part: &Part) -> u64 {
+        crate::workload::group::digest(&(self.digest, &part.specs, &part.groups))
+    }
+}
+
+/// What a catalog holds now: the last version of the task file, and all that was added.
+pub struct Catalog {
+    pub workload: Workload,
+    pub lines: Lines,
+    /// The task file as the user named it, and its digest.
+    pub source: Option<(String, u64)>,
+    run: RunDir,
+}
+
+impl Catalog {
+    /// Reads the groups; lines are read as they are needed. A damaged part is left out.
+    pub fn load(run: &RunDir) -> Result<Self, RunDirError> {
+        let path = run.file(CATALOG);
+        let mut file = FrameFile::open(&path, run.id).doing("open", &path)?;
+        let (mut last_version, mut additions) = (None, Vec::new());
+        let size = file.size().doing("read", &path)?;
+        let visit = |file: &mut FrameFile, header: hqt_executor::spool::frames::Header| {
+            match if header.kind == RECORD {
+                file.payload(&header)?.and_then(|payload| payload.value::<Record>())
+            } else {
+                None
+            } {
+                Some(record) if record.added => additions.push(record),
+                Some(record) => last_version = Some(record),
+                None => {}
+            }
+            Ok(())
+        };
+        file.walk(0..size, visit).doing("read", &path)?;
+
+        let mut catalog = Self {
+            workload: Workload::default(),
+            lines: Lines::new(file, path),
+            source: None,
+            run: run.clone(),
+        };
+        for record in last_version.into_iter().chain(additions) {
+            match catalog.part(&record) {
+                Ok(part) => {
+                    catalog.source = catalog
+                        .source
+                        .or((!record.added).then(|| (part.source.to_string(), record.digest)));
+                    catalog.lines.extend(&record.blocks);
+                    catalog.workload.append(part, record.added);
+                }
+                Err(RunDirError::Damaged(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(catalog)
+    }
+
+    fn part(&mut self, record: &Record) -> Result<Part, RunDirError> {
+        let mut bytes = Vec::new();
+        for &offset in &record.stretches {
+            bytes.extend(self.lines.payload(offset)?.bytes().ok_or_else(|| self.lines.damaged())?);
+        }
+        postcard::from_bytes(&bytes).map_err(|_| self.lines.damaged())
+    }
+
+    /// Whether every line can be read.
+    pub fn is_whole(&mut self) -> bool {
+        self.lines.blocks.clone().into_iter().all(|(_, offset)| self.lines.payload(offset).is_ok())
+    }
+
+    pub fn into_parts(self) -> (Workload, Shelf) {
+        (self.workload, Shelf { lines: self.lines, run: self.run, appender: None })
+    }
+}
+
+/// A catalog's lines, and the means to add to it. Only the owner of the epoch may.
+pub struct Shelf {
+    pub lines: Lines,
+    run: RunDir,
+    appender: Option<Appender>,
+}
+
+impl Shelf {
+    /// Creates the catalog's file if there is none.
+    pub fn ensure(run: &RunDir) -> Result<(), RunDirError> {
+        let path = run.file(CATALOG);
+        hqt_executor::spool::file::open_for_writing(&path).map(drop).doing("create", &path)
+    }
+
+    /// Stores a part with its lines durably, and makes the lines readable after those that are.
+    pub fn store(
+        &mut self,
+        part: &Part,
+        draft: &mut Draft,
+        added: bool,
+    ) -> Result<(), RunDirError> {
+        let path = self.run.file(CATALOG);
+        let appender = match &mut self.appender {
+            Some(appender) => appender,
+            None => self.appender.insert(Appender::open(&path, self.run.id).doing("open", &path)?),
+        };
+        let mut record = Record {
+            added,
+            stretches: Vec::new(),
+            blocks: Vec::new(),
+            digest: draft.digest_with(part),
+        };
+        let write = |file: &mut Appender| {
+            for block in &draft.blocks {
+                record.blocks.push(Block { offset: file.end(), ..*block });
+                file.append([&draft.lines.payload(block.offset).map_err(io::Error::other)?])?;
+            }
+            for stretch in
+                postcard::to_stdvec(part).map_err(io::Error::other)?.chunks(STRETCH_BYTES)
+            {
+                record.stretches.extend(file.append([&Payload::of_bytes(STRETCH, stretch)?])?);
+            }
+            file.append([&Payload::of(RECORD, &record)?])
+        };
+        appender.commit(write).doing("write", &path)?;
+        self.lines.extend(&record.blocks);
+        self.lines.file.size().map(drop).doing("read", &path)
+    }
+}

@@ -1,0 +1,203 @@
+//! Takes a run over, and brings it up to date with its task file.
+
+use std::path::{Path, PathBuf};
+
+use hqt_executor::sys::path_bytes;
+use hqt_executor::task::TaskId;
+
+use super::catalog::{Catalog, Draft, Shelf};
+use super::epoch::{self, Claim, Claimant, JobCheck};
+use super::history::{self, Audit};
+use super::journal::{self, Entry, Journal};
+use super::layout::{self, CATALOG, Doing, RunDir, RunDirError};
+use super::summary::{self, Summary, SummaryWriter};
+use crate::ledger::Ledger;
+use crate::ledger::causes::Causes;
+use crate::ledger::reopen::Reopening;
+use crate::workload::Workload;
+use crate::workload::group::Part;
+use crate::workload::identity::{Version, recognise};
+use crate::workload::ids::{IdSet, size};
+
+/// Which succeeded tasks are to run again.
+#[derive(Clone, Debug, Default)]
+pub struct Rerun {
+    pub ids: IdSet,
+    pub groups: Vec<String>,
+}
+
+pub struct Takeover<'a> {
+    pub folder: &'a Path,
+    pub claimant: Claimant,
+    pub has_job: JobCheck,
+    /// The task file as it is now. Without it, the run goes on with the tasks that it has.
+    pub tasks: Option<(Part, Draft)>,
+    pub fresh: bool,
+    pub rerun: Rerun,
+    pub spools: &'a [bstr::BString],
+}
+
+/// A run that this process owns.
+pub struct Owned {
+    pub run: RunDir,
+    pub claim: Claim,
+    pub workload: Workload,
+    pub shelf: Shelf,
+    pub source: String,
+    pub ledger: Ledger,
+    pub causes: Causes,
+    pub journal: Journal,
+    pub summary: SummaryWriter,
+    /// The last owner's last word.
+    pub previous: Option<Summary>,
+    /// The run directory, and then this run's folder in each fallback spool.
+    pub spools: Vec<PathBuf>,
+    /// The executors' files that may be written again, and the first unused number.
+    pub free_files: (Vec<u32>, u32),
+    /// How the tasks differ from those of the last time, if there was one.
+    pub changes: Option<Changes>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Changes {
+    pub kept: u32,
+    pub new: u32,
+    pub removed: u32,
+    pub damaged: u32,
+}
+
+impl Takeover<'_> {
+    pub fn perform(self) -> Result<Owned, RunDirError> {
+        let (path, existing) = layout::make_room(self.folder)?;
+        let claim = epoch::claim(&path, existing.as_ref(), self.claimant, self.has_job)?;
+        // What a submission asked for was done then. A requeue must not do it again.
+        let is_submission = self.claimant == Claimant::Anyone && !claim.is_requeue;
+        let run = match layout::make_room(&path)?.1 {
+            Some(run) if self.fresh && is_submission => {
+                run.clone().delete(&journal::spools(&run)?).and_then(|()| RunDir::create(path))?
+            }
+            Some(run) => run,
+            None => RunDir::create(path)?,
+        };
+        let previous = summary::read(&run);
+        let summary = SummaryWriter::open(&run)?;
+
+        Shelf::ensure(&run)?;
+        let mut catalog = Catalog::load(&run)?;
+        if !catalog.is_whole() && self.tasks.is_some() {
+            std::fs::write(run.file(CATALOG), "").doing("replace", &run.file(CATALOG))?;
+            catalog = Catalog::load(&run)?;
+        }
+        let before = catalog.workload.all_ids();
+        let mut retired = Vec::new();
+        let (history, mut damaged) = Audit::replay(&run, |task, fingerprint| {
+            retired.extend((!before.contains(&task)).then_some((fingerprint, task)))
+        })?;
+        let had_tasks = !before.is_empty() || history.ledger.next_id() > 1;
+        if let Some(tasks) = self.tasks {
+            catalog =
+                update(&run, catalog, tasks, retired, history.ledger.next_id(), &mut damaged)?;
+        }
+
+        let free_files = history.free_files(claim.executors_gone.then_some(claim.epoch - 1));
+        let (now, mut ledger) = (catalog.workload.all_ids(), history.ledger);
+        ledger.admit(&now);
+        let named = self.rerun.groups.iter().filter_map(|name| catalog.workload.named(name));
+        let rerun = named
+            .flat_map(|group| catalog.workload.ids_of(group))
+            .chain(self.rerun.ids)
+            .filter(|_| is_submission)
+            .collect();
+        let reopening = Reopening {
+            epoch: claim.epoch,
+            keeps_failures: !is_submission,
+            damaged: &damaged,
+            rerun: &rerun,
+        };
+        let mut entries: Vec<Entry> = reopening
+            .apply(&catalog.workload, &mut ledger)
+            .into_iter()
+            .map(Entry::Decided)
+            .collect();
+
+        let fallbacks = self
+            .spools
+            .iter()
+            .map(|spool| run.make_spool(hqt_executor::sys::path(spool)))
+            .collect::<Result<Vec<_>, _>>()?;
+        entries.extend(
+            fallbacks
+                .iter()
+                .filter(|spool| !history.spools.contains(spool))
+                .map(|spool| Entry::Spool(path_bytes(spool))),
+        );
+        let mut journal = Journal::open(&run)?;
+        journal.append(&entries)?;
+
+        let common = size(&now.intersection(&before).collect());
+        let changes = Changes {
+            kept: ledger.counts().succeeded,
+            new: size(&now) - common,
+            removed: size(&before) - common,
+            damaged: size(&damaged),
+        };
+        let source = catalog.source.clone().map(|(name, _)| name).unwrap_or_default();
+        let (workload, shelf) = catalog.into_parts();
+        Ok(Owned {
+            causes: history::causes(&run, &ledger)?,
+            spools: [vec![run.path.clone()], fallbacks].concat(),
+            changes: had_tasks.then_some(changes),
+            run,
+            claim,
+            workload,
+            shelf,
+            source,
+            ledger,
+            journal,
+            summary,
+            previous,
+            free_files,
+        })
+    }
+}
+
+/// Stores the task file's new version, if it is one, and returns the catalog with it.
+fn update(
+    run: &RunDir,
+    mut catalog: Catalog,
+    (mut part, mut draft): (Part, Draft),
+    retired: Vec<(u64, TaskId)>,
+    next_id: TaskId,
+    damaged: &mut IdSet,
+) -> Result<Catalog, RunDirError> {
+    if catalog.source.as_ref().is_some_and(|(_, digest)| *digest == draft.digest_with(&part)) {
+        return Ok(catalog);
+    }
+    part.number_from(1);
+    if next_id > 1 || catalog.workload.count() > 0 {
+        let mut new = Workload::default();
+        new.append(part.clone(), false);
+        if catalog.workload.count() == 0 {
+            // The catalog is lost, so a result counts only if it is of the task that now has its id.
+            for (fingerprint, task) in retired.into_iter().filter(|&(_, task)| task <= new.count())
+            {
+                damaged.extend(
+                    (draft.lines.task(&new, task - 1, 0)?.0.fingerprint != fingerprint)
+                        .then_some(task..task + 1),
+                );
+            }
+        } else {
+            let next_id = next_id.max(catalog.workload.ids.next_id());
+            catalog.workload.groups.retain(|group| !group.added);
+            let (old_stems, new_stems) =
+                (catalog.lines.stems(&catalog.workload)?, draft.lines.stems(&new)?);
+            let (old, new) = (
+                Version { workload: &catalog.workload, stems: &old_stems },
+                Version { workload: &new, stems: &new_stems },
+            );
+            part.ids = recognise(&old, &new, retired, next_id);
+        }
+    }
+    catalog.into_parts().1.store(&part, &mut draft, false)?;
+    Catalog::load(run)
+}

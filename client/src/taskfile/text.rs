@@ -1,0 +1,80 @@
+//! A text file as lines of bytes, however it was saved.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use bstr::ByteSlice;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::diagnostic::Diagnostic;
+
+/// Linux refuses an argument of 128 KiB, and a command is one argument to bash.
+pub const MAX_COMMAND: usize = 120 << 10;
+/// A line of JSON holds a command, escaped, and may name very many others.
+pub const MAX_JSON_LINE: usize = 16 << 20;
+
+/// Drops a byte order mark, turns UTF-16 into UTF-8, and leaves all other bytes alone.
+pub fn decoded(file: &Path) -> Result<impl Read + use<>, Diagnostic> {
+    let source: Box<dyn Read> = match file.as_os_str().as_encoded_bytes() {
+        b"-" => Box::new(io::stdin()),
+        _ => Box::new(
+            File::open(file).map_err(|error| unreadable(&file.display().to_string(), &error))?,
+        ),
+    };
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
+}
+
+pub fn unreadable(name: &str, error: &io::Error) -> Diagnostic {
+    Diagnostic::new(name, format!("cannot be read: {error}"))
+}
+
+pub const NOT_TEXT: &str =
+    "this is not a text file: it holds a NUL byte. Save it as plain text in UTF-8";
+
+pub struct TextLines {
+    source: Box<dyn BufRead>,
+    pub name: String,
+    /// The number of the line that was read last.
+    pub number: u32,
+}
+
+impl TextLines {
+    pub fn open(file: &Path) -> Result<Self, Diagnostic> {
+        Ok(Self {
+            source: Box::new(BufReader::with_capacity(64 << 10, decoded(file)?)),
+            name: file.display().to_string(),
+            number: 0,
+        })
+    }
+
+    pub fn mistake(&self, message: impl ToString) -> Diagnostic {
+        Diagnostic::new(&self.name, message).on_line(self.number)
+    }
+
+    pub fn too_long(&self, limit: usize) -> Diagnostic {
+        self.mistake(format!("this is longer than the limit of {} KiB. Put a long command in a script, and long data in a file", limit >> 10))
+    }
+
+    /// The next line without its ending. No more than `limit` bytes of it are ever read.
+    pub fn next(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
+        let mut line = Vec::new();
+        let length = (&mut self.source)
+            .take(limit as u64 + 3)
+            .read_until(b'\n', &mut line)
+            .map_err(|error| unreadable(&self.name, &error))?;
+        if length == 0 {
+            return Ok(None);
+        }
+        self.number = self.number.saturating_add(1);
+        if line.contains(&0) {
+            return Err(self.mistake(NOT_TEXT));
+        }
+        let has_newline = line.ends_with(b"\n");
+        line.truncate(line.rfind_not_byteset("\r\n").map_or(0, |last| last + 1));
+        if self.number == 1 && !has_newline && line.contains(&b'\r') {
+            return Err(self.mistake("its lines end in carriage returns alone, as on classic Mac OS. Convert it with: tr '\\r' '\\n'"));
+        }
+        if line.len() > limit { Err(self.too_long(limit)) } else { Ok(Some(line)) }
+    }
+}

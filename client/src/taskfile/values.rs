@@ -1,0 +1,206 @@
+//! The values that options take: times, sizes, amounts and lists of ids.
+
+use std::time::Duration;
+
+use hqt_executor::task::{Gpus, TaskId};
+
+use crate::workload::ids::IdSet;
+
+/// Longer than any allocation, and short enough to add to any clock.
+const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// `90s`, `1h30m`, or Slurm's `30:00`, `1:30:00`, `2-12` and `2-12:00:00`.
+pub fn time(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
+        return Err(format!("`{text}` needs a unit: write {text}s, {text}m or {text}h"));
+    }
+    // To the library, M means months.
+    let time = slurm_time(text).or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    time.filter(|time| *time <= MAX_TIME)
+        .ok_or_else(|| format!("`{text}` is not a time such as 90s, 1h30m or 1:30:00"))
+}
+
+pub fn positive_time(text: &str) -> Result<Duration, String> {
+    time(text).and_then(|time| {
+        if time.is_zero() { Err("the time must be more than 0".to_owned()) } else { Ok(time) }
+    })
+}
+
+pub fn slurm_time(text: &str) -> Option<Duration> {
+    let (days, clock) =
+        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let parts: Vec<u64> = clock
+        .split(':')
+        .map(|part| part.parse::<u32>().ok().map(u64::from))
+        .collect::<Option<_>>()?;
+    let [hours, minutes, seconds] = match (days, parts.as_slice()) {
+        (_, &[hours, minutes, seconds]) => [hours, minutes, seconds],
+        (Some(_), &[hours, minutes]) => [hours, minutes, 0],
+        (Some(_), &[hours]) => [hours, 0, 0],
+        (None, &[minutes, seconds]) => [0, minutes, seconds],
+        _ => return None,
+    };
+    let days = u64::from(days.map_or(Some(0), |days| days.parse::<u32>().ok())?);
+    Some(Duration::from_secs(((days * 24 + hours) * 60 + minutes) * 60 + seconds))
+}
+
+/// `30G` and the like, in powers of 1024 as in Slurm.
+pub fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
+        return Err(format!(
+            "`{text}` needs a unit: write {text}K, {text}M or {text}G, or {text}B for bytes"
+        ));
+    }
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .map_err(|_| format!("`{text}` is not a size such as 500K, 64M or 30G"))
+}
+
+/// A size, in MiB if it has no unit.
+pub fn memory(text: &str) -> Result<u64, String> {
+    if text.trim().parse::<f64>().is_ok() { size(&format!("{}M", text.trim())) } else { size(text) }
+}
+
+pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+    text.trim()
+        .parse()
+        .map_err(|_| format!("`{text}` is not a whole number in the range that this takes"))
+}
+
+pub fn gpus(text: &str) -> Result<Gpus, String> {
+    match text.trim().parse::<f64>() {
+        Ok(amount) if (0.001..1.0).contains(&amount) => Ok(Gpus((amount * 1000.0 + 1e-6) as u32)),
+        Ok(amount) if amount.fract() == 0.0 && (0.0..=1e6).contains(&amount) => {
+            Ok(Gpus::whole(amount as u32))
+        }
+        _ => Err(format!(
+            "`{text}` is neither a whole number of GPUs nor a part of one, such as 0.25"
+        )),
+    }
+}
+
+/// `NAME=N`, for a pool or a share of one.
+pub fn amount_of(text: &str) -> Result<(String, u32), String> {
+    let (name, amount) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or_else(|| format!("`{text}` is not NAME=N"))?;
+    Ok((name.to_owned(), number(amount)?))
+}
+
+/// `7,10-20`. CPUs are listed the same way.
+pub fn ids(text: &str) -> Result<IdSet, String> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last): (TaskId, TaskId) = (first.parse().ok()?, last.parse().ok()?);
+        Some(first..last.checked_add(1).filter(|_| first <= last)?)
+    };
+    let ids: Option<IdSet> =
+        text.split([',', ' ', '\n']).filter(|part| !part.is_empty()).map(range).collect();
+    ids.filter(|ids| !ids.is_empty())
+        .ok_or_else(|| format!("`{text}` is not a list of numbers such as 7,10-20"))
+}
+
+/// The inverse of [`ids`].
+pub fn id_list(ids: &IdSet) -> String {
+    let range = |range: &std::ops::Range<u32>| {
+        if range.len() == 1 {
+            range.start.to_string()
+        } else {
+            format!("{}-{}", range.start, range.end - 1)
+        }
+    };
+    ids.iter().map(range).collect::<Vec<_>>().join(",")
+}
+
+/// Checks the name of a variable that a task is to be given.
+pub fn variable_name(name: &str) -> Result<String, String> {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    if name.is_empty()
+        || name.starts_with(|c: char| c.is_ascii_digit())
+        || !name.chars().all(is_word)
+    {
+        let mended: String = name
+            .trim_start_matches(|c: char| !c.is_ascii_alphabetic())
+            .chars()
+            .map(|c| if is_word(c) { c } else { '_' })
+            .collect();
+        Err(format!(
+            "`{name}` cannot be a variable's name; use letters, digits and _, as in `{}`",
+            if mended.is_empty() { "sample" } else { &mended }
+        ))
+    } else if name.starts_with("HQ_") || name.starts_with("HQT_") {
+        Err(format!("`{name}` cannot be set: names that start with HQ_ and HQT_ are hqt's own"))
+    } else {
+        Ok(name.to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_people_and_slurm_write_them() {
+        for (text, seconds) in [
+            ("90s", 90),
+            ("1h30m", 5400),
+            ("1H30M", 5400),
+            ("1:30:00", 5400),
+            ("30:05", 1805),
+            ("1-2", 93_600),
+            ("1-0:01", 86_460),
+            ("0", 0),
+        ] {
+            assert_eq!(time(text), Ok(Duration::from_secs(seconds)), "{text}");
+        }
+        assert!(time("90").unwrap_err().contains("write 90s, 90m or 90h"));
+    }
+
+    #[test]
+    fn sizes_need_a_unit_except_for_memory() {
+        assert_eq!(
+            (size("1.5K"), memory("192000"), memory("30gb")),
+            (Ok(1536), Ok(192_000 << 20), Ok(30 << 30))
+        );
+        assert!(size("100").unwrap_err().contains("needs a unit"));
+        assert_eq!(
+            (gpus("0.25"), gpus("0.3333"), gpus("2.0")),
+            (Ok(Gpus(250)), Ok(Gpus(333)), Ok(Gpus(2000)))
+        );
+        assert!(["1.5", "-1", "nan", "0.0001"].iter().all(|text| gpus(text).is_err()));
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_and_id_lists_come_back_the_same() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let pieces = [
+            "0",
+            "1",
+            "7",
+            "4294967295",
+            "99999999999999999999",
+            "-",
+            ":",
+            ",",
+            ".",
+            "e",
+            "s",
+            "d",
+            "G",
+            " ",
+            "é",
+        ];
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(!time(&text).is_ok_and(|time| time > MAX_TIME));
+            assert!(!gpus(&text).is_ok_and(|gpus| gpus > Gpus::ONE && gpus.0 % 1000 != 0));
+            assert!(size(&text).is_err() || memory(&text).is_ok(), "{text}");
+            assert!(!ids(&text).is_ok_and(|set| ids(&id_list(&set)) != Ok(set)), "{text}");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! What users see of a run, on a terminal, as JSON and as a page.
+
+pub mod words;
+
+pub mod console;
+pub mod output;
+pub mod summary;
+pub mod task;
+pub mod usage;
+
+pub mod plan;
+pub mod report;
+pub mod status;
+pub mod why;
