@@ -43,10 +43,10 @@ pub fn headline(summary: &Summary, destination: Destination) -> String {
     };
     let reason = summary.reason.as_ref().map(|reason| format!("\n  {reason}")).unwrap_or_default();
     format!(
-        "{}{time}: {} of {}{reason}",
+        "{}{time}, {}: {}{reason}",
         state.bold(),
-        words::counts(&summary.tasks),
-        words::counted(summary.tasks.total, "task")
+        words::counted(summary.tasks.total, "task"),
+        words::counts(&summary.tasks)
     )
 }
 

@@ -1,0 +1,21 @@
+//! Whole-system tests: the built program and plugin, run by an ordinary user. Use `tests/run`.
+
+mod basics;
+mod processes;
+mod resume;
+mod signals;
+mod slurm;
+
+/// A line of bash that waits until the file `go` exists.
+const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
+
+/// The lines of `seq 1 last`.
+fn seq(last: u32) -> String {
+    (1..=last).map(|number| format!("{number}\n")).collect()
+}
+
+/// The distinct values of one field of some tasks, in order.
+fn distinct(tasks: &[serde_json::Value], field: &str) -> Vec<String> {
+    let values = tasks.iter().map(|task| task[field].to_string().replace('"', ""));
+    values.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,66 @@
+//! Giving the same command again, with or without edits to the file.
+
+use hqt_tests::Lab;
+
+#[test]
+fn the_same_command_runs_only_what_has_not_succeeded() {
+    let lab = Lab::local();
+    lab.write("t", "echo a >>log\necho b >>log; test -e mended\n");
+    lab.run("hqt run t --jobs=1").exits(1).says("Run the rest again: hqt run t --jobs=1");
+    lab.ok("touch mended; hqt run t").says("1 kept, 0 new, 0 removed; 1 to run");
+    lab.ok("hqt run t").says("t.hq finished at 20").says("--rerun");
+    assert_eq!(lab.lines("log"), ["a", "b", "b"]);
+    assert_eq!(lab.column("t", "attempts"), "1 2");
+}
+
+#[test]
+fn tasks_are_recognised_by_content_and_keep_their_ids() {
+    let lab = Lab::local();
+    let file = |names: &str| {
+        names.chars().map(|name| format!("echo {name} | tee -a log\n")).collect::<String>()
+    };
+    lab.write("t", file("abbc"));
+    lab.ok("hqt run t; rm log");
+    lab.write("t", format!("#HQ --cpus=2\n{}", file("xcbbb")));
+    lab.ok("hqt run t").says("3 kept, 2 new, 1 removed");
+    assert_eq!(lab.lines("log"), ["x", "b"]);
+    assert_eq!(lab.column("t", "id"), "2 3 4 5 6");
+    lab.ok("hqt cat t").prints("b\nb\nc\nx\nb\n");
+    lab.ok("hqt cat t 1").prints("a\n");
+    assert_eq!(lab.status("t")["tasks"]["total"], 5);
+}
+
+#[test]
+fn a_longer_sweep_runs_only_its_new_values() {
+    let lab = Lab::local();
+    lab.write("t", "echo $i | tee -a log\n");
+    lab.ok("hqt run t --for i=2..3; rm log; hqt run t --for i=1..4 --jobs=1");
+    assert_eq!(lab.lines("log"), ["1", "4"]);
+    lab.ok("hqt cat t").prints("2\n3\n1\n4\n");
+}
+
+#[test]
+fn rerun_takes_the_dependants_along_and_fresh_starts_over() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --name=a\necho a >>log\n#HQ --name=b --after=a\necho b >>log\n#HQ --name=c\necho c >>log\n");
+    let ran = |options: &str| {
+        lab.ok(&format!(": >log; hqt run t {options}; sort log | tr -d '\\n'")).text()
+    };
+    assert_eq!(
+        [ran(""), ran("--rerun=a"), ran("--rerun=2-3"), ran("--rerun=all")],
+        ["abc", "ab", "bc", "abc"]
+    );
+    assert_eq!(lab.column("t", "attempts"), "3 4 3");
+    assert_eq!(ran("--fresh"), "abc");
+    assert_eq!(lab.column("t", "attempts"), "1 1 1");
+    lab.run("hqt run t --rerun=aa").exits(2).says("did you mean `a`?");
+}
+
+#[test]
+fn resumes_add_no_files() {
+    let lab = Lab::local();
+    lab.write("t", "echo $HQ_INSTANCE_ID\n");
+    let entries = lab.ok("hqt run t; ls t.hq | wc -l").number();
+    lab.ok("for i in $(seq 12); do hqt run t --rerun=all; done; hqt cat t").prints("12\n");
+    assert_eq!(lab.ok("ls t.hq | wc -l").number(), entries);
+}

@@ -1,0 +1,74 @@
+//! `sbatch --hq-tasks` and `hqt submit`.
+
+use hqt_tests::{Cluster, Lab};
+
+use crate::UNTIL_GO;
+use crate::signals::tidy_tasks;
+
+#[test]
+fn sbatch_obeys_the_files_sbatch_lines_and_is_out_of_reach_of_later_edits() {
+    let lab = Lab::slurm();
+    lab.write(
+        "t",
+        "#SBATCH -N3 -J mine\n#SBATCH -o log.%j\necho $SLURM_JOB_NAME $SLURM_JOB_NUM_NODES\n",
+    );
+    lab.ok("sbatch --hold -N2 --hq-tasks=t")
+        .prints("Submitted batch job 1\n")
+        .says("1 task queued");
+    assert_eq!(lab.status("t")["state"], "starting");
+    lab.write("t", "echo edited\n");
+    lab.run("srun --hq-tasks=t").exits(2).says("in use by Slurm job 1");
+    lab.ok("scontrol release 1; hqt wait t; hqt cat t").prints("mine 2\n");
+    lab.until("grep -q '1 succeeded' log.1");
+}
+
+#[test]
+fn sbatch_runs_a_command_over_inputs_and_can_wait() {
+    let lab = Lab::slurm();
+    lab.write("inputs", "a b.txt\n$(touch x).c\n");
+    lab.ok("sbatch --parsable --wait --hq-tasks=inputs echo {.}").prints("1\n");
+    lab.ok("hqt cat inputs").prints("a b\n$(touch x)\n");
+    lab.run("sbatch --wait --hq-tasks=inputs false").exits(1);
+    lab.run("sbatch -p none --hq-tasks=inputs true").exits(2).says("invalid partition");
+}
+
+#[test]
+fn scancel_of_a_batch_job_keeps_the_grace_period_and_the_summary() {
+    let lab = Lab::with(&Cluster { settings: "KillWait=300", ..Cluster::default() });
+    lab.write("t", tidy_tasks(5));
+    lab.ok("sbatch -N2 -n2 -o log --hq-tasks=t --hq-grace=10m --hq-chain=3");
+    lab.until_lines("started", 2);
+    lab.ok("scancel 1");
+    lab.until_lines("termed", 2);
+    lab.write("tidied", "");
+    lab.run("hqt wait t").exits(3);
+    lab.ok("hqt cat t").prints("tidy\ntidy\n");
+    lab.until("grep -q '0 succeeded, 5 waiting' log");
+    lab.until("[ -z \"$(squeue -h)\" ]");
+}
+
+#[test]
+fn a_requeue_continues_the_run_and_does_not_repeat_fresh() {
+    let lab = Lab::slurm();
+    lab.write("t", format!("#HQ --name=a\necho a >>log\necho b >>log; false\n#HQ --after-any=a\necho >>started; {UNTIL_GO}\n"));
+    lab.ok("sbatch --requeue --hq-tasks=t --hq-fresh");
+    lab.until_lines("started", 1);
+    lab.ok("scontrol requeue 1");
+    lab.until("squeue -h -o %T | grep -q PENDING");
+    lab.root("scontrol update job 1 StartTime=now");
+    lab.until_lines("started", 2);
+    lab.run("touch go; hqt wait t").exits(1);
+    assert_eq!(lab.lines("log"), ["a", "b"]);
+    assert_eq!(lab.column("t", "state"), "succeeded failed succeeded");
+}
+
+#[test]
+fn a_job_that_is_cancelled_in_the_queue_leaves_a_stopped_run() {
+    let lab = Lab::slurm();
+    lab.write("t", "true\ntrue\n");
+    lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t 1; scancel 1");
+    lab.run("hqt wait t").exits(3);
+    lab.ok("hqt why t").shows("Slurm job 1 ended without running it");
+    lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t --all").says("cancelled 2 tasks");
+    lab.until("[ -z \"$(squeue -h)\" ]");
+}
