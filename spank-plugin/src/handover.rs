@@ -157,7 +157,9 @@ pub fn before_options() -> Outcome {
         return Ok(());
     }
     let mut invocation = Invocation::of_this_process()?;
-    if invocation.client == Client::Other {
+    // With --wrap, sbatch has a script already, and gets as far as our refusal by itself.
+    let has_wrap = invocation.words.iter().any(|word| word.as_bytes().starts_with(b"--wrap"));
+    if invocation.client == Client::Other || (invocation.client == Client::Sbatch && has_wrap) {
         return Ok(());
     }
     // An option that lacks its value would take the stand-in for it.
@@ -168,9 +170,14 @@ pub fn before_options() -> Outcome {
     {
         return Ok(());
     }
-    // For sbatch it must be a script, and for `srun --bcast` a program.
+    // For sbatch it must be a script, and for `srun --bcast` a program. `srun --multi-prog` reads
+    // it as a list of programs before we get to refuse that.
+    let is_list = invocation.words.iter().any(|word| word.as_bytes().starts_with(b"--multi"));
     let stand_in = memfd_create(c"hq-tasks", MFdFlags::empty())?;
-    nix::unistd::write(&stand_in, b"#!/bin/sh\nexit 2\n")?;
+    nix::unistd::write(
+        &stand_in,
+        if is_list { b"0 /bin/false\n* /bin/false\n" } else { b"#!/bin/sh\nexit 2\n".as_slice() },
+    )?;
     let descriptor = stand_in.into_raw_fd();
     // sbatch would try to read the first word of a COMMAND as the script.
     let place = if invocation.client == Client::Sbatch {

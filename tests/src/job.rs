@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::Outcome;
 
 /// Far longer than anything takes on a busy machine. It bounds a failure, and measures nothing.
-const DEADLINE: Duration = Duration::from_secs(40);
+const DEADLINE: Duration = Duration::from_secs(70);
 
 /// Waits for `condition`, and fails with `what` if it never comes.
 #[track_caller]
@@ -87,5 +87,12 @@ impl Job {
         assert!(has_ended, "it never ended: {}\n{}", self.script, self.so_far(-1).errors);
         let status = self.nsenter.wait().unwrap();
         self.so_far(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+    }
+}
+
+impl Drop for Job {
+    /// A namespace cannot end while nsenter, stopped with its child, has yet to reap it.
+    fn drop(&mut self) {
+        let _ = (self.nsenter.kill(), self.nsenter.wait());
     }
 }

@@ -30,6 +30,8 @@ pub struct Cluster<'a> {
     pub settings: &'a str,
     /// For each node.
     pub gpus: u32,
+    /// Only in the guest.
+    pub with_cgroups: bool,
 }
 
 /// Scripts run in `$LAB/work`. Every process and mount ends with the lab.
@@ -60,7 +62,10 @@ impl Lab {
         let rigs = checkout().join("tests/rigs");
         let mut command = Command::new(rigs.join("isolated"));
         command.arg(rigs.join("cluster")).arg(slurm).env("CLUSTER_GPUS", cluster.gpus.to_string());
-        Self::open(folder, &mut command)
+        Self::open(
+            folder,
+            command.env("CLUSTER_CGROUPS", u8::from(cluster.with_cgroups).to_string()),
+        )
     }
 
     /// The programs are copied, since the user may not be able to read the checkout.

@@ -77,7 +77,11 @@ fn a_task_that_cannot_start_fails_alone_with_the_cause() {
     let lab = Lab::local();
     lab.write("data", "not a program");
     lab.write("t", "no-such-program x\n./data\necho fine\n#HQ --cwd=gone\necho never\n");
-    let run = lab.run("hqt run t").exits(1).says("1 succeeded, 3 failed");
+    let run = lab
+        .run("hqt run t")
+        .exits(1)
+        .says("1 succeeded, 3 failed")
+        .says("exit status 126: bash: *: Permission denied");
     let run = run.says("no-such-program: command not found").says("./data: Permission denied");
     run.says("work/gone: No such file or directory");
     assert_eq!(lab.column("t", "exit_code"), "127 126 0 null");

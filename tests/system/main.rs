@@ -1,10 +1,17 @@
 //! Whole-system tests: the built program and plugin, run by an ordinary user. Use `tests/run`.
 
 mod basics;
+mod causes;
+mod crashes;
+mod graphs;
+mod observers;
 mod processes;
+mod quota;
 mod resume;
 mod signals;
 mod slurm;
+mod steering;
+mod taskfiles;
 
 /// A line of bash that waits until the file `go` exists.
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
@@ -18,4 +25,9 @@ fn seq(last: u32) -> String {
 fn distinct(tasks: &[serde_json::Value], field: &str) -> Vec<String> {
     let values = tasks.iter().map(|task| task[field].to_string().replace('"', ""));
     values.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// `quick` rounds of a seeded test, or `thorough` with `tests/run --thorough`.
+fn rounds(quick: usize, thorough: usize) -> usize {
+    if std::env::var_os("HQT_TEST_THOROUGH").is_some() { thorough } else { quick }
 }

@@ -83,7 +83,7 @@ fn a_long_task_lives_while_the_slots_beside_it_come_and_go() {
 #[test]
 fn a_low_limit_on_open_files_fails_no_task() {
     let lab = Lab::local();
-    lab.write("t", format!("#HQ --for i=1..400\necho >>started; ulimit -Sn; flock -s gate true\n"));
+    lab.write("t", "#HQ --for i=1..400\necho >>started; ulimit -Sn; flock -s gate true\n");
     let gate = lab.start(&format!("flock gate sh -c 'touch shut; {UNTIL_GO}'"));
     lab.until("test -e shut");
     let run = lab.start("ulimit -Sn 512; hqt run t --cpus=0 --jobs=400");

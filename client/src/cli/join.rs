@@ -87,12 +87,6 @@ pub fn main(arguments: &Arguments) -> Exit {
         return guardian::guard(ourselves("executor", &directions))
             .map_err(trying("start the executor"));
     }
-    let mut srun = srun(
-        &program()?,
-        &options,
-        step_shape(&options),
-        arguments.slurm.is_from_plugin(),
-        directions,
-    );
+    let mut srun = srun(&program()?, &options, step_shape(&options), directions);
     Ok(srun.status().map_err(trying("run srun"))?.code().map_or(STOPPED, |status| status as u8))
 }

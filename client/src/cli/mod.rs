@@ -94,6 +94,7 @@ pub fn main() -> u8 {
         .with_max_level(level)
         .log_internal_errors(false)
         .with_target(false)
+        .with_ansi(false)
         .without_time()
         .init();
     if !matches!(cli, Cli::Internal(Internal::Guardian(_) | Internal::Executor(_))) {
@@ -127,4 +128,12 @@ pub fn main() -> u8 {
             REFUSED
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_commands_are_well_formed() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -108,8 +108,10 @@ pub fn main(arguments: Arguments) -> Exit {
 }
 
 fn machine(recording: Option<PathBuf>, cpuset: Option<IdSet>) -> Result<Node, CliError> {
-    let mut node =
-        recording.map_or_else(|| topology::discover(None), |path| topology::recorded(&path))?;
+    let mut node = recording.map_or_else(
+        || topology::discover(None, <_>::default()),
+        |path| topology::recorded(&path),
+    )?;
     if let Some(cpuset) = cpuset {
         let cpus = node.share.cpus.iter().copied().filter(|cpu| cpuset.contains(cpu)).collect();
         let narrowed = Share::of_cpus(&node.layout, &cpus);

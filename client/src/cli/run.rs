@@ -67,15 +67,7 @@ pub fn main(arguments: Arguments) -> Exit {
         }
         None if run.slurm.is_given() || (is_in_allocation() && !local) => {
             let shape = step_shape(&options);
-            (
-                shape,
-                Plan::Step {
-                    options,
-                    shape,
-                    has_plugin: run.slurm.is_from_plugin(),
-                    owns_job: slurm::current_job().is_none(),
-                },
-            )
+            (shape, Plan::Step { options, shape, owns_job: slurm::current_job().is_none() })
         }
         None => (JobShape::default(), Plan::ThisMachine),
     };

@@ -45,7 +45,7 @@ struct Order {
     settings: RunSettings,
     options: SlurmOptions,
     directory: BString,
-    has_plugin: bool,
+
     chain: u32,
     program: PathBuf,
 }
@@ -72,14 +72,8 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
         return Ok(0);
     };
 
-    let order = Order {
-        settings,
-        options,
-        directory: path_bytes(&directory),
-        has_plugin: run.slurm.is_from_plugin(),
-        chain,
-        program: program()?,
-    };
+    let order =
+        Order { settings, options, directory: path_bytes(&directory), chain, program: program()? };
     let summary =
         Summary { epoch: owned.claim.epoch, tasks: owned.ledger.counts(), ..Summary::default() };
     let job = order.submit(&owned.run, &mut owned.summary, summary, None)?;
@@ -171,7 +165,7 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
     let plan = Plan::Step {
         options: SlurmOptions::default(),
         shape: order.options.shape(),
-        has_plugin: order.has_plugin,
+
         owns_job: true,
     };
     let (summary, ending) = conduct(

@@ -140,7 +140,7 @@ pub fn finish(
 #[derive(Args)]
 pub struct RunArg {
     /// A run directory, or its task file
-    #[arg(value_name = "RUN")]
+    #[arg(id = "run", value_name = "RUN")]
     pub name: PathBuf,
 }
 

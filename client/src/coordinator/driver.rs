@@ -173,7 +173,7 @@ impl Coordinator {
                 // Whoever takes over after a crash must know to wait for it.
                 self.publish(true);
             }
-            Plan::Step { mut options, shape, has_plugin, .. } => {
+            Plan::Step { mut options, shape, .. } => {
                 self.logs = Some(Logs {
                     output: options.take("output"),
                     errors: options.take("error"),
@@ -183,10 +183,8 @@ impl Coordinator {
                     port: Some(self.listen()?),
                     ..Directions::to(&self.run.path, Some(OWN_LAUNCH))
                 };
-                let launcher = Launcher::start(
-                    srun(program, &options, shape, has_plugin, directions),
-                    &self.events,
-                );
+                let launcher =
+                    Launcher::start(srun(program, &options, shape, directions), &self.events);
                 self.launcher = Some(launcher.map_err(|error| {
                     StartError::System(
                         "run srun (--local runs the tasks here, without Slurm)",

@@ -96,9 +96,16 @@ impl Coordinator {
                 .filter(|_| needs_deadline())
                 .and_then(slurm::time_left)
                 .map(|left| now + left),
+            allotments: hello
+                .step
+                .as_ref()
+                .filter(|step| !step.has_plugin)
+                .map(|step| slurm::allotments(step.job))
+                .unwrap_or_default(),
             ..Default::default()
         });
         allocation.arrived += 1;
+        let allotment = allocation.allotments.remove(&hello.node).unwrap_or_default();
 
         let (free, unused) = &mut self.free_files;
         let file =
@@ -114,6 +121,7 @@ impl Coordinator {
             watched: self.settings.quota_paths.clone(),
             grace: self.settings.grace,
             sync_interval: self.settings.sync_interval,
+            allotment,
             lease: (!is_our_child).then_some(self.settings.lease),
         };
         self.executors.insert(

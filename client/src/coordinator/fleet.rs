@@ -29,7 +29,7 @@ pub enum Plan {
     Step {
         options: SlurmOptions,
         shape: JobShape,
-        has_plugin: bool,
+
         /// The job exists for this run alone, so nodes that it is done with can go back to Slurm.
         owns_job: bool,
     },

@@ -77,6 +77,8 @@ pub struct Allocation {
     pub expected: u32,
     pub arrived: u32,
     pub deadline: Option<Duration>,
+    /// For the nodes that have yet to arrive, where there is no plugin to tell them.
+    pub allotments: HashMap<String, hqt_executor::topology::share::Allotment>,
     pub has_achieved: bool,
     pub is_complete: bool,
 }

@@ -1,5 +1,6 @@
 //! Questions to Slurm, through its own commands. None of them is asked per task.
 
+use hqt_executor::topology::share::Allotment;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -7,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::options::JobShape;
-use crate::taskfile::values::slurm_time;
+use crate::taskfile::values::{ids, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
 const PATIENCE_SECONDS: &str = "20";
@@ -147,9 +148,30 @@ pub fn port_range() -> Option<RangeInclusive<u16>> {
     Some(first.parse().ok().filter(|&first| first > 0)?..=last.parse().ok()?)
 }
 
-/// The year of the release, such as 24.
-pub fn release_year() -> Option<u32> {
-    ask(&["srun", "--version"]).ok()?.split_whitespace().last()?.split('.').next()?.parse().ok()
+/// What a job has on each of its nodes, by name.
+pub fn allotments(job: u32) -> HashMap<String, Allotment> {
+    parse_allotments(
+        &ask(&["scontrol", "--details", "show", "job", &job.to_string()]).unwrap_or_default(),
+    )
+}
+
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-7 Mem=4000 GRES=gpu:a100:2(IDX:0,3),nic:1(IDX:0)`.
+fn parse_allotments(description: &str) -> HashMap<String, Allotment> {
+    let allotments = |line: &str| {
+        let field = |name: &str| line.split_whitespace().find_map(|field| field.strip_prefix(name));
+        let resources = field("GRES=").unwrap_or_default().split(')');
+        let gpus = resources
+            .filter_map(|resource| resource.split_once("(IDX:"))
+            .filter(|(name, _)| {
+                name.rsplit(',').next().is_some_and(|name| name.starts_with("gpu:"))
+            })
+            .flat_map(|(_, indices)| ids(indices).unwrap_or_default())
+            .flatten();
+        let allotment = Allotment { mebibytes: field("Mem=")?.parse().ok()?, gpus: gpus.collect() };
+        let nodes = hostlist_parser::parse(field("Nodes=")?).ok()?;
+        Some(nodes.into_iter().map(move |node| (node, allotment.clone())))
+    };
+    description.lines().filter_map(allotments).flatten().collect()
 }
 
 pub fn most_cpus_on_a_node() -> Option<u32> {
@@ -190,4 +212,21 @@ pub fn shape_of_current_job(job: u32) -> JobShape {
 pub fn is_in_step() -> bool {
     std::env::var("SLURM_STEP_ID")
         .is_ok_and(|step| step.parse::<u32>().is_ok_and(|step| step < 0xffff_fff0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_nodes_memory_and_gpus_are_read_from_the_jobs_details() {
+        let allotments = parse_allotments(
+            "NumNodes=3 MinMemoryCPU=500M\n\
+             Nodes=g[09-10] CPU_IDs=0-7 Mem=4000 GRES=nic:1(IDX:1),gpu:a100:3(IDX:0,2-3),fpga(CNT:2)\n\
+             Nodes=c1 CPU_IDs=4 Mem=500 GRES=\n",
+        );
+        assert_eq!(allotments["g09"], Allotment { mebibytes: 4000, gpus: vec![0, 2, 3] });
+        assert_eq!((&allotments["g10"], allotments.len()), (&allotments["g09"], 3));
+        assert_eq!(allotments["c1"], Allotment { mebibytes: 500, gpus: Vec::new() });
+    }
 }

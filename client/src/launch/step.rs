@@ -81,18 +81,18 @@ pub fn ourselves(name: &str, directions: &Directions) -> Command {
     command
 }
 
-/// The srun that starts an executor on each node. `has_plugin` if the plugin is known to be there.
+/// The srun that starts an executor on each node.
 pub fn srun(
     program: &Path,
     options: &SlurmOptions,
     shape: JobShape,
-    has_plugin: bool,
+
     directions: Directions,
 ) -> Command {
     let mut command = Command::new("srun");
-    command.arg("--job-name=hq-tasks").args(options.words());
-
     let is_in_job = slurm::current_job().is_some();
+    // Within a job, a step's name would take the place of the job's in SLURM_JOB_NAME.
+    command.args((!is_in_job).then_some("--job-name=hq-tasks")).args(options.words());
     let wants_a_part = options.has("exact") || (is_in_job && options.has("exclusive"));
     let chooses_binding =
         options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
@@ -102,11 +102,6 @@ pub fn srun(
         // The first rank then starts with all of the step's CPUs, and may open all of its GPUs.
         (!chooses_binding, "--cpu-bind=none"),
         (shape.binds_gpus, "--gpu-bind=none"),
-        // Unbound ranks of older releases are told of no GPU at all, unless something else is bound.
-        (
-            shape.binds_gpus && !has_plugin && slurm::release_year().is_some_and(|year| year < 24),
-            "--accel-bind=n",
-        ),
         // A step cannot start beside the one that we are in.
         (slurm::is_in_step(), "--overlap"),
     ];

@@ -105,7 +105,11 @@ fn shape(line: &str) -> String {
     let names_the_cause = ["command not found", "No module named", "no package called"]
         .iter()
         .any(|phrase| line.contains(phrase));
-    let words: Vec<&str> = line.split_whitespace().collect();
+    let mut words: Vec<&str> = line.split_whitespace().collect();
+    // Every task is line 1 of its own bash.
+    if let ["bash:", "line", _, _, ..] = words[..] {
+        words.drain(1..3);
+    }
     let mut shaped: Vec<String> = Vec::new();
     let mut in_quotes = false;
     for (index, word) in words.iter().enumerate() {

@@ -96,6 +96,7 @@ fn hello(origin: Origin) -> Hello {
             number: number("SLURM_STEP_ID")?,
             nodes: number("SLURM_STEP_NUM_NODES")?,
             is_first: number("SLURM_NODEID")? == 0,
+            has_plugin: std::env::var_os(topology::share::STEP_MEMORY).is_some(),
         })
     };
     Hello {
@@ -122,7 +123,7 @@ fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared
     };
     let keeper = Keeper::open(files, author).map_err(unwritable)?;
 
-    let node = topology::discover(origin.shape)?;
+    let node = topology::discover(origin.shape, settings.allotment.clone())?;
     let is_numbered =
         node.share.gpus.iter().any(|gpu| gpu.location.is_some() && gpu.id.parse::<u32>().is_ok());
     let surroundings = Surroundings {

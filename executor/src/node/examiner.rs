@@ -18,52 +18,55 @@ use crate::task::{Failure, Interruption, Outcome};
 
 /// How far apart Slurm's signals to a task and to the executor may be.
 const SIGNAL_SKEW: Duration = Duration::from_millis(100);
-/// A flood of failures leads to one trial write in this long, and a full folder is tried as often.
+/// A flood of failures soon leads to only one trial write in this long. A full folder is tried as often.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(500);
 const TRIAL_SIZE: usize = 64 << 10;
+/// The pause between trials grows by this with each one, so that a few failures are not held up.
+const PAUSE_STEP: Duration = Duration::from_millis(5);
 /// A task that says that it ran out of room has often removed its half-written file.
 const TRIAL_SIZE_ON_COMPLAINT: usize = 4 << 20;
 
-/// When each folder was last tried, with how much, and what was found.
 #[derive(Default)]
-struct Trials(HashMap<BString, (Instant, usize, Option<Blockage>)>);
+struct Trials {
+    /// When each folder was last tried, with how much, and what was found.
+    last: HashMap<BString, (Instant, usize, Option<Blockage>)>,
+    pause: Duration,
+}
 
 impl Trials {
     /// Whether `folder` has been found full, or has been tried since the moment `at`.
     fn blockage(&mut self, folder: &BString, size: usize, at: Instant) -> Option<Blockage> {
-        match self.0.get(folder) {
+        match self.last.get(folder) {
             Some((_, _, Some(blockage))) => return Some(blockage.clone()),
             Some(&(tried, with, None)) if tried >= at && with >= size => return None,
             Some(&(tried, with, None)) if with >= size => {
-                std::thread::sleep(TRIAL_INTERVAL.saturating_sub(tried.elapsed()))
+                self.pause = (self.pause + PAUSE_STEP).min(TRIAL_INTERVAL);
+                std::thread::sleep(self.pause.saturating_sub(tried.elapsed()));
             }
             _ => {}
         }
-        self.0.retain(|_, (tried, _, blockage)| {
+        self.last.retain(|_, (tried, _, blockage)| {
             blockage.is_some() || tried.elapsed() < TRIAL_INTERVAL * 4
         });
         let trial = (Instant::now(), size, trial::blockage(path(folder), size));
-        self.0.entry(folder.clone()).insert_entry(trial).get().2.clone()
+        self.last.entry(folder.clone()).insert_entry(trial).get().2.clone()
     }
 
     /// Forgets the full folders that have room again, and returns one that has not.
     fn retry(&mut self) -> Option<Blockage> {
-        self.0.retain(|folder, (tried, _, blockage)| {
+        self.last.retain(|folder, (tried, _, blockage)| {
             if blockage.is_none() || tried.elapsed() < TRIAL_INTERVAL {
                 return true;
             }
             *tried = Instant::now();
             trial::blockage(path(folder), TRIAL_SIZE * 2).is_some()
         });
-        self.0.values().find_map(|(_, _, blockage)| blockage.clone())
+        self.last.values().find_map(|(_, _, blockage)| blockage.clone())
     }
 }
 
 fn complains_of_room(end: &End) -> bool {
-    let said = match &end.outcome {
-        Outcome::Failed(Failure::CannotStart(cause)) => cause.as_bytes(),
-        _ => &end.last_words,
-    };
+    let said = &end.last_words;
     said.contains_str("No space left on device") || said.contains_str("uota exceeded")
 }
 

@@ -131,7 +131,15 @@ impl Listener {
         if let Err(error) = obey_all()
             && !shared.is_stopping()
         {
-            tracing::warn!("lost the coordinator, so the tasks here are stopped: {error}");
+            let cause = match error.kind() {
+                io::ErrorKind::WouldBlock => "it has been silent for too long".to_owned(),
+                io::ErrorKind::UnexpectedEof => "it has closed the connection".to_owned(),
+                _ => error.to_string(),
+            };
+            tracing::warn!(
+                "node {} stops its tasks, having lost the coordinator: {cause}",
+                super::name()
+            );
             shared.stop(STOPPED);
         }
     }

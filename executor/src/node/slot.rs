@@ -148,8 +148,11 @@ fn run(
     }
     let errors = &recorder.captures[Stream::Stderr as usize];
     End {
-        last_words: if outcome == Outcome::Succeeded { Vec::new() } else { errors.last_words() }
-            .into(),
+        last_words: match &outcome {
+            Outcome::Succeeded => <_>::default(),
+            Outcome::Failed(Failure::CannotStart(cause)) => cause.as_str().into(),
+            _ => errors.last_words().into(),
+        },
         streams: recorder.captures.each_ref().map(Capture::tally),
         start: recorder.start,
         fingerprint: task.fingerprint,

@@ -7,13 +7,14 @@ use bstr::ByteSlice;
 use crate::task::{Place, Profile, Task};
 use crate::topology::share::{CUDA, LEVEL_ZERO, ROCR};
 
-/// Slurm's description of one rank of the executors' step, which no task is. A name that ends in
-/// `*` stands for all that start so.
+/// Slurm's description of one rank of the executors' step, which no task is, and of the step's
+/// memory, which an srun inside a task would ask for again. A name that ends in `*` stands for all
+/// that start so.
 const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
     SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
     SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
     SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
-    SLURM_STEP_RESV_PORTS SLURM_HQT_* PMI_* PMIX_*";
+    SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_HQT_* PMI_* PMIX_*";
 
 /// What each task is told afresh, so that an enclosing run's values never show through.
 const OURS: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_TASK_DIR HQT_RUN \

@@ -12,7 +12,6 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use tempfile::TempDir;
 
 use super::tree;
 use crate::sys::inheritance;
@@ -63,7 +62,7 @@ pub fn guard(mut executor: Command) -> io::Result<u8> {
     };
     kill_descendants();
     if status > 128 {
-        remove_scratch_folders(pid);
+        super::scratch::remove_all_of(pid);
     }
     Ok(status)
 }
@@ -85,27 +84,5 @@ pub fn kill_descendants() {
     while reap_orphans() && Instant::now() < deadline {
         tree::descendants().iter().for_each(|process| _ = kill(process.pid, Signal::SIGKILL));
         std::thread::sleep(Duration::from_millis(2));
-    }
-}
-
-fn scratch_prefix(executor: Pid) -> String {
-    format!("hqt-scratch-{executor}-")
-}
-
-/// A private folder under `$TMPDIR`, named so that the guardian can remove it after a crash.
-pub fn scratch_folder() -> io::Result<TempDir> {
-    use std::os::unix::fs::PermissionsExt;
-    tempfile::Builder::new()
-        .prefix(&scratch_prefix(Pid::this()))
-        .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir()
-}
-
-fn remove_scratch_folders(executor: Pid) {
-    for entry in std::fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(&scratch_prefix(executor)) {
-            // There is nobody left to tell if it fails.
-            let _ = std::fs::remove_dir_all(entry.path());
-        }
     }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod environment;
 
+mod scratch;
 mod tree;
 
 pub mod control;

@@ -12,12 +12,11 @@ use bstr::{BString, ByteSlice};
 use nix::errno::Errno;
 
 use nix::unistd::{AccessFlags, access};
-use tempfile::TempDir;
 
 use super::command::{Shell, bash_arguments};
 pub use super::environment::Surroundings;
 use super::environment::{Environment, search_path};
-use super::guardian;
+use super::scratch::Scratch;
 use crate::sys::binding::{self, MemoryPolicy};
 use crate::sys::spawn::{Child, Request, Spawner, Step};
 use crate::sys::{inheritance, path};
@@ -58,8 +57,7 @@ pub struct Process {
     pub child: Child,
     /// Its output and its errors.
     pub pipes: [PipeReader; 2],
-    /// Removed when dropped.
-    pub scratch: Option<TempDir>,
+    pub(super) scratch: Option<Scratch>,
 }
 
 /// Why a task did not start.
@@ -121,7 +119,7 @@ impl Launcher {
         place: &Place,
     ) -> Result<Process, StartError> {
         self.bind(starter, profile.affinity, place)?;
-        let scratch = profile.scratch.then(guardian::scratch_folder).transpose();
+        let scratch = profile.scratch.then(Scratch::create).transpose();
         let scratch = scratch.map_err(|error| {
             StartError::new(
                 format!("a scratch folder in {}", std::env::temp_dir().display()),
@@ -137,7 +135,7 @@ impl Launcher {
         let (shell, environment) = own
             .as_ref()
             .map_or((&self.shell, &self.environment), |(shell, environment)| (shell, environment));
-        let scratch_path = scratch.as_ref().map(|folder| folder.path().as_os_str().as_bytes());
+        let scratch_path = scratch.as_ref().map(|folder| folder.0.as_os_str().as_bytes());
         let particulars = environment.particulars(task, profile, place, scratch_path);
         let whole = environment.whole(task, &particulars);
 

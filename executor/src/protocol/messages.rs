@@ -11,7 +11,7 @@ use crate::quota::trial::Blockage;
 use crate::spool::frames::RunId;
 use crate::spool::record::End;
 use crate::task::{Attempt, Batch, Outcome, Resources, TaskId, Usage};
-use crate::topology::share::StepShape;
+use crate::topology::share::{Allotment, StepShape};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -84,6 +84,7 @@ pub struct Step {
     pub nodes: u32,
     /// It is on the step's first node.
     pub is_first: bool,
+    pub has_plugin: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +101,7 @@ pub struct Settings {
     pub sync_interval: Duration,
     /// How long the coordinator may be silent before the executor gives up.
     pub lease: Option<Duration>,
+    pub allotment: Allotment,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

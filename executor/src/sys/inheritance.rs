@@ -22,8 +22,14 @@ pub fn raise_open_files() -> io::Result<(u64, u64)> {
 /// Gives every signal its default action, which is what tasks then inherit.
 pub fn restore_default_actions() {
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs no code of ours. Signals that cannot be changed just fail.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // libc's own call refuses the two signals that it keeps for itself, which `posix_spawn`
+        // leaves ignored.
+        let (default, set_size) = ([0u64; 4], size_of::<u64>());
+        // SAFETY: all zeros is the kernel's `sigaction` for the default action, which runs no code
+        // of ours. Signals that cannot be changed just fail.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default, 0usize, set_size)
+        };
     }
 }
 

@@ -1,5 +1,6 @@
 //! Gathers the evidence about a node, and puts it together.
 
+use super::share::Allotment;
 use std::path::Path;
 
 use super::hwloc::{HwlocError, Machine, PciAddress};
@@ -51,12 +52,13 @@ impl Driver {
 }
 
 /// This machine, and the part of it that belongs to this process or to its Slurm `step`.
-pub fn discover(step: Option<StepShape>) -> Result<Node, HwlocError> {
+pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, HwlocError> {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut evidence = Evidence {
         variables: std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect(),
         cgroup_memory: cgroup::memory_limit(),
         step,
+        allotment,
         ..Evidence::default()
     };
     let mut notes = Vec::new();
@@ -67,7 +69,8 @@ pub fn discover(step: Option<StepShape>) -> Result<Node, HwlocError> {
         Driver::Amd(_) => &[ROCR, "HIP_VISIBLE_DEVICES", CUDA],
         Driver::Missing(_) => &[CUDA, ROCR, LEVEL_ZERO],
     };
-    let ids = our_gpus(evidence.gpu_claim(lists), &driver, &mut notes);
+    let ids =
+        our_gpus(evidence.gpu_claim(lists), &driver.ids(), &evidence.allotment.gpus, &mut notes);
     let inherited = lists.iter().copied().filter(|name| evidence.variables.contains_key(*name));
     let mut gpu_variables: Vec<_> =
         if matches!(driver, Driver::Missing(_)) { inherited.collect() } else { Vec::new() };
@@ -98,13 +101,22 @@ pub fn discover(step: Option<StepShape>) -> Result<Node, HwlocError> {
     Ok(Node { layout, share, gpu_variables, notes })
 }
 
-fn our_gpus(claim: GpuClaim, driver: &Driver, notes: &mut Vec<String>) -> Vec<String> {
+/// `visible` are those that the driver shows, and `allotted` the job's.
+fn our_gpus(
+    claim: GpuClaim,
+    visible: &[String],
+    allotted: &[u32],
+    notes: &mut Vec<String>,
+) -> Vec<String> {
+    let allotted: Vec<String> = allotted.iter().map(ToString::to_string).collect();
+    let are_real = visible.is_empty() || allotted.iter().all(|id| visible.contains(id));
     match claim {
-        GpuClaim::All => driver.ids(),
+        GpuClaim::All => visible.to_vec(),
         GpuClaim::Listed(ids) => ids,
         GpuClaim::Counted(0) => Vec::new(),
         // Seeing exactly as many as were given, none of them can be another job's.
-        GpuClaim::Counted(count) if driver.ids().len() == count => driver.ids(),
+        GpuClaim::Counted(count) if visible.len() == count => visible.to_vec(),
+        GpuClaim::Counted(count) if allotted.len() == count && are_real => allotted,
         GpuClaim::Counted(count) => {
             notes.push(format!(
                 "Slurm does not say which {count} GPUs are this job's, so none is used; ask for them with --gpus-per-node"

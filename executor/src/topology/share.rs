@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::layout::{CpuSet, Gpu, Layout};
 use crate::task::{Gpus, Resources};
 
+/// Set by the plugin, for every step of ours.
+pub const STEP_MEMORY: &str = "SLURM_HQT_STEP_MEMORY";
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
@@ -17,6 +19,14 @@ pub struct StepShape {
     /// With an explicit number of ranks, the CPUs that each stands for.
     pub cpus_per_rank: Option<u32>,
     pub one_thread_per_core: bool,
+}
+
+/// What Slurm's controller says that the job has on a node. It is asked only where there is no plugin.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allotment {
+    pub mebibytes: u64,
+    /// By their place among all of the node's GPUs.
+    pub gpus: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,6 +77,7 @@ pub struct Evidence {
     pub cgroup_memory: Option<u64>,
     /// Present if it was started as a Slurm step.
     pub step: Option<StepShape>,
+    pub allotment: Allotment,
 }
 
 /// Which GPUs are ours.
@@ -153,10 +164,11 @@ impl Evidence {
         self.step?;
         let known = |name| self.number(name).filter(|&amount| amount > 0);
         let product = |each, count| Some(known(each)?.saturating_mul(known(count)?));
-        let mebibytes = known("SLURM_HQT_STEP_MEMORY")
+        let mebibytes = known(STEP_MEMORY)
             .or_else(|| known("SLURM_MEM_PER_NODE"))
             .or_else(|| product("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
-            .or_else(|| product("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))?;
+            .or_else(|| product("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))
+            .or(Some(self.allotment.mebibytes).filter(|&amount| amount > 0))?;
         Some(mebibytes.saturating_mul(1 << 20))
     }
 

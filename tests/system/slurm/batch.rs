@@ -1,6 +1,6 @@
 //! `sbatch --hq-tasks` and `hqt submit`.
 
-use hqt_tests::{Cluster, Lab};
+use hqt_tests::Lab;
 
 use crate::UNTIL_GO;
 use crate::signals::tidy_tasks;
@@ -34,7 +34,7 @@ fn sbatch_runs_a_command_over_inputs_and_can_wait() {
 
 #[test]
 fn scancel_of_a_batch_job_keeps_the_grace_period_and_the_summary() {
-    let lab = Lab::with(&Cluster { settings: "KillWait=300", ..Cluster::default() });
+    let lab = Lab::slurm();
     lab.write("t", tidy_tasks(5));
     lab.ok("sbatch -N2 -n2 -o log --hq-tasks=t --hq-grace=10m --hq-chain=3");
     lab.until_lines("started", 2);

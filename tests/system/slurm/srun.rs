@@ -36,7 +36,9 @@ fn the_exit_status_is_the_runs_and_so_is_the_jobs_state() {
 fn without_the_plugin_hqt_does_the_same() {
     let lab = Lab::with(&Cluster { without_plugin: true, ..Cluster::default() });
     lab.write("t", "#HQ --for i=1..40\necho $i\n");
-    lab.ok("hqt run t --slurm='-N3 -n6' --print").says("on 3 nodes (6 CPUs").prints(seq(40));
+    lab.ok("hqt run t --slurm='-N3 -n6' --print")
+        .says("on 3 nodes (6 CPUs, 2.9 GiB)")
+        .prints(seq(40));
     lab.ok("salloc -N2 -n4 hqt run t --fresh --print").says("on 2 nodes (4 CPUs").prints(seq(40));
     lab.ok("salloc -N2 hqt run t --fresh --local").says("on 1 node");
     lab.ok("hqt submit t --fresh --slurm=-N2; hqt wait t; hqt cat t >out")
@@ -104,7 +106,7 @@ fn ctrl_c_drains_and_then_stops_with_the_grace_period() {
 
 #[test]
 fn scancel_stops_the_run_with_the_grace_period_and_fails_no_task() {
-    let lab = Lab::with(&Cluster { settings: "KillWait=300", ..Cluster::default() });
+    let lab = Lab::slurm();
     lab.write("t", tidy_tasks(5));
     let run = lab.start("srun -N2 -n2 --hq-tasks=t --hq-grace=10m");
     lab.until_lines("started", 2);

@@ -10,6 +10,7 @@ fn layout() -> Layout {
 
 fn step(variables: &[(&str, &str)], affinity: impl IntoIterator<Item = u32>) -> Evidence {
     Evidence {
+        allotment: <_>::default(),
         variables: variables
             .iter()
             .map(|(name, value)| (name.to_string(), value.to_string()))

@@ -1,0 +1,109 @@
+//! A random workload, and what should become of it, worked out task by task.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use hqt_executor::task::{Profile, Resources, TaskId};
+
+use crate::ledger::Phase;
+use crate::scheduler::Limits;
+use crate::workload::Workload;
+use crate::workload::group::{Group, Part, Spec, Wait};
+use crate::workload::sweep::{Dimension, Sweep};
+
+pub const POOL_SIZE: u32 = 2;
+
+/// Every group has one line and the same sweep, so a task's id gives its group and its value.
+pub struct Scenario {
+    pub limits: Limits,
+    /// The tasks that fail wherever they run.
+    pub doomed: BTreeSet<TaskId>,
+    pub allows_cancelling: bool,
+    part: Part,
+    width: u32,
+}
+
+impl Scenario {
+    pub fn random(random: &mut Rng) -> Self {
+        let (mut part, width) = (Part::default(), random.u32(1..=12));
+        for group in 0..random.u32(1..=5) {
+            let need = Resources { cpus: random.u32(1..=2), ..Resources::default() };
+            part.specs.push(Spec {
+                profile: Arc::new(Profile {
+                    need,
+                    priority: random.i32(0..=1),
+                    ..Profile::default()
+                }),
+                sweep: Sweep(vec![Dimension::Numbers {
+                    name: "i".into(),
+                    first: 0,
+                    step: 1,
+                    count: width,
+                    width: 0,
+                }]),
+                retries: random.u32(0..=1),
+                pools: Vec::from_iter((random.u8(..4) == 0).then(|| ("db".to_owned(), 1))),
+                ..Spec::default()
+            });
+            let waits = [Some(Wait::Success), Some(Wait::End), Some(Wait::Each), None, None, None];
+            let after = (0..group)
+                .filter_map(|input| Some((random.choice(waits)??, input.to_string())))
+                .collect();
+            part.groups.push(Group {
+                name: Some(group.to_string()),
+                line_number: 0,
+                spec: group,
+                lines: 1,
+                after,
+            });
+        }
+        part.number_from(1);
+        let odds = random.choice([0.0, 0.05, 0.7]).unwrap();
+        let doomed = (1..=part.count()).filter(|_| random.f64() < odds).collect();
+        let jobs = (random.u8(..5) == 0).then(|| random.u32(1..=3));
+        let limits = Limits { jobs, pools: vec![("db".to_owned(), POOL_SIZE)], max_fails: None };
+        Self { limits, doomed, allows_cancelling: random.bool(), part, width }
+    }
+
+    pub fn workload(&self) -> Workload {
+        let mut workload = Workload::default();
+        workload.append(self.part.clone(), false);
+        workload
+    }
+
+    fn group_of(&self, task: TaskId) -> usize {
+        ((task - 1) / self.width) as usize
+    }
+
+    pub fn uses_pool(&self, task: TaskId) -> bool {
+        !self.part.specs[self.group_of(task)].pools.is_empty()
+    }
+
+    pub fn may_start(&self, task: TaskId, phase: impl Fn(TaskId) -> Phase) -> bool {
+        self.part.groups[self.group_of(task)].after.iter().all(|(wait, input)| {
+            let first = input.parse::<u32>().unwrap() * self.width + 1;
+            match wait {
+                Wait::Success => {
+                    (first..first + self.width).all(|input| phase(input) == Phase::Succeeded)
+                }
+                Wait::End => (first..first + self.width).all(|input| phase(input).has_ended()),
+                Wait::Each => phase(first + (task - 1) % self.width) == Phase::Succeeded,
+            }
+        })
+    }
+
+    /// How each task ends if they run one after another on a sound machine.
+    pub fn undisturbed(&self) -> BTreeMap<TaskId, Phase> {
+        let mut phases = BTreeMap::new();
+        for task in 1..=self.part.count() {
+            let phase = match self.may_start(task, |input| phases[&input]) {
+                false => Phase::Skipped,
+                true if self.doomed.contains(&task) => Phase::Failed,
+                true => Phase::Succeeded,
+            };
+            phases.insert(task, phase);
+        }
+        phases
+    }
+}

@@ -1,0 +1,130 @@
+//! Hard kills and damaged files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hqt_tests::Lab;
+
+use crate::{rounds, seq};
+
+fn succeeded(lab: &Lab) -> BTreeSet<String> {
+    let listed = lab.run("hqt list t --state=succeeded").lines();
+    listed.iter().filter_map(|line| line.split_whitespace().next().map(str::to_owned)).collect()
+}
+
+fn starts(lab: &Lab) -> BTreeMap<String, usize> {
+    let mut starts = BTreeMap::new();
+    lab.lines("log").into_iter().for_each(|id| *starts.entry(id).or_default() += 1);
+    starts
+}
+
+#[test]
+fn no_hard_kill_loses_a_result_repeats_a_success_or_leaves_a_process() {
+    let (lab, mut random) = (Lab::local(), fastrand::Rng::with_seed(9));
+    let task =
+        "echo $HQ_TASK_ID >>log; setsid sleep 1000 & sleep 0.0$((RANDOM % 3)); echo $HQ_TASK_ID";
+    // Results that others wait for are stored at once, and the rest in batches.
+    lab.write(
+        "t",
+        format!("#HQ --name=a --for i=1..200\n{task}\n#HQ --after=a --for j=1..300\n{task}\n"),
+    );
+    let (mut settled, mut kills, mut runs) = (BTreeMap::new(), 0, 0);
+    while kills < rounds(12, 240) || !settled.is_empty() {
+        let mut run = lab.start("hqt run t --grace=1s");
+        let enough = lab.lines("log").len() + random.usize(1..250);
+        hqt_tests::until("tasks start", || lab.lines("log").len() >= enough || run.has_ended());
+        let recorded = succeeded(&lab);
+        let victims = random
+            .choice(["run", "executor", "guardian", "(run|executor)", "(run|guardian)"])
+            .unwrap();
+        kills +=
+            usize::from(lab.run(&format!("kill -9 $(pgrep -f '^hqt {victims} ')")).status == 0);
+        let status = run.finish().status;
+        lab.until_no_process_is_left();
+        let (now, starts) = (succeeded(&lab), starts(&lab));
+        assert!(
+            now.is_superset(&recorded) && settled.keys().all(|id| now.contains(id)),
+            "a result was lost"
+        );
+        for id in now {
+            assert_eq!(
+                *settled.entry(id.clone()).or_insert(starts[&id]),
+                starts[&id],
+                "task {id} ran again"
+            );
+        }
+        assert_eq!(lab.status("t")["tasks"]["failed"], 0, "{}", lab.ok("hqt why t").text());
+        if status == 0 {
+            lab.ok("hqt cat t; rm -r t.hq log").prints(seq(500));
+            (settled, runs) = (BTreeMap::new(), runs + 1);
+        }
+    }
+    println!("{kills} kills in {runs} runs of 500 tasks");
+}
+
+#[test]
+fn a_dead_run_shows_as_stopped_with_what_it_had_stored() {
+    let lab = Lab::local();
+    lab.write("t", "echo kept\nsleep 1000\n");
+    let run = lab.start("hqt run t --scratch");
+    lab.until_tasks("t", "succeeded", 1);
+    lab.ok("kill -9 $(pgrep -f '^hqt (run|executor) ')");
+    run.finish();
+    lab.until_no_process_is_left();
+    lab.run("hqt wait t").exits(3);
+    lab.ok("hqt status t")
+        .shows("stopped")
+        .shows("its coordinator died")
+        .shows("1 succeeded, 1 waiting");
+    lab.ok("ls -A $TMPDIR; hqt cat t").prints("kept\n");
+}
+
+#[test]
+fn after_any_damage_the_intact_results_stay_and_resuming_completes_the_run() {
+    let (lab, mut random) = (Lab::local(), fastrand::Rng::with_seed(13));
+    let task = "echo $HQ_TASK_ID >>log; echo $HQ_TASK_ID";
+    // Each of the first six is stored by itself before the next starts.
+    let stored = "until [ $i = 1 ] || hqt list t $((i - 1)) --state=succeeded | grep -q . || [ -e again ]; do sleep 0.01; done";
+    lab.write("t", format!("#HQ --name=a --for i=1..6\n{stored}; {task}\n#HQ --after=a\n{task}\n"));
+    lab.ok("hqt run t --jobs=1; mv t.hq whole; touch again");
+    let damaged_run = |name: &str, bytes: &[u8]| {
+        lab.ok("rm -rf t.hq log; cp -a whole t.hq");
+        lab.write(&format!("t.hq/{name}"), bytes);
+        lab.ok("for look in status list cat why; do hqt $look t >/dev/null || [ $? -le 2 ]; done");
+        lab.ok("hqt run t; hqt cat t").prints(seq(7));
+        lab.lines("log").len()
+    };
+    for name in ["results.0", "catalog", "journal", "summary", "epoch.1", "key"] {
+        let whole = std::fs::read(lab.path("whole").join(name)).unwrap();
+        let mut offsets: Vec<usize> =
+            (0..whole.len().min(if name == "summary" { 100 } else { 9999 })).collect();
+        random.shuffle(&mut offsets);
+        offsets.truncate(rounds(if name == "results.0" { 16 } else { 2 }, usize::MAX));
+        offsets.sort_unstable();
+        let (mut last_cut, holds_results) = (7, usize::from(name == "results.0"));
+        for offset in offsets {
+            let cut = damaged_run(name, &whole[..offset]);
+            assert!(cut <= last_cut * holds_results, "{name} cut at {offset}: {cut} ran again");
+            last_cut = cut;
+            let (mut flipped, mut zeroed) = (whole.clone(), whole.clone());
+            flipped[offset] ^= 1 << random.u8(..8);
+            zeroed[offset..whole.len().min(offset + 20)].fill(0);
+            // What a frame held runs again, and so does the last task, which depends on it.
+            assert!(damaged_run(name, &flipped) <= 2 * holds_results, "{name} flipped at {offset}");
+            assert!(damaged_run(name, &zeroed) <= 3 * holds_results, "{name} zeroed at {offset}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_format_is_refused_and_left_as_it_is() {
+    let lab = Lab::local();
+    lab.write("t", "true\n");
+    lab.ok("hqt run t; cd t.hq; marker=$(ls format.*); mv $marker ${marker/.1./.99.}");
+    let before = lab.ok("cksum t.hq/*").bytes;
+    for command in ["run t", "run t --fresh", "status t", "list t", "cat t", "cancel t --all"] {
+        lab.run(&format!("hqt {command}"))
+            .exits(2)
+            .says("has format 99, and this hqt reads format 1");
+    }
+    lab.ok("cksum t.hq/*").prints(before);
+}

@@ -1,0 +1,107 @@
+//! Dependencies between groups and between single tasks.
+
+use std::collections::BTreeSet;
+
+use hqt_tests::Lab;
+use nix::sys::signal::Signal::SIGKILL;
+use serde_json::json;
+
+use crate::UNTIL_GO;
+
+#[test]
+fn a_failure_skips_exactly_what_depends_on_it() {
+    let lab = Lab::local();
+    let groups = [
+        "#HQ --name=align --for s=a,b,c\n[ $s != b ] || [ -e mended ]",
+        "#HQ --name=call --after-each=align --for s=a,b,c\necho $s >>log",
+        "#HQ --name=merge --after=call\ntrue",
+        "#HQ --after-any=merge\necho tidied >>log",
+    ];
+    lab.write("t", groups.join("\n"));
+    lab.run("hqt run t")
+        .exits(1)
+        .says("2 skipped: what they depend on did not succeed, starting with task 2");
+    assert_eq!(
+        lab.column("t", "state"),
+        "succeeded failed succeeded succeeded skipped succeeded skipped succeeded"
+    );
+    lab.ok("hqt why t 7")
+        .shows("skipped: it depends on task 2")
+        .shows("Task 2 (line 2)")
+        .shows("exit status 1");
+    lab.ok("touch mended; rm log; hqt run t");
+    assert_eq!(lab.lines("log"), ["b", "tidied"]);
+}
+
+#[test]
+fn a_half_done_graph_resumes_whole_after_a_hard_kill() {
+    let lab = Lab::local();
+    let task = |name: &str, after: &[&str], wait: &str| {
+        json!({"name": name, "after": after, "cmd": format!("echo {name}$HQ_INSTANCE_ID >>log; {wait}")}).to_string()
+    };
+    let tasks = [
+        task("d", &["b", "c"], ":"),
+        task("b", &["a"], ":"),
+        task("c", &["a", "b"], UNTIL_GO),
+        task("a", &[], ":"),
+    ];
+    lab.write("g.jsonl", tasks.join("\n"));
+    let run = lab.start("hqt run g.jsonl");
+    lab.until_tasks("g.jsonl 3", "running", 1);
+    run.signal(SIGKILL);
+    run.finish();
+    lab.until_no_process_is_left();
+    lab.ok("touch go; hqt run g.jsonl").says("2 kept");
+    assert_eq!(lab.lines("log"), ["a0", "b0", "c0", "c1", "d0"]);
+    assert_eq!(lab.column("g.jsonl", "attempts"), "1 1 2 1");
+}
+
+#[test]
+fn cycles_and_unknown_names_are_refused_with_their_lines() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --name=a --after=b\ntrue\n#HQ --name=b --after=a\ntrue\n");
+    lab.run("hqt run t")
+        .exits(2)
+        .says("`a` (line 1) waits for `b` (line 3) waits for `a` (line 1)");
+    lab.write("t", "#HQ --name=train\ntrue\n#HQ --after=trian\ntrue\n");
+    lab.run("hqt run t").exits(2).says("t:3: nothing is named `trian`; did you mean `train`?");
+}
+
+#[test]
+fn on_a_grid_intermediate_results_are_used_up_early() {
+    let lab = Lab::local();
+    let cells = || (0..100i32).flat_map(|x| (0..100).map(move |y| (x, y)));
+    let around = |(x, y): (i32, i32)| {
+        let neighbours = [(x, y), (x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)];
+        neighbours.into_iter().filter(|(x, y)| (0..100).contains(x) && (0..100).contains(y))
+    };
+    let name = |(x, y): (i32, i32)| format!("p{x}.{y}");
+    let producers = cells().map(|cell| json!({"name": name(cell), "cmd": ["/bin/true"]}));
+    let consumers = cells().map(
+        |cell| json!({"after": around(cell).map(name).collect::<Vec<_>>(), "cmd": ["/bin/true"]}),
+    );
+    lab.write(
+        "g.jsonl",
+        producers.chain(consumers).map(|task| format!("{task}\n")).collect::<String>(),
+    );
+    lab.ok("hqt run g.jsonl");
+    // A result is alive from the start of its producer to that of its last consumer.
+    let started: Vec<String> =
+        lab.column("g.jsonl", "started").split(' ').map(str::to_owned).collect();
+    let at = |first: usize, (x, y): (i32, i32)| &started[first + (x * 100 + y) as usize];
+    let changes: BTreeSet<_> = cells()
+        .flat_map(|cell| {
+            [
+                (at(0, cell), -1, cell),
+                (around(cell).map(|user| at(10_000, user)).max().unwrap(), 1, cell),
+            ]
+        })
+        .collect();
+    let alive = changes.iter().scan(0, |alive, (_, change, _)| {
+        *alive -= change;
+        Some(*alive)
+    });
+    let most = alive.max().unwrap();
+    println!("at most {most} results were alive");
+    assert!(most <= 600, "{most}");
+}

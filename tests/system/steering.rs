@@ -1,0 +1,108 @@
+//! Open runs, and the commands that change a live run.
+
+use hqt_tests::Lab;
+
+use crate::UNTIL_GO;
+
+#[test]
+fn added_tasks_have_the_callers_directory_and_environment_and_exit_status() {
+    let lab = Lab::local();
+    let waiter = lab.start("hqt wait run");
+    let run = lab.start("hqt run --open --dir=run");
+    lab.ok("hqt wait run --ready; mkdir sub; cd sub; X=mine hqt add ../run --wait -- 'echo $X ${PWD##*/}'").prints("1\n");
+    lab.run("hqt add run --wait -- 'exit 7'").exits(7).prints("2\n");
+    lab.run("hqt add run --wait --cpus=3 -- true").exits(1).prints("3\n");
+    lab.ok("printf 'echo a\\necho a\\n' | hqt add run --name=twins --file=-").prints("4\n5\n");
+    lab.ok("hqt add run --after=twins --wait -- echo last").prints("6\n");
+    lab.run("hqt add run --after=twin -- true").exits(2).says("did you mean `twins`?");
+    lab.ok("hqt close run");
+    run.finish().exits(1);
+    waiter.finish().exits(1);
+    lab.ok("hqt cat run").prints("mine sub\na\na\nlast\n");
+    lab.run("hqt add run -- true").exits(2).says("the run is finished");
+}
+
+#[test]
+fn drain_stops_the_run_and_added_tasks_are_kept_for_the_next() {
+    let lab = Lab::local();
+    lab.write("t", UNTIL_GO);
+    let run = lab.start("hqt run t --jobs=1");
+    lab.until_tasks("t", "running", 1);
+    lab.ok("X=kept hqt add t -- 'echo $X'; hqt drain t; touch go");
+    run.finish().exits(3).says("it was drained").says("1 succeeded, 1 waiting");
+    lab.ok("hqt run t --print").prints("kept\n");
+}
+
+#[test]
+fn an_open_run_ends_when_it_has_been_idle() {
+    let lab = Lab::local();
+    lab.ok("hqt run --open --dir=run --idle=200ms").says("0 tasks, open for more");
+    lab.run("hqt wait nothing --timeout=50ms").exits(124).says("does not exist");
+}
+
+#[test]
+fn cancel_works_in_every_state() {
+    let lab = Lab::local();
+    let file = "#HQ --cpus=3\ntrue\n#HQ --name=done\ntrue\n#HQ --name=a --after=done --for i=1..4\nsetsid sleep 1000 & sleep 1000\n\
+        #HQ --after=a\ntrue\n#HQ --after=a\n/bin/true\n";
+    lab.write("t", file);
+    let run = lab.start("hqt run t");
+    lab.until_tasks("t 3-6", "running", 2);
+    lab.ok("hqt cancel t 1-2").says("cancelled 0 tasks");
+    lab.ok("hqt cancel t 7 5,6").says("cancelled 3 tasks");
+    lab.ok("hqt cancel t 3");
+    lab.until("[ $(pgrep -cx sleep) = 2 ]");
+    lab.ok("hqt cancel t --all");
+    run.finish().exits(1);
+    lab.until_no_process_is_left();
+    assert_eq!(
+        lab.column("t", "state"),
+        "failed succeeded cancelled cancelled cancelled cancelled cancelled skipped"
+    );
+    lab.ok("hqt cancel t --all").says("cancelled 0 tasks");
+}
+
+/// A second host: a network namespace and a host name of its own, with the same files.
+const ELSEWHERE: &str = "unshare --net --uts sh -c 'hostname other; echo $$ >other.pid; exec sleep 1000' & \
+    until [ -s other.pid ]; do sleep 0.01; done; other=\"nsenter -t $! --net --uts\"; \
+    ip link set isolated1 netns $!; $other ip address add 192.0.2.2/24 dev isolated1; $other ip link set isolated1 up; \
+    other=\"$other setpriv --reuid=65534 --regid=65534 --clear-groups\"";
+
+#[test]
+fn another_host_can_steer_and_join_a_run() {
+    let lab = Lab::local();
+    lab.write("t", format!("{UNTIL_GO}\n"));
+    let run = lab.start("hqt run t --cpus=2");
+    lab.ok("hqt wait t --ready");
+    let script = "$other hqt add t -- 'echo $HQT_NODE; touch go'; $other hqt join t";
+    lab.root(&format!("{ELSEWHERE}; {script}")).says("joining");
+    run.finish().exits(0).says("1 node joined, with 2 CPUs");
+    lab.ok("hqt cat t").prints("other\n");
+}
+
+#[test]
+fn strangers_get_nothing_and_disturb_nothing() {
+    let lab = Lab::local();
+    lab.write("t", format!("{UNTIL_GO}\n"));
+    let run = lab.start("ulimit -n 256; hqt run t");
+    let joined = lab.start("hqt wait t --ready; hqt join t");
+    lab.until("hqt status t --json | grep -q '\"up\".*\"up\"'");
+    lab.run_as_another("hqt cancel t --all").exits(2).says("t.hq/key: Permission denied");
+    lab.run("cp -a t.hq copy; head -c 32 /dev/urandom >copy/key; hqt cancel copy --all")
+        .exits(2)
+        .says("cannot reach");
+    let socket =
+        format!("/dev/tcp/127.0.0.1/{}", lab.ok("ss -Hltn | grep -oP ':\\K[0-9]+'").text());
+    let garbage = format!(
+        "for size in 1 48 99999; do exec 3<>{socket}; head -c $size /dev/urandom >&3 || true; timeout 0.2 cat <&3 || true; done"
+    );
+    lab.run_as_another(&garbage).exits(0).prints("");
+    let idlers = lab.start(&format!(
+        "for i in $(seq 700); do exec {{fd}}<>{socket}; done; touch idle; {UNTIL_GO}"
+    ));
+    lab.until("test -e idle");
+    lab.ok("hqt add t --wait -- true; hqt add t -- touch go");
+    run.finish().exits(0).says("3 succeeded").says_times("lost", 0);
+    joined.finish().exits(0);
+    idlers.finish();
+}

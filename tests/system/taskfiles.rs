@@ -1,0 +1,141 @@
+//! The ways of writing tasks, from the file to the process.
+
+use hqt_tests::Lab;
+
+#[test]
+fn values_of_sweeps_and_tables_arrive_as_variables_and_never_as_code() {
+    let lab = Lab::local();
+    lab.write("rows.csv", "\u{feff}name;note\r\na;\"x;$(touch bad)\"\r\n;\r\nb;\r\n");
+    lab.write("list", "p q\n`touch bad`\n");
+    let file = "#HQ --for n=008..010:2 --for v=@list\necho \"$n $v\"\n#HQ --table=rows.csv --env E='1 2'\necho \"$name $note $E\"\n";
+    lab.write("t", file);
+    let expected =
+        "008 p q\n008 `touch bad`\n010 p q\n010 `touch bad`\na x;$(touch bad) 1 2\nb  1 2\n";
+    lab.ok("hqt run t --print; test ! -e bad").prints(expected);
+}
+
+#[test]
+fn setup_runs_first_and_its_failure_is_the_tasks() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --setup='cd sub; x=1' --cpus=1\necho $x $y ${PWD##*/}\n#HQ --setup=false\necho never\n");
+    let run =
+        lab.run("mkdir sub; hqt run t --setup=y=2 --cpus=2 --print").exits(1).prints("1 2 sub\n");
+    run.says("t:1 overrides the command line's --cpus");
+}
+
+#[test]
+fn higher_priorities_go_first() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --priority=-1\necho c >>log\n#HQ --name=b\necho b >>log\n#HQ --priority=5\necho a >>log\n");
+    lab.ok("hqt run t --cpus=2");
+    assert_eq!(lab.lines("log"), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_pool_is_never_overdrawn() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --for i=1..60 --resource db=2\nmkdir held && sleep 0.005 && rmdir held\n#HQ --for i=1..60\ntrue\n");
+    lab.ok("hqt run t --pool db=3");
+}
+
+#[test]
+fn any_file_name_stays_data() {
+    let lab = Lab::local();
+    let names: [&[u8]; 6] = [
+        b"a b.txt",
+        b"it's \"x\".txt",
+        b"$(touch bad).txt",
+        b"#hash.txt",
+        b"\xe9t\xe9.txt",
+        b"d/*.{}.txt",
+    ];
+    lab.write("names.jsonl", names.join(&b'\n'));
+    let lines = |of: &dyn Fn(&[u8]) -> Vec<u8>| {
+        names.map(|name| [of(name), b"\n".to_vec()].concat()).concat()
+    };
+    for command in [
+        "printf '%s\\n'",
+        "printf '%s\\n' {}",
+        "'printf \"%s\\n\" {} | cat'",
+        "'echo \"$HQ_ENTRY\"'",
+    ] {
+        lab.ok(&format!("hqt run names.jsonl --fresh --print -- {command}"))
+            .prints(lines(&<[u8]>::to_vec));
+    }
+    let renamed = lines(&|name| [&name[..name.len() - 3], b"png"].concat());
+    lab.ok("hqt run names.jsonl --print -- \"echo '{.}.png'\"").prints(renamed);
+    lab.ok("hqt run names.jsonl -- echo {#} {//} {/} {/.}; hqt cat names.jsonl | tail -n1")
+        .prints("18 d *.{}.txt *.{}\n");
+    lab.run("hqt run names.jsonl -- bash -c 'echo {}'").exits(2).says("would run the data as code");
+    lab.ok("test ! -e bad");
+}
+
+#[test]
+fn a_hundred_million_combinations_start_at_once_in_little_memory() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --for a=1..10000 --for b=1..10000\necho $a $b; [ $b -lt 3 ]\n");
+    let run = lab.run("ulimit -d 200000; hqt run t --jobs=1 --max-fails=1").exits(1);
+    run.says("2 succeeded, 1 failed, 99999997 cancelled");
+    lab.ok("hqt cat t 1-3").prints("1 1\n1 2\n1 3\n");
+    assert_eq!(lab.list("t 100000000")[0]["vars"]["a"], "10000");
+}
+
+#[test]
+fn input_past_a_limit_is_refused_in_a_few_lines() {
+    let lab = Lab::local();
+    lab.write("many", "#HQ --for a=1..10000 --for b=0..10000\ntrue\n");
+    for (command, message) in [
+        ("hqt run many", "many:2: this makes 100010000 tasks, and the limit is 100 million"),
+        ("hqt run /bin/ls --dir=run", "not a text file"),
+        ("hqt run /dev/zero --dir=run", "not a text file"),
+        ("hqt run <(yes | tr -d '\\n') --dir=run", "longer than the limit of 120 KiB"),
+    ] {
+        assert!(lab.run(command).exits(2).says(message).errors.len() < 400);
+    }
+}
+
+/// The same random lines, once as they are and once with a comment that takes bash to read.
+#[test]
+fn a_line_behaves_the_same_with_and_without_a_shell() {
+    let (lab, mut random) = (Lab::local(), fastrand::Rng::with_seed(5));
+    lab.ok("mkdir bin bin/folder; ln -s /bin/ls bin/list");
+    lab.write("bin/show", "#!/bin/sh\nprintf '[%s]' \"$0\" \"$@\" \"$a\"\n");
+    lab.write("bin/broken", "#!/no/such/interpreter\n");
+    lab.write("bin/data", "echo not executable\n");
+    lab.ok("echo 'echo no first line $#' >bin/bare; chmod +x bin/bare");
+    let programs = "show bin/show ./bin/show bare broken data folder ./bin list missing echo /bin/echo printf \
+        test kill pwd a=1 %1 -x -- + , @ ^ :";
+    let arguments = "x -n -e a=1 %s , ^ @ : --help . .. / // -- ~ * {a,b} ! a:b -l";
+    let [programs, arguments] =
+        [programs, arguments].map(|words| words.split(' ').collect::<Vec<_>>());
+    let mut line = || {
+        let mut line = random.choice(&programs).unwrap().to_string();
+        (0..random.u8(..4)).for_each(|_| {
+            line += &format!(
+                "{}{}",
+                random.choice([" ", "\t", "  "]).unwrap(),
+                random.choice(&arguments).unwrap()
+            )
+        });
+        line
+    };
+    let is_steady = |line: &String| {
+        line.contains([' ', '\t']) && !line.starts_with(['l', 'a'])
+            || line.starts_with("list x") && !line.contains('-')
+    };
+    let lines: Vec<String> = std::iter::repeat_with(&mut line)
+        .filter(is_steady)
+        .filter(|line| !line.contains('*'))
+        .take(400)
+        .collect();
+    lab.write("direct", lines.join("\n"));
+    lab.write("shell", lines.join(" # through bash\n") + " # too");
+    let results = ["direct", "shell"].map(|run| {
+        lab.run(&format!("PATH=$PWD/bin:$PATH hqt run {run}")).exits(1);
+        (
+            lab.column(run, "exit_code"),
+            lab.ok(&format!("hqt cat {run}; hqt cat {run} --stderr")).lines(),
+        )
+    });
+    assert_eq!(results[0], results[1]);
+}
