@@ -131,7 +131,7 @@ fn errors_that_show_only_at_sync_or_close_count() {
             format!("strace -f -o trace -P $PWD/t.hq/results.0 -e inject={call}:error={error}");
         lab.run(&format!("{strace}:when=1+ hqt run t --quota-wait=1s")).exits(3).says("paused");
         assert_eq!(lab.status("t")["tasks"]["succeeded"], 0, "{call}");
-        lab.ok(&format!("{strace}:when=1..3 hqt run t; grep -q INJECTED trace"));
+        lab.ok(&format!("{strace}:when=1..3 hqt run t --fresh; grep -q INJECTED trace"));
         lab.ok("hqt cat t | cmp - expected");
     }
 }

@@ -171,11 +171,17 @@ impl Coordinator {
             &description,
             self.allocations.get(&job).and_then(|allocation| allocation.deadline),
         );
-        executor.description = Some(description);
+        let is_lone_machine = job.is_none() && executor.hello.launch.is_none();
+        let capacity = executor.description.insert(description).capacity;
         if self.room.paused_since.is_some() {
             self.send(peer, ToExecutor::Pause(true));
         }
-        self.check_allocation(job, false);
+        if is_lone_machine && self.stage != Stage::Gathering {
+            self.allocations.entry(job).and_modify(|machines| machines.is_complete = true);
+            self.welcome(1, job, &capacity);
+        } else {
+            self.check_allocation(job, false);
+        }
     }
 
     pub fn on_stored(&mut self, peer: PeerId, reports: &[Report]) {

@@ -70,12 +70,19 @@ impl Coordinator {
             (self.stage, self.started_millis) = (Stage::Working, now_millis());
             self.announce();
             self.grant_allowances();
-        } else if !self.is_ending() {
+        } else {
+            self.welcome(ready.len(), job, &total);
+        }
+    }
+
+    /// Says that nodes have joined a run that is under way.
+    pub fn welcome(&mut self, nodes: usize, job: Option<u32>, total: &Resources) {
+        if !self.is_ending() {
             let job = job.map(|job| format!(" of job {job}")).unwrap_or_default();
             self.console.inform(format_args!(
                 "{}{job} joined, with {}",
-                counted(ready.len(), "node"),
-                words::resources(&total)
+                counted(nodes, "node"),
+                words::resources(total)
             ));
             self.room.survey_soon();
         }

@@ -146,7 +146,9 @@ impl Planner {
         let queued: Vec<&Stage> =
             self.jobs.values().filter(|stage| matches!(stage, Stage::Queued(_))).collect();
         let why_queued = queued.iter().find_map(|stage| {
-            if let Stage::Queued(Some(reason)) = stage {
+            if let Stage::Queued(Some(reason)) = stage
+                && reason != "None"
+            {
                 Some(format!("; Slurm's reason is {reason}"))
             } else {
                 None

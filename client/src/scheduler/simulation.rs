@@ -97,8 +97,10 @@ impl World {
         self.seen.insert("loss");
     }
 
-    /// The coordinator dies with the end of its journal unwritten, and Slurm starts another.
+    /// The coordinator dies with the end of its journal unwritten, and Slurm starts another, which
+    /// claims the run only once the old executors are gone.
     fn restart(&mut self) {
+        self.nodes.values_mut().for_each(|node| node.halt(self.random.bool()));
         self.journal.truncate(self.journal.len().saturating_sub(self.random.usize(..3)));
         self.epoch += 1;
         let (workload, mut ledger, none) = (self.scenario.workload(), self.replay(), IdSet::new());

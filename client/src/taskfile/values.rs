@@ -61,7 +61,11 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 /// A size, in MiB if it has no unit.
 pub fn memory(text: &str) -> Result<u64, String> {
-    if text.trim().parse::<f64>().is_ok() { size(&format!("{}M", text.trim())) } else { size(text) }
+    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
+        size(&format!("{}M", text.trim()))
+    } else {
+        size(text)
+    }
 }
 
 pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {

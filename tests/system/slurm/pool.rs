@@ -32,19 +32,27 @@ fn the_queue_never_holds_more_than_max_queued_and_is_emptied_at_the_end() {
 }
 
 #[test]
-fn it_submits_only_what_the_tasks_can_use_and_gives_idle_allocations_back() {
+fn it_submits_only_what_the_tasks_can_use() {
     let lab = Lab::slurm();
-    let mut run = lab.start(
-        "hqt run --open --dir=run --slurm=-n2 --allocations=3 --min-utilization=0.9 --idle=5s",
-    );
-    lab.ok("hqt add run -- true");
+    let mut run =
+        lab.start("hqt run --open --dir=run --slurm=-n2 --allocations=3 --min-utilization=0.9");
+    lab.until("hqt add run -- true");
     run.until_it_says("would fill 50% of an allocation, and --min-utilization is 0.9");
     assert_eq!(jobs(&lab, "all"), 0);
-    lab.ok("hqt add run --wait -- true; hqt add run --cpus=3 -- true");
-    run.until_it_says("job 1 has been idle for 5.0 s, and is given back");
-    lab.ok("hqt close run");
+    lab.ok("hqt add run --wait -- true; hqt add run --cpus=3 -- true; hqt close run");
     run.finish().exits(1).says("needs 3 CPUs; the largest node has 2");
     assert_eq!(jobs(&lab, "all"), 1);
+}
+
+#[test]
+fn an_idle_allocation_is_given_back() {
+    let lab = Lab::slurm();
+    lab.write("t", format!("{UNTIL_GO}\ntrue\n"));
+    let mut run = lab.start("hqt run t --slurm=-n1 --allocations=2 --idle=1s");
+    run.until_it_says("has been idle for 1.0 s, and is given back");
+    until("one job is left", || jobs(&lab, "R,CG,PD") == 1);
+    lab.write("go", "");
+    run.finish().exits(0);
 }
 
 #[test]

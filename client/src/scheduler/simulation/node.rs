@@ -83,6 +83,13 @@ impl VirtualNode {
             .extend(std::iter::from_fn(|| self.state.launch()).map(|launch| (launch, false)));
     }
 
+    /// Ends it, with or without the time to store its last results.
+    pub fn halt(&mut self, stores: bool) {
+        self.disk.extend(self.unsynced.drain(..).filter(|_| stores));
+        self.inbox.clear();
+        self.running.clear();
+    }
+
     /// The news goes first.
     fn say(&mut self, message: Option<ToCoordinator>) {
         let news = self.state.take_news();

@@ -1,0 +1,86 @@
+//! A lab with a stopwatch.
+
+use std::fmt::Display;
+use std::ops::Deref;
+
+use hqt_tests::{Cluster, Lab};
+
+/// `bench` on its `PATH` is this program.
+pub struct Bench(Lab);
+
+pub struct Cost {
+    pub seconds: f64,
+    /// The peak of its largest process.
+    pub mebibytes: f64,
+}
+
+impl Deref for Bench {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.0
+    }
+}
+
+pub fn row(measure: impl Display, result: impl Display, target: &str) {
+    println!("| {measure} | {result} | {target} |");
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self::on(&Cluster::default())
+    }
+
+    pub fn on(cluster: &Cluster<'_>) -> Self {
+        let lab = Lab::with(cluster);
+        lab.root(&format!("cp '{}' $LAB/bin/bench", std::env::current_exe().unwrap().display()));
+        Self(lab)
+    }
+
+    /// How long a script takes, with no run directory `t.hq` left from before.
+    pub fn seconds(&self, script: &str) -> f64 {
+        self.ok("rm -rf t.hq; sync");
+        self.seconds_again(script)
+    }
+
+    pub fn seconds_again(&self, script: &str) -> f64 {
+        let now = "${EPOCHREALTIME/./}";
+        self.ok(&format!("began={now}; {{ {script}; }} >/dev/null; echo $(({now} - began))"))
+            .number() as f64
+            / 1e6
+    }
+
+    pub fn cost(&self, command: &str) -> Cost {
+        let seconds = self.seconds_again(&format!("/usr/bin/time -o peak -f %M {command}"));
+        Cost { seconds, mebibytes: self.lines("peak")[0].parse::<f64>().unwrap() / 1024.0 }
+    }
+
+    /// The peak memory so far of the running `hqt` processes that `verbs` match, together, in MiB.
+    pub fn peak_of(&self, verbs: &str) -> f64 {
+        let peaks = format!(
+            "for pid in $(pgrep -f '^hqt ({verbs}) '); do grep VmHWM /proc/$pid/status; done"
+        );
+        self.ok(&format!("{peaks} | awk '{{ sum += $2 }} END {{ print sum }}'")).number() as f64
+            / 1024.0
+    }
+
+    /// Takes turns between two measurements, since the machine's speed drifts. Returns the median
+    /// of the ratios, and of each.
+    pub fn compare(
+        rounds: usize,
+        mut one: impl FnMut() -> f64,
+        mut other: impl FnMut() -> f64,
+    ) -> [f64; 3] {
+        let pairs: Vec<[f64; 3]> = (0..rounds)
+            .map(|_| (one(), other()))
+            .map(|(one, other)| [one / other, one, other])
+            .collect();
+        [0, 1, 2].map(|column| median(pairs.iter().map(|pair| pair[column])))
+    }
+}

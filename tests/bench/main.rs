@@ -1,0 +1,56 @@
+//! Measures hq-tasks beside its peers, all in one run. Use `tests/run --bench [NAME...]`.
+//!
+//! The same program also plays the parts that the measurements need, by its first argument.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark fails so")]
+
+mod floor;
+mod pretend;
+
+mod bench;
+mod chart;
+
+mod latency;
+mod output;
+mod placement;
+mod scale;
+mod throughput;
+
+use bench::Bench;
+
+type Benchmark = (&'static str, fn(&Bench));
+
+const BENCHMARKS: [Benchmark; 12] = [
+    ("plain", throughput::plain),
+    ("bash", throughput::bash),
+    ("busy", throughput::busy),
+    ("peers", throughput::peers),
+    ("start", latency::start),
+    ("chain", latency::chain),
+    ("placement", placement::serial_work),
+    ("slots", scale::slots),
+    ("growth", scale::growth),
+    ("coordinator", scale::coordinator),
+    ("capture", output::capture),
+    ("flood", output::flood),
+];
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    match words.split_first() {
+        Some((role, rest)) if role == "floor" => return floor::main(rest),
+        Some((role, rest)) if role == "pretend" => return pretend::main(rest),
+        _ => {}
+    }
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(
+        words.iter().all(|word| names.contains(&word.as_str())),
+        "the benchmarks are {names:?}"
+    );
+    println!("| Measure | Result | Target |\n|---|---|---|");
+    for (name, measure) in BENCHMARKS {
+        if words.is_empty() || words.iter().any(|word| word == name) {
+            measure(&Bench::new());
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What grows with the number of slots, tasks and nodes.
+
+use crate::bench::{Bench, Cost, median, row};
+
+/// A run through an `srun` that starts executors which only pretend.
+fn pretended(bench: &Bench, nodes: u32, depth: u32) -> &'static str {
+    bench.ok("mkdir -p fake");
+    bench.write("fake/srun", format!("#!/bin/sh\nbench pretend {nodes} {depth} \"$@\"\n"));
+    "env PATH=$PWD/fake:$PATH hqt run t --slurm=-N1 --keep-nodes"
+}
+
+fn distinct_lines(bench: &Bench, count: u32) {
+    bench.ok(&format!("rm -rf t.hq; seq {count} | sed 's|.*|./align data/sample-&.fastq|' >t"));
+}
+
+/// The executor's own CPU time for each task, by the kernel's count.
+pub fn slots(bench: &Bench) {
+    let measure = |slots: u32| {
+        bench.write("t", format!("#HQ --name=a --for i=1..5120\n/bin/sleep {}\n#HQ --after=a\ncat /proc/$PPID/stat /proc/$PPID/status >stat; :\n", f64::from(slots) / 1000.0));
+        bench.seconds(&format!("hqt run t --cpus=0 --jobs={slots}"));
+        let ticks = bench.ok("awk 'NR == 1 { print $14 + $15 }' stat").number() as f64;
+        let kibibytes = bench.ok("awk '/VmHWM/ { print $2 }' stat").number();
+        format!("{:.0} µs, {} MiB", ticks * 1e4 / 5120.0, kibibytes >> 10)
+    };
+    row(
+        "Executor's CPU time a task, and memory: 8 sleeping slots; 256",
+        format!("{}; {}", measure(8), measure(256)),
+        "flat",
+    );
+}
+
+pub fn growth(bench: &Bench) {
+    let run = pretended(bench, 4, 4096);
+    let commands =
+        [("run", run), ("resume", run), ("`list`", "hqt list t"), ("`cat`", "hqt cat t")];
+    let costs = |count: u32| {
+        distinct_lines(bench, count);
+        commands.map(|(_, command)| bench.cost(command))
+    };
+    let rounds: Vec<[[Cost; 4]; 2]> = (0..3).map(|_| [costs(100_000), costs(1_000_000)]).collect();
+    for (index, (name, _)) in commands.iter().enumerate() {
+        let of = |figure: fn(&Cost, &Cost) -> f64| {
+            median(rounds.iter().map(|[few, many]| figure(&few[index], &many[index])))
+        };
+        let times = format!(
+            "{:.1} times the time, {:.1} times the memory",
+            of(|few, many| many.seconds / few.seconds),
+            of(|few, many| many.mebibytes / few.mebibytes)
+        );
+        let result = format!(
+            "{times} ({:.1} s, {:.0} MiB)",
+            of(|_, many| many.seconds),
+            of(|_, many| many.mebibytes)
+        );
+        row(format!("1,000,000 tasks against 100,000: {name} (simulated)"), result, "11 times");
+    }
+    let [one, status] =
+        ["hqt cat t 500000", "hqt status t"].map(|command| bench.seconds_again(command) * 1e3);
+    row(
+        "Among 1,000,000 tasks: `cat` of one; `status`",
+        format!("{one:.0} ms; {status:.0} ms"),
+        "",
+    );
+    row(
+        "The report on 1,000,000 tasks",
+        format!("{} kB", bench.ok("hqt report t -o - | wc -c").number() / 1000),
+        "2 MB",
+    );
+}
+
+pub fn coordinator(bench: &Bench) {
+    bench.write("t", "#HQ --for i=1..2000000\n./simulate $i\n");
+    let rate = median((0..3).map(|_| 2e6 / bench.seconds(pretended(bench, 4, 4096))));
+    row("The coordinator (simulated executors)", format!("{rate:.0} tasks a second"), "300,000");
+    distinct_lines(bench, 480_000);
+    let Cost { seconds, mebibytes } =
+        bench.cost(&format!("prlimit --nofile=1024: {}", pretended(bench, 1600, 32)));
+    let lost = 480_000 - bench.ok("hqt list t --state=succeeded | wc -l").number();
+    let result = format!("{lost} lost, {mebibytes:.0} MiB, {seconds:.1} s");
+    row(
+        "1,600 simulated executors, 480,000 tasks, `ulimit -Sn 1024`",
+        result,
+        "none lost, 150 MiB",
+    );
+}
