@@ -18,6 +18,8 @@ mod view;
 
 mod coordinator;
 
+mod doctor;
+
 mod cli;
 
 fn main() -> std::process::ExitCode {

@@ -11,7 +11,8 @@ pub fn start(bench: &Bench) {
     ));
     bench.write("sweep", format!("#HQ --for a=1..10000 --for b=1..10000\n{first}\n"));
     for (file, what) in [("t", "1,000,000 lines"), ("sweep", "a sweep of 100 million")] {
-        let run = bench.start(&format!("rm -f first; began=${{EPOCHREALTIME/./}} hqt run {file}"));
+        bench.ok("rm -f first");
+        let run = bench.start(&format!("began=${{EPOCHREALTIME/./}} hqt run {file}"));
         bench.until_lines("first", 1);
         let seconds = bench.lines("first")[0].parse::<f64>().unwrap() / 1e6;
         row(format!("First task of {what}"), format!("{seconds:.2} s"), "2 s");

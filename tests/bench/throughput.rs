@@ -31,19 +31,20 @@ pub fn plain(bench: &Bench) {
     lines(bench, 10_000, "/bin/true");
     let local = share_of_floor(bench, ROUNDS, 10_000, "/bin/true", || bench.seconds("hqt run t"));
     row("10,000 plain tasks, share of the spawn floor", local, "0.90");
-    let (bytes, files) =
-        (bench.ok("cat t.hq/results.* | wc -c").number(), bench.ok("ls t.hq").lines().len());
-    row(
-        "Run directory, per silent task",
-        format!("{} bytes; {files} files in all", bytes / 10_000),
-        "64 bytes, no file",
-    );
     let through_srun =
         || bench.seconds("srun -N1 -n2 --hq-tasks=t") - bench.seconds("srun -N1 -n2 true");
     row(
         "The same through `srun`, step start aside",
         share_of_floor(bench, ROUNDS, 10_000, "/bin/true", through_srun),
         "0.90",
+    );
+    bench.seconds("hqt run <(seq -f '/bin/true %.0f' 10000) --dir=t.hq");
+    let (bytes, files) =
+        (bench.ok("cat t.hq/results.* | wc -c").number(), bench.ok("ls t.hq").lines().len());
+    row(
+        "Run directory, per silent task",
+        format!("{} bytes; {files} files in all", bytes / 10_000),
+        "64 bytes, no file",
     );
 }
 

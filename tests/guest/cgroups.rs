@@ -17,6 +17,7 @@ fn under_cgroups() {
 fn the_share_is_the_steps(lab: &Lab) {
     for (options, at_once, expected) in [
         ("-n2 -c2 -m block:block", 2, "[] 0-1 prefer:0,[] 2-3 prefer:1"),
+        ("--exclusive -c4", 2, "[] 0-3 prefer (many):0-1,[] 4-7 prefer (many):2-3"),
         ("-n2 --hint=nomultithread", 2, "[] 0 prefer:0,[] 2 prefer:1"),
         (
             "--exclusive --hint=nomultithread",
@@ -41,10 +42,10 @@ fn every_task_may_open_its_gpu(lab: &Lab) {
     lab.write("t", format!("#HQ --for i=1..2\n{SHOW}; {}; {open}\n", together(2)));
     let options = "-w n1 --mem=400 --exclusive -n2 -c2 --gpus-per-task=1";
     for command in
-        [format!("srun {options} --hq-tasks=t"), format!("hqt run t --slurm='{options}'")]
+        [format!("sbatch -W {options} --hq-tasks=t"), format!("salloc {options} hqt run t")]
     {
-        let run =
-            lab.ok(&format!("{}; rm -rf started t.hq; {command}; hqt cat t | sort", with_nvml()));
+        let run = lab
+            .ok(&format!("{}; rm -rf started t.hq; {command} >&2; hqt cat t | sort", with_nvml()));
         run.prints("[0] 6-7 prefer:3\n[1] 2-3 prefer:1\n");
     }
 }

@@ -3,10 +3,14 @@
 mod basics;
 mod causes;
 mod crashes;
+mod doctor;
+mod examples;
 mod graphs;
 mod observers;
+mod plan;
 mod processes;
 mod quota;
+mod report;
 mod resume;
 mod signals;
 mod slurm;

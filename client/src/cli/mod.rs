@@ -10,10 +10,12 @@ mod run_args;
 mod add;
 mod cancel;
 mod cat;
+mod doctor;
 mod executor;
 mod export;
 mod join;
 mod list;
+mod manuals;
 mod plan;
 mod report;
 mod run;
@@ -25,7 +27,7 @@ mod why;
 
 use std::io::ErrorKind;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 
 use self::error::{CliError, REFUSED};
@@ -67,11 +69,13 @@ enum Cli {
     Wait(wait::Arguments),
     /// Add this allocation or machine to a live run
     Join(join::Arguments),
+    /// Check this machine, Slurm and the plugin, and say what to do about each problem
+    Doctor(doctor::Arguments),
     #[command(flatten)]
     Internal(Internal),
 }
 
-/// What `hqt` starts itself.
+// What `hqt` and its packaging start.
 #[derive(Subcommand)]
 enum Internal {
     #[command(hide = true)]
@@ -80,6 +84,10 @@ enum Internal {
     Guardian(Directions),
     #[command(hide = true)]
     Executor(Directions),
+    #[command(hide = true)]
+    Checkup(crate::doctor::nodes::Checkup),
+    #[command(hide = true)]
+    Manuals(manuals::Arguments),
 }
 
 /// Returns the exit status.
@@ -117,6 +125,11 @@ pub fn main() -> u8 {
         Cli::Close(arguments) => steer::main(&arguments, &Request::Close),
         Cli::Wait(arguments) => wait::main(&arguments),
         Cli::Join(arguments) => join::main(&arguments),
+        Cli::Doctor(arguments) => doctor::main(&arguments),
+        Cli::Internal(Internal::Checkup(checkup)) => {
+            checkup.perform().map(|()| 0).map_err(CliError::from)
+        }
+        Cli::Internal(Internal::Manuals(arguments)) => manuals::main(&arguments, &Cli::command()),
         Cli::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
         Cli::Internal(Internal::Guardian(directions)) => executor::guard(&directions),
         Cli::Internal(Internal::Executor(directions)) => executor::execute(&directions),
@@ -134,6 +147,6 @@ pub fn main() -> u8 {
 mod tests {
     #[test]
     fn the_commands_are_well_formed() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        <super::Cli as super::CommandFactory>::command().debug_assert();
     }
 }

@@ -71,6 +71,10 @@ pub fn main(arguments: Arguments) -> Exit {
         }
         None => (JobShape::default(), Plan::ThisMachine),
     };
+    if !matches!(plan, Plan::ThisMachine) {
+        // Slurm's answer can come while the run directory is prepared. Otherwise it is asked for later.
+        let _ = std::thread::Builder::new().spawn(slurm::port_range);
+    }
     let Some(owned) = run.take_over(builder, shape, directory, &settings)? else { return Ok(0) };
     Ok(conduct(owned, settings, plan)?.0.exit_status.unwrap_or(REFUSED))
 }

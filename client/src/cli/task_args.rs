@@ -75,7 +75,7 @@ pub struct TaskArgs {
     #[arg(long, help_heading = "Task options")]
     format: Option<Format>,
     /// Run this for each line of the file, with {}, {.}, {/}, {//}, {/.} and {#} as in GNU parallel
-    #[arg(last = true)]
+    #[arg(last = true, help_heading = None)]
     pub command: Vec<OsString>,
 }
 

@@ -197,6 +197,15 @@ impl SlurmOptions {
         if self.has("array") { Err(OptionError::Unsupported("array", advice)) } else { Ok(self) }
     }
 
+    /// Whether `-c` is more than the size of a task: it is multiplied by a number of ranks, or
+    /// carves a step out of a job so that others can run beside it.
+    pub fn sizes_the_step(&self, is_in_job: bool) -> bool {
+        let counts_ranks = self.0.iter().any(|option| option.name.contains("tasks"));
+        let follows_gpus = self.has("gpus-per-task")
+            && ["gpus", "gpus-per-node", "gres"].iter().any(|name| self.has(name));
+        self.has("exact") || counts_ranks || follows_gpus || (is_in_job && self.has("exclusive"))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|option| option.name == name)
     }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::options::JobShape;
@@ -141,11 +142,15 @@ pub fn configuration() -> Result<HashMap<String, String>, String> {
     Ok(ask(&["scontrol", "show", "config"])?.lines().filter_map(setting).collect())
 }
 
-/// The ports that the site's firewall leaves open for srun, if it names any.
+/// The ports that the site's firewall leaves open for srun, if it names any. Slurm is asked once.
 pub fn port_range() -> Option<RangeInclusive<u16>> {
-    let configuration = configuration().ok()?;
-    let (first, last) = configuration.get("SrunPortRange")?.split_once('-')?;
-    Some(first.parse().ok().filter(|&first| first > 0)?..=last.parse().ok()?)
+    static RANGE: OnceLock<Option<RangeInclusive<u16>>> = OnceLock::new();
+    let ask = || {
+        let configuration = configuration().ok()?;
+        let (first, last) = configuration.get("SrunPortRange")?.split_once('-')?;
+        Some(first.parse().ok().filter(|&first| first > 0)?..=last.parse().ok()?)
+    };
+    RANGE.get_or_init(ask).clone()
 }
 
 /// What a job has on each of its nodes, by name.

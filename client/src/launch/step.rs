@@ -92,13 +92,20 @@ pub fn srun(
     let mut command = Command::new("srun");
     let is_in_job = slurm::current_job().is_some();
     // Within a job, a step's name would take the place of the job's in SLURM_JOB_NAME.
-    command.args((!is_in_job).then_some("--job-name=hq-tasks")).args(options.words());
-    let wants_a_part = options.has("exact") || (is_in_job && options.has("exclusive"));
+    command.args((!is_in_job).then_some("--job-name=hq-tasks"));
+    // -c shrinks a step to its ranks' CPUs, whatever the job was given and even with --whole.
+    let mut options = options.clone();
+    if !options.sizes_the_step(is_in_job) {
+        let cpus = options.take("cpus-per-task").filter(|_| !is_in_job);
+        command.args(cpus.map(|cpus| format!("--mincpus={cpus}")));
+        for name in ["SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK"] {
+            command.env_remove(name);
+        }
+    }
+    command.args(options.words());
     let chooses_binding =
         options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
     let extras = [
-        // -c alone would shrink the step to one rank's CPUs on each node.
-        (shape.cpus_per_task.is_some() && !shape.has_rank_count && !wants_a_part, "--whole"),
         // The first rank then starts with all of the step's CPUs, and may open all of its GPUs.
         (!chooses_binding, "--cpu-bind=none"),
         (shape.binds_gpus, "--gpu-bind=none"),

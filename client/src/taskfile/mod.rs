@@ -24,9 +24,8 @@ use self::text::TextLines;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
-    /// A bash command on each line, with #HQ lines for options
     Lines,
-    /// A JSON object on each line
+
     Jsonl,
 }
 

@@ -90,9 +90,23 @@ fn a_bad_site_setting_or_a_missing_program_harms_no_other_job() {
     }
 }
 
-pub fn assert_other_jobs_run(lab: &Lab) {
+fn assert_other_jobs_run(lab: &Lab) {
     lab.ok("srun -N3 echo fine").prints("fine\nfine\nfine\n");
     lab.ok("sbatch -N3 -o out --wrap='srun echo fine'");
     lab.until("[ $(grep -cx fine out) = 3 ]");
     lab.until("[ \"$(sinfo -h -o '%t %D')\" = 'idle 3' ]");
+}
+
+#[test]
+fn a_panic_in_every_hook_harms_no_job_even_if_the_plugin_is_required() {
+    let lab = Lab::with(&Cluster { site: "panic", ..Cluster::default() });
+    lab.root("sed -i s/^optional/required/ $LAB/slurm/plugstack.conf");
+    lab.ok("srun true").says("the plugin failed, and is left out of this job");
+    assert_other_jobs_run(&lab);
+}
+
+#[test]
+fn the_plugin_has_no_prolog_or_epilog_that_could_drain_a_node() {
+    let hooks = Lab::local().ok("grep -aoE 'slurm_spank_[a-z_]+' $LAB/bin/*.so | sort -u");
+    assert!(!hooks.shows("slurm_spank_user_init").text().contains("_job_"));
 }

@@ -28,7 +28,11 @@ fn slurms_options_size_the_run_and_its_tasks() {
             .prints(task);
     }
     let cpus = lab.ok("sinfo -h -o %c").number();
-    lab.ok("srun -N1 --exclusive --hq-tasks=t --hq-fresh").says(&format!("({cpus} CPUs"));
+    for options in ["-N1 --exclusive", "-N1 --exclusive -c1"] {
+        lab.ok(&format!("srun {options} --hq-tasks=t --hq-fresh")).says(&format!("({cpus} CPUs"));
+        lab.ok(&format!("sbatch -W -o log {options} --hq-tasks=t --hq-fresh; cat log"))
+            .shows(&format!("({cpus} CPUs"));
+    }
 }
 
 #[test]

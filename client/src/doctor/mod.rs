@@ -1,0 +1,20 @@
+//! Looks for what goes wrong at real sites, and says what to do about it.
+
+pub mod machine;
+pub mod nodes;
+pub mod plugin;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Fine(String),
+    /// Something that a user may want to know, and that stops nothing.
+    Note(String),
+    /// What is wrong, and what to do.
+    Problem(String, String),
+}
+
+fn problem(what: impl ToString, remedy: impl ToString) -> Finding {
+    Finding::Problem(what.to_string(), remedy.to_string())
+}
