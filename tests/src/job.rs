@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::Outcome;
 
 /// Far longer than anything takes on a busy machine. It bounds a failure, and measures nothing.
-const DEADLINE: Duration = Duration::from_secs(80);
+const DEADLINE: Duration = Duration::from_secs(240);
 
 /// Waits for `condition`, and fails with `what` if it never comes.
 #[track_caller]

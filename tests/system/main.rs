@@ -1,5 +1,7 @@
 //! Whole-system tests: the built program and plugin, run by an ordinary user. Use `tests/run`.
 
+#![allow(clippy::unwrap_used, reason = "a test fails so")]
+
 mod basics;
 mod causes;
 mod crashes;

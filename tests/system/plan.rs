@@ -19,7 +19,7 @@ fn the_plan_draws_the_machine_and_starts_nothing() {
         .shows("  1       1     8-15  cc cc dd dd\n");
     let json = "{\"cpus\":[8,9,10,11],\"gpus\":[],\"id\":1,\"numa\":[1]}\n";
     lab.ok("hqt plan t --topology=machine.xml --cpuset=8-13 --json").prints(json);
-    lab.ok("hqt plan t --cpus=1; ls").shows("machine.xml\nt\n");
+    lab.ok("echo touch ran | hqt plan -; test ! -e ran").shows("1 would start at once on 2 CPUs");
     lab.run("hqt plan t --topology=t").exits(2).says("lstopo --of xml");
 }
 

@@ -19,7 +19,7 @@ fn the_page_needs_no_network_and_task_text_stays_text() {
         document.body.textContent = [count('img, script, link, [src], [href], h1 b'), count('svg'), count('rect.good > title') > 20, \
         page.querySelector('svg').getBoundingClientRect().width > 200, page.querySelector('pre').textContent === attack].join(' ')";
     let attack = attack.replace('<', "\\x3c");
-    lab.write("outer.html", format!("<script>const attack = '| {attack}'; onload = () => {{ {count} }}</script><iframe width=900 src=page.html></iframe>"));
+    lab.write("outer.html", format!("<script>const attack = '{attack}'; onload = () => {{ {count} }}</script><iframe width=900 src=page.html></iframe>"));
 
     let browser = "chromium --headless --no-sandbox --disable-gpu --user-data-dir=profile --allow-file-access-from-files";
     // Chromium starts as root only without its sandbox.

@@ -28,12 +28,15 @@ pub struct Diagnostic {
 
 /// Text that cannot disturb a terminal.
 pub fn printable(bytes: &[u8]) -> String {
-    let show = |c: char| match c {
-        '\t' => " ".to_owned(),
-        c if c.is_control() => c.escape_default().collect(),
-        c => c.into(),
-    };
-    bytes.chars().map(show).collect()
+    let mut text = String::with_capacity(bytes.len());
+    for c in bytes.chars() {
+        match c {
+            '\t' => text.push(' '),
+            c if c.is_control() => text.extend(c.escape_default()),
+            c => text.push(c),
+        }
+    }
+    text
 }
 
 /// At most `most` characters of `text`, with a mark where it was cut.

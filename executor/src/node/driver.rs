@@ -55,6 +55,7 @@ pub enum ExecutorError {
 /// Serves the coordinator at the other end of `connection`, and returns the status to exit with.
 /// [`guardian::take_charge`] must have been called.
 pub fn run(mut connection: Connection, origin: Origin) -> Result<u8, ExecutorError> {
+    crate::sys::heap::reuse_buffers();
     let hello = hello(origin);
     let node = hello.node.clone();
     connection.send(&ToCoordinator::Hello(hello)).map_err(ExecutorError::Connection)?;
@@ -195,7 +196,9 @@ fn serve(
     start("dispatcher", &shared, slot::dispatch)?;
     start("monitor", &shared, |shared| shared.monitor.run(|| shared.running()))?;
     let examiner = start("examiner", &shared, move |shared| examiner::examine(shared, &cases))?;
-    let keeper = start("keeper", &shared, |shared| keeper.run(shared))?;
+    let (packed, batches) = sync_channel(0);
+    start("packer", &shared, move |shared| super::keeper::pack(shared, &packed))?;
+    let keeper = start("keeper", &shared, move |shared| keeper.run(shared, &batches))?;
     let speaker = start("speaker", &shared, |shared| speaker.run(shared, cues))?;
     let listener = start("listener", &shared, |shared| listener.run(shared))?;
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use super::shared::{STOPPED, Shared};
@@ -32,6 +33,26 @@ pub struct Keeper {
     spools: Vec<Spool>,
 }
 
+/// Compresses the backlog for the keeper, so that the next batch is ready when the disk is.
+pub fn pack(shared: &Shared, keeper: &SyncSender<Vec<Packed>>) {
+    let mut given_up = false;
+    while let Some(chunks) = shared.outbox.take(shared.settings.sync_interval) {
+        let weight = chunks.iter().map(|chunk| chunk.weight()).sum();
+        match chunks.into_iter().map(Packed::new).collect() {
+            Ok(batch) if !given_up => given_up = keeper.send(batch).is_err(),
+            Ok(_) => {}
+            Err(error) => {
+                tracing::error!("cannot compress output: {error}");
+                shared.stop(STOPPED);
+                given_up = true;
+            }
+        }
+        if given_up {
+            shared.outbox.release(weight);
+        }
+    }
+}
+
 impl Keeper {
     /// Opens the first of `files` at once: a run directory that cannot be written is an error now,
     /// while one that is merely full is a matter for later.
@@ -46,20 +67,12 @@ impl Keeper {
         Ok(Self { author, spools })
     }
 
-    pub fn run(mut self, shared: &Shared) {
+    pub fn run(mut self, shared: &Shared, batches: &Receiver<Vec<Packed>>) {
         // Once anything is lost, nothing after it may be stored: a result would lack its output.
         let mut given_up = false;
-        while let Some(chunks) = shared.outbox.take(shared.settings.sync_interval) {
-            let mut weight: usize = chunks.iter().map(|chunk| chunk.weight()).sum();
-            let mut pending: VecDeque<Packed> =
-                chunks.into_iter().map(Packed::new).collect::<io::Result<_>>().unwrap_or_else(
-                    |error| {
-                        tracing::error!("cannot compress output: {error}");
-                        shared.stop(STOPPED);
-                        given_up = true;
-                        VecDeque::new()
-                    },
-                );
+        for batch in batches {
+            let mut weight: usize = batch.iter().map(|chunk| chunk.weight).sum();
+            let mut pending = VecDeque::from(batch);
             while !pending.is_empty() && !given_up {
                 let was_stopping = shared.is_stopping();
                 match self.store_some(shared, pending.make_contiguous()) {

@@ -7,7 +7,7 @@
 //! | a slot per running task | starts it, reads its output, and takes the next (`slot`) |
 //! | dispatcher | creates slots (`slot`) |
 //! | examiner | excuses failures that a full folder or a stop signal caused (`examiner`) |
-//! | keeper | stores the backlog in the first spool with room (`keeper`) |
+//! | packer, keeper | compress the backlog, and store it in the first spool with room (`keeper`) |
 //! | monitor | memory limits and stray processes |
 
 mod queue;

@@ -1,7 +1,7 @@
 //! A file of frames: found again after damage, and appended to by its one writer.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -153,15 +153,26 @@ impl Appender {
         &mut self,
         payloads: impl IntoIterator<Item = &'a Payload>,
     ) -> io::Result<Vec<u64>> {
-        let mut bytes = Vec::new();
-        let mut frame = |payload: &Payload| {
-            let offset = self.end + bytes.len() as u64;
-            payload.frame(self.run, offset, &mut bytes);
-            offset
-        };
-        let offsets = payloads.into_iter().map(&mut frame).collect();
-        self.file.write_all_at(&bytes, self.end)?;
-        self.end += bytes.len() as u64;
+        let (mut offsets, mut frames, mut end) = (Vec::new(), Vec::new(), self.end);
+        for payload in payloads {
+            offsets.push(end);
+            frames.push((payload.header(self.run, end), payload));
+            end += payload.framed_size();
+        }
+        let mut parts: Vec<IoSlice<'_>> = frames
+            .iter()
+            .flat_map(|(header, payload)| [header, &payload.compressed])
+            .map(|part| IoSlice::new(part))
+            .collect();
+        let mut left = parts.as_mut_slice();
+        self.file.seek(SeekFrom::Start(self.end))?;
+        while !left.is_empty() {
+            match self.file.write_vectored(left)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                length => IoSlice::advance_slices(&mut left, length),
+            }
+        }
+        self.end = end;
         Ok(offsets)
     }
 

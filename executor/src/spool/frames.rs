@@ -7,11 +7,13 @@
 //! The header's hash also covers the run's id and the frame's offset. So a frame is valid in one
 //! place only, and neither stale blocks nor a task that prints a run's files can forge one.
 
+use std::cell::RefCell;
 use std::io::{self, Read};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use zstd::bulk::Compressor;
 
 pub const MAGIC: [u8; 4] = *b"\xffHQT";
 pub const HEADER_SIZE: usize = 21;
@@ -49,7 +51,11 @@ impl Payload {
                 bytes.len()
             )));
         }
-        Ok(Self { kind, compressed: zstd::bulk::compress(bytes, 1)? })
+        thread_local!(static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default());
+        let compress = |compressor: &mut Compressor<'_>| {
+            compressor.set_compression_level(1).and_then(|()| compressor.compress(bytes))
+        };
+        Ok(Self { kind, compressed: COMPRESSOR.with_borrow_mut(compress)? })
     }
 
     pub fn of(kind: Kind, value: &impl Serialize) -> io::Result<Self> {
@@ -60,15 +66,15 @@ impl Payload {
         (HEADER_SIZE + self.compressed.len()) as u64
     }
 
+    /// What goes before this payload in a frame at `offset`.
+    pub fn header(&self, run: RunId, offset: u64) -> Vec<u8> {
+        let (length, payload_hash) = (self.compressed.len() as u32, xxh3_64(&self.compressed));
+        Header { offset, kind: self.kind, length, payload_hash }.bytes(run)
+    }
+
     /// Appends the frame that holds this payload at `offset`.
     pub fn frame(&self, run: RunId, offset: u64, into: &mut Vec<u8>) {
-        let header = Header {
-            offset,
-            kind: self.kind,
-            length: self.compressed.len() as u32,
-            payload_hash: xxh3_64(&self.compressed),
-        };
-        into.extend(header.bytes(run));
+        into.extend(self.header(run, offset));
         into.extend_from_slice(&self.compressed);
     }
 

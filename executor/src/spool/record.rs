@@ -21,7 +21,7 @@ pub const CLOSED: Kind = Kind(4);
 pub struct Page {
     pub epoch: u32,
     pub node: String,
-    /// The offset of the frame with its pieces' bytes, which was synced before this was written.
+    /// The offset of the frame with its pieces' bytes, which was synced before any result here was written.
     pub output_at: Option<u64>,
     pub records: Vec<Record>,
 }

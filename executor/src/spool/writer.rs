@@ -1,4 +1,4 @@
-//! Appends to an executor's file: output first, and only once that is safe the pages that name it.
+//! Appends to an executor's file: output first, and only once that is safe the results that name it.
 
 use std::io;
 use std::ops::Range;
@@ -77,7 +77,8 @@ impl SpoolWriter {
         let Author { epoch, node, .. } = &self.author;
         let offsets = self.appender.commit(|file| {
             let outputs = file.append(chunks.iter().filter_map(|chunk| chunk.output.as_ref()))?;
-            if !outputs.is_empty() {
+            let mut records = chunks.iter().flat_map(|chunk| &chunk.records);
+            if !outputs.is_empty() && records.any(|record| matches!(record, Record::Ended(_))) {
                 file.sync()?;
             }
             let mut outputs = outputs.into_iter();

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod binding;
+pub mod heap;
 pub mod inheritance;
 pub mod quotactl;
 pub mod spawn;
