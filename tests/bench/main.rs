@@ -20,7 +20,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 12] = [
+const BENCHMARKS: [Benchmark; 13] = [
     ("plain", throughput::plain),
     ("bash", throughput::bash),
     ("busy", throughput::busy),
@@ -28,6 +28,7 @@ const BENCHMARKS: [Benchmark; 12] = [
     ("start", latency::start),
     ("chain", latency::chain),
     ("placement", placement::serial_work),
+    ("threads", scale::single_threads),
     ("slots", scale::slots),
     ("growth", scale::growth),
     ("coordinator", scale::coordinator),

@@ -29,6 +29,20 @@ pub fn slots(bench: &Bench) {
     );
 }
 
+/// Tasks are started by as many threads as there are tasks. All else passes through one of these.
+pub fn single_threads(bench: &Bench) {
+    let nanos = "for thread in /proc/$PPID/task/*; do echo $(cat $thread/comm $thread/schedstat); done >threads";
+    bench.write(
+        "t",
+        format!("#HQ --for i=1..20000 --priority=1\n/bin/true\n#HQ --cpus=2\n{nanos}\n"),
+    );
+    bench.seconds("hqt run t");
+    let busiest = bench.ok(
+        "grep -v ^slot threads | sort -k2n | awk 'END { printf \"%.1f µs (%s)\", $2 / 2e7, $1 }'",
+    );
+    row("CPU time a task in the executor's busiest single thread", busiest.text(), "");
+}
+
 pub fn growth(bench: &Bench) {
     let run = pretended(bench, 4, 4096);
     let commands =

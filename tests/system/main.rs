@@ -7,6 +7,7 @@ mod causes;
 mod crashes;
 mod doctor;
 mod examples;
+mod formats;
 mod graphs;
 mod observers;
 mod plan;

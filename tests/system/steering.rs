@@ -31,6 +31,7 @@ fn drain_stops_the_run_and_added_tasks_are_kept_for_the_next() {
     lab.ok("X=kept hqt add t -- 'echo $X'; hqt drain t; touch go");
     run.finish().exits(3).says("it was drained").says("1 succeeded, 1 waiting");
     lab.ok("hqt run t --print").prints("kept\n");
+    lab.run_as_another("cat t.hq/catalog").exits(1).says("Permission denied");
 }
 
 #[test]

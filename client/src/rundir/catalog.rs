@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use hqt_executor::spool::file::{Appender, FrameFile};
@@ -283,6 +284,11 @@ impl Shelf {
         added: bool,
     ) -> Result<(), RunDirError> {
         let path = self.run.file(CATALOG);
+        if part.specs.iter().any(|spec| spec.profile.environment.is_some()) {
+            // A whole environment often holds tokens and passwords.
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))
+                .doing("protect", &path)?;
+        }
         let appender = match &mut self.appender {
             Some(appender) => appender,
             None => self.appender.insert(Appender::open(&path, self.run.id).doing("open", &path)?),
