@@ -34,6 +34,16 @@ fn a_failure_skips_exactly_what_depends_on_it() {
 }
 
 #[test]
+fn skipped_tasks_point_to_their_own_cause_and_not_to_the_earliest() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --cpus=3\ntrue\n#HQ --name=a\nfalse\n#HQ --after=a\ntrue\n");
+    lab.run("hqt run t")
+        .exits(1)
+        .says("did not succeed, starting with task 2")
+        .says("hqt why t.hq 1");
+}
+
+#[test]
 fn a_half_done_graph_resumes_whole_after_a_hard_kill() {
     let lab = Lab::local();
     let task = |name: &str, after: &[&str], wait: &str| {

@@ -15,6 +15,16 @@ fn values_of_sweeps_and_tables_arrive_as_variables_and_never_as_code() {
 }
 
 #[test]
+fn a_variable_in_the_wrong_case_is_pointed_out_once() {
+    let lab = Lab::local();
+    lab.write("rows.csv", "Sample,Home\na,b\n");
+    lab.write("t", "echo $HOME $Sample; sample=1; echo $sample\necho ${sample}\necho $sample\n");
+    lab.ok("hqt run t --table=rows.csv")
+        .says("t:2: $sample is not set, but $Sample is")
+        .says_times("is not set", 1);
+}
+
+#[test]
 fn setup_runs_first_and_its_failure_is_the_tasks() {
     let lab = Lab::local();
     lab.write("t", "#HQ --setup='cd sub; x=1' --cpus=1\necho $x $y ${PWD##*/}\n#HQ --setup=false\necho never\n");

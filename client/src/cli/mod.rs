@@ -6,6 +6,10 @@ mod slurm_args;
 mod task_args;
 
 mod run_args;
+mod steer;
+mod wait;
+
+mod run;
 
 mod add;
 mod cancel;
@@ -18,11 +22,8 @@ mod list;
 mod manuals;
 mod plan;
 mod report;
-mod run;
 mod status;
-mod steer;
 mod submit;
-mod wait;
 mod why;
 
 use std::io::ErrorKind;

@@ -90,19 +90,6 @@ impl Coordinator {
             .map(|folder| path(folder).to_owned())
             .collect();
         watched.dedup();
-        let (
-            links,
-            executors,
-            allocations,
-            waiters,
-            released,
-            departed,
-            entries,
-            accounts,
-            said,
-            pause_told,
-            examples,
-        ) = Default::default();
         Ok(Self {
             contact: Contact {
                 socket: network.listen_nearby().map_err(system)?,
@@ -135,17 +122,17 @@ impl Coordinator {
             network,
             spools,
             free_files,
-            links,
-            executors,
-            allocations,
-            waiters,
-            released,
-            departed,
-            entries,
-            accounts,
-            said,
-            pause_told,
-            examples,
+            links: Default::default(),
+            executors: Default::default(),
+            allocations: Default::default(),
+            waiters: Default::default(),
+            released: Default::default(),
+            departed: Default::default(),
+            entries: Default::default(),
+            accounts: Default::default(),
+            said: Default::default(),
+            pause_told: Default::default(),
+            examples: Default::default(),
         })
     }
 

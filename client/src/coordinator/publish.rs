@@ -142,6 +142,7 @@ impl Coordinator {
                 .pools()
                 .map(|(name, size, in_use)| PoolSummary { name: name.to_owned(), size, in_use })
                 .collect(),
+            first_obstacle: self.scheduler.first_obstacle,
             room: self.room.figures(),
             contact: Some(self.contact.clone()),
             job: self.job,

@@ -49,6 +49,8 @@ pub struct Summary {
     pub tasks: Counts,
     pub nodes: Vec<NodeSummary>,
     pub causes: Vec<CauseSummary>,
+    /// The first task for whose sake others were skipped.
+    pub first_obstacle: Option<TaskId>,
     pub pools: Vec<PoolSummary>,
     /// The room that is left in each spool.
     pub room: Vec<String>,

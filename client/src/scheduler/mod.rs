@@ -1,9 +1,11 @@
 //! Decides what happens next. It is told of events and of the time, and leaves [`Effect`]s.
 
 mod dependencies;
-mod health;
 mod pools;
+
 mod ready;
+
+mod health;
 
 pub mod nodes;
 
@@ -81,6 +83,8 @@ pub struct Scheduler {
     pub ledger: Ledger,
     pub causes: Causes,
     pub nodes: BTreeMap<NodeId, Node>,
+    /// The first task for whose sake others were skipped.
+    pub first_obstacle: Option<TaskId>,
     epoch: u32,
     max_fails: Option<u32>,
     /// Those of this epoch, and those that are seen but not yet stored.
@@ -137,6 +141,7 @@ impl Scheduler {
             recalling,
             failing,
             checked: 0,
+            first_obstacle: None,
             is_draining: false,
             effects,
         };

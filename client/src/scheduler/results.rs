@@ -168,6 +168,8 @@ impl Scheduler {
                             Phase::Skipped,
                             &Reason::Because(cause),
                         );
+                        self.first_obstacle =
+                            self.first_obstacle.or(skipped.first().map(|_| cause));
                         skipped.into_iter().for_each(|tasks| {
                             self.ended_badly(tasks, Some(cause), &mut consequences)
                         });

@@ -43,6 +43,7 @@ pub struct Builder {
     drafting: Drafting,
     total: u128,
     overridden: HashSet<&'static str>,
+    has_noted_case: bool,
     /// The text of the `#SBATCH` lines at the top.
     pub sbatch_lines: Vec<BString>,
     /// What the user should know, though it is no error.
@@ -65,6 +66,7 @@ impl Builder {
             groups,
             drafting: Drafting::new()?,
             total: 0,
+            has_noted_case: false,
             overridden,
             sbatch_lines,
             notes,
@@ -137,6 +139,7 @@ impl Builder {
             group.lines += 1;
             self.total = self.total.saturating_add(self.specs[group.spec as usize].1);
         }
+        self.note_miscased(number, &command);
         if self.total > MAX_TASKS.into() {
             let message = format!(
                 "this makes {} tasks, and the limit is 100 million. Split the work into several runs",
@@ -145,6 +148,28 @@ impl Builder {
             return Err(Diagnostic::new(&self.source, message).on_line(number).into());
         }
         Ok(self.drafting.push(Line { number, command })?)
+    }
+
+    /// A spreadsheet's `Sample` would leave `$sample` empty without a word.
+    fn note_miscased(&mut self, number: u32, command: &Command) {
+        let (Some(group), Command::Shell(line), None) =
+            (self.groups.last(), command, &self.template)
+        else {
+            return;
+        };
+        let sweep = &self.specs[group.spec as usize].0.sweep;
+        let names: Vec<&str> =
+            sweep.iter().flat_map(|dimension| dimension.names()).map(String::as_str).collect();
+        if !names.is_empty()
+            && let Some((read, meant)) = super::pitfalls::miscased(line, &names)
+            && std::env::var_os(read).is_none()
+            && !std::mem::replace(&mut self.has_noted_case, true)
+        {
+            self.notes.push(format!(
+                "{}:{number}: ${read} is not set, but ${meant} is; names differ by case",
+                self.source
+            ));
+        }
     }
 
     pub fn finish(self, defaults: &Defaults) -> Result<(Part, Draft), TaskFileError> {

@@ -9,8 +9,9 @@ mod tables;
 
 pub mod options;
 
-pub mod builder;
 mod pitfalls;
+
+pub mod builder;
 
 mod entries;
 mod jsonl;

@@ -41,6 +41,19 @@ pub fn in_comment(line: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// A variable that `line` reads and never sets, with the one of `names` that it is but for its case.
+pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<(&'a str, &'a str)> {
+    let reference = |rest: &'a [u8]| {
+        let rest = rest.strip_prefix(b"{").unwrap_or(rest);
+        let length =
+            rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+        let read = rest[..length].to_str().ok().filter(|read| !names.contains(read))?;
+        let meant = names.iter().find(|name| name.eq_ignore_ascii_case(read))?;
+        (!line.contains_str(format!("{read}="))).then_some((read, *meant))
+    };
+    line.split_str("$").skip(1).find_map(reference)
+}
+
 fn is_assignment(word: &[u8]) -> bool {
     word.split_once_str("=").is_some_and(|(name, _)| {
         !name.is_empty() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')

@@ -72,9 +72,8 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
     }
     if summary.tasks.skipped > 0 {
         let first = summary
-            .causes
-            .first()
-            .map(|cause| format!(", starting with task {}", cause.example))
+            .first_obstacle
+            .map(|task| format!(", starting with task {task}"))
             .unwrap_or_default();
         let _ = write!(
             text,
@@ -91,7 +90,10 @@ pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
     summary.advice.iter().for_each(|advice| _ = write!(text, "\n  {advice}"));
     let mut next = Vec::new();
     if let Some(first) = summary.causes.first() {
-        next.push(("See an error whole:", format!("hqt cat {run} {} --stderr", first.example)));
+        next.push(match first.last_words.is_empty() {
+            true => ("Look into one:", format!("hqt why {run} {}", first.example)),
+            false => ("See an error whole:", format!("hqt cat {run} {} --stderr", first.example)),
+        });
         next.push(("List the failures:", format!("hqt list {run} --state=failed")));
     } else if summary.tasks.succeeded > 0 {
         next.push(("See the output:", format!("hqt cat {run}")));

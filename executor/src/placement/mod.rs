@@ -1,8 +1,9 @@
 //! Decides which CPUs, GPUs and memory each task gets. Nothing here touches the machine.
 
+mod seats;
+
 mod gpus;
 mod memory;
-mod seats;
 
 use std::collections::HashMap;
 

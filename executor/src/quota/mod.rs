@@ -3,13 +3,14 @@
 pub mod budget;
 pub mod headroom;
 
+mod report;
+
 mod beegfs;
 mod ceph;
 mod gpfs;
 mod local;
 mod lustre;
 mod nfs;
-mod report;
 
 pub mod probe;
 pub mod trial;

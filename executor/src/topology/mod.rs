@@ -1,12 +1,14 @@
 //! What a node looks like, and which part of it is ours.
 
 pub mod layout;
+
+pub mod hwloc;
 pub mod share;
 
 mod cgroup;
-mod discover;
-pub mod hwloc;
 mod kfd;
 mod nvml;
+
+mod discover;
 
 pub use discover::{Node, discover, recorded};
