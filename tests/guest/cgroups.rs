@@ -59,7 +59,7 @@ fn the_kernel_kills_a_task_and_not_the_executor(lab: &Lab) {
 fn a_cancelled_batch_job_keeps_its_grace_period(lab: &Lab) {
     lab.write(
         "t",
-        "trap 'sleep 1; echo tidy; exit 1' TERM; echo >waiting; setsid sleep 1000 & wait\n",
+        "trap 'sleep 1; echo tidy; exit 1' TERM; echo >waiting; setsid sleep 1000 & while :; do sleep 1; done\n",
     );
     let job = lab
         .ok("sbatch --parsable -o log --mem=400 --hq-tasks=t --hq-fresh --hq-grace=25s")

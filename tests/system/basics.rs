@@ -70,6 +70,9 @@ fn print_gives_both_streams_in_the_order_of_the_ids() {
     let run = lab.ok("hqt run t --print --quiet").prints("first\nsecond\n");
     assert_eq!(run.errors, "aside\n");
     lab.ok("hqt run t --print").prints("first\nsecond\n");
+    lab.run("hqt run t --fresh --print >/dev/full")
+        .exits(1)
+        .says("--print: cannot write the output");
 }
 
 #[test]

@@ -128,3 +128,33 @@ fn an_unknown_format_is_refused_and_left_as_it_is() {
     }
     lab.ok("cksum t.hq/*").prints(before);
 }
+
+#[test]
+fn damage_to_the_files_tasks_spares_those_that_were_added() {
+    let lab = Lab::local();
+    lab.write("t", "echo 1\n");
+    lab.ok("hqt run t --open & hqt wait t --ready; hqt add t -- echo 2; hqt close t; wait");
+    lab.ok("printf X | dd of=t.hq/catalog bs=1 seek=30 conv=notrunc; echo 'echo 3' >>t");
+    lab.ok("hqt run t").says("list of tasks was damaged").says("2 kept");
+    lab.ok("hqt cat t").prints(seq(3));
+}
+
+#[test]
+fn the_file_of_an_executor_that_may_be_alive_is_not_written_again() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --for i=1..4\ntrap '' TERM; echo >>started; until [ -e go$HQ_INSTANCE_ID ]; do sleep 0.02; done\n");
+    let (run, old) =
+        (lab.start("hqt run t --grace=10m"), lab.start("hqt wait t --ready; hqt join t"));
+    lab.until_tasks("t", "running", 4);
+    lab.ok("kill -9 $(pgrep -f '^hqt (run|executor .*launch)')");
+    run.finish();
+    let (run, new) =
+        (lab.start("hqt run t"), lab.start("until hqt wait t --ready; do :; done; hqt join t"));
+    lab.until_lines("started", 8);
+    lab.write("go1", "");
+    run.finish().exits(0);
+    new.finish().exits(0);
+    lab.write("go0", "");
+    old.finish();
+    assert_eq!(lab.column("t", "state"), "succeeded succeeded succeeded succeeded");
+}

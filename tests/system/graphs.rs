@@ -115,3 +115,17 @@ fn on_a_grid_intermediate_results_are_used_up_early() {
     println!("at most {most} results were alive");
     assert!(most <= 600, "{most}");
 }
+
+#[test]
+fn a_failure_that_skips_very_many_tasks_is_recorded_whole() {
+    let lab = Lab::local();
+    lab.write("g.jsonl", "{\"name\": \"root\", \"cmd\": \"false\"}\n");
+    lab.ok(r#"seq -f '{"name": "t%.0f", "cmd": "true", "after": "root"}' 210000 >>g.jsonl"#);
+    lab.run("hqt run g.jsonl").exits(1);
+    lab.ok("hqt list g.jsonl --state=waiting").prints("");
+    let groups = "#HQ --name=a --for s=1..2 --for i=1..20000\nfalse\n#HQ --after-each=a --for s=1..2 --for j=1..20000\ntrue\n";
+    lab.write("t", groups);
+    lab.run("ulimit -d 400000; hqt run t --max-fails=1 --jobs=1")
+        .exits(1)
+        .says("80000 tasks: 0 succeeded, 1 failed");
+}

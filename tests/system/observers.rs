@@ -63,6 +63,7 @@ fn export_writes_a_file_for_each_stream_with_output() {
     lab.ok("hqt run t; hqt export t all; hqt export t one 3; echo all/* one/*")
         .prints("all/1.stdout all/3.stderr all/3.stdout one/3.stderr one/3.stdout\n");
     lab.ok("cat all/*").prints(seq(9) + "two\nboth\n");
+    lab.ok("touch all/2.stderr; hqt export t all; test ! -e all/2.stderr");
 }
 
 #[test]

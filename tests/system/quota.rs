@@ -76,6 +76,12 @@ fn output_moves_on_to_the_next_spool_without_a_pause() {
     lab.ok("hqt run t --dir=small/run --spool=second --spool=third").says_times("paused", 0);
     lab.ok("hqt cat small/run | cmp - expected; stat -c %a second/* third third/*")
         .prints("700\n700\n700\n");
+    lab.run("mv third moved; hqt cat small/run >/dev/null")
+        .exits(1)
+        .says("/third/hqt-")
+        .says("is gone");
+    lab.ok("hqt run t --dir=small/run --spool=third; hqt cat small/run | cmp - expected")
+        .says("damaged or missing");
     lab.ok("echo true >t; hqt run t --dir=small/run --fresh; find second third -mindepth 1")
         .prints("");
     lab.root("mkdir -m 777 theirs; chown daemon theirs");

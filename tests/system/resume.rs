@@ -64,3 +64,34 @@ fn resumes_add_no_files() {
     lab.ok("for i in $(seq 12); do hqt run t --rerun=all; done; hqt cat t").prints("12\n");
     assert_eq!(lab.ok("ls t.hq | wc -l").number(), entries);
 }
+
+#[test]
+fn a_task_that_comes_back_runs_again_only_if_its_result_is_in_doubt() {
+    let lab = Lab::local();
+    let ran = |file: &str| {
+        lab.write("t", file.replace('|', "\n").replace('+', " >>log"));
+        lab.ok(": >log; hqt run t --jobs=1; sort log | xargs").text()
+    };
+    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"), "1 b c");
+    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "");
+    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"), "");
+    assert_eq!(ran("#HQ --name=a|echo 2+|#HQ --after=a|echo b+"), "2 b");
+    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "1 b");
+    assert_eq!(ran("#HQ --name=a|echo 1+|echo 3+"), "3");
+    assert_eq!(ran("#HQ --name=a|echo 1+|echo 3+|#HQ --after=a|echo b+"), "b");
+    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "b");
+    lab.ok("hqt list t 1-9 | wc -l").prints("2\n");
+}
+
+#[test]
+fn slips_in_continuing_a_run_are_caught() {
+    let lab = Lab::local();
+    lab.write("in", "touch ran\n");
+    lab.ok("hqt run in -- echo");
+    lab.run("hqt run in").exits(2).says("last time this file was data for a COMMAND");
+    lab.run("hqt run in --rerun=9 -- echo").exits(2).says("there is no task 9");
+    lab.ok("test ! -e ran; mkdir sub; cd sub; hqt run ../in -- echo")
+        .says("/sub, so they count as new");
+    lab.ok("hqt cat in 1-2").prints("touch ran\n");
+    lab.ok("rm in.hq/epoch.*; cd sub; hqt run ../in --rerun=all -- echo").says("1 to run");
+}

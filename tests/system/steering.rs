@@ -10,7 +10,7 @@ fn added_tasks_have_the_callers_directory_and_environment_and_exit_status() {
     let waiter = lab.start("hqt wait run");
     let run = lab.start("hqt run --open --dir=run");
     lab.ok("hqt wait run --ready; mkdir sub; cd sub; X=mine hqt add ../run --wait -- 'echo $X ${PWD##*/}'").prints("1\n");
-    lab.run("hqt add run --wait -- 'exit 7'").exits(7).prints("2\n");
+    lab.run("hqt add run --wait -- 'exit 7'").exits(7).prints("2\n").says("see why with: hqt why");
     lab.run("hqt add run --wait --cpus=3 -- true").exits(1).prints("3\n");
     lab.ok("printf 'echo a\\necho a\\n' | hqt add run --name=twins --file=-").prints("4\n5\n");
     lab.ok("hqt add run --after=twins --wait -- echo last").prints("6\n");
@@ -106,4 +106,20 @@ fn strangers_get_nothing_and_disturb_nothing() {
     run.finish().exits(0).says("3 succeeded").says_times("lost", 0);
     joined.finish().exits(0);
     idlers.finish();
+}
+
+#[test]
+fn an_added_task_that_a_smaller_pool_cannot_hold_fails_and_blocks_no_other() {
+    let lab = Lab::local();
+    lab.write("t", UNTIL_GO);
+    let run = lab.start("hqt run t --jobs=1 --pool db=4");
+    lab.until_tasks("t", "running", 1);
+    lab.ok("hqt add t --name=big --resource db=4 -- true; hqt add t --resource db=1 -- true");
+    lab.run("hqt add t --name=big -- true").exits(2).says("`big` is already taken");
+    lab.ok("hqt drain t; touch go");
+    run.finish().exits(3);
+    lab.run("hqt run t --pool db=2")
+        .exits(1)
+        .says("needs 4 of the pool `db`, which has 2")
+        .says("2 succeeded");
 }

@@ -149,3 +149,26 @@ fn a_line_behaves_the_same_with_and_without_a_shell() {
     });
     assert_eq!(results[0], results[1]);
 }
+
+#[test]
+fn habits_from_scripts_and_job_arrays_are_refused_with_the_fix() {
+    let lab = Lab::local();
+    for (file, message) in [
+        ("./a &\n./b &\nwait\n", "t:1: lines run side by side already"),
+        ("./a\nwait\n", "t:2: lines run side by side already"),
+        ("#HQ --for i=1-3\ntrue\n", "write a range as i=1..3"),
+        ("# HQ --for i=1..3\ntrue\n", "this would be ignored as a comment"),
+    ] {
+        lab.write("t", file);
+        lab.run("hqt run t").exits(2).says(message);
+    }
+    lab.write("t", "##HQ --cpus=9\n# #HQ --cpus=9\n#HQ --for month=2026-01\necho $month \\&\n");
+    lab.ok("hqt run t --print").prints("2026-01 &\n");
+}
+
+#[test]
+fn many_entries_of_the_greatest_length_reach_their_tasks() {
+    let lab = Lab::local();
+    lab.write("in", format!("{}\n", "x".repeat(120_000)).repeat(100));
+    lab.ok("hqt run in --cpus=0 --jobs=100 -- true {} {}").says("100 succeeded");
+}

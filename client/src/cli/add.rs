@@ -62,16 +62,30 @@ pub fn main(Arguments { run, file, wait, tasks }: Arguments) -> Exit {
     }
 
     let (reply, mut call) = ask(&run, &Request::Add { part, lines, wait })?;
-    let Reply::Added(mut ids) = reply else {
+    let Reply::Added(ids) = reply else {
         return usage(format!("the run gave an unexpected answer: {reply:?}"));
     };
     let mut output = BufWriter::new(std::io::stdout().lock());
-    let printed = ids.try_for_each(|id| writeln!(output, "{id}")).and_then(|()| output.flush());
+    let printed =
+        ids.clone().try_for_each(|id| writeln!(output, "{id}")).and_then(|()| output.flush());
     if !wait {
         return Ok(printed.map(|()| 0)?);
     }
     match call.connection.wait_without_limit().and_then(|()| call.connection.receive()) {
-        Ok(Reply::Ended(status)) => Ok(status),
+        Ok(Reply::Ended(0)) => Ok(0),
+        Ok(Reply::Ended(status)) => {
+            let (run, last) = (run.path.display(), ids.end - 1);
+            match ids.len() {
+                1 => tell(format_args!(
+                    "task {last} did not succeed; see why with: hqt why {run} {last}"
+                )),
+                _ => tell(format_args!(
+                    "not all succeeded; see: hqt list {run} {}-{last}",
+                    ids.start
+                )),
+            }
+            Ok(status)
+        }
         _ => {
             tell(
                 "the run stopped before the task ended. It is kept, and runs when the run is continued",

@@ -26,9 +26,11 @@ pub struct Arguments {
 pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
     let (run, mut printer) = (run.find()?, Printer::default());
     let tasks = ids.among(&Catalog::load(&run)?.workload, &run)?;
+    let is_reused = folder.exists();
     fs::create_dir_all(folder).map_err(trying(format!("create {}", folder.display())))?;
     for window in windows(&tasks) {
-        let details = Details::load(&run, window)?;
+        let details = Details::load(&run, window.clone())?;
+        printer.check_spools(&details, &window);
         for (&task, last) in &details.attempts {
             for (stream, extension) in Stream::BOTH.into_iter().zip(["stdout", "stderr"]) {
                 let has_output = last.pieces.iter().any(|stored| stored.piece.stream == stream)
@@ -41,10 +43,15 @@ pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
                     file.flush()?;
                     Ok(nix::unistd::close(file.into_inner()?)?)
                 };
-                has_output
-                    .then(&mut write)
-                    .transpose()
-                    .map_err(trying(format!("write {}", path.display())))?;
+                // An earlier export may have left the output of an earlier attempt.
+                let outcome = if has_output {
+                    write()
+                } else if is_reused && path.exists() {
+                    fs::remove_file(&path)
+                } else {
+                    Ok(())
+                };
+                outcome.map_err(trying(format!("write {}", path.display())))?;
             }
         }
     }

@@ -142,7 +142,7 @@ fn first_tasks(
         &Description { capacity: state.capacity(), max_running: MOST_AT_ONCE, notes: Vec::new() },
         None,
     );
-    scheduler.refuse_unfit(Duration::ZERO);
+    scheduler.refuse_unfit(Duration::ZERO, None);
     scheduler.dispatch(Duration::ZERO);
     for effect in scheduler.take_effects() {
         let Effect::Assign(_, picks) = effect else { continue };

@@ -86,24 +86,31 @@ pub fn conduct(
     plan: Plan,
 ) -> Result<(Summary, Ending), CliError> {
     let (run, program, is_over) = (owned.run.clone(), program()?, AtomicBool::new(false));
-    let (summary, ending) = std::thread::scope(|scope| {
-        let printer = settings.prints.then(|| {
-            std::thread::Builder::new()
-                .spawn_scoped(scope, || print_both(&run, &|| is_over.load(Ordering::Acquire)))
-        });
-        printer
-            .iter()
-            .filter_map(|started| started.as_ref().err())
-            .for_each(|error| tell(format_args!("--print: {error}")));
+    let (outcome, printed) = std::thread::scope(|scope| {
+        let print = || print_both(&run, &|| is_over.load(Ordering::Acquire));
+        let printer =
+            settings.prints.then(|| std::thread::Builder::new().spawn_scoped(scope, print));
         let outcome = coordinate(owned, settings.clone(), plan, &program);
         is_over.store(true, Ordering::Release);
-        printer.into_iter().flatten().for_each(|printer| printer.thread().unpark());
-        outcome
-    })?;
+        let finish = |printer: std::io::Result<std::thread::ScopedJoinHandle<'_, _>>| {
+            let printer = printer?;
+            printer.thread().unpark();
+            printer.join().unwrap_or(Ok(()))
+        };
+        (outcome, printer.map_or(Ok(()), finish))
+    });
+    let (mut summary, ending) = outcome?;
     match &ending {
         Ending::Refused(reason) => tell(format_args!("no task ran: {reason}")),
         _ if settings.is_quiet && summary.exit_status == Some(0) => {}
         _ => tell(closing(&summary, &settings.name, &settings.again)),
+    }
+    if let Err(error) = printed {
+        tell(format_args!(
+            "--print: {error}. It is all stored; see it with: hqt cat {}",
+            settings.name
+        ));
+        summary.exit_status = summary.exit_status.max(Some(1));
     }
     Ok((summary, ending))
 }

@@ -1,5 +1,7 @@
 //! What `hqt run` and `hqt submit` have in common: from their arguments to a run that is ours.
 
+use crate::rundir::catalog::Catalog;
+use crate::rundir::layout::RunDir;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -193,6 +195,11 @@ impl RunArgs {
             .map(|builder| finish(builder, &defaults, &settings.limits, self.open))
             .transpose()?;
         let rerun = self.rerun(tasks.as_ref().map(|(part, _)| part))?;
+        if !self.fresh
+            && let Some((part, _)) = &tasks
+        {
+            compare_with_last_time(&self.folder()?, part, &rerun)?;
+        }
         let takeover = Takeover {
             folder: &self.folder()?,
             claimant: Claimant::Anyone,
@@ -206,6 +213,36 @@ impl RunArgs {
     }
 }
 
+/// Catches the slips that are easy to make in continuing a run, before it is touched.
+fn compare_with_last_time(folder: &Path, part: &Part, rerun: &Rerun) -> Result<(), CliError> {
+    let Ok(catalog) = RunDir::find(folder).and_then(|run| Catalog::load(&run)) else {
+        return Ok(());
+    };
+    let (unused, before) = (catalog.workload.ids.next_id(), catalog.workload.groups.first());
+    if let Some(ids) = rerun.ids.iter().find(|ids| ids.start >= unused.max(2)) {
+        return usage(format!(
+            "--rerun: there is no task {}; the run's ids go from 1 to {}",
+            ids.start,
+            unused - 1
+        ));
+    }
+    let Some((before, now)) = before.filter(|group| !group.added).zip(part.specs.first()) else {
+        return Ok(());
+    };
+    if before.spec.template.is_some() && now.template.is_none() {
+        return usage(
+            "last time this file was data for a COMMAND, and now its lines would be run. Give the COMMAND again, or --fresh if they are commands",
+        );
+    }
+    if before.spec.profile.cwd != now.profile.cwd {
+        tell(format_args!(
+            "the tasks' directory was {} and is now {}, so they count as new",
+            before.spec.profile.cwd, now.profile.cwd
+        ));
+    }
+    Ok(())
+}
+
 /// Says how a run that is being continued stands, and lets go of one that has nothing left to do.
 pub fn unless_finished(
     mut owned: Owned,
@@ -216,9 +253,14 @@ pub fn unless_finished(
             tell(message)
         }
     });
-    let Some(Changes { kept, new, removed, damaged }) = owned.changes else {
+    let Some(Changes { kept, new, removed, damaged, has_lost_tasks }) = owned.changes else {
         return Ok(Some(owned));
     };
+    if has_lost_tasks {
+        tell(
+            "the run's list of tasks was damaged. The file's tasks are restored; check with `hqt list` that those from `hqt add` are all there",
+        );
+    }
     if damaged > 0 {
         tell(format_args!(
             "the stored output of {} is damaged or missing, so it is made again",
@@ -261,7 +303,7 @@ pub fn unless_finished(
     };
     owned.summary.write(summary, false)?;
     if settings.prints {
-        crate::view::output::print_both(&owned.run, &|| true);
+        crate::view::output::print_both(&owned.run, &|| true)?;
     }
     Ok(None)
 }

@@ -3,7 +3,10 @@
 use super::error::{CliError, Exit, trying, usage};
 use super::task_args::RunArg;
 use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
+use crate::launch::slurm;
 use crate::rundir::layout::RunDir;
+use crate::rundir::summary::State;
+use crate::rundir::view::glance;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]
@@ -25,7 +28,17 @@ pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
 }
 
 pub fn main(arguments: &Arguments, request: &Request) -> Exit {
-    match ask(&arguments.run.find()?, request) {
+    let run = arguments.run.find()?;
+    let summary = glance(&run, slurm::has_job)?;
+    if let (Request::Drain, State::Starting, true, Some(job)) =
+        (request, summary.state, summary.parked, summary.job)
+    {
+        slurm::cancel(&[job])
+            .or_else(|complaint| usage(format!("cannot cancel job {job}: {complaint}")))?;
+        tell(format_args!("the run had not started, so its job {job} is cancelled"));
+        return Ok(0);
+    }
+    match ask(&run, request) {
         Err(CliError::Reach(ReachError::NotLive(state))) => {
             tell(format_args!("the run is {} already", state.name()))
         }

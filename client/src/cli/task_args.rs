@@ -183,7 +183,19 @@ impl IdsArg {
                 range.start,
                 next_id - 1
             )),
-            None => Ok(ids.intersection(&IdSet::from_iter(std::iter::once(1..next_id))).collect()),
+            None => {
+                // A range stands for the tasks that are in the file now, if it has any.
+                let (present, ever) =
+                    (workload.all_ids(), IdSet::from_iter(std::iter::once(1..next_id)));
+                let meant = |range: &std::ops::Range<u32>| {
+                    let among = if present.overlaps(range) { &present } else { &ever };
+                    among
+                        .overlapping(range)
+                        .map(|ids| crate::ledger::overlap(ids, range))
+                        .collect::<Vec<_>>()
+                };
+                Ok(self.ids.iter().flat_map(IdSet::iter).flat_map(meant).collect())
+            }
         }
     }
 }

@@ -48,7 +48,7 @@ fn wait(name: &Path, until_ready: bool, timeout: Option<Duration>) -> Exit {
         match &summary {
             Some(summary)
                 if until_ready
-                    && summary.state != State::Starting
+                    && (summary.state != State::Starting || summary.is_on_demand)
                     && summary.state != State::Stopped =>
             {
                 return Ok(0);

@@ -261,7 +261,9 @@ impl Coordinator {
         if self.stage == Stage::Working
             && self.allocations.values().all(|allocation| allocation.is_complete)
         {
-            self.scheduler.refuse_unfit(self.now());
+            let prospect =
+                self.pool.as_ref().and_then(|pool| Some((pool.node_shape?, pool.length)));
+            self.scheduler.refuse_unfit(self.now(), prospect);
         }
         if is_working {
             self.scheduler.dispatch(self.now());
@@ -296,7 +298,7 @@ impl Coordinator {
             _ if !has_work || self.room.paused_since.is_some() || self.settings.is_open => None,
             _ => Some(Ending::Evicted {
                 reason:
-                    "the tasks that are left need more time or larger nodes than the run still has"
+                    "none of the nodes that the run can still use has the size or the time for the tasks that are left"
                         .to_owned(),
                 by_signal: false,
             }),

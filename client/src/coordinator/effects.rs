@@ -15,8 +15,9 @@ use crate::scheduler::{Effect, Pick};
 use crate::taskfile::diagnostic::printable;
 use crate::view::words::{self, counted};
 
-/// Keeps a message far below the channel's limit, even with commands of the greatest length.
 const TASKS_PER_MESSAGE: usize = 96;
+/// Well below the channel's limit.
+const BYTES_PER_MESSAGE: usize = 4 << 20;
 /// Further causes are left to the summary.
 const CAUSES_ANNOUNCED: usize = 20;
 /// A pause is explained once there are fresh figures, or without them after this long.
@@ -29,12 +30,7 @@ impl Coordinator {
         for effect in self.scheduler.take_effects() {
             match effect {
                 Effect::Assign(node, picks) => {
-                    for picks in picks.chunks(TASKS_PER_MESSAGE) {
-                        match self.batches(picks) {
-                            Ok(batches) => self.send(node, ToExecutor::Run(batches)),
-                            Err(error) => self.end(Ending::Halted(error.to_string())),
-                        }
-                    }
+                    picks.chunks(TASKS_PER_MESSAGE).for_each(|picks| self.assign(node, picks));
                 }
                 Effect::Recall(node, tasks) => self.send(node, ToExecutor::Recall(tasks)),
                 Effect::Cancel(node, tasks) => self.send(node, ToExecutor::Cancel(tasks)),
@@ -70,6 +66,20 @@ impl Coordinator {
                     self.console.warn("--max-fails is reached, so the other tasks are cancelled");
                 }
             }
+        }
+    }
+
+    fn assign(&mut self, node: PeerId, picks: &[Pick]) {
+        let is_large = |batches: &[Batch]| {
+            postcard::experimental::serialized_size(batches)
+                .is_ok_and(|size| size > BYTES_PER_MESSAGE)
+        };
+        match self.batches(picks) {
+            Ok(batches) if picks.len() > 1 && is_large(&batches) => {
+                picks.chunks(1).for_each(|pick| self.assign(node, pick))
+            }
+            Ok(batches) => self.send(node, ToExecutor::Run(batches)),
+            Err(error) => self.end(Ending::Halted(error.to_string())),
         }
     }
 

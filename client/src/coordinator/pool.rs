@@ -21,6 +21,8 @@ pub struct Pool {
     pub planner: Planner,
     /// What one node of an allocation has, once that is known.
     pub node_shape: Option<Resources>,
+    /// How long an allocation lasts, if it has been asked and has a limit.
+    pub length: Option<Duration>,
     /// Why nothing is being submitted.
     pub reason: Option<String>,
     /// A call to Slurm is under way.
@@ -49,6 +51,7 @@ impl Pool {
         Self {
             planner,
             node_shape: None,
+            length: None,
             reason: None,
             is_busy: false,
             options,

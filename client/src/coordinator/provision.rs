@@ -46,6 +46,7 @@ impl Coordinator {
             .members(job)
             .filter_map(|(_, executor)| Some(executor.description.as_ref()?.capacity))
             .collect();
+        let length = allocation.deadline.map(|deadline| deadline.saturating_sub(self.now()));
         let missing = allocation.expected.saturating_sub(ready.len() as u32);
         if ready.is_empty() || (missing > 0 && !regardless && !allocation.is_complete) {
             return;
@@ -64,7 +65,7 @@ impl Coordinator {
         let is_ours = self.members(job).any(|(_, executor)| executor.hello.launch.is_some());
         if let Some((pool, job)) = self.pool.as_mut().zip(job).filter(|_| is_ours) {
             pool.planner.came_up(job, total);
-            pool.node_shape = ready.first().copied();
+            (pool.node_shape, pool.length) = (ready.first().copied(), pool.length.max(length));
         }
         if self.stage == Stage::Gathering && (is_ours || self.pool.is_some()) {
             (self.stage, self.started_millis) = (Stage::Working, now_millis());

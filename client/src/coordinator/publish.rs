@@ -146,6 +146,7 @@ impl Coordinator {
             room: self.room.figures(),
             contact: Some(self.contact.clone()),
             job: self.job,
+            is_on_demand: self.pool.is_some() && self.settings.is_open,
             guardian: self
                 .launcher
                 .as_ref()

@@ -87,11 +87,16 @@ fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
 /// Connects to the run's coordinator, waiting for it if the run is queued. A local run is asked to
 /// listen on the network only if it is on another host, or if the caller `needs_address`.
 pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
-    let (mut knocked, mut pause) = (None, Duration::from_millis(10));
+    let (mut knocked, mut has_told, mut pause) = (None, false, Duration::from_millis(10));
     loop {
         let summary = glance(run, slurm::has_job_rarely)?;
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
+        }
+        if let Some(job) =
+            summary.job.filter(|_| summary.parked && !std::mem::replace(&mut has_told, true))
+        {
+            crate::view::console::tell(format_args!("waiting for Slurm job {job} to start"));
         }
         if let Some(contact) = summary.contact {
             let key = run.key()?;

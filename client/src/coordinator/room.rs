@@ -185,14 +185,19 @@ impl Room {
             .iter()
             .map(|(bytes, task)| format!("task {task} ({})", ByteSize(*bytes)))
             .collect();
-        let largest = if largest.is_empty() {
+        let is_ours = |blockage: &Blockage| {
+            self.folders[..self.spools].iter().any(|spool| spool == path(&blockage.folder))
+        };
+        let is_a_spool = self.blocked.values().next().is_some_and(is_ours);
+        let elsewhere = if is_a_spool { "with --spool=DIR on another filesystem" } else { "later" };
+        let largest = if largest.is_empty() || !is_a_spool {
             String::new()
         } else {
             format!("\n  Most output: {}. --max-output would cap it.", largest.join(", "))
         };
         format!(
             "paused: {}{largest}\n  Free some room or raise the quota, and the run goes on by itself; nothing is lost.\n  \
-             After {} (--quota-wait) it stops, and can be continued with --spool=DIR on another filesystem.",
+             After {} (--quota-wait) it stops, and can be continued {elsewhere}.",
             self.shortage().unwrap_or_default(),
             words::duration(patience),
         )

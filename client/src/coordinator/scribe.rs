@@ -87,9 +87,7 @@ impl Desk {
         loop {
             let mut waiting = None;
             match jobs.recv_timeout(ROUND) {
-                Ok(Job::Entries(entries)) => self.unwritten.extend(
-                    entries.into_iter().take(MAX_UNWRITTEN.saturating_sub(self.unwritten.len())),
-                ),
+                Ok(Job::Entries(entries)) => self.unwritten.extend(entries),
                 Ok(Job::Summary(summary, done)) => (self.summary, waiting) = (Some(*summary), done),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -134,9 +132,8 @@ impl Desk {
             self.writer.release_reserve();
         }
         // A failure here means a full disk, which the executors report. Both are tried again next round.
-        if self.journal.append(&self.unwritten).is_ok() {
-            self.unwritten.clear();
-        }
+        let kept = if self.journal.append(&self.unwritten).is_ok() { 0 } else { MAX_UNWRITTEN };
+        self.unwritten.truncate(kept);
         let is_due = |(last, at): &(Summary, Instant)| {
             at.elapsed() >= if last == summary { HEARTBEAT } else { ROUND * 2 }
         };

@@ -21,7 +21,7 @@ const SHORT_WITH_VALUE: &[u8] = b"ABbCdFIiKkLmpqrSTtwx";
 /// With those of `SHORT_NAMES`, the long options that are recognised when abbreviated.
 const LONG_NAMES: &str = "ntasks-per-node ntasks-per-gpu ntasks-per-socket ntasks-per-core tasks-per-node gpus-per-task \
     gpus-per-node gpus-per-socket gres tres-per-task hint threads-per-core cpu-bind exact exclusive pty multi-prog \
-    het-group wrap parsable";
+    het-group wrap parsable test-only";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct SlurmOption {
@@ -179,6 +179,7 @@ impl SlurmOptions {
         let refusals = [
             ("pty", "tasks have no terminal; leave it out"),
             ("multi-prog", "the task file already says what to run; leave it out"),
+            ("test-only", "check the file with `hqt plan`, and ask Slurm without it"),
             ("wrap", "the task file takes the place of the script; leave it out"),
         ];
         match refusals.into_iter().find(|(name, _)| self.has(name)) {

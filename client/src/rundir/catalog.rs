@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 
-use hqt_executor::spool::file::{Appender, FrameFile};
+use hqt_executor::spool::file::{Appender, FrameFile, open_for_writing};
 use hqt_executor::spool::frames::{Kind, Payload, RunId};
 use hqt_executor::task::{Attempt, Command, Task};
 use serde::{Deserialize, Serialize};
@@ -192,6 +192,20 @@ impl Draft {
     }
 }
 
+/// Each intact record, after its offset.
+fn records(file: &mut FrameFile) -> io::Result<Vec<(u64, Record)>> {
+    let (size, mut records) = (file.size()?, Vec::new());
+    file.walk(0..size, |file, header| {
+        if header.kind == RECORD {
+            records.extend(
+                file.payload(&header)?.and_then(|payload| Some((header.offset, payload.value()?))),
+            );
+        }
+        Ok(())
+    })?;
+    Ok(records)
+}
+
 /// What a catalog holds now: the last version of the task file, and all that was added.
 pub struct Catalog {
     pub workload: Workload,
@@ -206,22 +220,11 @@ impl Catalog {
     pub fn load(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(CATALOG);
         let mut file = FrameFile::open(&path, run.id).doing("open", &path)?;
-        let (mut last_version, mut additions) = (None, Vec::new());
-        let size = file.size().doing("read", &path)?;
-        let visit = |file: &mut FrameFile, header: hqt_executor::spool::frames::Header| {
-            match if header.kind == RECORD {
-                file.payload(&header)?.and_then(|payload| payload.value::<Record>())
-            } else {
-                None
-            } {
-                Some(record) if record.added => additions.push(record),
-                Some(record) => last_version = Some(record),
-                None => {}
-            }
-            Ok(())
-        };
-        file.walk(0..size, visit).doing("read", &path)?;
-
+        let records =
+            records(&mut file).doing("read", &path)?.into_iter().map(|(_, record)| record);
+        let (additions, mut versions): (Vec<Record>, Vec<Record>) =
+            records.partition(|record| record.added);
+        let last_version = versions.pop();
         let mut catalog = Self {
             workload: Workload::default(),
             lines: Lines::new(file, path),
@@ -252,9 +255,26 @@ impl Catalog {
         postcard::from_bytes(&bytes).map_err(|_| self.lines.damaged())
     }
 
-    /// Whether every line can be read.
-    pub fn is_whole(&mut self) -> bool {
-        self.lines.blocks.clone().into_iter().all(|(_, offset)| self.lines.payload(offset).is_ok())
+    /// Strikes out the parts of which some line cannot be read, so that only they are lost. Only the
+    /// owner of the epoch may. Returns whether there were any.
+    pub fn strike_damaged(run: &RunDir) -> Result<bool, RunDirError> {
+        let (path, mut has_struck) = (run.file(CATALOG), false);
+        let mut strike = || {
+            let (mut file, writable) = (FrameFile::open(&path, run.id)?, open_for_writing(&path)?);
+            for (offset, record) in records(&mut file)? {
+                let mut is_whole = true;
+                for frame in record.blocks.iter().map(|block| block.offset).chain(record.stretches)
+                {
+                    is_whole &= file.payload_at(frame)?.is_some();
+                }
+                if !is_whole {
+                    writable.write_all_at(&[0], offset)?;
+                    has_struck = true;
+                }
+            }
+            Ok(has_struck)
+        };
+        strike().doing("check", &path)
     }
 
     pub fn into_parts(self) -> (Workload, Shelf) {
@@ -273,7 +293,7 @@ impl Shelf {
     /// Creates the catalog's file if there is none.
     pub fn ensure(run: &RunDir) -> Result<(), RunDirError> {
         let path = run.file(CATALOG);
-        hqt_executor::spool::file::open_for_writing(&path).map(drop).doing("create", &path)
+        open_for_writing(&path).map(drop).doing("create", &path)
     }
 
     /// Stores a part with its lines durably, and makes the lines readable after those that are.

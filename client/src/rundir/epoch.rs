@@ -36,10 +36,7 @@ pub type JobCheck = fn(u32) -> Option<bool>;
 /// What is known of a run's last owner.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tenancy {
-    /// `executors_gone` if that is proven of all its executors too.
-    Free {
-        executors_gone: bool,
-    },
+    Free,
     Held(String),
     /// The coordinator is dead, and its executor is still storing the last results.
     Leaving,
@@ -61,8 +58,7 @@ pub enum Claimant {
 pub struct Claim {
     pub epoch: u32,
     path: PathBuf,
-    /// The last epoch's executors have all exited, so their files may be written again.
-    pub executors_gone: bool,
+
     /// The last owner was this very Slurm job, before it was requeued.
     pub is_requeue: bool,
 }
@@ -130,10 +126,10 @@ pub fn tenancy(
     let job = summary.and_then(|summary| summary.job);
     match (summary, job) {
         (Some(summary), _) if summary.state.has_ended() && !summary.is_provisional => {
-            return Tenancy::Free { executors_gone: job.is_none() && summary.guardian.is_some() };
+            return Tenancy::Free;
         }
         (Some(Summary { parked: true, .. }), Some(job)) if has_job(job) == Some(false) => {
-            return Tenancy::Free { executors_gone: false };
+            return Tenancy::Free;
         }
         (Some(Summary { parked: true, .. }), Some(job)) => return Tenancy::Parked(job),
         _ => {}
@@ -144,11 +140,7 @@ pub fn tenancy(
         .and_then(|file| file.modified())
         .map_or(LEASE, |at| SystemTime::now().duration_since(at).unwrap_or_default());
     let Some(owner) = owner_of(&file) else {
-        return if age < BIRTH {
-            Tenancy::Leaving
-        } else {
-            Tenancy::Free { executors_gone: false }
-        };
+        return if age < BIRTH { Tenancy::Leaving } else { Tenancy::Free };
     };
     let held = Tenancy::Held(format!("process {} on {}", owner.process.pid, owner.host));
     let us = Owner::this_process();
@@ -156,9 +148,7 @@ pub fn tenancy(
         return match summary.and_then(|summary| summary.guardian) {
             _ if is_running(owner.process) => held,
             Some(guardian) if is_running(guardian) => Tenancy::Leaving,
-            guardian => Tenancy::Free {
-                executors_gone: job.map_or(guardian.is_some(), |job| has_job(job) == Some(false)),
-            },
+            _ => Tenancy::Free,
         };
     }
     let silence = summary.map_or(age, |summary| {
@@ -167,10 +157,8 @@ pub fn tenancy(
     let job_is_gone =
         || owner.job.map(|(job, _)| job).or(job).is_some_and(|job| has_job(job) == Some(false));
     // A fresh heartbeat spares Slurm the question, but for those who want the run itself.
-    if owner.was_requeued_as(&us) || (silence >= trusted_for && job_is_gone()) {
-        Tenancy::Free { executors_gone: true }
-    } else if silence >= LEASE {
-        Tenancy::Free { executors_gone: false }
+    if owner.was_requeued_as(&us) || silence >= LEASE || (silence >= trusted_for && job_is_gone()) {
+        Tenancy::Free
     } else {
         held
     }
@@ -187,19 +175,11 @@ pub fn claim(
     loop {
         let last = current(folder)?;
         let in_use = |owner| Err(RunDirError::InUse { path: folder.to_owned(), owner });
-        let executors_gone = match tenancy(
-            folder,
-            last,
-            run.and_then(summary::read).as_ref(),
-            has_job,
-            Duration::ZERO,
-        ) {
-            Tenancy::Free { executors_gone } => executors_gone,
+        let summary = run.and_then(summary::read);
+        match tenancy(folder, last, summary.as_ref(), has_job, Duration::ZERO) {
+            Tenancy::Free => {}
             Tenancy::Parked(job)
-                if claimant == Claimant::Job(job) || claimant == Claimant::Visitor =>
-            {
-                false
-            }
+                if claimant == Claimant::Job(job) || claimant == Claimant::Visitor => {}
             Tenancy::Parked(job) => return in_use(format!("Slurm job {job}, which is queued")),
             // A job can start before the command that submitted it has parked the run.
             Tenancy::Held(owner)
@@ -214,16 +194,13 @@ pub fn claim(
                 std::thread::sleep(Duration::from_millis(20));
                 continue;
             }
-        };
+        }
         let us = Owner::this_process();
         let is_requeue =
             owner_of(&epoch_file(folder, last)).is_some_and(|owner| owner.was_requeued_as(&us));
-        let claim = Claim {
-            epoch: last + 1,
-            path: epoch_file(folder, last + 1),
-            executors_gone,
-            is_requeue,
-        };
+        // Someone may have removed the file, taking it for a stale lock. Epochs must still rise.
+        let epoch = last.max(summary.map_or(0, |summary| summary.epoch)).saturating_add(1);
+        let claim = Claim { epoch, path: epoch_file(folder, epoch), is_requeue };
         match OpenOptions::new().write(true).create_new(true).open(&claim.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             created => {

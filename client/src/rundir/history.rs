@@ -30,7 +30,6 @@ pub struct ResultsFile {
     pub number: u32,
     /// How far it has been read, once it has been.
     read_to: Option<u64>,
-    last_epoch: u32,
 }
 
 pub struct History {
@@ -99,7 +98,7 @@ impl History {
                             let task = record.attempt().task;
                             self.ledger.apply(task..task + 1, fact(page.epoch, record));
                         }
-                        file.last_epoch = page.epoch;
+
                         visit(Event::Page(id, &page));
                     })?);
                 }
@@ -119,12 +118,7 @@ impl History {
             };
             for number in numbers {
                 self.known_files.entry(results_file(folder, number)).or_insert_with_key(|path| {
-                    self.files.push(ResultsFile {
-                        path: path.clone(),
-                        number,
-                        read_to: None,
-                        last_epoch: 0,
-                    });
+                    self.files.push(ResultsFile { path: path.clone(), number, read_to: None });
                     self.files.len() - 1
                 });
             }
@@ -133,8 +127,8 @@ impl History {
     }
 
     /// The numbers of the files that nobody can be writing, and the first number that is unused.
-    /// `dead_epoch` is one whose executors are all known to have exited.
-    pub fn free_files(&self, dead_epoch: Option<u32>) -> (Vec<u32>, u32) {
+    /// Only closing proves that: an executor that joined can outlive its coordinator's own job.
+    pub fn free_files(&self) -> (Vec<u32>, u32) {
         let mut is_free = BTreeMap::new();
         for file in &self.files {
             let is_closed = || {
@@ -142,8 +136,7 @@ impl History {
                     .and_then(|mut reader| reader.index())
                     .is_ok_and(|index| index.is_some())
             };
-            *is_free.entry(file.number).or_insert(true) &=
-                Some(file.last_epoch) == dead_epoch || is_closed();
+            *is_free.entry(file.number).or_insert(true) &= is_closed();
         }
         let unused = is_free.last_key_value().map_or(0, |(number, _)| number + 1);
         (

@@ -1,5 +1,7 @@
 //! Takes a run over, and brings it up to date with its task file.
 
+use crate::ledger::Phase;
+use crate::workload::edits;
 use std::path::{Path, PathBuf};
 
 use hqt_executor::sys::path_bytes;
@@ -9,7 +11,7 @@ use super::catalog::{Catalog, Draft, Shelf};
 use super::epoch::{self, Claim, Claimant, JobCheck};
 use super::history::{self, Audit};
 use super::journal::{self, Entry, Journal};
-use super::layout::{self, CATALOG, Doing, RunDir, RunDirError};
+use super::layout::{self, RunDir, RunDirError};
 use super::summary::{self, Summary, SummaryWriter};
 use crate::ledger::Ledger;
 use crate::ledger::causes::Causes;
@@ -64,6 +66,8 @@ pub struct Changes {
     pub new: u32,
     pub removed: u32,
     pub damaged: u32,
+    /// A part of the catalog could not be read.
+    pub has_lost_tasks: bool,
 }
 
 impl Takeover<'_> {
@@ -83,23 +87,32 @@ impl Takeover<'_> {
         let summary = SummaryWriter::open(&run)?;
 
         Shelf::ensure(&run)?;
+        let has_lost_tasks = self.tasks.is_some() && Catalog::strike_damaged(&run)?;
         let mut catalog = Catalog::load(&run)?;
-        if !catalog.is_whole() && self.tasks.is_some() {
-            std::fs::write(run.file(CATALOG), "").doing("replace", &run.file(CATALOG))?;
-            catalog = Catalog::load(&run)?;
-        }
         let before = catalog.workload.all_ids();
         let mut retired = Vec::new();
         let (history, mut damaged) = Audit::replay(&run, |task, fingerprint| {
             retired.extend((!before.contains(&task)).then_some((fingerprint, task)))
         })?;
         let had_tasks = !before.is_empty() || history.ledger.next_id() > 1;
+        let intact = before.iter().flat_map(|tasks| history.ledger.standings(tasks.clone()));
+        let intact: usize = intact
+            .filter(|(_, standing)| standing.phase == Phase::Succeeded)
+            .map(|(tasks, _)| tasks.len())
+            .sum();
+        let missing = previous
+            .as_ref()
+            .map_or(0, |previous| previous.tasks.succeeded.saturating_sub(intact as u32));
+        let mut outdated = IdSet::new();
         if let Some(tasks) = self.tasks {
-            catalog =
-                update(&run, catalog, tasks, retired, history.ledger.next_id(), &mut damaged)?;
+            let had_version = catalog.source.is_some();
+            let (members, next_id) = (edits::members(&catalog.workload), history.ledger.next_id());
+            catalog = update(&run, catalog, tasks, retired, next_id, &mut damaged)?;
+            if had_version {
+                outdated = edits::outdated(&catalog.workload, &before, &members, next_id);
+            }
         }
-
-        let free_files = history.free_files(claim.executors_gone.then_some(claim.epoch - 1));
+        let free_files = history.free_files();
         let (now, mut ledger) = (catalog.workload.all_ids(), history.ledger);
         ledger.admit(&now);
         let named = self.rerun.groups.iter().filter_map(|name| catalog.workload.named(name));
@@ -107,6 +120,7 @@ impl Takeover<'_> {
             .flat_map(|group| catalog.workload.ids_of(group))
             .chain(self.rerun.ids)
             .filter(|_| is_submission)
+            .chain(outdated)
             .collect();
         let reopening = Reopening {
             epoch: claim.epoch,
@@ -139,7 +153,8 @@ impl Takeover<'_> {
             kept: ledger.counts().succeeded,
             new: size(&now) - common,
             removed: size(&before) - common,
-            damaged: size(&damaged),
+            damaged: size(&damaged) + if has_lost_tasks { 0 } else { missing },
+            has_lost_tasks,
         };
         let source = catalog.source.clone().map(|(name, _)| name).unwrap_or_default();
         let (workload, shelf) = catalog.into_parts();
@@ -177,14 +192,18 @@ fn update(
     if next_id > 1 || catalog.workload.count() > 0 {
         let mut new = Workload::default();
         new.append(part.clone(), false);
-        if catalog.workload.count() == 0 {
-            // The catalog is lost, so a result counts only if it is of the task that now has its id.
-            for (fingerprint, task) in retired.into_iter().filter(|&(_, task)| task <= new.count())
-            {
-                damaged.extend(
-                    (draft.lines.task(&new, task - 1, 0)?.0.fingerprint != fingerprint)
-                        .then_some(task..task + 1),
-                );
+        if catalog.source.is_none() {
+            // If there was an earlier version, it is lost. So a result counts only if it is of the task
+            // that now has its id.
+            part.number_around(&catalog.workload.all_ids());
+            new = Workload::default();
+            new.append(part.clone(), false);
+            for (fingerprint, task) in retired {
+                if let Some(position) = new.ids.position(task)
+                    && draft.lines.task(&new, position, 0)?.0.fingerprint != fingerprint
+                {
+                    damaged.insert(task..task + 1);
+                }
             }
         } else {
             let next_id = next_id.max(catalog.workload.ids.next_id());

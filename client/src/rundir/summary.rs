@@ -60,6 +60,8 @@ pub struct Summary {
     /// The Slurm job that runs the executors or, with `parked`, is queued to take the run over.
     pub job: Option<u32>,
     pub parked: bool,
+    /// It asks for nodes only once tasks are added, so it is ready without any.
+    pub is_on_demand: bool,
     /// It has stopped, but its owner has yet to decide whether to queue another job for it.
     pub is_provisional: bool,
     /// The executor's guardian, if it is on the coordinator's machine.

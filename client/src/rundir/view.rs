@@ -20,14 +20,14 @@ pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
         let mut summary = written.clone().unwrap_or_default();
         let is_current = summary.epoch == epoch;
         match tenancy {
-            Tenancy::Free { .. } if is_current && summary.state.has_ended() => {}
+            Tenancy::Free if is_current && summary.state.has_ended() => {}
             // The owner may have said its last word and left between the two looks.
-            Tenancy::Free { .. }
+            Tenancy::Free
                 if summary::read(run) != written || epoch::current(&run.path)? != epoch =>
             {
                 continue;
             }
-            Tenancy::Free { .. } => {
+            Tenancy::Free => {
                 let reason = match summary.job.filter(|_| summary.parked) {
                     Some(job) => format!("Slurm job {job} ended without running it"),
                     None => "its coordinator died".to_owned(),

@@ -18,8 +18,10 @@ impl Scheduler {
     /// Assigns all that can be assigned now.
     pub fn dispatch(&mut self, now: Duration) {
         self.review_nodes(now);
-        let may_be_over_limit =
-            self.max_fails.is_some_and(|most| self.failures + self.unstored_failures >= most);
+        let may_be_over_limit = self
+            .limits
+            .max_fails
+            .is_some_and(|most| self.failures + self.unstored_failures >= most);
         if self.is_draining || may_be_over_limit {
             return;
         }
@@ -104,6 +106,7 @@ impl Scheduler {
         for candidate in self.ready.classes_in_order().take(CLASSES_OFFERED) {
             let class = self.ready.class(candidate);
             if !node.could_run(class, now)
+                || !self.pools.could_hold(&class.pools)
                 || class.pools.iter().any(|(pool, _)| closed_pools.contains(pool))
             {
                 continue;

@@ -1,7 +1,7 @@
 //! Which tasks wait for which. A dependency on a whole group is a counter; `--after-each` keeps
 //! counters only for the values that are half done.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use hqt_executor::task::TaskId;
@@ -27,6 +27,8 @@ struct EachLink {
     pairing: Pairing,
     /// How many producers have succeeded, for each key of which some have not.
     succeeded: HashMap<Key, u32>,
+    /// The keys whose consumers have been skipped already.
+    spoilt: HashSet<Key>,
 }
 
 #[derive(Default)]
@@ -113,6 +115,7 @@ impl Graph {
                         consumer: group,
                         pairing,
                         succeeded: HashMap::new(),
+                        spoilt: HashSet::new(),
                     });
                     let link = self.0[input].each.len() - 1;
                     let is_needed = self.0[group].left > 0;
@@ -223,18 +226,18 @@ impl Graph {
         cause: Option<TaskId>,
         into: &mut Vec<Consequence>,
     ) {
-        let EachLink { consumer, pairing, succeeded } = &mut self.0[group].each[link];
+        let EachLink { consumer, pairing, succeeded, spoilt } = &mut self.0[group].each[link];
         let (consumer, producers) = (*consumer, &workload.groups[group]);
         let key =
             pairing.producers.key(&producers.spec.sweep, workload.origin(position).combination);
-        if cause.is_none() {
-            let needed = pairing.producers.count_with(&producers.spec.sweep, &key)
-                * producers.lines.len() as u32;
-            let count = succeeded.remove(&key).unwrap_or(0) + 1;
-            if count < needed {
-                succeeded.insert(key, count);
-                return;
-            }
+        let needed = pairing.producers.count_with(&producers.spec.sweep, &key)
+            * producers.lines.len() as u32;
+        let count = succeeded.remove(&key).unwrap_or(0) + 1;
+        if cause.is_none() && count < needed {
+            succeeded.insert(key, count);
+            return;
+        } else if cause.is_some() && needed > 1 && !spoilt.insert(key.clone()) {
+            return;
         }
         let combinations =
             pairing.consumers.combinations_with(&workload.groups[consumer].spec.sweep, &key);

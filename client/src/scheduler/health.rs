@@ -1,5 +1,6 @@
 //! Tells a broken node, on which everything fails, from tasks that would fail anywhere.
 
+use hqt_executor::task::Resources;
 use std::time::Duration;
 
 use super::ready::Ticket;
@@ -31,6 +32,8 @@ pub struct Health {
     /// When the last task succeeded, and when the failures since then began.
     pub last_success: Option<Duration>,
     pub failing_since: Option<Duration>,
+    /// What a node needs to try the failed tasks too.
+    pub largest_failed: Resources,
     streak: usize,
     doubts: Vec<Doubt>,
     withheld: usize,
@@ -45,7 +48,8 @@ impl Health {
         (self.succeeded, self.last_success) = (self.succeeded + 1, Some(now));
     }
 
-    pub fn note_failure(&mut self, now: Duration) {
+    pub fn note_failure(&mut self, need: &Resources, now: Duration) {
+        self.largest_failed = self.largest_failed.plus(&need.minus(&self.largest_failed));
         (self.failed, self.streak) = (self.failed + 1, self.streak + 1);
         self.failing_since.get_or_insert(now);
     }
@@ -84,6 +88,7 @@ impl Health {
     /// Ends the streak, and returns its failures.
     pub fn settle(&mut self) -> Vec<Doubt> {
         (self.streak, self.failing_since, self.withheld, self.alibis) = (0, None, 0, Some(0));
+        self.largest_failed = Resources::default();
         std::mem::take(&mut self.doubts)
     }
 

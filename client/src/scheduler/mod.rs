@@ -86,7 +86,7 @@ pub struct Scheduler {
     /// The first task for whose sake others were skipped.
     pub first_obstacle: Option<TaskId>,
     epoch: u32,
-    max_fails: Option<u32>,
+    limits: Limits,
     /// Those of this epoch, and those that are seen but not yet stored.
     failures: u32,
     unstored_failures: u32,
@@ -120,7 +120,7 @@ impl Scheduler {
     ) -> Self {
         let (nodes, graph, ready, mishaps, changed, wanting, crowded, recalling, failing, effects) =
             Default::default();
-        let (pools, max_fails) = (Pools::new(limits), limits.max_fails);
+        let pools = Pools::new(limits);
         let groups = 0..workload.groups.len();
         let mut scheduler = Self {
             workload,
@@ -128,7 +128,7 @@ impl Scheduler {
             causes,
             nodes,
             epoch,
-            max_fails,
+            limits: limits.clone(),
             failures: 0,
             unstored_failures: 0,
             graph,
@@ -167,7 +167,7 @@ impl Scheduler {
     }
 
     pub fn counts(&self) -> Counts {
-        self.ledger.counts().with_running(self.nodes.values().map(Node::begun).sum())
+        self.ledger.counts().with_running(self.nodes.values().map(|node| node.running).sum())
     }
 
     /// Whether any node holds a task.
@@ -266,10 +266,12 @@ impl Scheduler {
         count
     }
 
-    /// Fails the tasks that none of the present nodes could ever run.
-    pub fn refuse_unfit(&mut self, now: Duration) {
+    /// Fails the tasks that could never run: not on the present nodes, nor on a `prospect`, which is
+    /// the size and the length of what a pool can still ask for.
+    pub fn refuse_unfit(&mut self, now: Duration, prospect: Option<(Resources, Option<Duration>)>) {
         let mut shapes: Vec<(Resources, Option<Duration>)> =
             self.nodes.values().map(|node| (node.capacity, node.deadline)).collect();
+        shapes.extend(prospect.map(|(shape, length)| (shape, length.map(|length| now + length))));
         shapes.dedup();
         if shapes.is_empty() {
             return;
@@ -277,7 +279,11 @@ impl Scheduler {
         for group in std::mem::replace(&mut self.checked, self.workload.groups.len())..self.checked
         {
             let spec = &self.workload.groups[group].spec;
-            if let Some(cause) = misfit(&spec.profile.need, spec.time_request, &shapes, now) {
+            // The pools may have shrunk since a task was added.
+            let lacks_pool = check_pools(spec, &self.limits).err();
+            if let Some(cause) =
+                lacks_pool.or_else(|| misfit(&spec.profile.need, spec.time_request, &shapes, now))
+            {
                 self.fail_unrun(self.workload.ids_of(group).collect(), cause);
             }
         }

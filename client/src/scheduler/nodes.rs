@@ -98,11 +98,6 @@ impl Node {
         (self.health.succeeded, self.health.failed)
     }
 
-    /// How many of its tasks have started, and have no stored result.
-    pub fn begun(&self) -> u32 {
-        self.held.len() as u32 - self.queued.values().sum::<u32>()
-    }
-
     pub fn holds(&self, attempt: &Attempt) -> bool {
         self.held.get(&attempt.task).is_some_and(|held| held.attempt == attempt.number)
     }

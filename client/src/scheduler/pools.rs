@@ -74,6 +74,11 @@ impl Pools {
             .unwrap_or(u32::MAX)
     }
 
+    /// Whether a task with these shares would fit if nothing else ran.
+    pub fn could_hold(&self, shares: &[Share]) -> bool {
+        shares.iter().all(|&(pool, amount)| amount <= self.pools[pool].size)
+    }
+
     pub fn take(&mut self, shares: &[Share], tasks: u32) {
         shares.iter().for_each(|&(pool, amount)| self.pools[pool].in_use += amount * tasks);
     }

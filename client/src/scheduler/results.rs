@@ -85,7 +85,7 @@ impl Scheduler {
             self.mishaps.entry(task).or_default().blamed_on = Some(id);
             return self.again(task, held.ticket, &reason);
         }
-        node.health.note_failure(now);
+        node.health.note_failure(&self.workload.groups[group].spec.profile.need, now);
         self.failing.insert(id);
         let mishaps = self.mishaps.entry(task).or_default();
         mishaps.failures += 1;
@@ -116,7 +116,7 @@ impl Scheduler {
         }
 
         self.failures += 1;
-        if self.max_fails == Some(self.failures) {
+        if self.limits.max_fails == Some(self.failures) {
             self.effects.push(Effect::TooManyFailures);
             self.cancel(&everything(), &Reason::TooManyFailures);
         }
@@ -276,7 +276,9 @@ impl Scheduler {
             }
             let sound = || {
                 self.nodes.values().filter(|other| {
-                    other.service == Service::Working && other.health.failing_since.is_none()
+                    other.service == Service::Working
+                        && other.health.failing_since.is_none()
+                        && other.capacity.covers(&node.health.largest_failed)
                 })
             };
             let has_witness = sound().any(|other| {
@@ -289,7 +291,7 @@ impl Scheduler {
             match node.service {
                 Service::Leaving | Service::SetAside => self.acquit(id),
                 _ if self.is_draining
-                    || self.max_fails.is_some_and(|most| self.failures >= most) =>
+                    || self.limits.max_fails.is_some_and(|most| self.failures >= most) =>
                 {
                     self.acquit(id)
                 }

@@ -32,6 +32,13 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
                 list[1..list.len() - 1].as_bstr()
             ));
         }
+        None if is_array_range(list) => {
+            let (text, range) = (list.as_bstr(), list.replace("-", ".."));
+            return Err(format!(
+                "write a range as {name}={}, or the one text as --env {name}={text}",
+                range.as_bstr()
+            ));
+        }
         None => list.split_str(",").map(|value| value.trim().into()).collect(),
     };
     if cells.is_empty() || cells.iter().any(|value: &BString| value.is_empty()) {
@@ -40,6 +47,14 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
         ));
     }
     Ok(Dimension::Rows { names: vec![name], cells })
+}
+
+/// `1-10`, as job arrays have it.
+fn is_array_range(list: &[u8]) -> bool {
+    let number = |text: &[u8]| text.to_str().ok()?.parse::<u64>().ok();
+    list.split_once_str("-")
+        .and_then(|(first, last)| number(first).zip(number(last)))
+        .is_some_and(|(first, last)| first < last)
 }
 
 /// `None` if `list` does not look like a range at all, as `../a` does not.

@@ -7,6 +7,9 @@ const STATE_ONLY: &str = "this line only changes its own shell, and each line ru
 const MULTI_LINE: &str = "this is part of a shell construct that spans lines, and each line runs on its own. \
     Write it on one line, end its lines with \\, or use `#HQ --for` in place of a loop";
 
+const BACKGROUND: &str = "lines run side by side already, and a task ends with its shell, which kills what is still \
+    in the background. Leave out the last & and any `wait` line; to wait for other lines, use `#HQ --after`";
+
 /// Why `line` is refused, if it is.
 pub fn in_command(line: &[u8]) -> Option<&'static str> {
     let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -24,14 +27,22 @@ pub fn in_command(line: &[u8]) -> Option<&'static str> {
         {
             Some(MULTI_LINE)
         }
+        b"wait" if last.is_empty() => Some(BACKGROUND),
+        _ if line.ends_with(b"&") && !line.ends_with(b"\\&") && !line.contains_str(" #") => {
+            Some(BACKGROUND)
+        }
         _ => changes_only_state(first, line).then_some(STATE_ONLY),
     }
 }
 
 /// Why a comment is refused, if it is.
 pub fn in_comment(line: &[u8]) -> Option<&'static str> {
-    let is_near_miss = line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"#HQ"))
-        && line[3..].trim_start_with(|c| c == ' ' || c == ':').starts_with(b"--");
+    let rest = line.trim_start_with(|c| c == '#' || c == ' ');
+    // "##HQ" and "# #HQ" are how a line of options is commented out.
+    let is_near_miss = line[..line.len() - rest.len()].iter().filter(|&&byte| byte == b'#').count()
+        == 1
+        && rest.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(b"HQ"))
+        && rest[2..].trim_start_with(|c| c == ' ' || c == ':').starts_with(b"--");
     if line.starts_with(b"#DISBATCH") {
         Some(
             "hqt does not read disBatch's directives. For PREFIX use `#HQ --setup`, for BARRIER `#HQ --after`, and for REPEAT `#HQ --for`",

@@ -86,6 +86,23 @@ impl Printer {
         Ok(())
     }
 
+    /// Says so, once, if results of `tasks` may have been in a spool that is gone.
+    pub fn check_spools(&mut self, details: &Details, tasks: &IdSet) {
+        let lacks_results = || {
+            tasks.iter().cloned().flatten().any(|task| !details.standing(task).phase.has_ended())
+        };
+        if let Some(spool) = details.history.spools.iter().find(|spool| !spool.exists())
+            && !self.met_damage
+            && lacks_results()
+        {
+            self.met_damage = true;
+            tell(format_args!(
+                "the spool {} is gone, with any output that was in it. Running the task file again replaces that",
+                spool.display()
+            ));
+        }
+    }
+
     pub fn print_all(
         &mut self,
         run: &RunDir,
@@ -93,7 +110,8 @@ impl Printer {
         sinks: &mut Sinks<'_>,
     ) -> Result<(), OutputError> {
         for window in windows(tasks) {
-            let details = Details::load(run, window)?;
+            let details = Details::load(run, window.clone())?;
+            self.check_spools(&details, &window);
             for &task in details.attempts.keys() {
                 let mut offsets = [0; 2];
                 self.print(&details, task, sinks, &mut offsets)?;
@@ -192,7 +210,7 @@ fn rest(pause: &mut Duration) {
 }
 
 /// `--print`: follows both streams of all tasks to our own. A closed pipe ends it, and not the run.
-pub fn print_both(run: &RunDir, is_over: &dyn Fn() -> bool) {
+pub fn print_both(run: &RunDir, is_over: &dyn Fn() -> bool) -> Result<(), OutputError> {
     let (mut output, mut errors) = (io::BufWriter::new(io::stdout()), io::stderr());
     match Printer::default().follow(
         run,
@@ -200,7 +218,7 @@ pub fn print_both(run: &RunDir, is_over: &dyn Fn() -> bool) {
         &mut [(Stream::Stdout, &mut output), (Stream::Stderr, &mut errors)],
         is_over,
     ) {
-        Err(OutputError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        outcome => outcome.unwrap_or_else(|error| tell(format_args!("--print: {error}"))),
+        Err(OutputError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
     }
 }

@@ -115,6 +115,9 @@ impl Inquiry {
                 .unwrap_or_default();
             let cause = printable(row.cause.as_deref().unwrap_or_default().as_bytes());
             let story = match phase_of(&details, &self.summary, task) {
+                Phase::Succeeded if row.attempts > 1 => {
+                    format!("succeeded{place} in {time}, on attempt {}", row.attempts)
+                }
                 Phase::Succeeded => format!("succeeded{place} in {time}"),
                 Phase::Running => format!("has been running{place} for {time}"),
                 Phase::Cancelled => format!("was {cause}"),
@@ -149,8 +152,12 @@ impl Inquiry {
                     )
                 }
             };
-            paragraphs
-                .push(format!("Task {task} (line {}): {}\n  It {story}", row.line, row.brief));
+            let source = if self.catalog.workload.groups[origin.group].added {
+                "added".to_owned()
+            } else {
+                format!("line {}", row.line)
+            };
+            paragraphs.push(format!("Task {task} ({source}): {}\n  It {story}", row.brief));
         }
         Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
     }

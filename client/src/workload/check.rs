@@ -34,6 +34,12 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
     let flaw = |group: &Group, message| Err(Flaw { line_number: group.line_number, message });
     let mut named: HashMap<&str, &Group> = HashMap::new();
     for group in &part.groups {
+        if let Some(name) = group.name.as_ref().filter(|name| earlier.named(name).is_some()) {
+            return flaw(
+                group,
+                format!("the name `{name}` is already taken in this run; choose another"),
+            );
+        }
         if let Some(name) = &group.name
             && let Some(first) = named.insert(name, group)
         {

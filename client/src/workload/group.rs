@@ -8,7 +8,7 @@ use hqt_executor::task::{Attempt, Command, Profile, Task, Variable};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::ids::IdRun;
+use super::ids::{IdRun, IdSet};
 use super::sweep::Sweep;
 use super::template::Template;
 
@@ -104,6 +104,17 @@ impl Part {
             .iter()
             .map(|group| group.lines * self.specs[group.spec as usize].sweep.count())
             .sum()
+    }
+
+    /// Numbers the tasks in order, with the lowest ids that are not `taken`.
+    pub fn number_around(&mut self, taken: &IdSet) {
+        let (count, mut position) = (self.count(), 0);
+        self.ids.clear();
+        for free in taken.gaps(&(1..u32::MAX)) {
+            let length = (free.end - free.start).min(count - position);
+            IdRun { position, id: free.start, length }.push_onto(&mut self.ids);
+            position += length;
+        }
     }
 
     /// Numbers the tasks in order, from `first`.

@@ -11,6 +11,7 @@ pub mod group;
 pub mod pairing;
 
 pub mod check;
+pub mod edits;
 pub mod identity;
 
 use std::collections::HashMap;

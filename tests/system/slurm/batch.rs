@@ -54,9 +54,11 @@ fn a_requeue_continues_the_run_and_does_not_repeat_fresh() {
     lab.ok("sbatch --requeue --hq-tasks=t --hq-fresh");
     lab.until_lines("started", 1);
     lab.ok("scontrol requeue 1");
-    lab.until("squeue -h -o %T | grep -q PENDING");
-    lab.root("scontrol update job 1 StartTime=now");
-    lab.until_lines("started", 2);
+    // Slurm would wait two minutes.
+    hqt_tests::until("it starts again", || {
+        lab.root("sleep 1; scontrol update job 1 StartTime=now || true");
+        lab.lines("started").len() == 2
+    });
     lab.run("touch go; hqt wait t").exits(1);
     assert_eq!(lab.lines("log"), ["a", "b"]);
     assert_eq!(lab.column("t", "state"), "succeeded failed succeeded");
@@ -69,6 +71,7 @@ fn a_job_that_is_cancelled_in_the_queue_leaves_a_stopped_run() {
     lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t 1; scancel 1");
     lab.run("hqt wait t").exits(3);
     lab.ok("hqt why t").shows("Slurm job 1 ended without running it");
+    lab.ok("sbatch --hold --hq-tasks=t; hqt drain t").says("its job 2 is cancelled");
     lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t --all").says("cancelled 2 tasks");
     lab.until("[ -z \"$(squeue -h)\" ]");
 }

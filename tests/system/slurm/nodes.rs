@@ -94,6 +94,16 @@ fn a_node_on_which_everything_fails_is_set_aside() {
 }
 
 #[test]
+fn a_node_is_not_blamed_for_tasks_that_no_other_could_try() {
+    let lab = Lab::slurm();
+    lab.write(
+        "t",
+        "#HQ --name=a --for i=1..20\nsleep 0.05\n#HQ --after=a --for i=1..300 --cpus=2\nfalse\n",
+    );
+    lab.run("srun -N2 -n3 --hq-tasks=t").exits(1).says("300 failed").says_times("set aside", 0);
+}
+
+#[test]
 fn allocations_of_other_shapes_join_a_live_run() {
     let lab = Lab::slurm();
     three_tasks(&lab);

@@ -46,6 +46,7 @@ fn what_cannot_work_is_refused_with_what_to_type_instead() {
         ("sbatch --hq-tasks=t plain", "type: sbatch --hq-tasks=FILE"),
         ("sbatch marked", "type: sbatch --hq-tasks=FILE"),
         ("sbatch --wrap=true --hq-tasks=t", "--wrap cannot be used"),
+        ("sbatch --test-only --hq-tasks=t", "check the file with `hqt plan`"),
         ("sbatch --array=1-3 --hq-tasks=t", "--hq-join"),
         ("srun --hq-retries=1 true", "need --hq-tasks=FILE"),
         ("srun --hq-tasks=t --hq-chain=1", "use it with sbatch"),

@@ -36,7 +36,7 @@ fn it_submits_only_what_the_tasks_can_use() {
     let lab = Lab::slurm();
     let mut run =
         lab.start("hqt run --open --dir=run --slurm=-n2 --allocations=3 --min-utilization=0.9");
-    lab.until("hqt add run -- true");
+    lab.ok("hqt wait run --ready; hqt add run -- true");
     run.until_it_says("would fill 50% of an allocation, and --min-utilization is 0.9");
     assert_eq!(jobs(&lab, "all"), 0);
     lab.ok("hqt add run --wait -- true; hqt add run --cpus=3 -- true; hqt close run");
@@ -103,4 +103,16 @@ fn when_the_program_is_replaced_later_allocations_start_or_name_the_mismatch() {
     lab.run("./other join run").exits(2).says(&mismatch);
     lab.ok("hqt close run");
     run.finish().exits(0);
+}
+
+#[test]
+fn between_allocations_a_task_is_judged_by_what_a_new_one_would_have() {
+    let lab = Lab::slurm();
+    let run = lab.start("hqt run --open --dir=run --slurm='-n1 -t 5' --allocations=2");
+    lab.ok("hqt wait run --ready; hqt add run --wait -- true; scancel 1");
+    lab.until("hqt status run | grep -q 'done'");
+    lab.run("hqt add run --wait --cpus=999 -- true").exits(1);
+    lab.run("hqt add run --wait --time-request=6m -- true").exits(1);
+    lab.ok("hqt add run --wait --time-request=4m -- true; hqt close run");
+    run.finish().exits(1).says("needs 999 CPUs").says("needs 6m of time");
 }

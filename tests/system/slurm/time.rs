@@ -10,7 +10,7 @@ fn run_out(lab: &Lab, job: u32) {
 #[test]
 fn a_chain_goes_on_through_the_time_limit_until_it_makes_no_progress() {
     let lab = Lab::slurm();
-    let wait = "trap 'echo tidy; exit 1' TERM; echo >>started; sleep 1000 & wait";
+    let wait = "trap 'echo tidy; exit 1' TERM; echo >>started; while :; do sleep 0.1; done";
     lab.write("t", format!("#HQ --name=a\ntrue\n#HQ --after=a\n{wait}\n"));
     lab.write(
         "u",
@@ -34,7 +34,10 @@ fn a_chain_goes_on_through_the_time_limit_until_it_makes_no_progress() {
 #[test]
 fn the_time_limit_stops_srun_with_the_grace_period() {
     let lab = Lab::slurm();
-    lab.write("t", "trap 'sleep 0.5; echo tidy; exit 1' TERM; echo >>started; sleep 1000 & wait\n");
+    lab.write(
+        "t",
+        "trap 'sleep 0.5; echo tidy; exit 1' TERM; echo >>started; while :; do sleep 0.1; done\n",
+    );
     let run = lab.start("srun -N2 -t 1 --hq-tasks=t --hq-print --hq-keep-nodes");
     lab.until_lines("started", 1);
     run_out(&lab, 1);
