@@ -96,7 +96,12 @@ fn hyperqueue(bench: &Bench, count: u32) -> (String, f64) {
     let seconds = bench.seconds(&format!(
         "hq submit --array 1-{count} --stdout none --stderr none --wait /bin/true"
     ));
-    let version = bench.ok("hq server stop; hq --version").text().replace("hyperqueue v", "");
+    let version = bench
+        .ok("hq server stop; hq --version")
+        .text()
+        .replace("hyperqueue", "")
+        .trim_start_matches([' ', 'v'])
+        .to_owned();
     let _ = (server.finish(), worker.finish());
     (format!("HyperQueue {version} (hq program)"), seconds)
 }
