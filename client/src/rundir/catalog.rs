@@ -149,7 +149,8 @@ impl Drafting {
                 digest: 0,
             })
         };
-        create().doing("write to $TMPDIR,", &std::env::temp_dir())
+        create()
+            .doing("write a temporary file (set $TMPDIR to choose where) in", &std::env::temp_dir())
     }
 
     pub fn push(&mut self, line: Line) -> Result<(), RunDirError> {
@@ -174,7 +175,8 @@ impl Drafting {
             self.digest = xxh3_64_with_seed(&bytes, self.digest);
             self.appender.append([&Payload::of_bytes(LINES, &bytes)?]).map(drop)
         };
-        write().doing("write to $TMPDIR,", &std::env::temp_dir())
+        write()
+            .doing("write a temporary file (set $TMPDIR to choose where) in", &std::env::temp_dir())
     }
 
     pub fn finish(mut self) -> Result<Draft, RunDirError> {
