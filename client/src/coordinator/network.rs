@@ -2,6 +2,7 @@
 //!
 //! It never touches a disk, so heartbeats go on whatever a filesystem does.
 
+use nix::sys::resource::{Resource, getrlimit};
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -30,7 +31,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const GREETING_PATIENCE: Duration = Duration::from_secs(20);
 /// Beyond this many connections that have not greeted, the oldest is dropped. Idle ones thus cannot
 /// lock anyone out, and those who have the key greet at once.
-const MAX_STRANGERS: usize = 512;
+const MAX_STRANGERS: u64 = 512;
 const OUTGOING_BOUND: usize = 1024;
 
 #[derive(Clone)]
@@ -49,7 +50,9 @@ struct Strangers(VecDeque<oneshot::Sender<()>>);
 impl Strangers {
     fn admit(&mut self) -> oneshot::Receiver<()> {
         self.0.retain(|ticket| !ticket.is_closed());
-        self.0.truncate(MAX_STRANGERS);
+        // They must leave the run most of its descriptors.
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        self.0.truncate((descriptors / 4).min(MAX_STRANGERS) as usize);
         let (ticket, eviction) = oneshot::channel();
         self.0.push_front(ticket);
         eviction
