@@ -1,5 +1,6 @@
 //! The arguments that describe tasks, and those that pick some tasks of a run.
 
+use crate::workload::ids::all_in;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -185,8 +186,7 @@ impl IdsArg {
             )),
             None => {
                 // A range stands for the tasks that are in the file now, if it has any.
-                let (present, ever) =
-                    (workload.all_ids(), IdSet::from_iter(std::iter::once(1..next_id)));
+                let (present, ever) = (workload.all_ids(), all_in(1..next_id));
                 let meant = |range: &std::ops::Range<u32>| {
                     let among = if present.overlaps(range) { &present } else { &ever };
                     among

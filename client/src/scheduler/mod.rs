@@ -12,6 +12,7 @@ pub mod nodes;
 mod assignment;
 mod results;
 
+use crate::workload::ids::only;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
@@ -325,11 +326,7 @@ impl Scheduler {
     /// Makes a task that a node had wait again, unless it was cancelled in the meantime.
     fn put_back(&mut self, task: TaskId, held: &nodes::Held) {
         if held.is_cancelled {
-            self.end_unrun(
-                IdSet::from_iter(std::iter::once(task..task + 1)),
-                Phase::Cancelled,
-                &Reason::Cancelled,
-            );
+            self.end_unrun(only(task), Phase::Cancelled, &Reason::Cancelled);
         } else {
             self.ready.put_back(held.ticket);
         }

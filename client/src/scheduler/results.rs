@@ -1,5 +1,6 @@
 //! What follows when an attempt ends or a node is lost: retries, releases, skips and verdicts on nodes.
 
+use crate::workload::ids::only;
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -20,10 +21,6 @@ use crate::workload::ids::{IdSet, everything};
 const MAX_LOST_NODES: u32 = 3;
 /// A task that has failed on a full folder this often is probably what fills it.
 const MAX_FULL_FOLDERS: u32 = 3;
-
-fn only(task: TaskId) -> IdSet {
-    std::iter::once(task..task + 1).collect()
-}
 
 impl Scheduler {
     /// These results are on disk. One for an attempt that the node does not hold is ignored.

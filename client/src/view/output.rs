@@ -1,5 +1,6 @@
 //! Writes tasks' output in the order of their ids: what there is now, or as it comes.
 
+use crate::workload::ids::all_in;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -149,9 +150,7 @@ impl Printer {
                 if !details.covers(task) {
                     details = Details::load(
                         run,
-                        IdSet::from_iter(std::iter::once(task..task.saturating_add(WINDOW)))
-                            .intersection(wanted)
-                            .collect(),
+                        all_in(task..task.saturating_add(WINDOW)).intersection(wanted).collect(),
                     )?;
                 }
                 let retries = workload

@@ -1,5 +1,6 @@
 //! `hqt why`: what a task or a run is waiting for, or how it came to its end.
 
+use crate::workload::ids::only;
 use std::fmt::Write;
 
 use hqt_executor::task::{Resources, TaskId};
@@ -98,10 +99,7 @@ impl Inquiry {
     pub fn about_task(&mut self, id: TaskId) -> Result<Option<String>, RunDirError> {
         let (mut paragraphs, mut next) = (Vec::new(), Some(id));
         while let Some(task) = next.take().filter(|_| paragraphs.len() < MOST_STEPS) {
-            let details = Details::load(
-                &self.run,
-                IdSet::from_iter(std::iter::once(task..task.saturating_add(1))),
-            )?;
+            let details = Details::load(&self.run, only(task))?;
             let Some((row, origin)) =
                 TaskRow::of(task, &mut self.catalog, &details, &self.summary)?
                     .zip(self.catalog.workload.origin_of(task))

@@ -14,8 +14,16 @@ pub fn size(ids: &IdSet) -> u32 {
     ids.iter().map(|range| range.end - range.start).sum()
 }
 
+pub fn all_in(range: Range<TaskId>) -> IdSet {
+    std::iter::once(range).filter(|range| !range.is_empty()).collect()
+}
+
+pub fn only(task: TaskId) -> IdSet {
+    all_in(task..task.saturating_add(1))
+}
+
 pub fn everything() -> IdSet {
-    IdSet::from_iter(std::iter::once(1..TaskId::MAX))
+    all_in(1..TaskId::MAX)
 }
 
 /// `length` tasks from `position` on have the ids from `id` on.
