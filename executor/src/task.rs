@@ -77,8 +77,11 @@ impl Resources {
             _ => Some(self.gpus.0 / need.gpus.0),
         };
         let cpus = self.cpus.checked_div(need.cpus);
-        let limits =
-            [cpus.map(u64::from), gpus.map(u64::from), self.memory.checked_div(need.memory)];
+        let limits = [
+            cpus.map(u64::from),
+            gpus.map(u64::from),
+            self.memory.checked_div(need.memory),
+        ];
         limits.into_iter().flatten().min().unwrap_or(u64::MAX)
     }
 
@@ -206,7 +209,11 @@ impl fmt::Display for Failure {
                 Err(_) => write!(f, "killed by signal {number}"),
             },
             Self::TimeLimit(limit) => {
-                write!(f, "over its time limit of {}", humantime::format_duration(*limit))
+                write!(
+                    f,
+                    "over its time limit of {}",
+                    humantime::format_duration(*limit)
+                )
             }
             Self::MemoryLimit(limit) => {
                 write!(f, "out of memory: over its --mem of {}", Mebibytes(*limit))
@@ -263,9 +270,34 @@ mod tests {
 
     #[test]
     fn fractions_do_not_join_across_devices() {
-        let node = Resources { cpus: 64, gpus: Gpus::whole(2), memory: 0 };
-        assert_eq!(node.holds(&Resources { cpus: 1, gpus: Gpus(400), memory: 0 }), 4);
-        assert_eq!(node.holds(&Resources { cpus: 40, gpus: Gpus(250), memory: 0 }), 1);
-        assert_eq!(node.holds(&Resources { cpus: 1, gpus: Gpus::whole(3), memory: 0 }), 0);
+        let node = Resources {
+            cpus: 64,
+            gpus: Gpus::whole(2),
+            memory: 0,
+        };
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 1,
+                gpus: Gpus(400),
+                memory: 0
+            }),
+            4
+        );
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 40,
+                gpus: Gpus(250),
+                memory: 0
+            }),
+            1
+        );
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 1,
+                gpus: Gpus::whole(3),
+                memory: 0
+            }),
+            0
+        );
     }
 }

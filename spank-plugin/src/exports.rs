@@ -40,7 +40,12 @@ fn harmlessly(
         let mut spank = slurm_spank::init_spank_handle(spank, count, arguments, options);
         let run = || {
             // The tests' way to a panic. Release builds do not have it.
-            debug_assert!(!Site::of(&spank)?.settings.iter().any(|setting| setting == "panic"));
+            debug_assert!(
+                !Site::of(&spank)?
+                    .settings
+                    .iter()
+                    .any(|setting| setting == "panic")
+            );
             hook(&mut spank)
         };
         match catch_unwind(AssertUnwindSafe(run)) {
@@ -72,7 +77,11 @@ extern "C" fn slurm_spank_init_post_opt(
     arguments: *const *const c_char,
 ) -> c_int {
     harmlessly((spank, count, arguments), |spank| {
-        if is_client(spank) { handover::after_options(spank) } else { Ok(()) }
+        if is_client(spank) {
+            handover::after_options(spank)
+        } else {
+            Ok(())
+        }
     })
 }
 

@@ -47,12 +47,20 @@ fn read_list(name: &str) -> io::Result<Vec<OsString>> {
 }
 
 fn c_strings(words: &[OsString]) -> Vec<CString> {
-    words.iter().filter_map(|word| CString::new(word.as_bytes()).ok()).collect()
+    words
+        .iter()
+        .filter_map(|word| CString::new(word.as_bytes()).ok())
+        .collect()
 }
 
 /// What the guard says, if it is this process's.
 fn guard() -> Option<String> {
-    Some(std::env::var(GUARD).ok()?.strip_prefix(&format!("{}:", std::process::id()))?.to_owned())
+    Some(
+        std::env::var(GUARD)
+            .ok()?
+            .strip_prefix(&format!("{}:", std::process::id()))?
+            .to_owned(),
+    )
 }
 
 fn stand_in_path(descriptor: i32) -> OsString {
@@ -69,9 +77,12 @@ impl Invocation {
     fn of_this_process() -> io::Result<Self> {
         let program = std::fs::read_link("/proc/self/exe")?;
         let name = program.file_name().unwrap_or_default().as_bytes();
-        let client = [(b"srun".as_slice(), Client::Srun), (b"sbatch", Client::Sbatch)]
-            .into_iter()
-            .find(|(start, _)| name.starts_with(start));
+        let client = [
+            (b"srun".as_slice(), Client::Srun),
+            (b"sbatch", Client::Sbatch),
+        ]
+        .into_iter()
+        .find(|(start, _)| name.starts_with(start));
         let mut environment = read_list("environ")?;
         environment.retain(|entry| !entry.as_bytes().starts_with(format!("{GUARD}=").as_bytes()));
         Ok(Self {
@@ -82,8 +93,13 @@ impl Invocation {
     }
 
     fn restart(mut self, state: &str) -> Outcome {
-        self.environment.push(format!("{GUARD}={}:{state}", std::process::id()).into());
-        match execve(c"/proc/self/exe", &c_strings(&self.words), &c_strings(&self.environment))? {}
+        self.environment
+            .push(format!("{GUARD}={}:{state}", std::process::id()).into());
+        match execve(
+            c"/proc/self/exe",
+            &c_strings(&self.words),
+            &c_strings(&self.environment),
+        )? {}
     }
 
     fn become_hqt(self, sorted: Sorted, command: &[OsString], site: &Site) -> ! {
@@ -121,10 +137,16 @@ impl Invocation {
             }
         });
 
-        let mut words: Vec<OsString> =
-            [site.program()].iter().chain(verb).map(OsString::from).chain(subject).collect();
-        for (name, value) in
-            sorted.ours.iter().filter(|(name, _)| !["tasks", "join"].contains(name))
+        let mut words: Vec<OsString> = [site.program()]
+            .iter()
+            .chain(verb)
+            .map(OsString::from)
+            .chain(subject)
+            .collect();
+        for (name, value) in sorted
+            .ours
+            .iter()
+            .filter(|(name, _)| !["tasks", "join"].contains(name))
         {
             words.push(
                 value
@@ -134,9 +156,17 @@ impl Invocation {
         }
         words.extend(sorted.slurms.iter().map(|word| valued("slurm-word", word)));
         words.extend(self.words.iter().map(|word| valued("typed", word)));
-        words.extend(site.settings.iter().map(|setting| valued("site", setting.as_ref())));
         words.extend(
-            command.first().map(|_| "--".into()).into_iter().chain(command.iter().cloned()),
+            site.settings
+                .iter()
+                .map(|setting| valued("site", setting.as_ref())),
+        );
+        words.extend(
+            command
+                .first()
+                .map(|_| "--".into())
+                .into_iter()
+                .chain(command.iter().cloned()),
         );
 
         let words = c_strings(&words);
@@ -158,7 +188,10 @@ pub fn before_options() -> Outcome {
     }
     let mut invocation = Invocation::of_this_process()?;
     // With --wrap, sbatch has a script already, and gets as far as our refusal by itself.
-    let has_wrap = invocation.words.iter().any(|word| word.as_bytes().starts_with(b"--wrap"));
+    let has_wrap = invocation
+        .words
+        .iter()
+        .any(|word| word.as_bytes().starts_with(b"--wrap"));
     if invocation.client == Client::Other || (invocation.client == Client::Sbatch && has_wrap) {
         return Ok(());
     }
@@ -172,11 +205,18 @@ pub fn before_options() -> Outcome {
     }
     // For sbatch it must be a script, and for `srun --bcast` a program. `srun --multi-prog` reads
     // it as a list of programs before we get to refuse that.
-    let is_list = invocation.words.iter().any(|word| word.as_bytes().starts_with(b"--multi"));
+    let is_list = invocation
+        .words
+        .iter()
+        .any(|word| word.as_bytes().starts_with(b"--multi"));
     let stand_in = memfd_create(c"hq-tasks", MFdFlags::empty())?;
     nix::unistd::write(
         &stand_in,
-        if is_list { b"0 /bin/false\n* /bin/false\n" } else { b"#!/bin/sh\nexit 2\n".as_slice() },
+        if is_list {
+            b"0 /bin/false\n* /bin/false\n"
+        } else {
+            b"#!/bin/sh\nexit 2\n".as_slice()
+        },
     )?;
     let descriptor = stand_in.into_raw_fd();
     // sbatch would try to read the first word of a COMMAND as the script.
@@ -196,7 +236,9 @@ fn is_batch_script(operands: &[OsString]) -> bool {
             .iter()
             .any(|mark| word.to_string_lossy().contains(mark))
     };
-    operands.first().is_some_and(|first| std::path::Path::new(first).is_file())
+    operands
+        .first()
+        .is_some_and(|first| std::path::Path::new(first).is_file())
         && !operands.iter().any(has_placeholder)
 }
 
@@ -209,7 +251,9 @@ pub fn after_options(spank: &SpankHandle) -> Outcome {
     let mut invocation = Invocation::of_this_process()?;
     if let Some(descriptor) = stand_in {
         nix::unistd::close(descriptor)?;
-        invocation.words.retain(|word| *word != stand_in_path(descriptor));
+        invocation
+            .words
+            .retain(|word| *word != stand_in_path(descriptor));
     }
     let words = invocation.words.get(1..).unwrap_or_default().to_vec();
     let (option_words, command) =

@@ -39,7 +39,10 @@ impl Bench {
 
     pub fn on(cluster: &Cluster<'_>) -> Self {
         let lab = Lab::with(cluster);
-        lab.root(&format!("cp '{}' $LAB/bin/bench", std::env::current_exe().unwrap().display()));
+        lab.root(&format!(
+            "cp '{}' $LAB/bin/bench",
+            std::env::current_exe().unwrap().display()
+        ));
         Self(lab)
     }
 
@@ -51,14 +54,19 @@ impl Bench {
 
     pub fn seconds_again(&self, script: &str) -> f64 {
         let now = "${EPOCHREALTIME/./}";
-        self.ok(&format!("began={now}; {{ {script}; }} >/dev/null; echo $(({now} - began))"))
-            .number() as f64
+        self.ok(&format!(
+            "began={now}; {{ {script}; }} >/dev/null; echo $(({now} - began))"
+        ))
+        .number() as f64
             / 1e6
     }
 
     pub fn cost(&self, command: &str) -> Cost {
         let seconds = self.seconds_again(&format!("/usr/bin/time -o peak -f %M {command}"));
-        Cost { seconds, mebibytes: self.lines("peak")[0].parse::<f64>().unwrap() / 1024.0 }
+        Cost {
+            seconds,
+            mebibytes: self.lines("peak")[0].parse::<f64>().unwrap() / 1024.0,
+        }
     }
 
     /// The peak memory so far of the running `hqt` processes that `verbs` match, together, in MiB.
@@ -66,7 +74,10 @@ impl Bench {
         let peaks = format!(
             "for pid in $(pgrep -f '^hqt ({verbs}) '); do grep VmHWM /proc/$pid/status; done"
         );
-        self.ok(&format!("{peaks} | awk '{{ sum += $2 }} END {{ print sum }}'")).number() as f64
+        self.ok(&format!(
+            "{peaks} | awk '{{ sum += $2 }} END {{ print sum }}'"
+        ))
+        .number() as f64
             / 1024.0
     }
 

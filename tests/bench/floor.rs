@@ -10,15 +10,23 @@ pub fn main(words: &[String]) {
     let left = AtomicI64::new(words[0].parse().unwrap());
     let c_string = |text: &str| CString::new(text).unwrap();
     let command: Vec<CString> = words[1..].iter().map(|word| c_string(word)).collect();
-    let environment: Vec<CString> =
-        std::env::vars().map(|(name, value)| c_string(&format!("{name}={value}"))).collect();
+    let environment: Vec<CString> = std::env::vars()
+        .map(|(name, value)| c_string(&format!("{name}={value}")))
+        .collect();
     let work = || {
-        let (actions, attributes) =
-            (PosixSpawnFileActions::init().unwrap(), PosixSpawnAttr::init().unwrap());
+        let (actions, attributes) = (
+            PosixSpawnFileActions::init().unwrap(),
+            PosixSpawnAttr::init().unwrap(),
+        );
         while left.fetch_sub(1, Ordering::Relaxed) > 0 {
-            let pid =
-                posix_spawn(command[0].as_c_str(), &actions, &attributes, &command, &environment)
-                    .unwrap();
+            let pid = posix_spawn(
+                command[0].as_c_str(),
+                &actions,
+                &attributes,
+                &command,
+                &environment,
+            )
+            .unwrap();
             assert_eq!(waitpid(pid, None), Ok(WaitStatus::Exited(pid, 0)));
         }
     };

@@ -9,13 +9,23 @@ pub fn start(bench: &Bench) {
     bench.ok(&format!(
         "echo '{first}' >t; seq 999999 | sed 's|.*|sleep 1000 # data/sample-&.fastq|' >>t"
     ));
-    bench.write("sweep", format!("#HQ --for a=1..10000 --for b=1..10000\n{first}\n"));
-    for (file, what) in [("t", "1,000,000 lines"), ("sweep", "a sweep of 100 million")] {
+    bench.write(
+        "sweep",
+        format!("#HQ --for a=1..10000 --for b=1..10000\n{first}\n"),
+    );
+    for (file, what) in [
+        ("t", "1,000,000 lines"),
+        ("sweep", "a sweep of 100 million"),
+    ] {
         bench.ok("rm -f first");
         let run = bench.start(&format!("began=${{EPOCHREALTIME/./}} hqt run {file}"));
         bench.until_lines("first", 1);
         let seconds = bench.lines("first")[0].parse::<f64>().unwrap() / 1e6;
-        row(format!("First task of {what}"), format!("{seconds:.2} s"), "2 s");
+        row(
+            format!("First task of {what}"),
+            format!("{seconds:.2} s"),
+            "2 s",
+        );
         let peak = bench.peak_of("run|guardian|executor");
         row(
             format!("Memory with {what} waiting, all our processes"),
@@ -29,11 +39,26 @@ pub fn start(bench: &Bench) {
     let added = |one: &dyn Fn() -> f64, other: &dyn Fn() -> f64| {
         median((0..31).map(|_| (one() - other()) * 1e3))
     };
-    let ours = added(&|| bench.seconds("srun --hq-tasks=t"), &|| bench.seconds("srun /bin/true"));
-    row("What a small file adds to an empty `srun`", format!("{ours:.0} ms"), "50 ms");
-    let bare = Bench::on(&Cluster { without_plugin: true, ..Cluster::default() });
-    let plugins = added(&|| bench.seconds("srun /bin/true"), &|| bare.seconds("srun /bin/true"));
-    row("What the plugin adds to an `srun` that does not use it", format!("{plugins:.1} ms"), "");
+    let ours = added(&|| bench.seconds("srun --hq-tasks=t"), &|| {
+        bench.seconds("srun /bin/true")
+    });
+    row(
+        "What a small file adds to an empty `srun`",
+        format!("{ours:.0} ms"),
+        "50 ms",
+    );
+    let bare = Bench::on(&Cluster {
+        without_plugin: true,
+        ..Cluster::default()
+    });
+    let plugins = added(&|| bench.seconds("srun /bin/true"), &|| {
+        bare.seconds("srun /bin/true")
+    });
+    row(
+        "What the plugin adds to an `srun` that does not use it",
+        format!("{plugins:.1} ms"),
+        "",
+    );
 }
 
 pub fn chain(bench: &Bench) {
@@ -43,5 +68,9 @@ pub fn chain(bench: &Bench) {
         "#HQ --name=1\n/bin/true\n".to_owned() + &(2..=1000).map(link).collect::<String>(),
     );
     let millis = median((0..5).map(|_| bench.seconds("hqt run t")));
-    row("A link in a chain of 1,000 tasks", format!("{millis:.1} ms"), "5 ms");
+    row(
+        "A link in a chain of 1,000 tasks",
+        format!("{millis:.1} ms"),
+        "5 ms",
+    );
 }

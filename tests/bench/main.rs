@@ -2,7 +2,12 @@
 //!
 //! The same program also plays the parts that the measurements need, by its first argument.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark fails so")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a benchmark fails so"
+)]
 
 mod floor;
 mod pretend;
@@ -37,7 +42,10 @@ const BENCHMARKS: [Benchmark; 13] = [
 ];
 
 fn main() {
-    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let words: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     match words.split_first() {
         Some((role, rest)) if role == "floor" => return floor::main(rest),
         Some((role, rest)) if role == "pretend" => return pretend::main(rest),

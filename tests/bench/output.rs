@@ -5,7 +5,10 @@ use crate::bench::{Bench, row};
 pub fn capture(bench: &Bench) {
     bench.write("t", "cat data\n");
     let log = "seq -f 'step %.0f: loss 0.25, rate 1e-4, checkpoint /scratch/model.pt' 9000000";
-    for (kind, source) in [("a log", log), ("random bytes", "head -c 500M /dev/urandom")] {
+    for (kind, source) in [
+        ("a log", log),
+        ("random bytes", "head -c 500M /dev/urandom"),
+    ] {
         bench.ok(&format!("{source} >data"));
         for (how, sync) in [("", ""), (", synced", "; sync copy")] {
             let cat = || {
@@ -25,7 +28,11 @@ pub fn capture(bench: &Bench) {
 pub fn flood(bench: &Bench) {
     bench.ok("head -c 5M /dev/urandom >data");
     for (what, count, task) in [
-        ("one task that writes 10 GB", 1, "yes 'a line of output' | head -c 10GB"),
+        (
+            "one task that writes 10 GB",
+            1,
+            "yes 'a line of output' | head -c 10GB",
+        ),
         ("400 that write at once", 400, "cat data"),
     ] {
         let (wait, peak) = (

@@ -18,7 +18,9 @@ const MEASURED: u32 = 200_000;
 
 /// Microseconds to release one task and place the next, on a full node.
 fn micros(need: Resources) -> f64 {
-    let layout = Machine::synthetic("pack:2 numa:2 l2:17 core:1 pu:4").unwrap().layout();
+    let layout = Machine::synthetic("pack:2 numa:2 l2:17 core:1 pu:4")
+        .unwrap()
+        .layout();
     let gpu = |number: usize| Gpu {
         id: number.to_string(),
         location: Some(Location {
@@ -26,8 +28,10 @@ fn micros(need: Resources) -> f64 {
             path: vec![number as u64],
         }),
     };
-    let share =
-        Share { gpus: (0..8).map(gpu).collect(), ..Share::of_cpus(&layout, &layout.cpus()) };
+    let share = Share {
+        gpus: (0..8).map(gpu).collect(),
+        ..Share::of_cpus(&layout, &layout.cpus())
+    };
     let mut state = NodeState::new(Placer::new(&layout, &share), u32::MAX);
     let task = |task| Task {
         attempt: Attempt { task, number: 0 },
@@ -35,7 +39,10 @@ fn micros(need: Resources) -> f64 {
         command: Command::Words(Vec::new()),
         variables: Vec::new(),
     };
-    let profile = Arc::new(Profile { need, ..Profile::default() });
+    let profile = Arc::new(Profile {
+        need,
+        ..Profile::default()
+    });
     state.accept(Batch {
         profile,
         awaited: false,
@@ -46,7 +53,12 @@ fn micros(need: Resources) -> f64 {
     let began = Instant::now();
     for _ in 0..MEASURED {
         let ended = running.pop_front().unwrap();
-        state.finish(ended.queued.task.attempt, ended.placement, false, Duration::ZERO);
+        state.finish(
+            ended.queued.task.attempt,
+            ended.placement,
+            false,
+            Duration::ZERO,
+        );
         running.extend(std::iter::from_fn(|| state.launch()));
     }
     began.elapsed().as_secs_f64() * 1e6 / f64::from(MEASURED)
@@ -54,10 +66,26 @@ fn micros(need: Resources) -> f64 {
 
 pub fn serial_work(bench: &Bench) {
     let start = bench.seconds("bench floor 4000 /bin/true") * 2.0 / 4000.0 * 1e6;
-    for (cpus, gpus, name) in [(1, 0, "1 CPU"), (8, 0, "8 CPUs"), (32, 1, "32 CPUs and a GPU")] {
-        let micros =
-            median((0..3).map(|_| micros(Resources { cpus, gpus: Gpus::whole(gpus), memory: 0 })));
-        let result = format!("{micros:.1} µs, {:.2}% of a process start", micros / start * 100.0);
-        row(format!("Placing and releasing {name}, among 272 CPUs and 8 GPUs"), result, "1%");
+    for (cpus, gpus, name) in [
+        (1, 0, "1 CPU"),
+        (8, 0, "8 CPUs"),
+        (32, 1, "32 CPUs and a GPU"),
+    ] {
+        let micros = median((0..3).map(|_| {
+            micros(Resources {
+                cpus,
+                gpus: Gpus::whole(gpus),
+                memory: 0,
+            })
+        }));
+        let result = format!(
+            "{micros:.1} µs, {:.2}% of a process start",
+            micros / start * 100.0
+        );
+        row(
+            format!("Placing and releasing {name}, among 272 CPUs and 8 GPUs"),
+            result,
+            "1%",
+        );
     }
 }

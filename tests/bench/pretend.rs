@@ -29,12 +29,24 @@ struct Fleet {
 
 pub fn main(words: &[String]) {
     hqt_executor::sys::inheritance::raise_open_files().unwrap();
-    let run = words.iter().skip_while(|word| *word != "--run").nth(1).unwrap();
+    let run = words
+        .iter()
+        .skip_while(|word| *word != "--run")
+        .nth(1)
+        .unwrap();
     let fleet = Fleet {
         nodes: words[0].parse().unwrap(),
         depth: words[1].parse().unwrap(),
-        port: words.iter().find_map(|word| word.strip_prefix("--port=")).unwrap().parse().unwrap(),
-        key: std::fs::read(Path::new(run).join("key")).unwrap().try_into().unwrap(),
+        port: words
+            .iter()
+            .find_map(|word| word.strip_prefix("--port="))
+            .unwrap()
+            .parse()
+            .unwrap(),
+        key: std::fs::read(Path::new(run).join("key"))
+            .unwrap()
+            .try_into()
+            .unwrap(),
     };
     let (fleet, all_at_once) = (&fleet, &Barrier::new(fleet.nodes as usize));
     std::thread::scope(|scope| {
@@ -52,17 +64,28 @@ fn serve(fleet: &Fleet, number: u32) {
     stream.set_nodelay(true).unwrap();
     let exchange = |greeting: &[u8; GREETING_SIZE]| {
         let mut answer = [0; GREETING_SIZE];
-        stream.write_all(greeting).and_then(|()| stream.read_exact(&mut answer)).map(|()| answer)
+        stream
+            .write_all(greeting)
+            .and_then(|()| stream.read_exact(&mut answer))
+            .map(|()| answer)
     };
     let (sealer, mut opener) = channel::call(&fleet.key, exchange).unwrap();
     let (sealer, mut reader) = (Mutex::new(sealer), BufReader::new(&stream));
     let say = |message: ToCoordinator| {
         let (mut sealer, mut bytes) = (sealer.lock().unwrap(), Vec::new());
-        sealer.seal(&message, &mut bytes).and_then(|()| (&stream).write_all(&bytes)).unwrap();
+        sealer
+            .seal(&message, &mut bytes)
+            .and_then(|()| (&stream).write_all(&bytes))
+            .unwrap();
     };
     let node = format!("p{number}");
-    let step =
-        Step { job: 1, number: 0, nodes: fleet.nodes, is_first: number == 0, has_plugin: true };
+    let step = Step {
+        job: 1,
+        number: 0,
+        nodes: fleet.nodes,
+        is_first: number == 0,
+        has_plugin: true,
+    };
     say(ToCoordinator::Hello(Hello {
         version: VERSION.into(),
         node: node.clone(),
@@ -72,10 +95,21 @@ fn serve(fleet: &Fleet, number: u32) {
     let ToExecutor::Welcome(settings) = opener.receive(&mut reader).unwrap() else {
         panic!("{node} is not welcome")
     };
-    let author = Author { run: settings.run, epoch: settings.epoch, node };
+    let author = Author {
+        run: settings.run,
+        epoch: settings.epoch,
+        node,
+    };
     let writer = SpoolWriter::open(hqt_executor::sys::path(&settings.files[0]), author).unwrap();
-    let capacity = Resources { cpus: CPUS, ..Resources::default() };
-    say(ToCoordinator::Ready(Description { capacity, max_running: CPUS, notes: Vec::new() }));
+    let capacity = Resources {
+        cpus: CPUS,
+        ..Resources::default()
+    };
+    say(ToCoordinator::Ready(Description {
+        capacity,
+        max_running: CPUS,
+        notes: Vec::new(),
+    }));
     let (ended, to_store) = sync_channel(256);
     std::thread::scope(|scope| {
         scope.spawn(|| store(writer, to_store, &say));
@@ -106,13 +140,28 @@ fn serve(fleet: &Fleet, number: u32) {
 fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, say: &impl Fn(ToCoordinator)) {
     while let Ok(first) = to_store.recv() {
         let (mut backlog, mut reports) = (Backlog::default(), Vec::new());
-        for Task { attempt, fingerprint, .. } in
-            first.into_iter().chain(to_store.try_iter().take(256).flatten())
+        for Task {
+            attempt,
+            fingerprint,
+            ..
+        } in first
+            .into_iter()
+            .chain(to_store.try_iter().take(256).flatten())
         {
             let (place, usage, streams, last_words) = Default::default();
-            let start = Start { attempt, unix_millis: 0, place };
-            let end =
-                End { start, fingerprint, outcome: Outcome::Succeeded, usage, streams, last_words };
+            let start = Start {
+                attempt,
+                unix_millis: 0,
+                place,
+            };
+            let end = End {
+                start,
+                fingerprint,
+                outcome: Outcome::Succeeded,
+                usage,
+                streams,
+                last_words,
+            };
             reports.push(Report::from(end.clone()));
             backlog.push(Record::Ended(end));
         }

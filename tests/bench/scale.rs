@@ -5,12 +5,17 @@ use crate::bench::{Bench, Cost, median, row};
 /// A run through an `srun` that starts executors which only pretend.
 fn pretended(bench: &Bench, nodes: u32, depth: u32) -> &'static str {
     bench.ok("mkdir -p fake");
-    bench.write("fake/srun", format!("#!/bin/sh\nbench pretend {nodes} {depth} \"$@\"\n"));
+    bench.write(
+        "fake/srun",
+        format!("#!/bin/sh\nbench pretend {nodes} {depth} \"$@\"\n"),
+    );
     "env PATH=$PWD/fake:$PATH hqt run t --slurm=-N1 --keep-nodes"
 }
 
 fn distinct_lines(bench: &Bench, count: u32) {
-    bench.ok(&format!("rm -rf t.hq; seq {count} | sed 's|.*|./align data/sample-&.fastq|' >t"));
+    bench.ok(&format!(
+        "rm -rf t.hq; seq {count} | sed 's|.*|./align data/sample-&.fastq|' >t"
+    ));
 }
 
 /// The executor's own CPU time for each task, by the kernel's count.
@@ -40,13 +45,21 @@ pub fn single_threads(bench: &Bench) {
     let busiest = bench.ok(
         "grep -v ^slot threads | sort -k2n | awk 'END { printf \"%.1f µs (%s)\", $2 / 2e7, $1 }'",
     );
-    row("CPU time a task in the executor's busiest single thread", busiest.text(), "");
+    row(
+        "CPU time a task in the executor's busiest single thread",
+        busiest.text(),
+        "",
+    );
 }
 
 pub fn growth(bench: &Bench) {
     let run = pretended(bench, 4, 4096);
-    let commands =
-        [("run", run), ("resume", run), ("`list`", "hqt list t"), ("`cat`", "hqt cat t")];
+    let commands = [
+        ("run", run),
+        ("resume", run),
+        ("`list`", "hqt list t"),
+        ("`cat`", "hqt cat t"),
+    ];
     let costs = |count: u32| {
         distinct_lines(bench, count);
         commands.map(|(_, command)| bench.cost(command))
@@ -54,7 +67,11 @@ pub fn growth(bench: &Bench) {
     let rounds: Vec<[[Cost; 4]; 2]> = (0..3).map(|_| [costs(100_000), costs(1_000_000)]).collect();
     for (index, (name, _)) in commands.iter().enumerate() {
         let of = |figure: fn(&Cost, &Cost) -> f64| {
-            median(rounds.iter().map(|[few, many]| figure(&few[index], &many[index])))
+            median(
+                rounds
+                    .iter()
+                    .map(|[few, many]| figure(&few[index], &many[index])),
+            )
         };
         let times = format!(
             "{:.1} times the time, {:.1} times the memory",
@@ -66,7 +83,11 @@ pub fn growth(bench: &Bench) {
             of(|_, many| many.seconds),
             of(|_, many| many.mebibytes)
         );
-        row(format!("1,000,000 tasks against 100,000: {name} (simulated)"), result, "11 times");
+        row(
+            format!("1,000,000 tasks against 100,000: {name} (simulated)"),
+            result,
+            "11 times",
+        );
     }
     let [one, status] =
         ["hqt cat t 500000", "hqt status t"].map(|command| bench.seconds_again(command) * 1e3);
@@ -77,7 +98,10 @@ pub fn growth(bench: &Bench) {
     );
     row(
         "The report on 1,000,000 tasks",
-        format!("{} kB", bench.ok("hqt report t -o - | wc -c").number() / 1000),
+        format!(
+            "{} kB",
+            bench.ok("hqt report t -o - | wc -c").number() / 1000
+        ),
         "2 MB",
     );
 }
@@ -85,10 +109,16 @@ pub fn growth(bench: &Bench) {
 pub fn coordinator(bench: &Bench) {
     bench.write("t", "#HQ --for i=1..2000000\n./simulate $i\n");
     let rate = median((0..3).map(|_| 2e6 / bench.seconds(pretended(bench, 4, 4096))));
-    row("The coordinator (simulated executors)", format!("{rate:.0} tasks a second"), "300,000");
+    row(
+        "The coordinator (simulated executors)",
+        format!("{rate:.0} tasks a second"),
+        "300,000",
+    );
     distinct_lines(bench, 480_000);
-    let Cost { seconds, mebibytes } =
-        bench.cost(&format!("prlimit --nofile=1024: {}", pretended(bench, 1600, 32)));
+    let Cost { seconds, mebibytes } = bench.cost(&format!(
+        "prlimit --nofile=1024: {}",
+        pretended(bench, 1600, 32)
+    ));
     let lost = 480_000 - bench.ok("hqt list t --state=succeeded | wc -l").number();
     let result = format!("{lost} lost, {mebibytes:.0} MiB, {seconds:.1} s");
     row(

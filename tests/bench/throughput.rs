@@ -18,8 +18,11 @@ fn share_of_floor(
     program: &str,
     ours: impl FnMut() -> f64,
 ) -> String {
-    let [share, floor, ours] =
-        Bench::compare(rounds, || bench.seconds(&format!("bench floor {count} {program}")), ours);
+    let [share, floor, ours] = Bench::compare(
+        rounds,
+        || bench.seconds(&format!("bench floor {count} {program}")),
+        ours,
+    );
     format!(
         "{share:.2} ({:.0} of {:.0} a second)",
         f64::from(count) / ours,
@@ -29,8 +32,14 @@ fn share_of_floor(
 
 pub fn plain(bench: &Bench) {
     lines(bench, 10_000, "/bin/true");
-    let local = share_of_floor(bench, ROUNDS, 10_000, "/bin/true", || bench.seconds("hqt run t"));
-    row("10,000 plain tasks, share of the spawn floor", local, "0.90");
+    let local = share_of_floor(bench, ROUNDS, 10_000, "/bin/true", || {
+        bench.seconds("hqt run t")
+    });
+    row(
+        "10,000 plain tasks, share of the spawn floor",
+        local,
+        "0.90",
+    );
     let through_srun =
         || bench.seconds("srun -N1 -n2 --hq-tasks=t") - bench.seconds("srun -N1 -n2 true");
     row(
@@ -39,8 +48,10 @@ pub fn plain(bench: &Bench) {
         "0.90",
     );
     bench.seconds("hqt run <(seq -f '/bin/true %.0f' 10000) --dir=t.hq");
-    let (bytes, files) =
-        (bench.ok("cat t.hq/results.* | wc -c").number(), bench.ok("ls t.hq").lines().len());
+    let (bytes, files) = (
+        bench.ok("cat t.hq/results.* | wc -c").number(),
+        bench.ok("ls t.hq").lines().len(),
+    );
     row(
         "Run directory, per silent task",
         format!("{} bytes; {files} files in all", bytes / 10_000),
@@ -53,20 +64,31 @@ pub fn bash(bench: &Bench) {
     let share = share_of_floor(bench, ROUNDS, 5000, "/bin/bash -c '/bin/true $x'", || {
         bench.seconds("hqt run t")
     });
-    row("Lines that need bash, share of the `bash -c` floor", share, "0.90");
+    row(
+        "Lines that need bash, share of the `bash -c` floor",
+        share,
+        "0.90",
+    );
 }
 
 /// The floor's threads keep their CPUs busy by definition, so the ratio is ours.
 pub fn busy(bench: &Bench) {
     for (millis, target) in [(10, "93%"), (100, "99%")] {
-        let (count, program) = (20_000 / millis, format!("/bin/sleep {}", f64::from(millis) / 1e3));
+        let (count, program) = (
+            20_000 / millis,
+            format!("/bin/sleep {}", f64::from(millis) / 1e3),
+        );
         lines(bench, count, &program);
         let [share, ..] = Bench::compare(
             3,
             || bench.seconds(&format!("bench floor {count} {program}")),
             || bench.seconds("hqt run t"),
         );
-        row(format!("CPUs busy with {millis} ms tasks"), format!("{:.1}%", share * 100.0), target);
+        row(
+            format!("CPUs busy with {millis} ms tasks"),
+            format!("{:.1}%", share * 100.0),
+            target,
+        );
     }
 }
 
@@ -81,12 +103,19 @@ fn hyperqueue(bench: &Bench, count: u32) -> (String, f64) {
             checkout().join("tests/bench/hyperqueue_run.py"),
         );
         let said = bench
-            .root(&format!("'{}' '{}' {count}", python.display(), script.display()))
+            .root(&format!(
+                "'{}' '{}' {count}",
+                python.display(),
+                script.display()
+            ))
             .lines()
             .pop()
             .unwrap();
         let (version, seconds) = said.split_once(' ').unwrap();
-        return (format!("HyperQueue {version} (Python package)"), seconds.parse().unwrap());
+        return (
+            format!("HyperQueue {version} (Python package)"),
+            seconds.parse().unwrap(),
+        );
     };
     bench.root(&format!("cp '{}' $LAB/bin", hq.display()));
     let server = bench.start("hq server start --host 127.0.0.1");
@@ -110,10 +139,22 @@ pub fn peers(bench: &Bench) {
     lines(bench, 10_000, "/bin/true");
     let steps = "salloc -Q -N1 -n2 sh -c 'seq 200 | xargs -P2 -n1 srun -n1 --exact /bin/true'";
     let contenders = [
-        ("The floor: posix_spawn and waitpid", 10_000, "bench floor 10000 /bin/true"),
+        (
+            "The floor: posix_spawn and waitpid",
+            10_000,
+            "bench floor 10000 /bin/true",
+        ),
         ("hqt run (pinned, output kept, synced)", 10_000, "hqt run t"),
-        ("xargs -P2 -n1", 10_000, "seq 10000 | xargs -P2 -n1 /bin/true"),
-        ("GNU parallel -u", 2000, "seq 2000 | PARALLEL_SHELL=/bin/sh parallel -j2 -u /bin/true"),
+        (
+            "xargs -P2 -n1",
+            10_000,
+            "seq 10000 | xargs -P2 -n1 /bin/true",
+        ),
+        (
+            "GNU parallel -u",
+            2000,
+            "seq 2000 | PARALLEL_SHELL=/bin/sh parallel -j2 -u /bin/true",
+        ),
         ("One srun step per task", 200, steps),
     ];
     let round = |_| {
@@ -125,7 +166,10 @@ pub fn peers(bench: &Bench) {
     };
     let rounds: Vec<Vec<(String, f64)>> = (0..3).map(round).collect();
     let of = |index: usize| {
-        (rounds[0][index].0.clone(), median(rounds.iter().map(|round| round[index].1)))
+        (
+            rounds[0][index].0.clone(),
+            median(rounds.iter().map(|round| round[index].1)),
+        )
     };
     let rates: Vec<(String, f64)> = (0..rounds[0].len()).map(of).collect();
     for (index, (name, _)) in rates.iter().enumerate().skip(2) {

@@ -7,7 +7,11 @@ use crate::{SHOW, together, with_nvml};
 /// One cluster serves for all of these, since it is slow to start here.
 #[test]
 fn under_cgroups() {
-    let lab = Lab::with(&Cluster { gpus: 2, with_cgroups: true, ..Cluster::default() });
+    let lab = Lab::with(&Cluster {
+        gpus: 2,
+        with_cgroups: true,
+        ..Cluster::default()
+    });
     the_share_is_the_steps(&lab);
     every_task_may_open_its_gpu(&lab);
     the_kernel_kills_a_task_and_not_the_executor(&lab);
@@ -16,8 +20,16 @@ fn under_cgroups() {
 
 fn the_share_is_the_steps(lab: &Lab) {
     for (options, at_once, expected) in [
-        ("-n2 -c2 -m block:block", 2, "[] 0-1 prefer:0,[] 2-3 prefer:1"),
-        ("--exclusive -c4", 2, "[] 0-3 prefer (many):0-1,[] 4-7 prefer (many):2-3"),
+        (
+            "-n2 -c2 -m block:block",
+            2,
+            "[] 0-1 prefer:0,[] 2-3 prefer:1",
+        ),
+        (
+            "--exclusive -c4",
+            2,
+            "[] 0-3 prefer (many):0-1,[] 4-7 prefer (many):2-3",
+        ),
         ("-n2 --hint=nomultithread", 2, "[] 0 prefer:0,[] 2 prefer:1"),
         (
             "--exclusive --hint=nomultithread",
@@ -25,12 +37,17 @@ fn the_share_is_the_steps(lab: &Lab) {
             "[] 0 prefer:0,[] 2 prefer:1,[] 4 prefer:2,[] 6 prefer:3",
         ),
     ] {
-        lab.write("t", format!("#HQ --for i=1..{at_once}\n{SHOW}; {}\n", together(at_once)));
+        lab.write(
+            "t",
+            format!("#HQ --for i=1..{at_once}\n{SHOW}; {}\n", together(at_once)),
+        );
         let run = lab.ok(&format!(
             "rm -rf started t.hq; srun -w n1 --mem=400 {options} --hq-tasks=t --hq-print | sort"
         ));
         assert_eq!(
-            run.says(&format!("400.0 MiB), {at_once} at a time")).lines().join(","),
+            run.says(&format!("400.0 MiB), {at_once} at a time"))
+                .lines()
+                .join(","),
             expected
         );
     }
@@ -39,21 +56,30 @@ fn the_share_is_the_steps(lab: &Lab) {
 /// No driver is behind the devices, so one that may be opened answers that it does not exist.
 fn every_task_may_open_its_gpu(lab: &Lab) {
     let open = "cat $LAB/slurm/gpu$CUDA_VISIBLE_DEVICES 2>&1 | grep -q 'No such device'";
-    lab.write("t", format!("#HQ --for i=1..2\n{SHOW}; {}; {open}\n", together(2)));
+    lab.write(
+        "t",
+        format!("#HQ --for i=1..2\n{SHOW}; {}; {open}\n", together(2)),
+    );
     let options = "-w n1 --mem=400 --exclusive -n2 -c2 --gpus-per-task=1";
-    for command in
-        [format!("sbatch -W {options} --hq-tasks=t"), format!("salloc {options} hqt run t")]
-    {
-        let run = lab
-            .ok(&format!("{}; rm -rf started t.hq; {command} >&2; hqt cat t | sort", with_nvml()));
+    for command in [
+        format!("sbatch -W {options} --hq-tasks=t"),
+        format!("salloc {options} hqt run t"),
+    ] {
+        let run = lab.ok(&format!(
+            "{}; rm -rf started t.hq; {command} >&2; hqt cat t | sort",
+            with_nvml()
+        ));
         run.prints("[0] 6-7 prefer:3\n[1] 2-3 prefer:1\n");
     }
 }
 
 fn the_kernel_kills_a_task_and_not_the_executor(lab: &Lab) {
     lab.write("t", "#HQ --name=a\ndd if=/dev/zero of=/dev/null bs=300M count=1\n#HQ --after-any=a\necho alive\n");
-    let run = lab.run("srun -w n1 --mem=100 --hq-tasks=t --hq-fresh --hq-print").exits(1);
-    run.prints("alive\n").says("1 failed: out of memory: killed by the kernel");
+    let run = lab
+        .run("srun -w n1 --mem=100 --hq-tasks=t --hq-fresh --hq-print")
+        .exits(1);
+    run.prints("alive\n")
+        .says("1 failed: out of memory: killed by the kernel");
 }
 
 fn a_cancelled_batch_job_keeps_its_grace_period(lab: &Lab) {

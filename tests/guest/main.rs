@@ -14,5 +14,8 @@ fn together(count: u32) -> String {
 
 /// Makes the guest's stand-in for NVIDIA's library the one that is loaded.
 fn with_nvml() -> String {
-    format!("export LD_LIBRARY_PATH={}", std::env::var("NVML_FOLDER").unwrap_or_default())
+    format!(
+        "export LD_LIBRARY_PATH={}",
+        std::env::var("NVML_FOLDER").unwrap_or_default()
+    )
 }

@@ -9,8 +9,10 @@ fn build(lab: &Lab, kind: &str) {
         "cd '{}'; cp {built} $LAB/work; rm -f target/rigs/packages/*.{kind}",
         checkout().display()
     );
-    lab.root(&format!("{script}; packaging/build {kind} $LAB/work target/rigs/packages"))
-        .shows("hq-tasks-slurm24.11");
+    lab.root(&format!(
+        "{script}; packaging/build {kind} $LAB/work target/rigs/packages"
+    ))
+    .shows("hq-tasks-slurm24.11");
 }
 
 #[test]
@@ -21,7 +23,9 @@ fn the_debs_install_switched_off_work_once_enabled_and_leave_nothing_behind() {
         "cd '{}'; tests/rigs/trixie tests/packages/install-deb",
         checkout().display()
     ));
-    let tried = tried.shows("before: srun does not have the plugin").shows("after: 1 2 3\n");
+    let tried = tried
+        .shows("before: srun does not have the plugin")
+        .shows("after: 1 2 3\n");
     tried
         .shows("for 22.05: the plugin was built for another release")
         .shows("left behind: nothing");
@@ -32,7 +36,10 @@ fn the_rpms_hold_the_same_files() {
     let lab = Lab::local();
     build(&lab, "rpm");
     let query = |options: &str| {
-        lab.root(&format!("cd '{}'/target/rigs/packages; rpm -qp {options}", checkout().display()))
+        lab.root(&format!(
+            "cd '{}'/target/rigs/packages; rpm -qp {options}",
+            checkout().display()
+        ))
     };
     query("-l hqt-*.rpm")
         .shows("/usr/bin/hqt\n")

@@ -53,9 +53,16 @@ pub struct Job {
 impl Job {
     pub(crate) fn start(script: &str, mut command: Command) -> Self {
         let (output, errors) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-        command.stdout(output.try_clone().unwrap()).stderr(errors.try_clone().unwrap());
+        command
+            .stdout(output.try_clone().unwrap())
+            .stderr(errors.try_clone().unwrap());
         let nsenter = command.stdin(Stdio::null()).spawn().unwrap();
-        Self { script: script.to_owned(), nsenter, output, errors }
+        Self {
+            script: script.to_owned(),
+            nsenter,
+            output,
+            errors,
+        }
     }
 
     /// Signals the script's own process, which a script of one command has become.
@@ -65,7 +72,12 @@ impl Job {
 
     fn so_far(&self, status: i32) -> Outcome {
         let errors = String::from_utf8_lossy(&contents(&self.errors)).into_owned();
-        Outcome { script: self.script.clone(), status, bytes: contents(&self.output), errors }
+        Outcome {
+            script: self.script.clone(),
+            status,
+            bytes: contents(&self.output),
+            errors,
+        }
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -78,13 +90,22 @@ impl Job {
         let has_said =
             |so_far: Outcome| so_far.errors.contains(text) || so_far.text().contains(text);
         comes_true(|| self.has_ended() || has_said(self.so_far(-1)));
-        assert!(has_said(self.so_far(-1)), "it never said {text:?}: {:#?}", self.so_far(-1).errors);
+        assert!(
+            has_said(self.so_far(-1)),
+            "it never said {text:?}: {:#?}",
+            self.so_far(-1).errors
+        );
     }
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         let has_ended = comes_true(|| self.has_ended());
-        assert!(has_ended, "it never ended: {}\n{}", self.script, self.so_far(-1).errors);
+        assert!(
+            has_ended,
+            "it never ended: {}\n{}",
+            self.script,
+            self.so_far(-1).errors
+        );
         let status = self.nsenter.wait().unwrap();
         self.so_far(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
     }

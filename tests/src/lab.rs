@@ -43,7 +43,10 @@ pub struct Lab {
 impl Lab {
     /// A machine with two CPUs.
     pub fn local() -> Self {
-        Self::open(Self::furnished(), &mut Command::new(checkout().join("tests/rigs/isolated")))
+        Self::open(
+            Self::furnished(),
+            &mut Command::new(checkout().join("tests/rigs/isolated")),
+        )
     }
 
     pub fn slurm() -> Self {
@@ -53,31 +56,61 @@ impl Lab {
     pub fn with(cluster: &Cluster<'_>) -> Self {
         let folder = Self::furnished();
         let (lab, slurm) = (folder.path().to_str().unwrap(), folder.path().join("slurm"));
-        let line = format!("optional {lab}/bin/{PLUGIN} {}\n", cluster.site.replace("$LAB", lab));
+        let line = format!(
+            "optional {lab}/bin/{PLUGIN} {}\n",
+            cluster.site.replace("$LAB", lab)
+        );
         std::fs::create_dir(&slurm).unwrap();
-        std::fs::write(slurm.join("extra.conf"), cluster.settings.replace("$LAB", lab)).unwrap();
+        std::fs::write(
+            slurm.join("extra.conf"),
+            cluster.settings.replace("$LAB", lab),
+        )
+        .unwrap();
         if !cluster.without_plugin {
             std::fs::write(slurm.join("plugstack.conf"), line).unwrap();
         }
         let rigs = checkout().join("tests/rigs");
         let mut command = Command::new(rigs.join("isolated"));
-        command.arg(rigs.join("cluster")).arg(slurm).env("CLUSTER_GPUS", cluster.gpus.to_string());
+        command
+            .arg(rigs.join("cluster"))
+            .arg(slurm)
+            .env("CLUSTER_GPUS", cluster.gpus.to_string());
         Self::open(
             folder,
-            command.env("CLUSTER_CGROUPS", u8::from(cluster.with_cgroups).to_string()),
+            command.env(
+                "CLUSTER_CGROUPS",
+                u8::from(cluster.with_cgroups).to_string(),
+            ),
         )
     }
 
     /// The programs are copied, since the user may not be able to read the checkout.
     fn furnished() -> TempDir {
-        assert!(nix::unistd::geteuid().is_root(), "these tests need root; run them with tests/run");
+        assert!(
+            nix::unistd::geteuid().is_root(),
+            "these tests need root; run them with tests/run"
+        );
         let mode = std::fs::Permissions::from_mode(0o755);
-        let folder = tempfile::Builder::new().prefix("hqt-").permissions(mode).tempdir().unwrap();
-        let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+        let folder = tempfile::Builder::new()
+            .prefix("hqt-")
+            .permissions(mode)
+            .tempdir()
+            .unwrap();
+        let built = std::env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .to_owned();
         let plugin = std::env::var_os("HQT_TEST_PLUGIN").map_or(built.join(PLUGIN), PathBuf::from);
         let mut install = Command::new("install");
-        install.arg("-Dt").args([folder.path().join("bin"), built.join("hqt"), plugin]);
-        assert!(install.status().unwrap().success(), "build first, or use tests/run");
+        install
+            .arg("-Dt")
+            .args([folder.path().join("bin"), built.join("hqt"), plugin]);
+        assert!(
+            install.status().unwrap().success(),
+            "build first, or use tests/run"
+        );
         for name in ["work", "tmp"] {
             std::fs::create_dir(folder.path().join(name)).unwrap();
             chown(folder.path().join(name), Some(USER), Some(USER)).unwrap();
@@ -86,9 +119,16 @@ impl Lab {
     }
 
     fn open(folder: TempDir, rigs: &mut Command) -> Self {
-        rigs.args(["sh", "-c", "echo ready; read -r _"]).env("PATH", SYSTEM_PATH);
-        let mut unshare = rigs.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let first_line = BufReader::new(unshare.stdout.take().unwrap()).lines().next();
+        rigs.args(["sh", "-c", "echo ready; read -r _"])
+            .env("PATH", SYSTEM_PATH);
+        let mut unshare = rigs
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let first_line = BufReader::new(unshare.stdout.take().unwrap())
+            .lines()
+            .next();
         assert_eq!(first_line.transpose().unwrap().as_deref(), Some("ready"));
         Self { unshare, folder }
     }
@@ -100,7 +140,11 @@ impl Lab {
 
     /// Writes a file that belongs to the user. One that starts with `#!` can be run.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        let mode = if contents.as_ref().starts_with(b"#!") { 0o755 } else { 0o644 };
+        let mode = if contents.as_ref().starts_with(b"#!") {
+            0o755
+        } else {
+            0o644
+        };
         std::fs::write(self.path(name), contents).unwrap();
         std::fs::set_permissions(self.path(name), PermissionsExt::from_mode(mode)).unwrap();
         chown(self.path(name), Some(USER), Some(USER)).unwrap();
@@ -115,7 +159,10 @@ impl Lab {
     /// Copies a file or folder of the checkout into the folder where scripts run.
     pub fn bring(&self, name: &str) {
         let source = checkout().join(name);
-        self.root(&format!("cp -r '{}' . && chown -R {USER}:{USER} .", source.display()));
+        self.root(&format!(
+            "cp -r '{}' . && chown -R {USER}:{USER} .",
+            source.display()
+        ));
     }
 
     fn start_as(&self, user: u32, script: &str) -> Job {
@@ -125,13 +172,21 @@ impl Lab {
         command
             .args([&format!("--target={first}"), "--net", "--mount", "--pid"])
             .args(["taskset", "-c", &format!("{},{}", cpus[0], cpus[1])])
-            .args(["setpriv", &format!("--reuid={user}"), &format!("--regid={user}")])
+            .args([
+                "setpriv",
+                &format!("--reuid={user}"),
+                &format!("--regid={user}"),
+            ])
             .args(["--clear-groups", "env", "--default-signal", "--chdir"])
             .arg(self.path(""))
             .args(["bash", "--norc", "-euo", "pipefail", "-c", script])
             .env_clear()
             .env("PATH", format!("{}/bin:{SYSTEM_PATH}", lab.display()))
-            .envs([("LAB", lab.into()), ("HOME", lab.join("work")), ("TMPDIR", lab.join("tmp"))]);
+            .envs([
+                ("LAB", lab.into()),
+                ("HOME", lab.join("work")),
+                ("TMPDIR", lab.join("tmp")),
+            ]);
         if lab.join("slurm").exists() {
             command.env("SLURM_CONF", lab.join("slurm/slurm.conf"));
         }
@@ -175,19 +230,25 @@ impl Lab {
     /// Waits until a file has at least `count` lines.
     #[track_caller]
     pub fn until_lines(&self, name: &str, count: usize) {
-        until(&format!("{name} has {count} lines"), || self.lines(name).len() >= count);
+        until(&format!("{name} has {count} lines"), || {
+            self.lines(name).len() >= count
+        });
     }
 
     /// Waits until the user has no process but the script that looks.
     #[track_caller]
     pub fn until_no_process_is_left(&self) {
         let look = format!("ps -o stat= -u {USER} | grep -vc Z || true");
-        until("all of the user's processes end", || self.root(&look).number() == 0);
+        until("all of the user's processes end", || {
+            self.root(&look).number() == 0
+        });
     }
 
     #[track_caller]
     pub fn status(&self, run: &str) -> Value {
-        self.ok(&format!("hqt status {run} --json")).json().remove(0)
+        self.ok(&format!("hqt status {run} --json"))
+            .json()
+            .remove(0)
     }
 
     #[track_caller]
@@ -198,15 +259,25 @@ impl Lab {
     /// One field of each task, joined by spaces, with strings unquoted.
     #[track_caller]
     pub fn column(&self, run: &str, field: &str) -> String {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        self.list(run).iter().map(|task| text(&task[field])).collect::<Vec<_>>().join(" ")
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
+        self.list(run)
+            .iter()
+            .map(|task| text(&task[field]))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// Waits until at least `count` tasks of a run are in `state`.
     #[track_caller]
     pub fn until_tasks(&self, run: &str, state: &str, count: usize) {
         let script = format!("hqt list {run} --state={state}");
-        until(&format!("{count} are {state}"), || self.run(&script).lines().len() >= count);
+        until(&format!("{count} are {state}"), || {
+            self.run(&script).lines().len() >= count
+        });
     }
 }
 

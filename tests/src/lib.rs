@@ -1,6 +1,11 @@
 //! What the whole-system tests share: a private machine to run in, and ways to check what happened.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails so")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails so"
+)]
 
 mod job;
 mod lab;

@@ -46,7 +46,10 @@ impl Outcome {
     #[track_caller]
     pub fn prints(self, text: impl AsRef<[u8]>) -> Self {
         let holds = self.bytes == text.as_ref();
-        self.check(holds, format_args!("exactly {:?}", String::from_utf8_lossy(text.as_ref())))
+        self.check(
+            holds,
+            format_args!("exactly {:?}", String::from_utf8_lossy(text.as_ref())),
+        )
     }
 
     /// Its stdout has `text` in it.
@@ -66,11 +69,17 @@ impl Outcome {
 
     #[track_caller]
     pub fn number(&self) -> u64 {
-        self.text().trim().parse().unwrap_or_else(|_| panic!("not a number: {self:?}"))
+        self.text()
+            .trim()
+            .parse()
+            .unwrap_or_else(|_| panic!("not a number: {self:?}"))
     }
 
     /// A value for each line of stdout.
     pub fn json(&self) -> Vec<Value> {
-        self.lines().iter().map(|line| serde_json::from_str(line).expect(line)).collect()
+        self.lines()
+            .iter()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect()
     }
 }

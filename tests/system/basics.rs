@@ -8,9 +8,17 @@ use crate::{UNTIL_GO, seq};
 #[test]
 fn a_run_says_what_it_has_and_keeps_each_tasks_output() {
     let lab = Lab::local();
-    lab.write("t", "echo one\n\n# nothing\necho two; echo warning >&2\n/bin/echo three\n");
-    let run = lab.ok("hqt run t").prints("").says("3 tasks on 1 node (2 CPUs");
-    run.says("2 at a time; output in t.hq").says("3 tasks: 3 succeeded").says("hqt cat t.hq");
+    lab.write(
+        "t",
+        "echo one\n\n# nothing\necho two; echo warning >&2\n/bin/echo three\n",
+    );
+    let run = lab
+        .ok("hqt run t")
+        .prints("")
+        .says("3 tasks on 1 node (2 CPUs");
+    run.says("2 at a time; output in t.hq")
+        .says("3 tasks: 3 succeeded")
+        .says("hqt cat t.hq");
     lab.ok("hqt cat t").prints("one\ntwo\nthree\n");
     lab.ok("hqt cat t.hq 3 1").prints("one\nthree\n");
     lab.ok("hqt cat t 2-3 --stderr").prints("warning\n");
@@ -33,7 +41,11 @@ fn a_listed_task_has_every_documented_field() {
         "state": "failed", "attempts": 1, "exit_code": 7, "signal": null, "gpus": [], "dropped": 0,
         "cause": "exit status 7: lost",
     });
-    known.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(task[name], *value));
+    known
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(task[name], *value));
     assert!(task["node"].is_string() && task["started"].as_str().unwrap().ends_with('Z'));
     assert!(task["cpus"][0].is_u64() && task["numa"][0].is_u64() && task["max_rss"].is_u64());
     assert!(task["seconds"].is_f64() && task["cpu_seconds"].is_f64());
@@ -55,7 +67,10 @@ fn each_task_runs_once_even_without_a_last_newline_or_with_slots_to_spare() {
 fn output_is_bytes_whatever_its_lines_and_shows_before_the_task_ends() {
     let lab = Lab::local();
     lab.ok("head -c 3000000 /dev/urandom >noise; head -c 5000000 /dev/zero | tr '\\0' x >line");
-    lab.write("t", format!("cat noise\ncat line\nprintf 'no newline'; {UNTIL_GO}\n"));
+    lab.write(
+        "t",
+        format!("cat noise\ncat line\nprintf 'no newline'; {UNTIL_GO}\n"),
+    );
     let run = lab.start("hqt run t");
     lab.until("[ \"$(hqt cat t 3)\" = 'no newline' ]");
     lab.write("go", "");
@@ -66,8 +81,13 @@ fn output_is_bytes_whatever_its_lines_and_shows_before_the_task_ends() {
 #[test]
 fn print_gives_both_streams_in_the_order_of_the_ids() {
     let lab = Lab::local();
-    lab.write("t", format!("{UNTIL_GO}; echo first\necho second; echo aside >&2; touch go\n"));
-    let run = lab.ok("hqt run t --print --quiet").prints("first\nsecond\n");
+    lab.write(
+        "t",
+        format!("{UNTIL_GO}; echo first\necho second; echo aside >&2; touch go\n"),
+    );
+    let run = lab
+        .ok("hqt run t --print --quiet")
+        .prints("first\nsecond\n");
     assert_eq!(run.errors, "aside\n");
     lab.ok("hqt run t --print").prints("first\nsecond\n");
     lab.run("hqt run t --fresh --print >/dev/full")
@@ -79,13 +99,18 @@ fn print_gives_both_streams_in_the_order_of_the_ids() {
 fn a_task_that_cannot_start_fails_alone_with_the_cause() {
     let lab = Lab::local();
     lab.write("data", "not a program");
-    lab.write("t", "no-such-program x\n./data\necho fine\n#HQ --cwd=gone\necho never\n");
+    lab.write(
+        "t",
+        "no-such-program x\n./data\necho fine\n#HQ --cwd=gone\necho never\n",
+    );
     let run = lab
         .run("hqt run t")
         .exits(1)
         .says("1 succeeded, 3 failed")
         .says("exit status 126: bash: *: Permission denied");
-    let run = run.says("no-such-program: command not found").says("./data: Permission denied");
+    let run = run
+        .says("no-such-program: command not found")
+        .says("./data: Permission denied");
     run.says("work/gone: No such file or directory");
     assert_eq!(lab.column("t", "exit_code"), "127 126 0 null");
 }
@@ -103,15 +128,23 @@ fn bad_input_is_refused_before_any_task_runs() {
         ("secret", "secret: cannot be read: Permission denied"),
         ("mine", "mine: cannot be read: Is a directory"),
         ("empty", "it has no tasks"),
-        ("late", "late:2: there is no option --cpu; did you mean --cpus?"),
+        (
+            "late",
+            "late:2: there is no option --cpu; did you mean --cpus?",
+        ),
         ("t --retires=1", "--retries"),
         ("t --time-limit=5", "`5` needs a unit"),
         ("t --dir=locked/run", "choose one with --dir"),
-        ("t --dir=mine --fresh", "mine is not a run directory, and is left as it is"),
+        (
+            "t --dir=mine --fresh",
+            "mine is not a run directory, and is left as it is",
+        ),
         ("t --resource db=1", "there is no pool `db`"),
         ("- <t", "say where it goes with --dir"),
     ] {
-        lab.run(&format!("hqt run {arguments}")).exits(2).says(message);
+        lab.run(&format!("hqt run {arguments}"))
+            .exits(2)
+            .says(message);
     }
     lab.ok("test ! -e ran; test -e mine/thesis; test ! -e late.hq");
 }
@@ -129,7 +162,10 @@ fn a_run_that_is_in_use_is_refused_and_goes_on() {
     lab.write("t", UNTIL_GO);
     let first = lab.start("hqt run t");
     lab.ok("hqt wait t --ready");
-    lab.run("hqt run t").exits(2).says("is in use by process").says("hqt join");
+    lab.run("hqt run t")
+        .exits(2)
+        .says("is in use by process")
+        .says("hqt join");
     lab.run("hqt run t --fresh").exits(2).says("is in use");
     lab.ok("ss -Hltn").prints("");
     lab.write("go", "");

@@ -8,12 +8,17 @@ use crate::{rounds, seq};
 
 fn succeeded(lab: &Lab) -> BTreeSet<String> {
     let listed = lab.run("hqt list t --state=succeeded").lines();
-    listed.iter().filter_map(|line| line.split_whitespace().next().map(str::to_owned)).collect()
+    listed
+        .iter()
+        .filter_map(|line| line.split_whitespace().next().map(str::to_owned))
+        .collect()
 }
 
 fn starts(lab: &Lab) -> BTreeMap<String, usize> {
     let mut starts = BTreeMap::new();
-    lab.lines("log").into_iter().for_each(|id| *starts.entry(id).or_default() += 1);
+    lab.lines("log")
+        .into_iter()
+        .for_each(|id| *starts.entry(id).or_default() += 1);
     starts
 }
 
@@ -31,13 +36,24 @@ fn no_hard_kill_loses_a_result_repeats_a_success_or_leaves_a_process() {
     while kills < rounds(12, 240) || !settled.is_empty() {
         let mut run = lab.start("hqt run t --grace=1s");
         let enough = lab.lines("log").len() + random.usize(1..250);
-        hqt_tests::until("tasks start", || lab.lines("log").len() >= enough || run.has_ended());
+        hqt_tests::until("tasks start", || {
+            lab.lines("log").len() >= enough || run.has_ended()
+        });
         let recorded = succeeded(&lab);
         let victims = random
-            .choice(["run", "executor", "guardian", "(run|executor)", "(run|guardian)"])
+            .choice([
+                "run",
+                "executor",
+                "guardian",
+                "(run|executor)",
+                "(run|guardian)",
+            ])
             .unwrap();
-        kills +=
-            usize::from(lab.run(&format!("kill -9 $(pgrep -f '^hqt {victims} ')")).status == 0);
+        kills += usize::from(
+            lab.run(&format!("kill -9 $(pgrep -f '^hqt {victims} ')"))
+                .status
+                == 0,
+        );
         let status = run.finish().status;
         lab.until_no_process_is_left();
         let (now, starts) = (succeeded(&lab), starts(&lab));
@@ -52,7 +68,12 @@ fn no_hard_kill_loses_a_result_repeats_a_success_or_leaves_a_process() {
                 "task {id} ran again"
             );
         }
-        assert_eq!(lab.status("t")["tasks"]["failed"], 0, "{}", lab.ok("hqt why t").text());
+        assert_eq!(
+            lab.status("t")["tasks"]["failed"],
+            0,
+            "{}",
+            lab.ok("hqt why t").text()
+        );
         if status == 0 {
             lab.ok("hqt cat t; rm -r t.hq log").prints(seq(500));
             (settled, runs) = (BTreeMap::new(), runs + 1);
@@ -84,7 +105,10 @@ fn after_any_damage_the_intact_results_stay_and_resuming_completes_the_run() {
     let task = "echo $HQ_TASK_ID >>log; echo $HQ_TASK_ID";
     // Each of the first six is stored by itself before the next starts.
     let stored = "until [ $i = 1 ] || hqt list t $((i - 1)) --state=succeeded | grep -q . || [ -e again ]; do sleep 0.01; done";
-    lab.write("t", format!("#HQ --name=a --for i=1..6\n{stored}; {task}\n#HQ --after=a\n{task}\n"));
+    lab.write(
+        "t",
+        format!("#HQ --name=a --for i=1..6\n{stored}; {task}\n#HQ --after=a\n{task}\n"),
+    );
     lab.ok("hqt run t --jobs=1; mv t.hq whole; touch again");
     let damaged_run = |name: &str, bytes: &[u8]| {
         lab.ok("rm -rf t.hq log; cp -a whole t.hq");
@@ -93,7 +117,14 @@ fn after_any_damage_the_intact_results_stay_and_resuming_completes_the_run() {
         lab.ok("hqt run t; hqt cat t").prints(seq(7));
         lab.lines("log").len()
     };
-    for name in ["results.0", "catalog", "journal", "summary", "epoch.1", "key"] {
+    for name in [
+        "results.0",
+        "catalog",
+        "journal",
+        "summary",
+        "epoch.1",
+        "key",
+    ] {
         let whole = std::fs::read(lab.path("whole").join(name)).unwrap();
         let mut offsets: Vec<usize> =
             (0..whole.len().min(if name == "summary" { 100 } else { 9999 })).collect();
@@ -103,14 +134,23 @@ fn after_any_damage_the_intact_results_stay_and_resuming_completes_the_run() {
         let (mut last_cut, holds_results) = (7, usize::from(name == "results.0"));
         for offset in offsets {
             let cut = damaged_run(name, &whole[..offset]);
-            assert!(cut <= last_cut * holds_results, "{name} cut at {offset}: {cut} ran again");
+            assert!(
+                cut <= last_cut * holds_results,
+                "{name} cut at {offset}: {cut} ran again"
+            );
             last_cut = cut;
             let (mut flipped, mut zeroed) = (whole.clone(), whole.clone());
             flipped[offset] ^= 1 << random.u8(..8);
             zeroed[offset..whole.len().min(offset + 20)].fill(0);
             // What a frame held runs again, and so does the last task, which depends on it.
-            assert!(damaged_run(name, &flipped) <= 2 * holds_results, "{name} flipped at {offset}");
-            assert!(damaged_run(name, &zeroed) <= 3 * holds_results, "{name} zeroed at {offset}");
+            assert!(
+                damaged_run(name, &flipped) <= 2 * holds_results,
+                "{name} flipped at {offset}"
+            );
+            assert!(
+                damaged_run(name, &zeroed) <= 3 * holds_results,
+                "{name} zeroed at {offset}"
+            );
         }
     }
 }
@@ -121,7 +161,14 @@ fn an_unknown_format_is_refused_and_left_as_it_is() {
     lab.write("t", "true\n");
     lab.ok("hqt run t; cd t.hq; marker=$(ls format.*); mv $marker ${marker/.1./.99.}");
     let before = lab.ok("cksum t.hq/*").bytes;
-    for command in ["run t", "run t --fresh", "status t", "list t", "cat t", "cancel t --all"] {
+    for command in [
+        "run t",
+        "run t --fresh",
+        "status t",
+        "list t",
+        "cat t",
+        "cancel t --all",
+    ] {
         lab.run(&format!("hqt {command}"))
             .exits(2)
             .says("has format 99, and this hqt reads format 1");
@@ -135,7 +182,9 @@ fn damage_to_the_files_tasks_spares_those_that_were_added() {
     lab.write("t", "echo 1\n");
     lab.ok("hqt run t --open & hqt wait t --ready; hqt add t -- echo 2; hqt close t; wait");
     lab.ok("printf X | dd of=t.hq/catalog bs=1 seek=30 conv=notrunc; echo 'echo 3' >>t");
-    lab.ok("hqt run t").says("list of tasks was damaged").says("2 kept");
+    lab.ok("hqt run t")
+        .says("list of tasks was damaged")
+        .says("2 kept");
     lab.ok("hqt cat t").prints(seq(3));
 }
 
@@ -143,18 +192,25 @@ fn damage_to_the_files_tasks_spares_those_that_were_added() {
 fn the_file_of_an_executor_that_may_be_alive_is_not_written_again() {
     let lab = Lab::local();
     lab.write("t", "#HQ --for i=1..4\ntrap '' TERM; echo >>started; until [ -e go$HQ_INSTANCE_ID ]; do sleep 0.02; done\n");
-    let (run, old) =
-        (lab.start("hqt run t --grace=10m"), lab.start("hqt wait t --ready; hqt join t"));
+    let (run, old) = (
+        lab.start("hqt run t --grace=10m"),
+        lab.start("hqt wait t --ready; hqt join t"),
+    );
     lab.until_tasks("t", "running", 4);
     lab.ok("kill -9 $(pgrep -f '^hqt (run|executor .*launch)')");
     run.finish();
-    let (run, new) =
-        (lab.start("hqt run t"), lab.start("until hqt wait t --ready; do :; done; hqt join t"));
+    let (run, new) = (
+        lab.start("hqt run t"),
+        lab.start("until hqt wait t --ready; do :; done; hqt join t"),
+    );
     lab.until_lines("started", 8);
     lab.write("go1", "");
     run.finish().exits(0);
     new.finish().exits(0);
     lab.write("go0", "");
     old.finish();
-    assert_eq!(lab.column("t", "state"), "succeeded succeeded succeeded succeeded");
+    assert_eq!(
+        lab.column("t", "state"),
+        "succeeded succeeded succeeded succeeded"
+    );
 }

@@ -7,8 +7,10 @@ fn every_example_runs_with_the_command_in_its_readme() {
     let lab = Lab::local();
     lab.bring("examples");
     let readme = std::fs::read_to_string(checkout().join("examples/README.md")).unwrap();
-    let commands: Vec<&str> =
-        readme.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    let commands: Vec<&str> = readme
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+        .collect();
     let last_lines = [
         "pear",
         "training with seed 03 and rate 0.01",
@@ -19,7 +21,13 @@ fn every_example_runs_with_the_command_in_its_readme() {
     ];
     assert_eq!(commands.len(), last_lines.len());
     for (command, last_line) in commands.into_iter().zip(last_lines) {
-        assert_eq!(lab.ok(&format!("cd examples; {command}")).lines().pop().unwrap(), last_line);
+        assert_eq!(
+            lab.ok(&format!("cd examples; {command}"))
+                .lines()
+                .pop()
+                .unwrap(),
+            last_line
+        );
     }
 }
 
@@ -30,6 +38,7 @@ fn snakemake_drives_a_workflow_through_one_allocation() {
     lab.ok("cd snakemake; sbatch -o log job.sh");
     lab.until("[ -z \"$(squeue -h)\" ]");
     lab.ok("cat snakemake/log").shows("4 tasks: 4 succeeded");
-    lab.ok("cat snakemake/all.counts").prints("a had 2 CPUs\nb had 2 CPUs\nc had 2 CPUs\n");
+    lab.ok("cat snakemake/all.counts")
+        .prints("a had 2 CPUs\nb had 2 CPUs\nc had 2 CPUs\n");
     lab.ok("squeue -h -t all -o %T").prints("COMPLETED\n");
 }

@@ -36,7 +36,10 @@ fn a_failure_skips_exactly_what_depends_on_it() {
 #[test]
 fn skipped_tasks_point_to_their_own_cause_and_not_to_the_earliest() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --cpus=3\ntrue\n#HQ --name=a\nfalse\n#HQ --after=a\ntrue\n");
+    lab.write(
+        "t",
+        "#HQ --cpus=3\ntrue\n#HQ --name=a\nfalse\n#HQ --after=a\ntrue\n",
+    );
     lab.run("hqt run t")
         .exits(1)
         .says("did not succeed, starting with task 2")
@@ -69,12 +72,17 @@ fn a_half_done_graph_resumes_whole_after_a_hard_kill() {
 #[test]
 fn cycles_and_unknown_names_are_refused_with_their_lines() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --name=a --after=b\ntrue\n#HQ --name=b --after=a\ntrue\n");
+    lab.write(
+        "t",
+        "#HQ --name=a --after=b\ntrue\n#HQ --name=b --after=a\ntrue\n",
+    );
     lab.run("hqt run t")
         .exits(2)
         .says("`a` (line 1) waits for `b` (line 3) waits for `a` (line 1)");
     lab.write("t", "#HQ --name=train\ntrue\n#HQ --after=trian\ntrue\n");
-    lab.run("hqt run t").exits(2).says("t:3: nothing is named `trian`; did you mean `train`?");
+    lab.run("hqt run t")
+        .exits(2)
+        .says("t:3: nothing is named `trian`; did you mean `train`?");
 }
 
 #[test]
@@ -83,7 +91,9 @@ fn on_a_grid_intermediate_results_are_used_up_early() {
     let cells = || (0..100i32).flat_map(|x| (0..100).map(move |y| (x, y)));
     let around = |(x, y): (i32, i32)| {
         let neighbours = [(x, y), (x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)];
-        neighbours.into_iter().filter(|(x, y)| (0..100).contains(x) && (0..100).contains(y))
+        neighbours
+            .into_iter()
+            .filter(|(x, y)| (0..100).contains(x) && (0..100).contains(y))
     };
     let name = |(x, y): (i32, i32)| format!("p{x}.{y}");
     let producers = cells().map(|cell| json!({"name": name(cell), "cmd": ["/bin/true"]}));
@@ -92,18 +102,28 @@ fn on_a_grid_intermediate_results_are_used_up_early() {
     );
     lab.write(
         "g.jsonl",
-        producers.chain(consumers).map(|task| format!("{task}\n")).collect::<String>(),
+        producers
+            .chain(consumers)
+            .map(|task| format!("{task}\n"))
+            .collect::<String>(),
     );
     lab.ok("hqt run g.jsonl");
     // A result is alive from the start of its producer to that of its last consumer.
-    let started: Vec<String> =
-        lab.column("g.jsonl", "started").split(' ').map(str::to_owned).collect();
+    let started: Vec<String> = lab
+        .column("g.jsonl", "started")
+        .split(' ')
+        .map(str::to_owned)
+        .collect();
     let at = |first: usize, (x, y): (i32, i32)| &started[first + (x * 100 + y) as usize];
     let changes: BTreeSet<_> = cells()
         .flat_map(|cell| {
             [
                 (at(0, cell), -1, cell),
-                (around(cell).map(|user| at(10_000, user)).max().unwrap(), 1, cell),
+                (
+                    around(cell).map(|user| at(10_000, user)).max().unwrap(),
+                    1,
+                    cell,
+                ),
             ]
         })
         .collect();

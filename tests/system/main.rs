@@ -30,11 +30,20 @@ fn seq(last: u32) -> String {
 
 /// The distinct values of one field of some tasks, in order.
 fn distinct(tasks: &[serde_json::Value], field: &str) -> Vec<String> {
-    let values = tasks.iter().map(|task| task[field].to_string().replace('"', ""));
-    values.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    let values = tasks
+        .iter()
+        .map(|task| task[field].to_string().replace('"', ""));
+    values
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// `quick` rounds of a seeded test, or `thorough` with `tests/run --thorough`.
 fn rounds(quick: usize, thorough: usize) -> usize {
-    if std::env::var_os("HQT_TEST_THOROUGH").is_some() { thorough } else { quick }
+    if std::env::var_os("HQT_TEST_THOROUGH").is_some() {
+        thorough
+    } else {
+        quick
+    }
 }

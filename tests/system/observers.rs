@@ -34,7 +34,8 @@ fn observers_change_nothing_and_contact_nobody() {
         "strace -f -o trace -e trace=connect,flock,openat bash -ec \"{}\"",
         looks.replace('$', "\\$")
     ));
-    lab.ok("grep -E 'connect\\(.*hqt|flock|t\\.hq.*O_(RDWR|WRONLY)' trace || true").prints("");
+    lab.ok("grep -E 'connect\\(.*hqt|flock|t\\.hq.*O_(RDWR|WRONLY)' trace || true")
+        .prints("");
     lab.run_as_another(looks).exits(0).shows("1 succeeded");
     lab.write("go", "");
     run.finish().exits(0);
@@ -48,8 +49,10 @@ fn status_reads_no_results_and_cat_only_those_that_it_needs() {
         let trace = format!(
             "strace -o trace -P t.hq/results.0 -e trace=pread64,read hqt {command} >/dev/null"
         );
-        lab.ok(&format!("{trace}; awk '/read/ {{ sum += $NF }} END {{ print sum + 0 }}' trace"))
-            .number()
+        lab.ok(&format!(
+            "{trace}; awk '/read/ {{ sum += $NF }} END {{ print sum + 0 }}' trace"
+        ))
+        .number()
     };
     lab.ok("hqt run t");
     assert_eq!(bytes_read("status t"), 0);
@@ -70,9 +73,18 @@ fn export_writes_a_file_for_each_stream_with_output() {
 fn a_closed_pipe_ends_a_reader_quietly_and_not_the_run() {
     let lab = Lab::local();
     lab.write("t", "#HQ --for i=1..900\nseq 2000\n");
-    assert_eq!(lab.ok("hqt run t --print --quiet | head -n1").prints("1\n").errors, "");
+    assert_eq!(
+        lab.ok("hqt run t --print --quiet | head -n1")
+            .prints("1\n")
+            .errors,
+        ""
+    );
     for command in ["cat t", "cat t --follow", "list t --json", "report t -o -"] {
-        assert_eq!(lab.ok(&format!("hqt {command} | head -c1")).errors, "", "{command}");
+        assert_eq!(
+            lab.ok(&format!("hqt {command} | head -c1")).errors,
+            "",
+            "{command}"
+        );
     }
 }
 

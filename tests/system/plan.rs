@@ -4,23 +4,36 @@ use hqt_tests::Lab;
 use serde_json::Value;
 
 fn numbers(list: &Value) -> Vec<u64> {
-    let number = |entry: &Value| entry.as_u64().or_else(|| entry.as_str()?.parse().ok()).unwrap();
+    let number = |entry: &Value| {
+        entry
+            .as_u64()
+            .or_else(|| entry.as_str()?.parse().ok())
+            .unwrap()
+    };
     list.as_array().unwrap().iter().map(number).collect()
 }
 
 #[test]
 fn the_plan_draws_the_machine_and_starts_nothing() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --for i=1..9 --cpus=4\ntouch ran\n#HQ --cpus=17\ntrue\n");
+    lab.write(
+        "t",
+        "#HQ --for i=1..9 --cpus=4\ntouch ran\n#HQ --cpus=17\ntrue\n",
+    );
     lab.ok("lstopo-no-graphics --input 'pack:2 numa:1 core:4 pu:2' machine.xml");
-    let plan =
-        lab.ok("hqt plan t --topology=machine.xml").says("needs 17 CPUs; the largest node has 16");
+    let plan = lab
+        .ok("hqt plan t --topology=machine.xml")
+        .says("needs 17 CPUs; the largest node has 16");
     plan.shows("10 tasks, of which 4 would start at once on 16 CPUs")
         .shows("  1       1     8-15  cc cc dd dd\n");
     let json = "{\"cpus\":[8,9,10,11],\"gpus\":[],\"id\":1,\"numa\":[1]}\n";
-    lab.ok("hqt plan t --topology=machine.xml --cpuset=8-13 --json").prints(json);
-    lab.ok("echo touch ran | hqt plan -; test ! -e ran").shows("1 would start at once on 2 CPUs");
-    lab.run("hqt plan t --topology=t").exits(2).says("lstopo --of xml");
+    lab.ok("hqt plan t --topology=machine.xml --cpuset=8-13 --json")
+        .prints(json);
+    lab.ok("echo touch ran | hqt plan -; test ! -e ran")
+        .shows("1 would start at once on 2 CPUs");
+    lab.run("hqt plan t --topology=t")
+        .exits(2)
+        .says("lstopo --of xml");
 }
 
 /// The first CPU and the number of CPUs in a row that are closest to each GPU.
@@ -30,7 +43,11 @@ const RECORDED: [(&str, u64, &[u64]); 6] = [
     ("coral-lassen", 80, &[8, 8, 96, 96]),
     ("g4dnmetal", 24, &[0, 0, 0, 0, 24, 24, 24, 24]),
     ("cts1-pascal", 18, &[0, 0]),
-    ("nvidiaDGX2", 2, &[0, 0, 0, 0, 0, 0, 0, 0, 24, 24, 24, 24, 24, 24, 24, 24]),
+    (
+        "nvidiaDGX2",
+        2,
+        &[0, 0, 0, 0, 0, 0, 0, 0, 24, 24, 24, 24, 24, 24, 24, 24],
+    ),
 ];
 
 /// The recordings are those of mpibind's and hwloc's own tests, in the folder `HQT_TEST_MACHINES`.
@@ -43,11 +60,16 @@ fn on_recorded_machines_every_gpu_task_is_beside_its_gpu() {
     lab.root(&format!("cp '{}'/*.xml .", folder.display()));
     lab.write("t", "#HQ --for i=1..500\ntrue\n");
     let plan = |machine: &str, options: &str| {
-        lab.ok(&format!("hqt plan t --json --topology={machine} {options}")).json()
+        lab.ok(&format!("hqt plan t --json --topology={machine} {options}"))
+            .json()
     };
     for (machine, width, firsts) in RECORDED {
         let tasks = plan(&format!("{machine}.xml"), "--gpus=1");
-        assert_eq!(tasks.len(), if width == 2 { 4 } else { firsts.len() }, "{machine}");
+        assert_eq!(
+            tasks.len(),
+            if width == 2 { 4 } else { firsts.len() },
+            "{machine}"
+        );
         for task in tasks {
             let first = firsts[numbers(&task["gpus"])[0] as usize];
             assert!(
@@ -57,8 +79,10 @@ fn on_recorded_machines_every_gpu_task_is_beside_its_gpu() {
         }
     }
     for machine in lab.ok("ls *.xml").lines() {
-        let mut cpus: Vec<u64> =
-            plan(&machine, "").iter().flat_map(|task| numbers(&task["cpus"])).collect();
+        let mut cpus: Vec<u64> = plan(&machine, "")
+            .iter()
+            .flat_map(|task| numbers(&task["cpus"]))
+            .collect();
         cpus.sort_unstable();
         let allowed = lab.ok(&format!(
             "hwloc-calc -i {machine} --physical-output -I pu all | tr , '\\n' | sort -n"

@@ -10,14 +10,20 @@ fn a_task_gets_the_users_environment_unchanged_and_its_own_variables() {
     lab.write("t", "/usr/bin/env -0\n");
     lab.ok(r#"ODD=$'a) $(b) "c"\n\xff' OMP_NUM_THREADS=7 PMI_RANK=3 hqt run t --cpus=2"#);
     let output = lab.ok("hqt cat t").bytes;
-    let has = |entry: &[u8]| output.split(|&byte| byte == 0).any(|found| found.starts_with(entry));
+    let has = |entry: &[u8]| {
+        output
+            .split(|&byte| byte == 0)
+            .any(|found| found.starts_with(entry))
+    };
     assert!(has(b"ODD=a) $(b) \"c\"\n\xff") && !has(b"PMI_RANK="));
     let here = lab.ok("pwd").text();
     let entries = format!(
         "HQ_TASK_ID=1 HQ_INSTANCE_ID=0 HQ_CPUS= HQT_NODE= HQT_NUMA= SLURM_CPUS_PER_TASK=2 \
          OMP_NUM_THREADS=7 HQ_SUBMIT_DIR={here} HQT_RUN={here}/t.hq"
     );
-    entries.split(' ').for_each(|entry| assert!(has(entry.as_bytes()), "{entry}"));
+    entries
+        .split(' ')
+        .for_each(|entry| assert!(has(entry.as_bytes()), "{entry}"));
 }
 
 #[test]
@@ -33,14 +39,18 @@ fn a_task_starts_clean_whatever_the_run_inherited() {
     lab.write("t", tasks.join("\n"));
     lab.ok("ulimit -Sn 300; umask 027; env --ignore-signal=HUP,PIPE --block-signal=USR1 hqt run t 7<t <t");
     let signals = "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n";
-    lab.ok("hqt cat t").prints(format!("{signals}0\n1\n2\n3\n/dev/null\n300\n0027\n1\n"));
+    lab.ok("hqt cat t")
+        .prints(format!("{signals}0\n1\n2\n3\n/dev/null\n300\n0027\n1\n"));
 }
 
 #[test]
 fn each_task_is_pinned_to_a_cpu_that_no_other_holds() {
     let lab = Lab::local();
     let task = "mkdir held$HQ_CPUS && grep -qx \"Cpus_allowed_list:.$HQ_CPUS\" /proc/self/status && rmdir held$HQ_CPUS";
-    lab.write("t", format!("#HQ --for i=1..200\n{task}\n#HQ --affinity=none\nnproc --ignore=0\n"));
+    lab.write(
+        "t",
+        format!("#HQ --for i=1..200\n{task}\n#HQ --affinity=none\nnproc --ignore=0\n"),
+    );
     lab.ok("OMP_NUM_THREADS= hqt run t");
     assert_eq!(crate::distinct(&lab.list("t"), "cpus").len(), 2);
     lab.ok("hqt cat t").prints("2\n");
@@ -61,8 +71,14 @@ fn a_plain_line_is_started_without_a_shell_or_a_fork() {
 #[test]
 fn a_task_ends_with_its_process_and_takes_its_children_along() {
     let lab = Lab::local();
-    lab.write("t", "sleep 1000 & echo $! >child; echo done\nsetsid sleep 1000 & echo too\n");
-    lab.write("u", format!("#HQ --name=a\nsleep 1000 & echo $! >child\n#HQ --after=a\n{UNTIL_GO}"));
+    lab.write(
+        "t",
+        "sleep 1000 & echo $! >child; echo done\nsetsid sleep 1000 & echo too\n",
+    );
+    lab.write(
+        "u",
+        format!("#HQ --name=a\nsleep 1000 & echo $! >child\n#HQ --after=a\n{UNTIL_GO}"),
+    );
     lab.ok("hqt run t --print").prints("done\ntoo\n");
     lab.until_no_process_is_left();
     let run = lab.start("hqt run u");
@@ -77,13 +93,17 @@ fn a_long_task_lives_while_the_slots_beside_it_come_and_go() {
     let lab = Lab::local();
     // Thread pools commonly retire a thread after ten idle seconds, and its children with it.
     lab.write("t", format!("{UNTIL_GO}; echo alive\n#HQ --name=a --for i=1..50\ntrue\n#HQ --after=a\nsleep 11; touch go\n"));
-    lab.ok("hqt run t --cpus=0 --jobs=20 --print").prints("alive\n");
+    lab.ok("hqt run t --cpus=0 --jobs=20 --print")
+        .prints("alive\n");
 }
 
 #[test]
 fn a_low_limit_on_open_files_fails_no_task() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --for i=1..400\necho >>started; ulimit -Sn; flock -s gate true\n");
+    lab.write(
+        "t",
+        "#HQ --for i=1..400\necho >>started; ulimit -Sn; flock -s gate true\n",
+    );
     let gate = lab.start(&format!("flock gate sh -c 'touch shut; {UNTIL_GO}'"));
     lab.until("test -e shut");
     let run = lab.start("ulimit -Sn 512; hqt run t --cpus=0 --jobs=400");
@@ -93,7 +113,9 @@ fn a_low_limit_on_open_files_fails_no_task() {
     gate.finish();
     lab.ok("hqt cat t | uniq").prints("512\n");
     let run = lab.ok("ulimit -n 128; hqt run t --fresh --cpus=0 --jobs=400");
-    run.says("16 at a time").says("ulimit -Hn").says("400 succeeded");
+    run.says("16 at a time")
+        .says("ulimit -Hn")
+        .says("400 succeeded");
 }
 
 #[test]
@@ -112,7 +134,10 @@ fn a_time_limit_gives_term_and_then_kill() {
 fn a_task_over_its_memory_is_killed_with_all_its_processes_counted() {
     let lab = Lab::local();
     lab.write("hold", "#!/usr/bin/perl\nvec($held, $ARGV[0] << 20, 8) = 1; select(undef, undef, undef, 0.02) until -e 'go';\n");
-    lab.write("t", "#HQ --name=a --mem=100M\n./hold 60 & setsid ./hold 60 & wait\n./hold 60\n");
+    lab.write(
+        "t",
+        "#HQ --name=a --mem=100M\n./hold 60 & setsid ./hold 60 & wait\n./hold 60\n",
+    );
     let mut run = lab.start("hqt run t");
     run.until_it_says("out of memory: over its --mem of 100M");
     lab.write("go", "");
@@ -133,10 +158,17 @@ fn a_scratch_folder_is_private_and_is_removed() {
 #[test]
 fn retries_count_attempts_and_max_fails_cancels_the_rest() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --retries=2\necho $HQ_INSTANCE_ID; [ $HQ_INSTANCE_ID = 1 ]\nfalse\n");
-    lab.run("hqt run t --print").exits(1).says("1 succeeded, 1 failed");
+    lab.write(
+        "t",
+        "#HQ --retries=2\necho $HQ_INSTANCE_ID; [ $HQ_INSTANCE_ID = 1 ]\nfalse\n",
+    );
+    lab.run("hqt run t --print")
+        .exits(1)
+        .says("1 succeeded, 1 failed");
     assert_eq!(lab.column("t", "attempts"), "2 3");
     lab.ok("hqt cat t").prints("1\n");
     lab.write("u", "#HQ --for i=1..5000\nfalse\n");
-    lab.run("hqt run u --max-fails=3 --jobs=1").exits(1).says("3 failed, 4997 cancelled");
+    lab.run("hqt run u --max-fails=3 --jobs=1")
+        .exits(1)
+        .says("3 failed, 4997 cancelled");
 }

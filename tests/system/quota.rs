@@ -10,7 +10,9 @@ fn noisy_tasks(lab: &Lab, count: u32) {
 }
 
 fn tmpfs(lab: &Lab, name: &str, options: &str) {
-    lab.root(&format!("mkdir {name}; mount -t tmpfs -o uid=65534,{options} none {name}"));
+    lab.root(&format!(
+        "mkdir {name}; mount -t tmpfs -o uid=65534,{options} none {name}"
+    ));
 }
 
 /// `small/home` has a quota of 8 MiB that `df` does not show.
@@ -30,8 +32,14 @@ fn a_quota_that_nothing_shows_pauses_the_run_and_fails_no_task() {
     let mut run = lab.start("hqt run t --dir=small/home/run");
     run.until_it_says("paused: no room for more bytes in");
     lab.root("btrfs qgroup limit 100M small/home");
-    let run = run.finish().exits(0).says("Disk quota exceeded").says("Most output: task");
-    run.says_times("paused: ", 1).says("there is room again").says("500 succeeded");
+    let run = run
+        .finish()
+        .exits(0)
+        .says("Disk quota exceeded")
+        .says("Most output: task");
+    run.says_times("paused: ", 1)
+        .says("there is room again")
+        .says("500 succeeded");
     lab.ok("hqt cat small/home/run | cmp - expected");
 }
 
@@ -48,8 +56,15 @@ fn a_run_that_gets_no_room_stops_says_why_and_can_be_continued_elsewhere() {
         (status["state"].as_str(), status["tasks"]["failed"].as_u64()),
         (Some("stopped"), Some(0))
     );
-    assert!(status["reason"].as_str().unwrap().contains("Disk quota exceeded"), "{status}");
-    lab.ok("hqt run t --dir=small/home/run --spool=elsewhere").says(" kept, 0 new");
+    assert!(
+        status["reason"]
+            .as_str()
+            .unwrap()
+            .contains("Disk quota exceeded"),
+        "{status}"
+    );
+    lab.ok("hqt run t --dir=small/home/run --spool=elsewhere")
+        .says(" kept, 0 new");
     lab.ok("hqt cat small/home/run | cmp - expected");
 }
 
@@ -63,7 +78,10 @@ fn the_run_stops_short_of_a_limit_that_it_can_see() {
     lab.until("hqt status small/run | grep -q paused");
     lab.ok("head -c 200K expected >small/the-user-can-still-work");
     lab.root("mount -o remount,size=64M small");
-    run.finish().exits(0).says("little room in").says("of 8.0 MiB left");
+    run.finish()
+        .exits(0)
+        .says("little room in")
+        .says("of 8.0 MiB left");
     lab.ok("hqt cat small/run | cmp - expected");
 }
 
@@ -73,7 +91,8 @@ fn output_moves_on_to_the_next_spool_without_a_pause() {
     tmpfs(&lab, "small", "size=2M");
     tmpfs(&lab, "second", "size=2M");
     noisy_tasks(&lab, 200);
-    lab.ok("hqt run t --dir=small/run --spool=second --spool=third").says_times("paused", 0);
+    lab.ok("hqt run t --dir=small/run --spool=second --spool=third")
+        .says_times("paused", 0);
     lab.ok("hqt cat small/run | cmp - expected; stat -c %a second/* third third/*")
         .prints("700\n700\n700\n");
     lab.run("mv third moved; hqt cat small/run >/dev/null")
@@ -85,22 +104,29 @@ fn output_moves_on_to_the_next_spool_without_a_pause() {
     lab.ok("echo true >t; hqt run t --dir=small/run --fresh; find second third -mindepth 1")
         .prints("");
     lab.root("mkdir -m 777 theirs; chown daemon theirs");
-    lab.run("hqt run t --spool=theirs").exits(2).says("belongs to another user");
+    lab.run("hqt run t --spool=theirs")
+        .exits(2)
+        .says("belongs to another user");
 }
 
 #[test]
 fn tasks_whose_own_files_meet_a_limit_are_put_back() {
-    for (small, large, unit) in
-        [("size=2M", "size=64M", "bytes"), ("nr_inodes=20", "nr_inodes=999", "files")]
-    {
+    for (small, large, unit) in [
+        ("size=2M", "size=64M", "bytes"),
+        ("nr_inodes=20", "nr_inodes=999", "files"),
+    ] {
         let lab = Lab::local();
         tmpfs(&lab, "small", small);
-        lab.write("t", "#HQ --for i=1..200\nhead -c 100K /dev/zero >small/$i\n");
+        lab.write(
+            "t",
+            "#HQ --for i=1..200\nhead -c 100K /dev/zero >small/$i\n",
+        );
         let mut run = lab.start("hqt run t --quota-path=small");
         run.until_it_says(&format!("paused: no room for more {unit} in"));
         lab.root(&format!("mount -o remount,{large} small"));
         run.finish().exits(0).says_times("new failure", 0);
-        lab.ok("cat small/* | wc -c").prints(format!("{}\n", 200 * 102_400));
+        lab.ok("cat small/* | wc -c")
+            .prints(format!("{}\n", 200 * 102_400));
     }
 }
 
@@ -108,7 +134,10 @@ fn tasks_whose_own_files_meet_a_limit_are_put_back() {
 fn a_task_that_keeps_filling_its_folder_stops_the_run_by_name() {
     let lab = Lab::local();
     tmpfs(&lab, "small", "size=1M");
-    lab.write("t", "true\nhead -c 2M /dev/zero >big || { rm big; exit 1; }\n");
+    lab.write(
+        "t",
+        "true\nhead -c 2M /dev/zero >big || { rm big; exit 1; }\n",
+    );
     let run = lab.run("hqt run t --cwd=small").exits(3);
     run.says("small is full each time that this runs: task 2 (t line 2)")
         .says("1 succeeded, 1 waiting");
@@ -130,14 +159,22 @@ fn a_run_directory_without_room_for_another_file_is_named() {
 /// A network filesystem takes the write, and reports the quota later.
 #[test]
 fn errors_that_show_only_at_sync_or_close_count() {
-    for (call, error) in [("fdatasync", "EDQUOT"), ("fdatasync", "EIO"), ("close", "EDQUOT")] {
+    for (call, error) in [
+        ("fdatasync", "EDQUOT"),
+        ("fdatasync", "EIO"),
+        ("close", "EDQUOT"),
+    ] {
         let lab = Lab::local();
         noisy_tasks(&lab, 4);
         let strace =
             format!("strace -f -o trace -P $PWD/t.hq/results.0 -e inject={call}:error={error}");
-        lab.run(&format!("{strace}:when=1+ hqt run t --quota-wait=1s")).exits(3).says("paused");
+        lab.run(&format!("{strace}:when=1+ hqt run t --quota-wait=1s"))
+            .exits(3)
+            .says("paused");
         assert_eq!(lab.status("t")["tasks"]["succeeded"], 0, "{call}");
-        lab.ok(&format!("{strace}:when=1..3 hqt run t --fresh; grep -q INJECTED trace"));
+        lab.ok(&format!(
+            "{strace}:when=1..3 hqt run t --fresh; grep -q INJECTED trace"
+        ));
         lab.ok("hqt cat t | cmp - expected");
     }
 }
@@ -150,5 +187,8 @@ fn max_output_keeps_the_start_and_the_end() {
     lab.ok("hqt cat t | cmp - <(head -c 512 all; tail -c 512 all)")
         .says("dropped 21.8 MiB from the middle");
     lab.ok("hqt cat t --stderr").prints(crate::seq(5));
-    assert_eq!(lab.list("t")[0]["dropped"], lab.ok("wc -c <all").number() - 1024);
+    assert_eq!(
+        lab.list("t")[0]["dropped"],
+        lab.ok("wc -c <all").number() - 1024
+    );
 }

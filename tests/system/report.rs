@@ -12,7 +12,8 @@ fn the_page_needs_no_network_and_task_text_stays_text() {
         format!("#HQ --for i=1..20\nsleep 0.02\n#HQ --name=bad\necho '{attack}' >&2; false\n"),
     );
     lab.run("hqt run '<b>t'").exits(1);
-    lab.ok("hqt report '<b>t' -o page.html").says("wrote page.html");
+    lab.ok("hqt report '<b>t' -o page.html")
+        .says("wrote page.html");
     // A page around the report counts what the browser has made of it.
     let count = "const page = document.querySelector('iframe').contentDocument; \
         const count = selector => page.querySelectorAll(selector).length; \

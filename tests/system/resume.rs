@@ -6,9 +6,14 @@ use hqt_tests::Lab;
 fn the_same_command_runs_only_what_has_not_succeeded() {
     let lab = Lab::local();
     lab.write("t", "echo a >>log\necho b >>log; test -e mended\n");
-    lab.run("hqt run t --jobs=1").exits(1).says("Run the rest again: hqt run t --jobs=1");
-    lab.ok("touch mended; hqt run t").says("1 kept, 0 new, 0 removed; 1 to run");
-    lab.ok("hqt run t").says("t.hq finished at 20").says("--rerun");
+    lab.run("hqt run t --jobs=1")
+        .exits(1)
+        .says("Run the rest again: hqt run t --jobs=1");
+    lab.ok("touch mended; hqt run t")
+        .says("1 kept, 0 new, 0 removed; 1 to run");
+    lab.ok("hqt run t")
+        .says("t.hq finished at 20")
+        .says("--rerun");
     assert_eq!(lab.lines("log"), ["a", "b", "b"]);
     assert_eq!(lab.column("t", "attempts"), "1 2");
 }
@@ -17,7 +22,10 @@ fn the_same_command_runs_only_what_has_not_succeeded() {
 fn tasks_are_recognised_by_content_and_keep_their_ids() {
     let lab = Lab::local();
     let file = |names: &str| {
-        names.chars().map(|name| format!("echo {name} | tee -a log\n")).collect::<String>()
+        names
+            .chars()
+            .map(|name| format!("echo {name} | tee -a log\n"))
+            .collect::<String>()
     };
     lab.write("t", file("abbc"));
     lab.ok("hqt run t; rm log");
@@ -44,16 +52,26 @@ fn rerun_takes_the_dependants_along_and_fresh_starts_over() {
     let lab = Lab::local();
     lab.write("t", "#HQ --name=a\necho a >>log\n#HQ --name=b --after=a\necho b >>log\n#HQ --name=c\necho c >>log\n");
     let ran = |options: &str| {
-        lab.ok(&format!(": >log; hqt run t {options}; sort log | tr -d '\\n'")).text()
+        lab.ok(&format!(
+            ": >log; hqt run t {options}; sort log | tr -d '\\n'"
+        ))
+        .text()
     };
     assert_eq!(
-        [ran(""), ran("--rerun=a"), ran("--rerun=2-3"), ran("--rerun=all")],
+        [
+            ran(""),
+            ran("--rerun=a"),
+            ran("--rerun=2-3"),
+            ran("--rerun=all")
+        ],
         ["abc", "ab", "bc", "abc"]
     );
     assert_eq!(lab.column("t", "attempts"), "3 4 3");
     assert_eq!(ran("--fresh"), "abc");
     assert_eq!(lab.column("t", "attempts"), "1 1 1");
-    lab.run("hqt run t --rerun=aa").exits(2).says("did you mean `a`?");
+    lab.run("hqt run t --rerun=aa")
+        .exits(2)
+        .says("did you mean `a`?");
 }
 
 #[test]
@@ -61,7 +79,8 @@ fn resumes_add_no_files() {
     let lab = Lab::local();
     lab.write("t", "echo $HQ_INSTANCE_ID\n");
     let entries = lab.ok("hqt run t; ls t.hq | wc -l").number();
-    lab.ok("for i in $(seq 12); do hqt run t --rerun=all; done; hqt cat t").prints("12\n");
+    lab.ok("for i in $(seq 12); do hqt run t --rerun=all; done; hqt cat t")
+        .prints("12\n");
     assert_eq!(lab.ok("ls t.hq | wc -l").number(), entries);
 }
 
@@ -70,15 +89,25 @@ fn a_task_that_comes_back_runs_again_only_if_its_result_is_in_doubt() {
     let lab = Lab::local();
     let ran = |file: &str| {
         lab.write("t", file.replace('|', "\n").replace('+', " >>log"));
-        lab.ok(": >log; hqt run t --jobs=1; sort log | xargs").text()
+        lab.ok(": >log; hqt run t --jobs=1; sort log | xargs")
+            .text()
     };
-    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"), "1 b c");
+    assert_eq!(
+        ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"),
+        "1 b c"
+    );
     assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "");
-    assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"), "");
+    assert_eq!(
+        ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+|#HQ --name=c|echo c+"),
+        ""
+    );
     assert_eq!(ran("#HQ --name=a|echo 2+|#HQ --after=a|echo b+"), "2 b");
     assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "1 b");
     assert_eq!(ran("#HQ --name=a|echo 1+|echo 3+"), "3");
-    assert_eq!(ran("#HQ --name=a|echo 1+|echo 3+|#HQ --after=a|echo b+"), "b");
+    assert_eq!(
+        ran("#HQ --name=a|echo 1+|echo 3+|#HQ --after=a|echo b+"),
+        "b"
+    );
     assert_eq!(ran("#HQ --name=a|echo 1+|#HQ --after=a|echo b+"), "b");
     lab.ok("hqt list t 1-9 | wc -l").prints("2\n");
 }
@@ -88,10 +117,15 @@ fn slips_in_continuing_a_run_are_caught() {
     let lab = Lab::local();
     lab.write("in", "touch ran\n");
     lab.ok("hqt run in -- echo");
-    lab.run("hqt run in").exits(2).says("last time this file was data for a COMMAND");
-    lab.run("hqt run in --rerun=9 -- echo").exits(2).says("there is no task 9");
+    lab.run("hqt run in")
+        .exits(2)
+        .says("last time this file was data for a COMMAND");
+    lab.run("hqt run in --rerun=9 -- echo")
+        .exits(2)
+        .says("there is no task 9");
     lab.ok("test ! -e ran; mkdir sub; cd sub; hqt run ../in -- echo")
         .says("/sub, so they count as new");
     lab.ok("hqt cat in 1-2").prints("touch ran\n");
-    lab.ok("rm in.hq/epoch.*; cd sub; hqt run ../in --rerun=all -- echo").says("1 to run");
+    lab.ok("rm in.hq/epoch.*; cd sub; hqt run ../in --rerun=all -- echo")
+        .says("1 to run");
 }

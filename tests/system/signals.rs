@@ -21,7 +21,10 @@ fn the_first_ctrl_c_lets_the_running_tasks_finish() {
     run.until_it_says("Ctrl-C again stops them");
     lab.until("hqt why t | grep -q draining");
     lab.write("go", "");
-    run.finish().exits(3).says("2 succeeded, 4 waiting").says("Continue:           hqt run t");
+    run.finish()
+        .exits(3)
+        .says("2 succeeded, 4 waiting")
+        .says("Continue:           hqt run t");
     assert_eq!(lab.status("t")["state"], "stopped");
     lab.ok("hqt run t");
     assert_eq!(lab.lines("started").len(), 6);
@@ -62,7 +65,10 @@ fn a_task_that_ignores_term_is_killed_after_the_grace_period() {
 #[test]
 fn usr1_is_passed_on() {
     let lab = Lab::local();
-    lab.write("t", "trap 'echo checkpoint; exit 0' USR1; echo >started; sleep 1000 & wait\n");
+    lab.write(
+        "t",
+        "trap 'echo checkpoint; exit 0' USR1; echo >started; sleep 1000 & wait\n",
+    );
     let run = lab.start("hqt run t --print");
     lab.until_lines("started", 1);
     run.signal(SIGUSR1);

@@ -10,16 +10,27 @@ fn added_tasks_have_the_callers_directory_and_environment_and_exit_status() {
     let waiter = lab.start("hqt wait run");
     let run = lab.start("hqt run --open --dir=run");
     lab.ok("hqt wait run --ready; mkdir sub; cd sub; X=mine hqt add ../run --wait -- 'echo $X ${PWD##*/}'").prints("1\n");
-    lab.run("hqt add run --wait -- 'exit 7'").exits(7).prints("2\n").says("see why with: hqt why");
-    lab.run("hqt add run --wait --cpus=3 -- true").exits(1).prints("3\n");
-    lab.ok("printf 'echo a\\necho a\\n' | hqt add run --name=twins --file=-").prints("4\n5\n");
-    lab.ok("hqt add run --after=twins --wait -- echo last").prints("6\n");
-    lab.run("hqt add run --after=twin -- true").exits(2).says("did you mean `twins`?");
+    lab.run("hqt add run --wait -- 'exit 7'")
+        .exits(7)
+        .prints("2\n")
+        .says("see why with: hqt why");
+    lab.run("hqt add run --wait --cpus=3 -- true")
+        .exits(1)
+        .prints("3\n");
+    lab.ok("printf 'echo a\\necho a\\n' | hqt add run --name=twins --file=-")
+        .prints("4\n5\n");
+    lab.ok("hqt add run --after=twins --wait -- echo last")
+        .prints("6\n");
+    lab.run("hqt add run --after=twin -- true")
+        .exits(2)
+        .says("did you mean `twins`?");
     lab.ok("hqt close run");
     run.finish().exits(1);
     waiter.finish().exits(1);
     lab.ok("hqt cat run").prints("mine sub\na\na\nlast\n");
-    lab.run("hqt add run -- true").exits(2).says("the run is finished");
+    lab.run("hqt add run -- true")
+        .exits(2)
+        .says("the run is finished");
 }
 
 #[test]
@@ -29,16 +40,24 @@ fn drain_stops_the_run_and_added_tasks_are_kept_for_the_next() {
     let run = lab.start("hqt run t --jobs=1");
     lab.until_tasks("t", "running", 1);
     lab.ok("X=kept hqt add t -- 'echo $X'; hqt drain t; touch go");
-    run.finish().exits(3).says("it was drained").says("1 succeeded, 1 waiting");
+    run.finish()
+        .exits(3)
+        .says("it was drained")
+        .says("1 succeeded, 1 waiting");
     lab.ok("hqt run t --print").prints("kept\n");
-    lab.run_as_another("cat t.hq/catalog").exits(1).says("Permission denied");
+    lab.run_as_another("cat t.hq/catalog")
+        .exits(1)
+        .says("Permission denied");
 }
 
 #[test]
 fn an_open_run_ends_when_it_has_been_idle() {
     let lab = Lab::local();
-    lab.ok("hqt run --open --dir=run --idle=200ms").says("0 tasks, open for more");
-    lab.run("hqt wait nothing --timeout=50ms").exits(124).says("does not exist");
+    lab.ok("hqt run --open --dir=run --idle=200ms")
+        .says("0 tasks, open for more");
+    lab.run("hqt wait nothing --timeout=50ms")
+        .exits(124)
+        .says("does not exist");
 }
 
 #[test]
@@ -88,12 +107,16 @@ fn strangers_get_nothing_and_disturb_nothing() {
     let run = lab.start("ulimit -n 256; hqt run t");
     let joined = lab.start("hqt wait t --ready; hqt join t");
     lab.until("hqt status t --json | grep -q '\"up\".*\"up\"'");
-    lab.run_as_another("hqt cancel t --all").exits(2).says("t.hq/key: Permission denied");
+    lab.run_as_another("hqt cancel t --all")
+        .exits(2)
+        .says("t.hq/key: Permission denied");
     lab.run("cp -a t.hq copy; head -c 32 /dev/urandom >copy/key; hqt cancel copy --all")
         .exits(2)
         .says("cannot reach");
-    let socket =
-        format!("/dev/tcp/127.0.0.1/{}", lab.ok("ss -Hltn | grep -oP ':\\K[0-9]+'").text());
+    let socket = format!(
+        "/dev/tcp/127.0.0.1/{}",
+        lab.ok("ss -Hltn | grep -oP ':\\K[0-9]+'").text()
+    );
     let garbage = format!(
         "for size in 1 48 99999; do exec 3<>{socket}; head -c $size /dev/urandom >&3 || true; timeout 0.2 cat <&3 || true; done"
     );
@@ -103,7 +126,10 @@ fn strangers_get_nothing_and_disturb_nothing() {
     ));
     lab.until("test -e idle");
     lab.ok("hqt add t --wait -- true; hqt add t -- touch go");
-    run.finish().exits(0).says("3 succeeded").says_times("lost", 0);
+    run.finish()
+        .exits(0)
+        .says("3 succeeded")
+        .says_times("lost", 0);
     joined.finish().exits(0);
     idlers.finish();
 }
@@ -115,7 +141,9 @@ fn an_added_task_that_a_smaller_pool_cannot_hold_fails_and_blocks_no_other() {
     let run = lab.start("hqt run t --jobs=1 --pool db=4");
     lab.until_tasks("t", "running", 1);
     lab.ok("hqt add t --name=big --resource db=4 -- true; hqt add t --resource db=1 -- true");
-    lab.run("hqt add t --name=big -- true").exits(2).says("`big` is already taken");
+    lab.run("hqt add t --name=big -- true")
+        .exits(2)
+        .says("`big` is already taken");
     lab.ok("hqt drain t; touch go");
     run.finish().exits(3);
     lab.run("hqt run t --pool db=2")

@@ -31,7 +31,14 @@ pub struct Arguments {
     tasks: TaskArgs,
 }
 
-pub fn main(Arguments { run, file, wait, tasks }: Arguments) -> Exit {
+pub fn main(
+    Arguments {
+        run,
+        file,
+        wait,
+        tasks,
+    }: Arguments,
+) -> Exit {
     let run = run.find()?;
     let builder = match &file {
         Some(file) => tasks.read(file)?,
@@ -49,8 +56,10 @@ pub fn main(Arguments { run, file, wait, tasks }: Arguments) -> Exit {
         environment: Some(environment),
         ..Defaults::default()
     })?;
-    let (mut lines, mut size) =
-        (Vec::new(), postcard::to_stdvec(&part).map_or(0, |bytes| bytes.len()));
+    let (mut lines, mut size) = (
+        Vec::new(),
+        postcard::to_stdvec(&part).map_or(0, |bytes| bytes.len()),
+    );
     for index in 0..part.groups.iter().map(|group| group.lines).sum() {
         lines.push(draft.lines.get(index)?.clone());
         size += postcard::to_stdvec(&lines.last()).map_or(0, |bytes| bytes.len());
@@ -66,12 +75,18 @@ pub fn main(Arguments { run, file, wait, tasks }: Arguments) -> Exit {
         return usage(format!("the run gave an unexpected answer: {reply:?}"));
     };
     let mut output = BufWriter::new(std::io::stdout().lock());
-    let printed =
-        ids.clone().try_for_each(|id| writeln!(output, "{id}")).and_then(|()| output.flush());
+    let printed = ids
+        .clone()
+        .try_for_each(|id| writeln!(output, "{id}"))
+        .and_then(|()| output.flush());
     if !wait {
         return Ok(printed.map(|()| 0)?);
     }
-    match call.connection.wait_without_limit().and_then(|()| call.connection.receive()) {
+    match call
+        .connection
+        .wait_without_limit()
+        .and_then(|()| call.connection.receive())
+    {
         Ok(Reply::Ended(0)) => Ok(0),
         Ok(Reply::Ended(status)) => {
             let (run, last) = (run.path.display(), ids.end - 1);

@@ -71,11 +71,19 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
     );
     let count = scheduler.cancel(tasks, &Reason::Cancelled);
     let decided = |effect| {
-        if let Effect::Record(decision) = effect { Some(Entry::Decided(decision)) } else { None }
+        if let Effect::Record(decision) = effect {
+            Some(Entry::Decided(decision))
+        } else {
+            None
+        }
     };
-    owned
-        .journal
-        .append(&scheduler.take_effects().into_iter().filter_map(decided).collect::<Vec<_>>())?;
+    owned.journal.append(
+        &scheduler
+            .take_effects()
+            .into_iter()
+            .filter_map(decided)
+            .collect::<Vec<_>>(),
+    )?;
 
     let mut summary = Summary {
         epoch: owned.claim.epoch,
@@ -87,7 +95,12 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
     };
     let queued_job = summary.job.filter(|_| summary.parked);
     if summary.tasks.left() == 0 {
-        (summary.state, summary.reason, summary.exit_status, summary.parked) = (
+        (
+            summary.state,
+            summary.reason,
+            summary.exit_status,
+            summary.parked,
+        ) = (
             State::Finished,
             None,
             Some(u8::from(summary.tasks.succeeded < summary.tasks.total)),

@@ -34,12 +34,23 @@ pub fn main(arguments: &Arguments) -> Exit {
         64 << 10,
         File::from(std::io::stdout().as_fd().try_clone_to_owned()?),
     );
-    let (mut printer, stream) =
-        (Printer::default(), if arguments.stderr { Stream::Stderr } else { Stream::Stdout });
+    let (mut printer, stream) = (
+        Printer::default(),
+        if arguments.stderr {
+            Stream::Stderr
+        } else {
+            Stream::Stdout
+        },
+    );
     if arguments.follow {
         let is_over =
             || !glance(&run, slurm::has_job_rarely).is_ok_and(|summary| !summary.state.has_ended());
-        printer.follow(&run, &arguments.ids.or_all(), &mut [(stream, &mut output)], &is_over)?;
+        printer.follow(
+            &run,
+            &arguments.ids.or_all(),
+            &mut [(stream, &mut output)],
+            &is_over,
+        )?;
     } else {
         printer.print_all(
             &run,

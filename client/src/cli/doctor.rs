@@ -19,10 +19,17 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { dir, slurm }: &Arguments) -> Exit {
-    let (folder, options) =
-        (dir.canonicalize().map_err(trying(format!("open {}", dir.display())))?, slurm.options()?);
-    let mut problems =
-        show("This machine", machine::hardware(None).into_iter().chain(machine::room(&folder)))?;
+    let (folder, options) = (
+        dir.canonicalize()
+            .map_err(trying(format!("open {}", dir.display())))?,
+        slurm.options()?,
+    );
+    let mut problems = show(
+        "This machine",
+        machine::hardware(None)
+            .into_iter()
+            .chain(machine::room(&folder)),
+    )?;
     problems += show("Slurm", plugin::findings())?;
     if slurm.is_given() || is_in_allocation() {
         for (node, findings) in nodes::examine(&program()?, &options, &folder)
@@ -47,7 +54,11 @@ fn show(title: &str, findings: impl IntoIterator<Item = Finding>) -> std::io::Re
             Finding::Fine(text) => writeln!(output, "  {}       {text}", style("ok").green()),
             Finding::Note(text) => writeln!(output, "  note     {text}"),
             Finding::Problem(what, remedy) => {
-                writeln!(output, "  {}  {what}\n           {remedy}.", style("problem").red())
+                writeln!(
+                    output,
+                    "  {}  {what}\n           {remedy}.",
+                    style("problem").red()
+                )
             }
         }?;
     }

@@ -37,14 +37,23 @@ pub fn execute(directions: &Directions) -> Exit {
         })?;
         let connection = connect(directions, &run.key()?)?;
         guardian::take_charge()?;
-        Ok(node::run(connection, Origin { launch: directions.launch, shape: directions.shape() })?)
+        Ok(node::run(
+            connection,
+            Origin {
+                launch: directions.launch,
+                shape: directions.shape(),
+            },
+        )?)
     };
     serve().map_err(CliError::OnNode)
 }
 
 fn connect(directions: &Directions, key: &Key) -> Result<Connection, Box<dyn Error>> {
     let Some(port) = directions.port else {
-        return Ok(Connection::over(io::stdin().as_fd().try_clone_to_owned()?, key)?);
+        return Ok(Connection::over(
+            io::stdin().as_fd().try_clone_to_owned()?,
+            key,
+        )?);
     };
     let host = directions
         .host

@@ -33,8 +33,14 @@ pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
         printer.check_spools(&details, &window);
         for (&task, last) in &details.attempts {
             for (stream, extension) in Stream::BOTH.into_iter().zip(["stdout", "stderr"]) {
-                let has_output = last.pieces.iter().any(|stored| stored.piece.stream == stream)
-                    || last.end.as_ref().is_some_and(|end| end.streams[stream as usize].kept > 0);
+                let has_output = last
+                    .pieces
+                    .iter()
+                    .any(|stored| stored.piece.stream == stream)
+                    || last
+                        .end
+                        .as_ref()
+                        .is_some_and(|end| end.streams[stream as usize].kept > 0);
                 let path = folder.join(format!("{task}.{extension}"));
                 let mut write = || {
                     let (mut file, mut offsets) = (BufWriter::new(File::create(&path)?), [0; 2]);

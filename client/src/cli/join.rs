@@ -60,15 +60,20 @@ pub fn main(arguments: &Arguments) -> Exit {
         writeln!(
             std::io::stdout(),
             "{}{}",
-            if options.has("parsable") { "" } else { "Submitted batch job " },
+            if options.has("parsable") {
+                ""
+            } else {
+                "Submitted batch job "
+            },
             job.submit()?.0
         )?;
         return Ok(0);
     }
 
     let mut call = reach(&run, true)?;
-    if let Reply::Refused(reason) =
-        call.ask(&Request::Ping).map_err(trying("talk to the run's coordinator"))?
+    if let Reply::Refused(reason) = call
+        .ask(&Request::Ping)
+        .map_err(trying("talk to the run's coordinator"))?
     {
         return usage(reason);
     }
@@ -88,5 +93,9 @@ pub fn main(arguments: &Arguments) -> Exit {
             .map_err(trying("start the executor"));
     }
     let mut srun = srun(&program()?, &options, step_shape(&options), directions);
-    Ok(srun.status().map_err(trying("run srun"))?.code().map_or(STOPPED, |status| status as u8))
+    Ok(srun
+        .status()
+        .map_err(trying("run srun"))?
+        .code()
+        .map_or(STOPPED, |status| status as u8))
 }

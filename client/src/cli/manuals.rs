@@ -13,7 +13,10 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { share }: &Arguments, all: &clap::Command) -> Exit {
-    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let public = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
     let mut hqt = clap::Command::new("hqt")
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())

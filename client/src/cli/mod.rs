@@ -106,7 +106,10 @@ pub fn main() -> u8 {
         .with_ansi(false)
         .without_time()
         .init();
-    if !matches!(cli, Cli::Internal(Internal::Guardian(_) | Internal::Executor(_))) {
+    if !matches!(
+        cli,
+        Cli::Internal(Internal::Guardian(_) | Internal::Executor(_))
+    ) {
         // srun hands over with most signals blocked. This one, blocked, becomes an error from `write`.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_set_mask();
     }

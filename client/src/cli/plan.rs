@@ -55,8 +55,11 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Exit {
     let builder = arguments.tasks.read(&arguments.file)?;
-    let lines =
-        builder.sbatch_lines.iter().map(|line| split(line)).collect::<Result<Vec<_>, _>>()?;
+    let lines = builder
+        .sbatch_lines
+        .iter()
+        .map(|line| split(line))
+        .collect::<Result<Vec<_>, _>>()?;
     let defaults = Defaults {
         cwd: current_dir()?,
         ..super::task_args::defaults_of(SlurmOptions::parse(lines.concat())?.shape())
@@ -95,8 +98,10 @@ pub fn main(arguments: Arguments) -> Exit {
             )?;
         }
     } else {
-        let (tasks, capacity) =
-            (counted(scheduler.workload.count(), "task"), words::resources(&node.share.capacity()));
+        let (tasks, capacity) = (
+            counted(scheduler.workload.count(), "task"),
+            words::resources(&node.share.capacity()),
+        );
         write!(
             output,
             "{tasks}, of which {} would start at once on {capacity}\n\n{}",
@@ -113,7 +118,13 @@ fn machine(recording: Option<PathBuf>, cpuset: Option<IdSet>) -> Result<Node, Cl
         |path| topology::recorded(&path),
     )?;
     if let Some(cpuset) = cpuset {
-        let cpus = node.share.cpus.iter().copied().filter(|cpu| cpuset.contains(cpu)).collect();
+        let cpus = node
+            .share
+            .cpus
+            .iter()
+            .copied()
+            .filter(|cpu| cpuset.contains(cpu))
+            .collect();
         let narrowed = Share::of_cpus(&node.layout, &cpus);
         if narrowed.cpus.is_empty() {
             return usage(format!(
@@ -139,13 +150,19 @@ fn first_tasks(
     scheduler.add_node(
         0,
         String::new(),
-        &Description { capacity: state.capacity(), max_running: MOST_AT_ONCE, notes: Vec::new() },
+        &Description {
+            capacity: state.capacity(),
+            max_running: MOST_AT_ONCE,
+            notes: Vec::new(),
+        },
         None,
     );
     scheduler.refuse_unfit(Duration::ZERO, None);
     scheduler.dispatch(Duration::ZERO);
     for effect in scheduler.take_effects() {
-        let Effect::Assign(_, picks) = effect else { continue };
+        let Effect::Assign(_, picks) = effect else {
+            continue;
+        };
         for pick in picks {
             let (task, _) = draft.lines.task(&scheduler.workload, pick.position, 0)?;
             let profile = Arc::clone(&scheduler.workload.groups[pick.group].spec.profile);

@@ -23,7 +23,11 @@ pub fn main(Arguments { run, output }: &Arguments) -> Exit {
     let run = run.find()?;
     let page = page(&run, &view::status(&run, slurm::has_job)?)?;
     let file = output.clone().unwrap_or_else(|| {
-        format!("{}.html", run.path.file_name().unwrap_or_default().display()).into()
+        format!(
+            "{}.html",
+            run.path.file_name().unwrap_or_default().display()
+        )
+        .into()
     });
     if file == *"-" {
         std::io::stdout().write_all(page.as_bytes())?;

@@ -43,11 +43,19 @@ fn fraction(text: &str) -> Result<f64, String> {
 }
 
 pub fn main(arguments: Arguments) -> Exit {
-    let Arguments { local, allocations, max_queued, min_utilization, run } = arguments;
+    let Arguments {
+        local,
+        allocations,
+        max_queued,
+        min_utilization,
+        run,
+    } = arguments;
     let (settings, mut options) = (run.settings()?, run.slurm.options()?.for_one_job()?);
     let directory = take_directory(&mut options)?;
     let builder = run.read()?;
-    if builder.as_ref().is_some_and(|builder| !builder.sbatch_lines.is_empty())
+    if builder
+        .as_ref()
+        .is_some_and(|builder| !builder.sbatch_lines.is_empty())
         && !is_in_allocation()
         && !settings.is_quiet
     {
@@ -67,7 +75,14 @@ pub fn main(arguments: Arguments) -> Exit {
         }
         None if run.slurm.is_given() || (is_in_allocation() && !local) => {
             let shape = step_shape(&options);
-            (shape, Plan::Step { options, shape, owns_job: slurm::current_job().is_none() })
+            (
+                shape,
+                Plan::Step {
+                    options,
+                    shape,
+                    owns_job: slurm::current_job().is_none(),
+                },
+            )
         }
         None => (JobShape::default(), Plan::ThisMachine),
     };
@@ -75,8 +90,13 @@ pub fn main(arguments: Arguments) -> Exit {
         // Slurm's answer can come while the run directory is prepared. Otherwise it is asked for later.
         let _ = std::thread::Builder::new().spawn(slurm::port_range);
     }
-    let Some(owned) = run.take_over(builder, shape, directory, &settings)? else { return Ok(0) };
-    Ok(conduct(owned, settings, plan)?.0.exit_status.unwrap_or(REFUSED))
+    let Some(owned) = run.take_over(builder, shape, directory, &settings)? else {
+        return Ok(0);
+    };
+    Ok(conduct(owned, settings, plan)?
+        .0
+        .exit_status
+        .unwrap_or(REFUSED))
 }
 
 /// Runs the tasks, prints their output if that is wanted, and sums up.
@@ -88,8 +108,9 @@ pub fn conduct(
     let (run, program, is_over) = (owned.run.clone(), program()?, AtomicBool::new(false));
     let (outcome, printed) = std::thread::scope(|scope| {
         let print = || print_both(&run, &|| is_over.load(Ordering::Acquire));
-        let printer =
-            settings.prints.then(|| std::thread::Builder::new().spawn_scoped(scope, print));
+        let printer = settings
+            .prints
+            .then(|| std::thread::Builder::new().spawn_scoped(scope, print));
         let outcome = coordinate(owned, settings.clone(), plan, &program);
         is_over.store(true, Ordering::Release);
         let finish = |printer: std::io::Result<std::thread::ScopedJoinHandle<'_, _>>| {

@@ -103,7 +103,15 @@ pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
         .canonicalize()
         .ok()
         .filter(|directory| directory.is_dir())
-        .map_or_else(|| usage(format!("--chdir: {} is not a directory", directory.display())), Ok)
+        .map_or_else(
+            || {
+                usage(format!(
+                    "--chdir: {} is not a directory",
+                    directory.display()
+                ))
+            },
+            Ok,
+        )
 }
 
 impl RunArgs {
@@ -111,7 +119,9 @@ impl RunArgs {
         let is_pipe = |file: &Path| {
             file == "-"
                 || file.starts_with("/dev") && !file.starts_with("/dev/shm")
-                || file.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+                || file
+                    .metadata()
+                    .is_ok_and(|file| !file.is_file() && !file.is_dir())
         };
         match (&self.dir, &self.file) {
             (Some(folder), _) => Ok(folder.clone()),
@@ -125,15 +135,24 @@ impl RunArgs {
     pub fn settings(&self) -> Result<RunSettings, CliError> {
         let (site, here) = (self.slurm.site()?, current_dir()?);
         if let Some(folder) = self.quota_path.iter().find(|folder| !folder.is_dir()) {
-            return usage(format!("--quota-path: {} is not a directory", folder.display()));
+            return usage(format!(
+                "--quota-path: {} is not a directory",
+                folder.display()
+            ));
         }
         let absolute = |folder: &PathBuf| path_bytes(&here.join(folder));
         Ok(RunSettings {
-            limits: Limits { jobs: self.jobs, pools: self.pool.clone(), max_fails: self.max_fails },
+            limits: Limits {
+                jobs: self.jobs,
+                pools: self.pool.clone(),
+                max_fails: self.max_fails,
+            },
             grace: self.grace,
             sync_interval: site.sync_interval.unwrap_or(Duration::from_secs(1)),
             lease: self.node_timeout,
-            quota_wait: self.quota_wait.min(site.max_quota_wait.unwrap_or(Duration::MAX)),
+            quota_wait: self
+                .quota_wait
+                .min(site.max_quota_wait.unwrap_or(Duration::MAX)),
             spools: self.spool.iter().chain(&site.spool).map(absolute).collect(),
             quota_paths: self.quota_path.iter().map(absolute).collect(),
             max_output: site.max_output,
@@ -154,14 +173,20 @@ impl RunArgs {
             None if !self.tasks.command.is_empty() => usage(
                 "a COMMAND needs a FILE of inputs. Add commands to an open run with `hqt add`",
             ),
-            file => file.as_deref().map(|file| self.tasks.read(file)).transpose(),
+            file => file
+                .as_deref()
+                .map(|file| self.tasks.read(file))
+                .transpose(),
         }
     }
 
     fn rerun(&self, part: Option<&Part>) -> Result<Rerun, CliError> {
         let mut rerun = Rerun::default();
-        let names =
-            || part.iter().flat_map(|part| &part.groups).filter_map(|group| group.name.as_deref());
+        let names = || {
+            part.iter()
+                .flat_map(|part| &part.groups)
+                .filter_map(|group| group.name.as_deref())
+        };
         for word in self.rerun.iter().flat_map(|list| list.split(',')) {
             match values::ids(word) {
                 Ok(ids) => rerun.ids.extend(ids),
@@ -190,7 +215,10 @@ impl RunArgs {
         cwd: PathBuf,
         settings: &RunSettings,
     ) -> Result<Option<Owned>, CliError> {
-        let defaults = Defaults { cwd, ..defaults_of(shape) };
+        let defaults = Defaults {
+            cwd,
+            ..defaults_of(shape)
+        };
         let tasks = builder
             .map(|builder| finish(builder, &defaults, &settings.limits, self.open))
             .transpose()?;
@@ -218,7 +246,10 @@ fn compare_with_last_time(folder: &Path, part: &Part, rerun: &Rerun) -> Result<(
     let Ok(catalog) = RunDir::find(folder).and_then(|run| Catalog::load(&run)) else {
         return Ok(());
     };
-    let (unused, before) = (catalog.workload.ids.next_id(), catalog.workload.groups.first());
+    let (unused, before) = (
+        catalog.workload.ids.next_id(),
+        catalog.workload.groups.first(),
+    );
     if let Some(ids) = rerun.ids.iter().find(|ids| ids.start >= unused.max(2)) {
         return usage(format!(
             "--rerun: there is no task {}; the run's ids go from 1 to {}",
@@ -253,7 +284,14 @@ pub fn unless_finished(
             tell(message)
         }
     });
-    let Some(Changes { kept, new, removed, damaged, has_lost_tasks }) = owned.changes else {
+    let Some(Changes {
+        kept,
+        new,
+        removed,
+        damaged,
+        has_lost_tasks,
+    }) = owned.changes
+    else {
         return Ok(Some(owned));
     };
     if has_lost_tasks {
@@ -282,14 +320,22 @@ pub fn unless_finished(
     } else {
         String::new()
     };
-    let removed = if removed > 0 { format!(" ({removed} removed)") } else { String::new() };
+    let removed = if removed > 0 {
+        format!(" ({removed} removed)")
+    } else {
+        String::new()
+    };
     inform(format!(
         "{} finished{when}: {} succeeded{removed}. Run some again with --rerun=IDS|NAME|all, or start over with --fresh",
         settings.name,
         counted(counts.total, "task")
     ));
-    let (epoch, nodes, advice, started_millis) =
-        (owned.claim.epoch, previous.nodes, previous.advice, previous.started_millis);
+    let (epoch, nodes, advice, started_millis) = (
+        owned.claim.epoch,
+        previous.nodes,
+        previous.advice,
+        previous.started_millis,
+    );
     let summary = Summary {
         epoch,
         state: State::Finished,

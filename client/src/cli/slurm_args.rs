@@ -16,7 +16,12 @@ use crate::view::words;
 #[derive(clap::Args)]
 pub struct SlurmArgs {
     /// Options for srun or sbatch, as one word: --slurm='-N4 -t 2:00:00'
-    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, help_heading = "Where to run")]
+    #[arg(
+        long,
+        value_name = "OPTIONS",
+        allow_hyphen_values = true,
+        help_heading = "Where to run"
+    )]
     slurm: Vec<OsString>,
     /// From the plugin: one word of Slurm's options
     #[arg(long, hide = true)]
@@ -51,17 +56,20 @@ pub fn program() -> Result<PathBuf, CliError> {
 pub fn split(text: &[u8]) -> Result<Vec<BString>, CliError> {
     match shlex::bytes::split(text) {
         Some(words) => Ok(words.into_iter().map(BString::from).collect()),
-        None => {
-            usage(format!("a quote is not closed in the Slurm options: {}", BString::from(text)))
-        }
+        None => usage(format!(
+            "a quote is not closed in the Slurm options: {}",
+            BString::from(text)
+        )),
     }
 }
 
 /// The shape of a step with these options, which inherits from the job that it is in.
 pub fn step_shape(options: &SlurmOptions) -> JobShape {
-    options
-        .shape()
-        .within(slurm::current_job().map(slurm::shape_of_current_job).unwrap_or_default())
+    options.shape().within(
+        slurm::current_job()
+            .map(slurm::shape_of_current_job)
+            .unwrap_or_default(),
+    )
 }
 
 /// Whether a command that names no Slurm options should use the allocation that it is in. Inside

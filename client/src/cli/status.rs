@@ -37,7 +37,14 @@ pub fn main(arguments: &Arguments) -> Exit {
         let mut shown = if arguments.json {
             json(&summary).to_string()
         } else {
-            text(&summary, if redraws { usize::from(rows / 3) } else { NODES_LISTED })
+            text(
+                &summary,
+                if redraws {
+                    usize::from(rows / 3)
+                } else {
+                    NODES_LISTED
+                },
+            )
         };
         if redraws && !is_last {
             let lines = shown

@@ -18,10 +18,9 @@ pub struct Arguments {
 /// Asks the run's coordinator, and returns its answer unless that is no.
 pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
     let mut call = reach(run, false)?;
-    match call
-        .ask(request)
-        .map_err(trying("get an answer from the run, which may just have ended"))?
-    {
+    match call.ask(request).map_err(trying(
+        "get an answer from the run, which may just have ended",
+    ))? {
         Reply::Refused(reason) => usage(reason),
         reply => Ok((reply, call)),
     }
@@ -35,7 +34,9 @@ pub fn main(arguments: &Arguments, request: &Request) -> Exit {
     {
         slurm::cancel(&[job])
             .or_else(|complaint| usage(format!("cannot cancel job {job}: {complaint}")))?;
-        tell(format_args!("the run had not started, so its job {job} is cancelled"));
+        tell(format_args!(
+            "the run had not started, so its job {job} is cancelled"
+        ));
         return Ok(0);
     }
     match ask(&run, request) {

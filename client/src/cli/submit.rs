@@ -63,19 +63,32 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
         .flat_map(|builder| &builder.sbatch_lines)
         .map(|line| split(line))
         .collect::<Result<Vec<_>, _>>()?;
-    let mut options = SlurmOptions::parse(lines.concat())?.then(&typed).for_one_job()?;
-    let (directory, waits, is_parsable) =
-        (take_directory(&mut options)?, options.has("wait"), options.has("parsable"));
+    let mut options = SlurmOptions::parse(lines.concat())?
+        .then(&typed)
+        .for_one_job()?;
+    let (directory, waits, is_parsable) = (
+        take_directory(&mut options)?,
+        options.has("wait"),
+        options.has("parsable"),
+    );
     options.take("wait");
     let Some(mut owned) = run.take_over(builder, options.shape(), directory.clone(), &settings)?
     else {
         return Ok(0);
     };
 
-    let order =
-        Order { settings, options, directory: path_bytes(&directory), chain, program: program()? };
-    let summary =
-        Summary { epoch: owned.claim.epoch, tasks: owned.ledger.counts(), ..Summary::default() };
+    let order = Order {
+        settings,
+        options,
+        directory: path_bytes(&directory),
+        chain,
+        program: program()?,
+    };
+    let summary = Summary {
+        epoch: owned.claim.epoch,
+        tasks: owned.ledger.counts(),
+        ..Summary::default()
+    };
     let job = order.submit(&owned.run, &mut owned.summary, summary, None)?;
     if !order.settings.is_quiet && !is_parsable {
         tell(format_args!(
@@ -84,8 +97,20 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
             order.settings.name
         ));
     }
-    writeln!(std::io::stdout(), "{}{job}", if is_parsable { "" } else { "Submitted batch job " })?;
-    if waits { until_ended(&owned.run.path) } else { Ok(0) }
+    writeln!(
+        std::io::stdout(),
+        "{}{job}",
+        if is_parsable {
+            ""
+        } else {
+            "Submitted batch job "
+        }
+    )?;
+    if waits {
+        until_ended(&owned.run.path)
+    } else {
+        Ok(0)
+    }
 }
 
 impl Order {
@@ -134,7 +159,9 @@ impl Order {
         };
         writer.write(summary, true)?;
         let (job, remarks) = outcome?;
-        remarks.lines().for_each(|remark| _ = writeln!(std::io::stderr(), "{remark}"));
+        remarks
+            .lines()
+            .for_each(|remark| _ = writeln!(std::io::stderr(), "{remark}"));
         Ok(job)
     }
 }
@@ -146,7 +173,9 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
             "this job was submitted by another version of hqt ({error}). Submit it again"
         ))
     })?;
-    let Some(job) = slurm::current_job() else { return usage("this is not a Slurm job") };
+    let Some(job) = slurm::current_job() else {
+        return usage("this is not a Slurm job");
+    };
     let run = RunDir::find(run)?;
     let takeover = Takeover {
         folder: &run.path,
@@ -159,7 +188,9 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
     };
     let mut owned = takeover.perform()?;
     owned.changes.take_if(|changes| changes.kept == 0);
-    let Some(owned) = unless_finished(owned, &order.settings)? else { return Ok(0) };
+    let Some(owned) = unless_finished(owned, &order.settings)? else {
+        return Ok(0);
+    };
 
     let left_before = owned.ledger.counts().left();
     let plan = Plan::Step {
@@ -170,7 +201,10 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
     };
     let (summary, ending) = conduct(
         owned,
-        RunSettings { may_be_continued: order.chain > 0, ..order.settings.clone() },
+        RunSettings {
+            may_be_continued: order.chain > 0,
+            ..order.settings.clone()
+        },
         plan,
     )?;
     let status = summary.exit_status.unwrap_or(REFUSED);
@@ -178,8 +212,13 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
     if !summary.is_provisional {
         return Ok(status);
     }
-    let (mut writer, summary) =
-        (SummaryWriter::open(&run)?, Summary { is_provisional: false, ..summary });
+    let (mut writer, summary) = (
+        SummaryWriter::open(&run)?,
+        Summary {
+            is_provisional: false,
+            ..summary
+        },
+    );
     if !is_evicted || summary.tasks.left() >= left_before {
         if is_evicted {
             tell(
@@ -189,10 +228,17 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
         writer.write(summary, true)?;
         return Ok(status);
     }
-    match (Order { chain: order.chain - 1, ..order }).submit(
+    match (Order {
+        chain: order.chain - 1,
+        ..order
+    })
+    .submit(
         &run,
         &mut writer,
-        Summary { nodes: Vec::new(), ..summary },
+        Summary {
+            nodes: Vec::new(),
+            ..summary
+        },
         Some(job),
     ) {
         Ok(next) => tell(format_args!("the run continues in job {next}")),

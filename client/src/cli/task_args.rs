@@ -34,7 +34,9 @@ impl Args for GivenOptions {
                 .long(option.name)
                 .help(option.help)
                 .help_heading("Task options");
-            let argument = argument.action(ArgAction::Append).value_parser(value_parser!(OsString));
+            let argument = argument
+                .action(ArgAction::Append)
+                .value_parser(value_parser!(OsString));
             match option.value {
                 Some(name) => argument.value_name(name).allow_negative_numbers(true),
                 None => argument.num_args(0).default_missing_value("true"),
@@ -55,12 +57,22 @@ impl FromArgMatches for GivenOptions {
             let places = matches.indices_of(option.name).into_iter().flatten();
             given.extend(
                 places
-                    .zip(matches.get_many::<OsString>(option.name).into_iter().flatten())
+                    .zip(
+                        matches
+                            .get_many::<OsString>(option.name)
+                            .into_iter()
+                            .flatten(),
+                    )
                     .map(|(place, value)| (place, option, value.clone())),
             );
         }
         given.sort_by_key(|(place, ..)| *place);
-        Ok(Self(given.into_iter().map(|(_, option, value)| (option, value)).collect()))
+        Ok(Self(
+            given
+                .into_iter()
+                .map(|(_, option, value)| (option, value))
+                .collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -107,8 +119,9 @@ impl TaskArgs {
 
     /// Reads the whole of `file`.
     pub fn read(&self, file: &Path) -> Result<Builder, CliError> {
-        let template =
-            (!self.command.is_empty()).then(|| Template::new(bytes(&self.command))).transpose()?;
+        let template = (!self.command.is_empty())
+            .then(|| Template::new(bytes(&self.command)))
+            .transpose()?;
         let mut builder = Builder::new(file, self.options()?, template)?;
         taskfile::read(file, self.format, &mut builder)?;
         builder.notes.drain(..).for_each(tell);
@@ -128,7 +141,11 @@ pub fn finish(
         Diagnostic::new(&part.source.to_string(), message).on_line(line_number)
     };
     if part.groups.is_empty() && !may_be_empty {
-        return Err(mistake(0, "it has no tasks. Write a command on each line".to_owned()).into());
+        return Err(mistake(
+            0,
+            "it has no tasks. Write a command on each line".to_owned(),
+        )
+        .into());
     }
     for group in &part.groups {
         check_pools(&part.specs[group.spec as usize], limits)
@@ -160,8 +177,12 @@ pub struct IdsArg {
 
 impl IdsArg {
     pub fn given(&self) -> Option<IdSet> {
-        (!self.ids.is_empty())
-            .then(|| self.ids.iter().flat_map(|ids| ids.iter().cloned()).collect())
+        (!self.ids.is_empty()).then(|| {
+            self.ids
+                .iter()
+                .flat_map(|ids| ids.iter().cloned())
+                .collect()
+        })
     }
 
     pub fn or_all(&self) -> IdSet {
@@ -170,7 +191,9 @@ impl IdsArg {
 
     /// The tasks that were named, even if they have been taken out of the file, or else all that are in it.
     pub fn among(&self, workload: &Workload, run: &RunDir) -> Result<IdSet, CliError> {
-        let Some(ids) = self.given() else { return Ok(workload.all_ids()) };
+        let Some(ids) = self.given() else {
+            return Ok(workload.all_ids());
+        };
         let mut next_id = workload.ids.next_id();
         if ids.last().is_some_and(|last| last.end > next_id) {
             let mut history = crate::rundir::history::History::new(run, ids.clone());
@@ -178,7 +201,10 @@ impl IdsArg {
             next_id = next_id.max(history.ledger.next_id());
         }
         // A range may reach past the end, as long as it starts at a task.
-        match ids.iter().find(|range| range.start >= next_id || range.end <= 1) {
+        match ids
+            .iter()
+            .find(|range| range.start >= next_id || range.end <= 1)
+        {
             Some(range) => usage(format!(
                 "there is no task {}; the run's ids go from 1 to {}",
                 range.start,
@@ -188,13 +214,22 @@ impl IdsArg {
                 // A range stands for the tasks that are in the file now, if it has any.
                 let (present, ever) = (workload.all_ids(), all_in(1..next_id));
                 let meant = |range: &std::ops::Range<u32>| {
-                    let among = if present.overlaps(range) { &present } else { &ever };
+                    let among = if present.overlaps(range) {
+                        &present
+                    } else {
+                        &ever
+                    };
                     among
                         .overlapping(range)
                         .map(|ids| crate::ledger::overlap(ids, range))
                         .collect::<Vec<_>>()
                 };
-                Ok(self.ids.iter().flat_map(IdSet::iter).flat_map(meant).collect())
+                Ok(self
+                    .ids
+                    .iter()
+                    .flat_map(IdSet::iter)
+                    .flat_map(meant)
+                    .collect())
             }
         }
     }

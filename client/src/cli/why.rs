@@ -24,7 +24,11 @@ pub fn main(Arguments { run, id }: &Arguments) -> Exit {
     let mut inquiry = Inquiry::open(run, summary)?;
     let answer = match *id {
         Some(id) => inquiry.about_task(id)?.map_or_else(
-            || usage(format!("there is no task {id} in the run; `hqt list` shows its tasks")),
+            || {
+                usage(format!(
+                    "there is no task {id} in the run; `hqt list` shows its tasks"
+                ))
+            },
             Ok,
         )?,
         None => inquiry.about_run(),

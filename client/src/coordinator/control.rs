@@ -22,15 +22,21 @@ impl Coordinator {
             )),
             Err(error) => Reply::Refused(format!("the request cannot be read: {error}")),
             Ok(Request::Ping) => Reply::Done,
-            Ok(Request::Add { part, lines, wait }) => {
-                self.add(peer, part, lines, wait).unwrap_or_else(Reply::Refused)
-            }
-            Ok(Request::Cancel(tasks)) => Reply::Cancelled(self.scheduler.cancel(
-                &tasks.into_iter().filter(|tasks| !tasks.is_empty()).collect(),
-                &Reason::Cancelled,
-            )),
+            Ok(Request::Add { part, lines, wait }) => self
+                .add(peer, part, lines, wait)
+                .unwrap_or_else(Reply::Refused),
+            Ok(Request::Cancel(tasks)) => Reply::Cancelled(
+                self.scheduler.cancel(
+                    &tasks
+                        .into_iter()
+                        .filter(|tasks| !tasks.is_empty())
+                        .collect(),
+                    &Reason::Cancelled,
+                ),
+            ),
             Ok(Request::Drain) => {
-                self.console.inform("draining: the running tasks finish, and no others start");
+                self.console
+                    .inform("draining: the running tasks finish, and no others start");
                 self.drain("it was drained");
                 Reply::Done
             }
@@ -42,7 +48,10 @@ impl Coordinator {
         // Whoever reads the run after the command has returned must see what it did.
         self.carry_out_effects();
         self.publish(true);
-        self.links.get(&peer).into_iter().for_each(|link| link.reply(reply.clone()));
+        self.links
+            .get(&peer)
+            .into_iter()
+            .for_each(|link| link.reply(reply.clone()));
     }
 
     fn add(
@@ -56,7 +65,9 @@ impl Coordinator {
             return Err("the run is coming to its end, and takes no more tasks".to_owned());
         }
         let workload = &self.scheduler.workload;
-        part.specs.iter().try_for_each(|spec| check_pools(spec, &self.settings.limits))?;
+        part.specs
+            .iter()
+            .try_for_each(|spec| check_pools(spec, &self.settings.limits))?;
         check(&part, workload).map_err(|flaw| flaw.message)?;
         if workload.count().saturating_add(part.count()) > MAX_TASKS {
             return Err("the run would have more than the limit of 100 million tasks".to_owned());
@@ -72,7 +83,11 @@ impl Coordinator {
         };
         store().map_err(|error| error.to_string())?;
         self.scheduler.append(part);
-        self.waiters.extend(wait.then(|| Waiter { peer, tasks: tasks.clone(), status: 0 }));
+        self.waiters.extend(wait.then(|| Waiter {
+            peer,
+            tasks: tasks.clone(),
+            status: 0,
+        }));
         Ok(Reply::Added(tasks))
     }
 
@@ -94,9 +109,9 @@ impl Coordinator {
         self.waiters.retain_mut(|waiter| {
             while !waiter.tasks.is_empty() && ledger.standing(waiter.tasks.start).phase.has_ended()
             {
-                waiter.status = waiter
-                    .status
-                    .max(u8::from(ledger.standing(waiter.tasks.start).phase != Phase::Succeeded));
+                waiter.status = waiter.status.max(u8::from(
+                    ledger.standing(waiter.tasks.start).phase != Phase::Succeeded,
+                ));
                 waiter.tasks.start += 1;
             }
             let reply = match waiter.tasks.is_empty() {
@@ -104,7 +119,10 @@ impl Coordinator {
                 false if is_over => Reply::Refused("the run has stopped".to_owned()),
                 false => return true,
             };
-            self.links.get(&waiter.peer).into_iter().for_each(|link| link.reply(reply.clone()));
+            self.links
+                .get(&waiter.peer)
+                .into_iter()
+                .for_each(|link| link.reply(reply.clone()));
             false
         });
     }

@@ -80,7 +80,10 @@ impl Coordinator {
         raise_open_files().map_err(system)?;
         let network =
             Network::start(events.clone(), run.ensure_key()?, settings.lease).map_err(system)?;
-        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let host = nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let mut watched: Vec<_> = workload
             .groups
             .first()
@@ -160,7 +163,9 @@ impl Coordinator {
                 // Whoever takes over after a crash must know to wait for it.
                 self.publish(true);
             }
-            Plan::Step { mut options, shape, .. } => {
+            Plan::Step {
+                mut options, shape, ..
+            } => {
                 self.logs = Some(Logs {
                     output: options.take("output"),
                     errors: options.take("error"),
@@ -181,7 +186,12 @@ impl Coordinator {
             }
             Plan::Pool { options, limits } => {
                 self.listen()?;
-                self.pool = Some(Pool::new(options, limits, program.to_owned(), self.run.clone()));
+                self.pool = Some(Pool::new(
+                    options,
+                    limits,
+                    program.to_owned(),
+                    self.run.clone(),
+                ));
                 // The first job may start at once, and look for the way here.
                 self.publish(true);
                 self.provide();
@@ -203,7 +213,9 @@ impl Coordinator {
             Event::Salvaged(peer, reports) => self.on_salvaged(peer, &reports),
             Event::LauncherSaid(line) => self.on_launcher_line(&line),
             Event::LauncherEnded => {
-                self.launcher.iter_mut().for_each(|launcher| launcher.has_ended = true);
+                self.launcher
+                    .iter_mut()
+                    .for_each(|launcher| launcher.has_ended = true);
                 if self.stage == Stage::Gathering {
                     self.end(Ending::Refused(
                         "the executors did not start; the lines above say why".to_owned(),
@@ -219,9 +231,11 @@ impl Coordinator {
             }
             Event::Submitted(outcome) => self.on_submitted(outcome),
             Event::Listed(listing) => self.on_listed(listing),
-            Event::Knocked if self.contact.port.is_none() => {
-                self.listen().err().into_iter().for_each(|error| self.warn_once(error.to_string()))
-            }
+            Event::Knocked if self.contact.port.is_none() => self
+                .listen()
+                .err()
+                .into_iter()
+                .for_each(|error| self.warn_once(error.to_string())),
             Event::Knocked => {}
             Event::Superseded => self.end(Ending::Halted(format!(
                 "{} was deleted, or taken over by another command",
@@ -241,7 +255,10 @@ impl Coordinator {
                 self.drain("it was interrupted");
             }
             Signal::SIGINT => self.end(Ending::Halted("it was interrupted".to_owned())),
-            _ => self.end(Ending::Evicted { reason: format!("it got {signal}"), by_signal: true }),
+            _ => self.end(Ending::Evicted {
+                reason: format!("it got {signal}"),
+                by_signal: true,
+            }),
         }
     }
 
@@ -259,10 +276,15 @@ impl Coordinator {
     fn act(&mut self) {
         let is_working = self.stage != Stage::Gathering && self.room.paused_since.is_none();
         if self.stage == Stage::Working
-            && self.allocations.values().all(|allocation| allocation.is_complete)
+            && self
+                .allocations
+                .values()
+                .all(|allocation| allocation.is_complete)
         {
-            let prospect =
-                self.pool.as_ref().and_then(|pool| Some((pool.node_shape?, pool.length)));
+            let prospect = self
+                .pool
+                .as_ref()
+                .and_then(|pool| Some((pool.node_shape?, pool.length)));
             self.scheduler.refuse_unfit(self.now(), prospect);
         }
         if is_working {
@@ -307,19 +329,27 @@ impl Coordinator {
 
     /// Once the run is ending, waits for its executors and then for srun, and for neither for ever.
     fn is_over(&self, executors_gone_since: &mut Option<Instant>) -> Option<Ending> {
-        let Stage::Ending { ending, since } = &self.stage else { return None };
+        let Stage::Ending { ending, since } = &self.stage else {
+            return None;
+        };
         if (!self.executors.is_empty() || self.pool.as_ref().is_some_and(|pool| pool.is_busy))
             && since.elapsed() < self.settings.grace + STORING
         {
             return None;
         }
-        let waited = executors_gone_since.get_or_insert_with(Instant::now).elapsed();
+        let waited = executors_gone_since
+            .get_or_insert_with(Instant::now)
+            .elapsed();
         let patience = if self.has_lost_a_node || self.started_millis == 0 {
             SRUN_PATIENCE / 10
         } else {
             SRUN_PATIENCE
         };
-        match self.launcher.as_ref().filter(|launcher| !launcher.has_ended) {
+        match self
+            .launcher
+            .as_ref()
+            .filter(|launcher| !launcher.has_ended)
+        {
             Some(launcher) if waited > patience + SRUN_PATIENCE / 2 => {
                 launcher.signal(Signal::SIGKILL)
             }
@@ -334,8 +364,10 @@ impl Coordinator {
     }
 
     fn conclude(mut self, ending: &Ending) -> Summary {
-        if let Err(complaint) =
-            self.pool.as_ref().map_or(Ok(()), |pool| slurm::cancel(&pool.planner.pending()))
+        if let Err(complaint) = self
+            .pool
+            .as_ref()
+            .map_or(Ok(()), |pool| slurm::cancel(&pool.planner.pending()))
         {
             self.console.warn(format_args!("cannot cancel the queued allocations, which will exit as soon as they start: {complaint}"));
         }
@@ -350,7 +382,11 @@ impl Coordinator {
             }
             _ => None,
         };
-        summary.state = if status > 1 { State::Stopped } else { State::Finished };
+        summary.state = if status > 1 {
+            State::Stopped
+        } else {
+            State::Finished
+        };
         (summary.exit_status, summary.contact, summary.tasks) =
             (Some(status), None, summary.tasks.with_running(0));
         (summary.advice, summary.finished_millis) = (self.accounts.advice(), Some(now_millis()));

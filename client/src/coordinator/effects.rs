@@ -30,7 +30,9 @@ impl Coordinator {
         for effect in self.scheduler.take_effects() {
             match effect {
                 Effect::Assign(node, picks) => {
-                    picks.chunks(TASKS_PER_MESSAGE).for_each(|picks| self.assign(node, picks));
+                    picks
+                        .chunks(TASKS_PER_MESSAGE)
+                        .for_each(|picks| self.assign(node, picks));
                 }
                 Effect::Recall(node, tasks) => self.send(node, ToExecutor::Recall(tasks)),
                 Effect::Cancel(node, tasks) => self.send(node, ToExecutor::Cancel(tasks)),
@@ -57,13 +59,16 @@ impl Coordinator {
                     self.name_of(node)
                 )),
                 Effect::KeepsFilling(task, folder) => {
-                    let example = self
-                        .describe(&crate::ledger::causes::Example { task, ..Default::default() });
+                    let example = self.describe(&crate::ledger::causes::Example {
+                        task,
+                        ..Default::default()
+                    });
                     self.end(Ending::Halted(format!("{folder} is full each time that this runs: {example}. Make more room for it, or have it write elsewhere")));
                 }
                 Effect::TooManyFailures => {
                     self.settings.is_open = false;
-                    self.console.warn("--max-fails is reached, so the other tasks are cancelled");
+                    self.console
+                        .warn("--max-fails is reached, so the other tasks are cancelled");
                 }
             }
         }
@@ -84,28 +89,45 @@ impl Coordinator {
     }
 
     fn name_of(&self, node: PeerId) -> &str {
-        self.executors.get(&node).map_or("", |executor| &executor.hello.node)
+        self.executors
+            .get(&node)
+            .map_or("", |executor| &executor.hello.node)
     }
 
     fn batches(&mut self, picks: &[Pick]) -> Result<Vec<Batch>, RunDirError> {
         let workload = &self.scheduler.workload;
         let are_alike = |one: &Pick, other: &Pick| {
             (one.awaited, one.released) == (other.awaited, other.released)
-                && Arc::ptr_eq(&workload.groups[one.group].spec, &workload.groups[other.group].spec)
+                && Arc::ptr_eq(
+                    &workload.groups[one.group].spec,
+                    &workload.groups[other.group].spec,
+                )
         };
         let batch = |picks: &[Pick]| {
-            let Pick { group, awaited, released, .. } = picks[0];
+            let Pick {
+                group,
+                awaited,
+                released,
+                ..
+            } = picks[0];
             let mut profile = Arc::clone(&workload.groups[group].spec.profile);
             if let Some(cap) = self
                 .settings
                 .max_output
                 .filter(|&cap| profile.max_output.is_none_or(|own| own > cap))
             {
-                profile = Arc::new(Profile { max_output: Some(cap), ..(*profile).clone() });
+                profile = Arc::new(Profile {
+                    max_output: Some(cap),
+                    ..(*profile).clone()
+                });
             }
-            let tasks = picks
-                .iter()
-                .map(|pick| Ok(self.shelf.lines.task(workload, pick.position, pick.attempt)?.0));
+            let tasks = picks.iter().map(|pick| {
+                Ok(self
+                    .shelf
+                    .lines
+                    .task(workload, pick.position, pick.attempt)?
+                    .0)
+            });
             Ok(Batch {
                 profile,
                 awaited,
@@ -118,29 +140,39 @@ impl Coordinator {
 
     pub fn grant_allowances(&mut self) {
         let peers: Vec<PeerId> = self.scheduler.nodes.keys().copied().collect();
-        for (peer, allowances) in
-            peers.iter().zip(self.room.allowances(&peers).into_iter().flatten())
+        for (peer, allowances) in peers
+            .iter()
+            .zip(self.room.allowances(&peers).into_iter().flatten())
         {
             self.send(*peer, ToExecutor::Allowances(allowances));
         }
     }
 
     pub fn set_blocked(&mut self, peer: PeerId, blockage: Option<Blockage>) {
-        let Some(is_paused) = self.room.set_blocked(peer, blockage) else { return };
+        let Some(is_paused) = self.room.set_blocked(peer, blockage) else {
+            return;
+        };
         self.broadcast(&ToExecutor::Pause(is_paused));
         if std::mem::take(&mut self.pause_told.0) && !self.is_ending() {
-            self.console.warn("there is room again, and the run goes on");
+            self.console
+                .warn("there is room again, and the run goes on");
         }
     }
 
     /// Called on every tick.
     pub fn watch_pause(&mut self) {
-        let Some(since) = self.room.paused_since.filter(|_| !self.is_ending()) else { return };
+        let Some(since) = self.room.paused_since.filter(|_| !self.is_ending()) else {
+            return;
+        };
         let is_over = since.elapsed() >= self.settings.quota_wait;
-        let is_echo = self.pause_told.1.is_some_and(|told| told.elapsed() < PAUSE_ECHO)
+        let is_echo = self
+            .pause_told
+            .1
+            .is_some_and(|told| told.elapsed() < PAUSE_ECHO)
             && since.elapsed() < PAUSE_ECHO / 12;
         if !self.pause_told.0 && ((since.elapsed() >= FIGURES_PATIENCE && !is_echo) || is_over) {
-            self.console.warn(self.room.explain_pause(self.settings.quota_wait));
+            self.console
+                .warn(self.room.explain_pause(self.settings.quota_wait));
             self.pause_told = (true, Some(Instant::now()));
         }
         if is_over {

@@ -64,22 +64,30 @@ impl Launcher {
         let (output, end) = io::pipe()?;
         let child = command.stdout(end.try_clone()?).stderr(end).spawn()?;
         let (pid, events) = (Pid::from_raw(child.id().cast_signed()), events.clone());
-        std::thread::Builder::new().name("launcher".into()).spawn(move || {
-            let (mut output, mut line) = (BufReader::new(output), Vec::new());
-            while output
-                .by_ref()
-                .take(MAX_LINE)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|length| length > 0)
-            {
-                let _ = events.blocking_send(Event::LauncherSaid(
-                    std::mem::take(&mut line).trim_end().to_str_lossy().into_owned(),
-                ));
-            }
-            let _ = waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
-            let _ = events.blocking_send(Event::LauncherEnded);
-        })?;
-        Ok(Self { child, has_ended: false })
+        std::thread::Builder::new()
+            .name("launcher".into())
+            .spawn(move || {
+                let (mut output, mut line) = (BufReader::new(output), Vec::new());
+                while output
+                    .by_ref()
+                    .take(MAX_LINE)
+                    .read_until(b'\n', &mut line)
+                    .is_ok_and(|length| length > 0)
+                {
+                    let _ = events.blocking_send(Event::LauncherSaid(
+                        std::mem::take(&mut line)
+                            .trim_end()
+                            .to_str_lossy()
+                            .into_owned(),
+                    ));
+                }
+                let _ = waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+                let _ = events.blocking_send(Event::LauncherEnded);
+            })?;
+        Ok(Self {
+            child,
+            has_ended: false,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -110,7 +118,10 @@ impl Logs {
                 self.expand(pattern, step, node)
             };
             File::create(&path).map_err(|error| {
-                format!("cannot write {}, which -o or -e names: {error}", path.display())
+                format!(
+                    "cannot write {}, which -o or -e names: {error}",
+                    path.display()
+                )
             })
         };
         let named = |pattern: &&BString| *pattern != "all";
@@ -124,7 +135,10 @@ impl Logs {
             .transpose()?;
         let redirected = [
             output.as_ref().map(nix::unistd::dup2_stdout),
-            errors.as_ref().or(output.as_ref()).map(nix::unistd::dup2_stderr),
+            errors
+                .as_ref()
+                .or(output.as_ref())
+                .map(nix::unistd::dup2_stderr),
         ];
         redirected
             .into_iter()
@@ -140,7 +154,10 @@ impl Logs {
             let (digits, rest) =
                 rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
             let padded = |number: u32| {
-                format!("{number:00$}", digits.to_str_lossy().parse().unwrap_or(0).min(10))
+                format!(
+                    "{number:00$}",
+                    digits.to_str_lossy().parse().unwrap_or(0).min(10)
+                )
             };
             let value = match rest.first() {
                 Some(b'j' | b'A') => padded(step.job),
@@ -149,9 +166,10 @@ impl Logs {
                 Some(b'n' | b't') => padded(0),
                 Some(b'N') => node.to_owned(),
                 Some(b'u') => std::env::var("USER").unwrap_or_default(),
-                Some(b'x') => {
-                    self.job_name.as_ref().map_or("hq-tasks".to_owned(), ToString::to_string)
-                }
+                Some(b'x') => self
+                    .job_name
+                    .as_ref()
+                    .map_or("hq-tasks".to_owned(), ToString::to_string),
                 Some(b'%') | None => "%".to_owned(),
                 Some(other) => format!("%{}", char::from(*other)),
             };

@@ -52,7 +52,8 @@ impl Strangers {
         self.0.retain(|ticket| !ticket.is_closed());
         // They must leave the run most of its descriptors.
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-        self.0.truncate((descriptors / 4).min(MAX_STRANGERS) as usize);
+        self.0
+            .truncate((descriptors / 4).min(MAX_STRANGERS) as usize);
         let (ticket, eviction) = oneshot::channel();
         self.0.push_front(ticket);
         eviction
@@ -61,17 +62,33 @@ impl Strangers {
 
 impl Network {
     pub fn start(events: Events, key: Key, lease: Duration) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let network =
-            Self { runtime: runtime.handle().clone(), events, key, lease, peers: Arc::default() };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let network = Self {
+            runtime: runtime.handle().clone(),
+            events,
+            key,
+            lease,
+            peers: Arc::default(),
+        };
         // Under nohup, a hang-up is not meant for us.
-        let signals =
-            [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
-        for kind in signals.into_iter().filter(|&kind| kind != Signal::SIGHUP || !is_ignored(kind))
+        let signals = [
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGHUP,
+            Signal::SIGUSR1,
+            Signal::SIGUSR2,
+        ];
+        for kind in signals
+            .into_iter()
+            .filter(|&kind| kind != Signal::SIGHUP || !is_ignored(kind))
         {
             let _context = runtime.enter();
-            let (mut arrivals, events) =
-                (signal(SignalKind::from_raw(kind as i32))?, network.events.clone());
+            let (mut arrivals, events) = (
+                signal(SignalKind::from_raw(kind as i32))?,
+                network.events.clone(),
+            );
             runtime.spawn(async move {
                 while arrivals.recv().await.is_some()
                     && events.send(Event::Signal(kind)).await.is_ok()
@@ -86,7 +103,9 @@ impl Network {
                 let _ = events.try_send(Event::Tick);
             }
         };
-        std::thread::Builder::new().name("network".into()).spawn(move || runtime.block_on(tick))?;
+        std::thread::Builder::new()
+            .name("network".into())
+            .spawn(move || runtime.block_on(tick))?;
         Ok(network)
     }
 
@@ -116,13 +135,17 @@ impl Network {
                 Ok(socket) => (socket, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
                 Err(_) => (TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()),
             };
-            socket.bind((address, port).into()).and_then(|()| socket.listen(4096))
+            socket
+                .bind((address, port).into())
+                .and_then(|()| socket.listen(4096))
         };
         let mut ports: Vec<u16> = range.unwrap_or(0..=0).collect();
         let start = std::process::id() as usize % ports.len().max(1);
         ports.rotate_left(start);
         let listener = ports.into_iter().map(bind).find(|bound| {
-            !bound.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+            !bound
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
         });
         let listener =
             Arc::new(listener.unwrap_or_else(|| {
@@ -168,8 +191,11 @@ impl Network {
         socket.set_nonblocking(true)?;
         let _context = self.runtime.enter();
         self.runtime.spawn(
-            Self { lease: Duration::MAX, ..self.clone() }
-                .serve(UnixStream::from_std(socket)?, None),
+            Self {
+                lease: Duration::MAX,
+                ..self.clone()
+            }
+            .serve(UnixStream::from_std(socket)?, None),
         );
         Ok(())
     }
@@ -177,7 +203,9 @@ impl Network {
     /// Gives the last messages on `links` a moment to go out before the process exits.
     pub fn flush<'a>(&self, links: impl Iterator<Item = &'a Link> + Clone) {
         let deadline = std::time::Instant::now() + HEARTBEAT;
-        while links.clone().any(|Link(link)| !link.is_closed() && link.capacity() < OUTGOING_BOUND)
+        while links
+            .clone()
+            .any(|Link(link)| !link.is_closed() && link.capacity() < OUTGOING_BOUND)
             && std::time::Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_millis(1));
@@ -202,34 +230,46 @@ impl Network {
                 _ = eviction => false,
             },
         };
-        let Some((answer, sealer, mut opener)) =
-            greeted.then(|| channel::answer(&self.key, &greeting).ok()).flatten()
+        let Some((answer, sealer, mut opener)) = greeted
+            .then(|| channel::answer(&self.key, &greeting).ok())
+            .flatten()
         else {
             return;
         };
         let (reader, mut writer) = tokio::io::split(stream);
         let mut reader = BufReader::with_capacity(2048, reader);
         // A greeting can be replayed. Only a first message proves the key.
-        let first =
-            async { writer.write_all(&answer).await.and(receive(&mut reader, &mut opener).await) };
-        let Ok(Ok(first)) = timeout(GREETING_PATIENCE, first).await else { return };
+        let first = async {
+            writer
+                .write_all(&answer)
+                .await
+                .and(receive(&mut reader, &mut opener).await)
+        };
+        let Ok(Ok(first)) = timeout(GREETING_PATIENCE, first).await else {
+            return;
+        };
 
         let peer: PeerId = self.peers.fetch_add(1, Ordering::Relaxed);
         let (link, outgoing) = mpsc::channel(OUTGOING_BOUND);
         let is_executor = matches!(first, ToCoordinator::Hello(_));
         let listen = async {
             let mut event = Event::Message(peer, first);
-            self.events.send(Event::Connected(peer, Link(link))).await.ok()?;
+            self.events
+                .send(Event::Connected(peer, Link(link)))
+                .await
+                .ok()?;
             loop {
                 self.events.send(event).await.ok()?;
-                event =
-                    match self.within_lease(is_executor, receive(&mut reader, &mut opener)).await {
-                        Ok(message) => Event::Message(peer, message),
-                        Err(error) => {
-                            return (error.kind() != io::ErrorKind::UnexpectedEof)
-                                .then(|| error.to_string());
-                        }
-                    };
+                event = match self
+                    .within_lease(is_executor, receive(&mut reader, &mut opener))
+                    .await
+                {
+                    Ok(message) => Event::Message(peer, message),
+                    Err(error) => {
+                        return (error.kind() != io::ErrorKind::UnexpectedEof)
+                            .then(|| error.to_string());
+                    }
+                };
             }
         };
         let cause = tokio::select! {
@@ -247,12 +287,19 @@ impl Network {
         work: impl Future<Output = io::Result<T>>,
     ) -> io::Result<T> {
         let mut work = std::pin::pin!(work);
-        for _ in 0..if applies { self.lease.as_secs().max(2) } else { u64::MAX } {
+        for _ in 0..if applies {
+            self.lease.as_secs().max(2)
+        } else {
+            u64::MAX
+        } {
             if let Ok(result) = timeout(HEARTBEAT, &mut work).await {
                 return result;
             }
         }
-        Err(io::Error::other(format!("it has been silent for {} s", self.lease.as_secs())))
+        Err(io::Error::other(format!(
+            "it has been silent for {} s",
+            self.lease.as_secs()
+        )))
     }
 }
 
@@ -304,7 +351,15 @@ pub fn addresses() -> Vec<IpAddr> {
                 .filter(|address| !address.is_unicast_link_local())
                 .map(IpAddr::from)
         };
-        address.as_sockaddr_in().map(|address| address.ip().into()).or_else(v6)
+        address
+            .as_sockaddr_in()
+            .map(|address| address.ip().into())
+            .or_else(v6)
     };
-    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(address).take(16).collect()
+    nix::ifaddrs::getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter_map(address)
+        .take(16)
+        .collect()
 }

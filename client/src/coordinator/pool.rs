@@ -37,17 +37,28 @@ pub struct Pool {
 impl Pool {
     pub fn new(options: SlurmOptions, limits: PoolLimits, program: PathBuf, run: RunDir) -> Self {
         let nodes = options.number("nodes").unwrap_or(1);
-        let ranks = options
-            .number("ntasks")
-            .or(options.number("ntasks-per-node").map(|each| each.saturating_mul(nodes)));
-        let cpus =
-            match (ranks, options.has("exclusive").then(slurm::most_cpus_on_a_node).flatten()) {
-                (None, Some(each)) => nodes.saturating_mul(each),
-                _ => ranks
-                    .unwrap_or(nodes)
-                    .saturating_mul(options.number("cpus-per-task").unwrap_or(1)),
-            };
-        let planner = Planner::new(limits, Resources { cpus: cpus.max(1), ..Resources::default() });
+        let ranks = options.number("ntasks").or(options
+            .number("ntasks-per-node")
+            .map(|each| each.saturating_mul(nodes)));
+        let cpus = match (
+            ranks,
+            options
+                .has("exclusive")
+                .then(slurm::most_cpus_on_a_node)
+                .flatten(),
+        ) {
+            (None, Some(each)) => nodes.saturating_mul(each),
+            _ => ranks
+                .unwrap_or(nodes)
+                .saturating_mul(options.number("cpus-per-task").unwrap_or(1)),
+        };
+        let planner = Planner::new(
+            limits,
+            Resources {
+                cpus: cpus.max(1),
+                ..Resources::default()
+            },
+        );
         Self {
             planner,
             node_shape: None,
@@ -76,10 +87,17 @@ impl Pool {
             (self.program.clone(), self.options.clone(), self.run.clone());
         self.changed(now);
         self.call(events, move || {
-            let log =
-                [b"--output=", path_bytes(&run.file(ALLOCATIONS_LOG)).as_slice()].concat().into();
-            let arguments =
-                vec!["join".into(), path_bytes(&run.path), format!("--epoch={epoch}").into()];
+            let log = [
+                b"--output=",
+                path_bytes(&run.file(ALLOCATIONS_LOG)).as_slice(),
+            ]
+            .concat()
+            .into();
+            let arguments = vec![
+                "join".into(),
+                path_bytes(&run.path),
+                format!("--epoch={epoch}").into(),
+            ];
             let defaults = vec![log, "--open-mode=append".into(), "--no-requeue".into()];
             Event::Submitted(
                 Job {

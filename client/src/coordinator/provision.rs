@@ -46,7 +46,9 @@ impl Coordinator {
             .members(job)
             .filter_map(|(_, executor)| Some(executor.description.as_ref()?.capacity))
             .collect();
-        let length = allocation.deadline.map(|deadline| deadline.saturating_sub(self.now()));
+        let length = allocation
+            .deadline
+            .map(|deadline| deadline.saturating_sub(self.now()));
         let missing = allocation.expected.saturating_sub(ready.len() as u32);
         if ready.is_empty() || (missing > 0 && !regardless && !allocation.is_complete) {
             return;
@@ -62,7 +64,9 @@ impl Coordinator {
             ));
         }
         let total = ready.iter().fold(Resources::default(), Resources::plus);
-        let is_ours = self.members(job).any(|(_, executor)| executor.hello.launch.is_some());
+        let is_ours = self
+            .members(job)
+            .any(|(_, executor)| executor.hello.launch.is_some());
         if let Some((pool, job)) = self.pool.as_mut().zip(job).filter(|_| is_ours) {
             pool.planner.came_up(job, total);
             (pool.node_shape, pool.length) = (ready.first().copied(), pool.length.max(length));
@@ -94,8 +98,10 @@ impl Coordinator {
         if self.members(job).next().is_some() {
             return;
         }
-        let has_achieved =
-            self.allocations.remove(&job).is_some_and(|allocation| allocation.has_achieved);
+        let has_achieved = self
+            .allocations
+            .remove(&job)
+            .is_some_and(|allocation| allocation.has_achieved);
         if let Some((pool, job)) = self.pool.as_mut().zip(job).filter(|_| {
             executor.hello.launch.is_some() && !matches!(self.stage, Stage::Ending { .. })
         }) {
@@ -108,7 +114,11 @@ impl Coordinator {
     /// Called on every tick.
     pub fn provide(&mut self) {
         for (peer, executor) in &mut self.executors {
-            let is_idle = self.scheduler.nodes.get(peer).is_some_and(|node| node.held.is_empty());
+            let is_idle = self
+                .scheduler
+                .nodes
+                .get(peer)
+                .is_some_and(|node| node.held.is_empty());
             executor.idle_since = is_idle.then(|| executor.idle_since.unwrap_or_else(Instant::now));
         }
         let waiting: Vec<Option<u32>> = self
@@ -118,7 +128,10 @@ impl Coordinator {
             .map(|(&job, _)| job)
             .collect();
         for job in waiting {
-            if self.members(job).any(|(_, executor)| executor.joined.elapsed() > STRAGGLERS) {
+            if self
+                .members(job)
+                .any(|(_, executor)| executor.joined.elapsed() > STRAGGLERS)
+            {
                 self.check_allocation(job, true);
             }
         }
@@ -130,7 +143,9 @@ impl Coordinator {
     }
 
     fn dismiss(&mut self, peer: PeerId) {
-        self.executors.entry(peer).and_modify(|executor| executor.is_leaving = true);
+        self.executors
+            .entry(peer)
+            .and_modify(|executor| executor.is_leaving = true);
         self.scheduler.leaving(peer);
         self.send(peer, ToExecutor::Finish(0));
     }
@@ -144,7 +159,9 @@ impl Coordinator {
             .filter(|executor| self.pool.is_some() && executor.hello.launch.is_some())
         {
             *is_spent.entry(job_of(executor)).or_insert(true) &= !executor.is_leaving
-                && executor.idle_since.is_some_and(|since| since.elapsed() >= idle);
+                && executor
+                    .idle_since
+                    .is_some_and(|since| since.elapsed() >= idle);
         }
         for (job, _) in is_spent
             .into_iter()
@@ -156,7 +173,9 @@ impl Coordinator {
                 job.unwrap_or_default(),
                 words::duration(idle)
             ));
-            self.allocations.entry(job).and_modify(|allocation| allocation.has_achieved = true);
+            self.allocations
+                .entry(job)
+                .and_modify(|allocation| allocation.has_achieved = true);
             self.members(job)
                 .map(|(peer, _)| peer)
                 .collect::<Vec<_>>()
@@ -167,20 +186,27 @@ impl Coordinator {
 
     /// With no task left to start, the idle nodes of the run's own job go back to Slurm.
     fn release_tail(&mut self) {
-        let (Plan::Step { owns_job: true, .. }, Some(job)) = (&self.plan, self.job) else { return };
+        let (Plan::Step { owns_job: true, .. }, Some(job)) = (&self.plan, self.job) else {
+            return;
+        };
         let own = || {
-            self.executors.iter().filter(|(_, executor)| executor.hello.launch == Some(OWN_LAUNCH))
+            self.executors
+                .iter()
+                .filter(|(_, executor)| executor.hello.launch == Some(OWN_LAUNCH))
         };
         if !self.released.is_empty() && own().all(|(_, executor)| !executor.is_leaving) {
-            let mut kept: Vec<String> =
-                own().map(|(_, executor)| executor.hello.node.clone()).collect();
+            let mut kept: Vec<String> = own()
+                .map(|(_, executor)| executor.hello.node.clone())
+                .collect();
             kept.extend(
                 slurm::current_job()
                     .map(|_| hqt_executor::node::name())
                     .filter(|ours| !kept.contains(ours)),
             );
-            let (released, events) =
-                (std::mem::take(&mut self.released).join(", "), self.events.clone());
+            let (released, events) = (
+                std::mem::take(&mut self.released).join(", "),
+                self.events.clone(),
+            );
             self.console.inform(format_args!("giving {released} back to Slurm, since no task is left to start (--keep-nodes would keep them)"));
             let shrink = move || {
                 slurm::shrink(job, &kept).map_err(|complaint| {
@@ -192,12 +218,16 @@ impl Coordinator {
                 })
             };
             // If there is no thread for it, the nodes go back with the job.
-            let _ = std::thread::Builder::new().name("slurm".into()).spawn(shrink);
+            let _ = std::thread::Builder::new()
+                .name("slurm".into())
+                .spawn(shrink);
             return;
         }
         let is_spare = |executor: &Executor| {
             !executor.is_leaving
-                && executor.idle_since.is_some_and(|since| since.elapsed() >= TAIL_IDLE)
+                && executor
+                    .idle_since
+                    .is_some_and(|since| since.elapsed() >= TAIL_IDLE)
         };
         if self.settings.keeps_nodes
             || self.settings.is_open
@@ -207,8 +237,13 @@ impl Coordinator {
             return;
         }
         // Slurm keeps the batch host, which is the first node even for srun, and the run needs one.
-        let is_first =
-            |executor: &Executor| executor.hello.step.as_ref().is_none_or(|step| step.is_first);
+        let is_first = |executor: &Executor| {
+            executor
+                .hello
+                .step
+                .as_ref()
+                .is_none_or(|step| step.is_first)
+        };
         let spare: Vec<(PeerId, String)> = own()
             .filter(|(_, executor)| is_spare(executor) && !is_first(executor))
             .map(|(&peer, executor)| (peer, executor.hello.node.clone()))
@@ -221,7 +256,9 @@ impl Coordinator {
 
     fn grow_pool(&mut self) {
         let now = self.now();
-        let Some(pool) = self.pool.as_mut().filter(|pool| !pool.is_busy) else { return };
+        let Some(pool) = self.pool.as_mut().filter(|pool| !pool.is_busy) else {
+            return;
+        };
         let (mut backlog, tasks) = self.scheduler.backlog(pool.node_shape.as_ref());
         backlog.cpus = backlog.cpus.max(tasks.min(1));
         let more_may_come = self.settings.is_open || self.scheduler.is_busy();
@@ -252,7 +289,8 @@ impl Coordinator {
         let now = self.now();
         let Some(pool) = &mut self.pool else { return };
         pool.is_busy = false;
-        pool.planner.submitted(outcome.clone().map(|(job, _)| job), now);
+        pool.planner
+            .submitted(outcome.clone().map(|(job, _)| job), now);
         outcome
             .iter()
             .for_each(|(job, _)| self.console.inform(format_args!("submitted job {job}")));
@@ -268,9 +306,9 @@ impl Coordinator {
                     pool.planner.ended(job, Some(pool.complaint(job)), now);
                 }
             }
-            Err(complaint) => {
-                self.warn_once(format!("cannot ask Slurm about the allocations: {complaint}"))
-            }
+            Err(complaint) => self.warn_once(format!(
+                "cannot ask Slurm about the allocations: {complaint}"
+            )),
         }
     }
 }

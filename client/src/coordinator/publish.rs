@@ -39,15 +39,25 @@ impl Coordinator {
     /// The opening line.
     pub fn announce(&mut self) {
         let nodes = || self.scheduler.nodes.values();
-        let mut needs: Vec<Resources> =
-            self.scheduler.workload.groups.iter().map(|group| group.spec.profile.need).collect();
+        let mut needs: Vec<Resources> = self
+            .scheduler
+            .workload
+            .groups
+            .iter()
+            .map(|group| group.spec.profile.need)
+            .collect();
         needs.dedup();
         let jobs = self.settings.limits.jobs.map_or(u64::MAX, u64::from);
         let at_once = |need: &Resources, is_capped: bool| {
             let on_node = |node: &Node| {
-                node.capacity
-                    .holds(need)
-                    .min(if is_capped { node.max_running } else { u32::MAX }.into())
+                node.capacity.holds(need).min(
+                    if is_capped {
+                        node.max_running
+                    } else {
+                        u32::MAX
+                    }
+                    .into(),
+                )
             };
             nodes().map(on_node).sum::<u64>().min(jobs)
         };
@@ -63,16 +73,28 @@ impl Coordinator {
             Some((_, most)) => format!(", {most} at a time"),
             None => String::new(),
         };
-        let total = nodes().fold(Resources::default(), |total, node| total.plus(&node.capacity));
-        let (tasks, place) =
-            (counted(self.scheduler.counts().left(), "task"), counted(nodes().count(), "node"));
-        let open = if self.settings.is_open { ", open for more" } else { "" };
+        let total = nodes().fold(Resources::default(), |total, node| {
+            total.plus(&node.capacity)
+        });
+        let (tasks, place) = (
+            counted(self.scheduler.counts().left(), "task"),
+            counted(nodes().count(), "node"),
+        );
+        let open = if self.settings.is_open {
+            ", open for more"
+        } else {
+            ""
+        };
         self.console.inform(format_args!(
             "{tasks}{open} on {place} ({}){pace}; output in {}",
             words::resources(&total),
             self.settings.name
         ));
-        if needs.iter().take(KINDS_SAMPLED).any(|need| at_once(need, true) < at_once(need, false)) {
+        if needs
+            .iter()
+            .take(KINDS_SAMPLED)
+            .any(|need| at_once(need, true) < at_once(need, false))
+        {
             self.console.warn("fewer tasks run at once than would fit, because of the hard limit on open files (ulimit -Hn)");
         }
     }
@@ -82,7 +104,11 @@ impl Coordinator {
         let workload = &self.scheduler.workload;
         let (task, node) = (
             example.task,
-            example.node.as_ref().map(|node| format!(", on {node}")).unwrap_or_default(),
+            example
+                .node
+                .as_ref()
+                .map(|node| format!(", on {node}"))
+                .unwrap_or_default(),
         );
         let mut describe = || {
             let position = workload.ids.position(task)?;
@@ -92,7 +118,10 @@ impl Coordinator {
             } else {
                 format!("{} line {line}", self.source)
             };
-            Some(format!("task {task} ({origin}{node}): {}", words::brief(&found)))
+            Some(format!(
+                "task {task} ({origin}{node}): {}",
+                words::brief(&found)
+            ))
         };
         self.examples
             .entry(task)
@@ -101,7 +130,13 @@ impl Coordinator {
     }
 
     pub fn summary(&mut self) -> Summary {
-        let causes: Vec<_> = self.scheduler.causes.earliest_first().into_iter().cloned().collect();
+        let causes: Vec<_> = self
+            .scheduler
+            .causes
+            .earliest_first()
+            .into_iter()
+            .cloned()
+            .collect();
         let cause_summary = |cause: crate::ledger::causes::Cause| CauseSummary {
             description: self.describe(&cause.example),
             cause: cause.text,
@@ -111,7 +146,10 @@ impl Coordinator {
         };
         let causes = causes.into_iter().map(cause_summary).collect();
         let (state, reason) = match &self.stage {
-            Stage::Ending { ending: Ending::Finished, .. } => (State::Running, None),
+            Stage::Ending {
+                ending: Ending::Finished,
+                ..
+            } => (State::Running, None),
             Stage::Ending { .. } => (State::Running, Some("it is stopping".to_owned())),
             _ if self.room.paused_since.is_some() => (State::Paused, self.room.shortage()),
             Stage::Draining(_) => (
@@ -120,19 +158,26 @@ impl Coordinator {
             ),
             Stage::Gathering => (
                 State::Starting,
-                self.pool.as_ref().map_or(Some("it is waiting for its nodes".to_owned()), |pool| {
-                    pool.reason.clone()
-                }),
+                self.pool
+                    .as_ref()
+                    .map_or(Some("it is waiting for its nodes".to_owned()), |pool| {
+                        pool.reason.clone()
+                    }),
             ),
-            Stage::Working => {
-                (State::Running, self.pool.as_ref().and_then(|pool| pool.reason.clone()))
-            }
+            Stage::Working => (
+                State::Running,
+                self.pool.as_ref().and_then(|pool| pool.reason.clone()),
+            ),
         };
         let live = self.scheduler.nodes.values().map(node_summary);
         Summary {
             epoch: self.epoch,
             started_millis: self.started_millis,
-            state: if self.started_millis == 0 { State::Starting } else { state },
+            state: if self.started_millis == 0 {
+                State::Starting
+            } else {
+                state
+            },
             reason,
             tasks: self.scheduler.counts(),
             nodes: live.chain(self.departed.iter().cloned()).collect(),
@@ -140,7 +185,11 @@ impl Coordinator {
             pools: self
                 .scheduler
                 .pools()
-                .map(|(name, size, in_use)| PoolSummary { name: name.to_owned(), size, in_use })
+                .map(|(name, size, in_use)| PoolSummary {
+                    name: name.to_owned(),
+                    size,
+                    in_use,
+                })
                 .collect(),
             first_obstacle: self.scheduler.first_obstacle,
             room: self.room.figures(),
@@ -158,7 +207,12 @@ impl Coordinator {
 
     /// Keeps what a node has done, for the summaries after it has gone.
     pub fn remember(&mut self, node: super::event::PeerId, is_expected: bool) {
-        if let Some(node) = self.scheduler.nodes.get(&node).filter(|_| self.departed.len() < 2000) {
+        if let Some(node) = self
+            .scheduler
+            .nodes
+            .get(&node)
+            .filter(|_| self.departed.len() < 2000)
+        {
             let state = match node.service {
                 Service::SetAside => "set aside",
                 _ if is_expected => "done",
@@ -178,7 +232,10 @@ impl Coordinator {
         if !self.entries.is_empty() {
             self.scribe.record(std::mem::take(&mut self.entries));
         }
-        let outline = (std::mem::discriminant(&self.stage), self.room.paused_since.is_some());
+        let outline = (
+            std::mem::discriminant(&self.stage),
+            self.room.paused_since.is_some(),
+        );
         if !now
             && self
                 .published
@@ -189,8 +246,13 @@ impl Coordinator {
         self.published = Some((outline, Instant::now()));
         let summary = self.summary();
         if self.started_millis > 0 {
-            self.console.progress(&summary.tasks, summary.state == State::Paused);
+            self.console
+                .progress(&summary.tasks, summary.state == State::Paused);
         }
-        if now { self.scribe.publish_now(summary) } else { self.scribe.publish(summary) }
+        if now {
+            self.scribe.publish_now(summary)
+        } else {
+            self.scribe.publish(summary)
+        }
     }
 }

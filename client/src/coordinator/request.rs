@@ -67,9 +67,18 @@ pub struct Call {
 }
 
 fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
-    let named = (contact.host.as_str(), port).to_socket_addrs().into_iter().flatten();
-    let mut addresses: Vec<SocketAddr> =
-        named.chain(contact.addresses.iter().map(|&address| (address, port).into())).collect();
+    let named = (contact.host.as_str(), port)
+        .to_socket_addrs()
+        .into_iter()
+        .flatten();
+    let mut addresses: Vec<SocketAddr> = named
+        .chain(
+            contact
+                .addresses
+                .iter()
+                .map(|&address| (address, port).into()),
+        )
+        .collect();
     // Other nodes are given the address that answers, and loopback would not take them there.
     addresses.sort_by_key(|address| address.ip().is_loopback());
     let mut last_error = io::Error::other("it has no address");
@@ -77,7 +86,12 @@ fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
         match TcpStream::connect_timeout(&address, CONNECT_PATIENCE)
             .and_then(|stream| Connection::over_tcp(stream, key))
         {
-            Ok(connection) => return Ok(Call { connection, address: Some(address) }),
+            Ok(connection) => {
+                return Ok(Call {
+                    connection,
+                    address: Some(address),
+                });
+            }
             Err(error) => last_error = error,
         }
     }
@@ -93,14 +107,18 @@ pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
         }
-        if let Some(job) =
-            summary.job.filter(|_| summary.parked && !std::mem::replace(&mut has_told, true))
+        if let Some(job) = summary
+            .job
+            .filter(|_| summary.parked && !std::mem::replace(&mut has_told, true))
         {
             crate::view::console::tell(format_args!("waiting for Slurm job {job} to start"));
         }
         if let Some(contact) = summary.contact {
             let key = run.key()?;
-            let unreachable = |cause| ReachError::Unreachable { host: contact.host.clone(), cause };
+            let unreachable = |cause| ReachError::Unreachable {
+                host: contact.host.clone(),
+                cause,
+            };
             let nearby = net::SocketAddr::from_abstract_name(&contact.socket)
                 .and_then(|address| UnixStream::connect_addr(&address));
             match (nearby, contact.port) {
@@ -128,8 +146,13 @@ pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
 
 impl Call {
     pub fn ask(&mut self, request: &Request) -> io::Result<Reply> {
-        let body = postcard::to_stdvec(request).map_err(io::Error::other)?.into();
-        self.connection.send(&ToCoordinator::Request { version: VERSION.to_owned(), body })?;
+        let body = postcard::to_stdvec(request)
+            .map_err(io::Error::other)?
+            .into();
+        self.connection.send(&ToCoordinator::Request {
+            version: VERSION.to_owned(),
+            body,
+        })?;
         self.connection.receive()
     }
 }

@@ -21,8 +21,15 @@ const ROUTINE: Duration = Duration::from_secs(60);
 /// since one question may go to every storage server.
 const LOCAL_REST: Duration = Duration::from_millis(100);
 const SHARED_REST: Duration = Duration::from_secs(5);
-const SHARED_FILESYSTEMS: [&str; 7] =
-    ["lustre", "gpfs", "nfs", "nfs4", "ceph", "fuse.ceph-fuse", "beegfs"];
+const SHARED_FILESYSTEMS: [&str; 7] = [
+    "lustre",
+    "gpfs",
+    "nfs",
+    "nfs4",
+    "ceph",
+    "fuse.ceph-fuse",
+    "beegfs",
+];
 
 pub struct Room {
     /// The spools, and then the other folders that tasks write to.
@@ -47,27 +54,32 @@ impl Room {
         let folders = [spools.to_vec(), watched].concat();
         let (surveyor, requests) = sync_channel(1);
         let surveyed = folders.clone();
-        std::thread::Builder::new().name("surveyor".into()).spawn(move || {
-            let is_shared = |folder: &PathBuf| {
-                probe::filesystem(folder)
-                    .is_some_and(|kind| SHARED_FILESYSTEMS.contains(&kind.as_str()))
-            };
-            while events
-                .blocking_send(Event::Surveyed(
-                    surveyed.iter().map(|folder| probe::headroom(folder)).collect(),
-                ))
-                .is_ok()
-            {
-                std::thread::sleep(if surveyed.iter().any(is_shared) {
-                    SHARED_REST
-                } else {
-                    LOCAL_REST
-                });
-                if requests.recv_timeout(ROUTINE) == Err(RecvTimeoutError::Disconnected) {
-                    return;
+        std::thread::Builder::new()
+            .name("surveyor".into())
+            .spawn(move || {
+                let is_shared = |folder: &PathBuf| {
+                    probe::filesystem(folder)
+                        .is_some_and(|kind| SHARED_FILESYSTEMS.contains(&kind.as_str()))
+                };
+                while events
+                    .blocking_send(Event::Surveyed(
+                        surveyed
+                            .iter()
+                            .map(|folder| probe::headroom(folder))
+                            .collect(),
+                    ))
+                    .is_ok()
+                {
+                    std::thread::sleep(if surveyed.iter().any(is_shared) {
+                        SHARED_REST
+                    } else {
+                        LOCAL_REST
+                    });
+                    if requests.recv_timeout(ROUTINE) == Err(RecvTimeoutError::Disconnected) {
+                        return;
+                    }
                 }
-            }
-        })?;
+            })?;
         let (needs, blocked, largest) = Default::default();
         Ok(Self {
             folders,
@@ -120,12 +132,20 @@ impl Room {
     pub fn allowances(&mut self, peers: &[PeerId]) -> Option<Vec<Vec<Allowance>>> {
         let needs = std::mem::take(&mut self.needs);
         let of_spool = |(spool, headroom): (usize, &Headroom)| {
-            let waiting: Vec<u64> =
-                peers.iter().map(|&peer| needs.get(&(spool, peer)).copied().unwrap_or(0)).collect();
+            let waiting: Vec<u64> = peers
+                .iter()
+                .map(|&peer| needs.get(&(spool, peer)).copied().unwrap_or(0))
+                .collect();
             divide(headroom.spendable(), &waiting)
         };
-        let by_spool: Vec<Vec<Allowance>> =
-            self.headrooms.as_ref()?.iter().take(self.spools).enumerate().map(of_spool).collect();
+        let by_spool: Vec<Vec<Allowance>> = self
+            .headrooms
+            .as_ref()?
+            .iter()
+            .take(self.spools)
+            .enumerate()
+            .map(of_spool)
+            .collect();
         Some(
             (0..peers.len())
                 .map(|peer| by_spool.iter().map(|allowances| allowances[peer]).collect())
@@ -158,20 +178,34 @@ impl Room {
     }
 
     fn headroom_of(&self, folder: &Path) -> Option<&Headroom> {
-        self.headrooms.as_ref()?.get(self.folders.iter().position(|known| known == folder)?)
+        self.headrooms
+            .as_ref()?
+            .get(self.folders.iter().position(|known| known == folder)?)
     }
 
     /// What is full, with the figures where they bear that out.
     pub fn shortage(&self) -> Option<String> {
-        let Blockage { folder, unit, cause } = self.blocked.values().next()?;
+        let Blockage {
+            folder,
+            unit,
+            cause,
+        } = self.blocked.values().next()?;
         let spent = |unit| {
-            self.headroom_of(path(folder))?.tightest(unit).filter(|limit| {
-                limit.left() <= 2 * limit.margin() + if unit == Unit::Bytes { 1 << 20 } else { 1 }
-            })
+            self.headroom_of(path(folder))?
+                .tightest(unit)
+                .filter(|limit| {
+                    limit.left()
+                        <= 2 * limit.margin() + if unit == Unit::Bytes { 1 << 20 } else { 1 }
+                })
         };
-        let limit = spent(*unit).or_else(|| spent(Unit::Bytes)).or_else(|| spent(Unit::Files));
-        let unit =
-            if limit.map_or(*unit, |limit| limit.unit) == Unit::Bytes { "bytes" } else { "files" };
+        let limit = spent(*unit)
+            .or_else(|| spent(Unit::Bytes))
+            .or_else(|| spent(Unit::Files));
+        let unit = if limit.map_or(*unit, |limit| limit.unit) == Unit::Bytes {
+            "bytes"
+        } else {
+            "files"
+        };
         Some(format!(
             "no room for more {unit} in {folder}: {cause}{}",
             limit.map(|limit| format!("; {limit}")).unwrap_or_default()
@@ -186,14 +220,23 @@ impl Room {
             .map(|(bytes, task)| format!("task {task} ({})", ByteSize(*bytes)))
             .collect();
         let is_ours = |blockage: &Blockage| {
-            self.folders[..self.spools].iter().any(|spool| spool == path(&blockage.folder))
+            self.folders[..self.spools]
+                .iter()
+                .any(|spool| spool == path(&blockage.folder))
         };
         let is_a_spool = self.blocked.values().next().is_some_and(is_ours);
-        let elsewhere = if is_a_spool { "with --spool=DIR on another filesystem" } else { "later" };
+        let elsewhere = if is_a_spool {
+            "with --spool=DIR on another filesystem"
+        } else {
+            "later"
+        };
         let largest = if largest.is_empty() || !is_a_spool {
             String::new()
         } else {
-            format!("\n  Most output: {}. --max-output would cap it.", largest.join(", "))
+            format!(
+                "\n  Most output: {}. --max-output would cap it.",
+                largest.join(", ")
+            )
         };
         format!(
             "paused: {}{largest}\n  Free some room or raise the quota, and the run goes on by itself; nothing is lost.\n  \
@@ -206,7 +249,11 @@ impl Room {
     /// A line for each spool whose room is known.
     pub fn figures(&self) -> Vec<String> {
         let line = |(folder, headroom): (&PathBuf, &Headroom)| {
-            Some(format!("{}: {}", folder.display(), headroom.tightest(Unit::Bytes)?))
+            Some(format!(
+                "{}: {}",
+                folder.display(),
+                headroom.tightest(Unit::Bytes)?
+            ))
         };
         self.folders
             .iter()

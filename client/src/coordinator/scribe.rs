@@ -108,7 +108,11 @@ impl Desk {
             }
             self.write(is_news, waiting.is_some());
             drop(waiting);
-            if self.summary.as_ref().is_some_and(|summary| summary.state.has_ended()) {
+            if self
+                .summary
+                .as_ref()
+                .is_some_and(|summary| summary.state.has_ended())
+            {
                 return;
             }
             if !std::mem::replace(&mut has_reserve, true) {
@@ -132,13 +136,25 @@ impl Desk {
             self.writer.release_reserve();
         }
         // A failure here means a full disk, which the executors report. Both are tried again next round.
-        let kept = if self.journal.append(&self.unwritten).is_ok() { 0 } else { MAX_UNWRITTEN };
+        let kept = if self.journal.append(&self.unwritten).is_ok() {
+            0
+        } else {
+            MAX_UNWRITTEN
+        };
         self.unwritten.truncate(kept);
         let is_due = |(last, at): &(Summary, Instant)| {
-            at.elapsed() >= if last == summary { HEARTBEAT } else { ROUND * 2 }
+            at.elapsed()
+                >= if last == summary {
+                    HEARTBEAT
+                } else {
+                    ROUND * 2
+                }
         };
         if is_news || is_awaited || self.written.as_ref().is_none_or(is_due) {
-            match self.writer.write(summary.clone(), is_news && summary.reason.is_some()) {
+            match self
+                .writer
+                .write(summary.clone(), is_news && summary.reason.is_some())
+            {
                 Ok(()) => self.written = Some((summary.clone(), Instant::now())),
                 Err(error) => tracing::debug!("{error}"),
             }

@@ -150,7 +150,11 @@ impl Coordinator {
 
     /// A peer that cannot take the message is cut off, and the network then reports it as closed.
     pub fn send(&mut self, peer: PeerId, message: ToExecutor) {
-        if self.links.get(&peer).is_some_and(|link| !link.send(message)) {
+        if self
+            .links
+            .get(&peer)
+            .is_some_and(|link| !link.send(message))
+        {
             self.links.remove(&peer);
         }
     }
@@ -191,15 +195,22 @@ impl Coordinator {
         }
         self.scheduler.drain();
         self.broadcast(&ToExecutor::Finish(self.exit_status(&ending)));
-        self.executors.values_mut().for_each(|executor| executor.is_leaving = true);
-        self.executors.keys().for_each(|&peer| self.scheduler.leaving(peer));
+        self.executors
+            .values_mut()
+            .for_each(|executor| executor.is_leaving = true);
+        self.executors
+            .keys()
+            .for_each(|&peer| self.scheduler.leaving(peer));
         // Without executors to end it, the job might stay in the queue.
         if self.stage == Stage::Gathering && self.executors.is_empty() {
             self.launcher
                 .iter()
                 .for_each(|launcher| launcher.signal(nix::sys::signal::Signal::SIGTERM));
         }
-        self.stage = Stage::Ending { ending, since: Instant::now() };
+        self.stage = Stage::Ending {
+            ending,
+            since: Instant::now(),
+        };
     }
 
     /// Lets the running tasks end, and then stops.

@@ -29,7 +29,9 @@ pub fn examine(
     options: &SlurmOptions,
     folder: &Path,
 ) -> io::Result<Vec<(String, Vec<Finding>)>> {
-    let marker = tempfile::Builder::new().prefix(".hqt-doctor-").tempfile_in(folder)?;
+    let marker = tempfile::Builder::new()
+        .prefix(".hqt-doctor-")
+        .tempfile_in(folder)?;
     // The kernel completes a connection without its being accepted.
     let mut ports = slurm::port_range().unwrap_or(0..=0);
     let listener = ports
@@ -43,20 +45,28 @@ pub fn examine(
         .arg("checkup")
         .arg(marker.path())
         .arg(listener.local_addr()?.port().to_string());
-    let output = srun.stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
+    let output = srun
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit())
+        .output()?;
     let unseen = || {
         let remedy = "Install it at the same path on every node, or on a shared filesystem";
         vec![problem(format!("cannot see {}", program.display()), remedy)]
     };
     let report =
         |line: &str| serde_json::from_str(line).unwrap_or_else(|_| (line.to_owned(), unseen()));
-    let mut reports: Vec<(String, Vec<Finding>)> =
-        String::from_utf8_lossy(&output.stdout).lines().map(report).collect();
+    let mut reports: Vec<(String, Vec<Finding>)> = String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .map(report)
+        .collect();
     reports.sort_by(|one, other| one.0.cmp(&other.0));
     if !output.status.success() {
         reports.push((
             "srun".into(),
-            vec![problem("the step failed", "See its messages above, and check --slurm")],
+            vec![problem(
+                "the step failed",
+                "See its messages above, and check --slurm",
+            )],
         ));
     }
     Ok(reports)
@@ -77,7 +87,11 @@ impl Checkup {
         let host = std::env::var("SLURM_LAUNCH_NODE_IPADDR").unwrap_or_default();
         let connect = || {
             TcpStream::connect_timeout(
-                &(host.parse::<std::net::IpAddr>().map_err(io::Error::other)?, self.port).into(),
+                &(
+                    host.parse::<std::net::IpAddr>().map_err(io::Error::other)?,
+                    self.port,
+                )
+                    .into(),
                 CONNECT_PATIENCE,
             )
         };

@@ -23,8 +23,10 @@ pub fn findings() -> Vec<Finding> {
         }
     };
     let release = settings.get("SLURM_VERSION").map_or("", String::as_str);
-    let help =
-        Command::new("srun").arg("--help").output().map(|help| [help.stdout, help.stderr].concat());
+    let help = Command::new("srun")
+        .arg("--help")
+        .output()
+        .map(|help| [help.stdout, help.stderr].concat());
     vec![
         Finding::Fine(format!("Slurm {release} answers")),
         plugin(&String::from_utf8_lossy(&help.unwrap_or_default()), release),
@@ -33,8 +35,10 @@ pub fn findings() -> Vec<Finding> {
 
 /// `help` is all that `srun --help` prints.
 fn plugin(help: &str, release: &str) -> Finding {
-    let complaint =
-        |about: &str| help.lines().find(|line| line.contains(about) && line.contains("hq_tasks"));
+    let complaint = |about: &str| {
+        help.lines()
+            .find(|line| line.contains(about) && line.contains("hq_tasks"))
+    };
     if help.contains("--hq-tasks") {
         Finding::Fine("srun has the plugin".into())
     } else if let Some(complaint) = complaint("ncompatible") {
@@ -43,7 +47,9 @@ fn plugin(help: &str, release: &str) -> Finding {
             format!("Ask your administrator for the one built for Slurm {release}. {MEANWHILE}"),
         )
     } else {
-        let complaint = complaint("").map(|complaint| format!(": {complaint}")).unwrap_or_default();
+        let complaint = complaint("")
+            .map(|complaint| format!(": {complaint}"))
+            .unwrap_or_default();
         problem(
             format!("srun does not have the plugin{complaint}"),
             format!(

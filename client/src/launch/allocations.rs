@@ -85,7 +85,11 @@ impl Planner {
         match outcome {
             Ok(job) => {
                 self.jobs.entry(job).or_insert(Stage::Queued(None));
-                self.delay = if self.failures == 0 { Duration::ZERO } else { self.delay };
+                self.delay = if self.failures == 0 {
+                    Duration::ZERO
+                } else {
+                    self.delay
+                };
             }
             Err(refusal) => self.back_off(refusal.message, !refusal.is_limit, now),
         }
@@ -125,7 +129,9 @@ impl Planner {
 
     /// A job is over, with a `complaint` if it achieved nothing.
     pub fn ended(&mut self, job: u32, complaint: Option<String>, now: Duration) {
-        self.jobs.entry(job).and_modify(|stage| *stage = Stage::Ending);
+        self.jobs
+            .entry(job)
+            .and_modify(|stage| *stage = Stage::Ending);
         match complaint {
             Some(complaint) => self.back_off(complaint, true, now),
             None => (self.failures, self.delay, self.not_before) = (0, Duration::ZERO, now),
@@ -134,7 +140,13 @@ impl Planner {
 
     /// `backlog` is what the tasks that could start now would take in all.
     pub fn verdict(&self, backlog: Resources, more_may_come: bool, now: Duration) -> Verdict {
-        let ratio = |need: u64, size: u64| if size == 0 { 0.0 } else { need as f64 / size as f64 };
+        let ratio = |need: u64, size: u64| {
+            if size == 0 {
+                0.0
+            } else {
+                need as f64 / size as f64
+            }
+        };
         let gpus = match ratio(backlog.gpus.0.into(), self.size.gpus.0.into()) {
             _ if !self.size_is_known && backlog.gpus.0 > 0 => 1.0,
             ratio => ratio,
@@ -143,8 +155,11 @@ impl Planner {
             .max(gpus)
             .max(ratio(backlog.memory, self.size.memory));
         let unserved = wanted - self.pending().len() as f64;
-        let queued: Vec<&Stage> =
-            self.jobs.values().filter(|stage| matches!(stage, Stage::Queued(_))).collect();
+        let queued: Vec<&Stage> = self
+            .jobs
+            .values()
+            .filter(|stage| matches!(stage, Stage::Queued(_)))
+            .collect();
         let why_queued = queued.iter().find_map(|stage| {
             if let Stage::Queued(Some(reason)) = stage
                 && reason != "None"
@@ -207,11 +222,21 @@ mod tests {
     use super::*;
 
     fn cpus(cpus: u32) -> Resources {
-        Resources { cpus, ..Resources::default() }
+        Resources {
+            cpus,
+            ..Resources::default()
+        }
     }
 
     fn planner(allocations: u32, max_queued: u32, min_utilization: f64) -> Planner {
-        Planner::new(PoolLimits { allocations, max_queued, min_utilization }, cpus(10))
+        Planner::new(
+            PoolLimits {
+                allocations,
+                max_queued,
+                min_utilization,
+            },
+            cpus(10),
+        )
     }
 
     fn submit_all(planner: &mut Planner, backlog: u32, first_job: u32) -> (u32, String) {
@@ -240,7 +265,13 @@ mod tests {
     fn a_limit_means_wait_and_repeated_failure_means_stop() {
         let (mut planner, later) = (planner(2, 2, 0.0), Duration::from_secs(3600));
         let refuse = |planner: &mut Planner, is_limit| {
-            planner.submitted(Err(Refusal { message: "no".into(), is_limit }), Duration::ZERO)
+            planner.submitted(
+                Err(Refusal {
+                    message: "no".into(),
+                    is_limit,
+                }),
+                Duration::ZERO,
+            )
         };
         (0..50).for_each(|_| refuse(&mut planner, true));
         assert_eq!(

@@ -85,7 +85,9 @@ impl JobShape {
     /// Reads the options that `value` knows by their long names.
     pub fn from_options(value: impl Fn(&str) -> Option<String>) -> Self {
         let per_task = value("tres-per-task").and_then(|list| {
-            list.split([',', ';']).find(|entry| entry.contains("gpu")).map(str::to_owned)
+            list.split([',', ';'])
+                .find(|entry| entry.contains("gpu"))
+                .map(str::to_owned)
         });
         // In "2", "a100:2" and "gres/gpu=2" the count comes last, and in "gpu" it is 1.
         let count = |list: String| {
@@ -109,7 +111,9 @@ impl JobShape {
             cpus_per_task: value("cpus-per-task").and_then(|count| count.parse().ok()),
             gpus_per_task,
             has_gpus: gpus_per_task > Some(0)
-                || ["gpus", "gpus-per-node", "gpus-per-socket", "gres"].iter().any(asks),
+                || ["gpus", "gpus-per-node", "gpus-per-socket", "gres"]
+                    .iter()
+                    .any(asks),
             binds_gpus: gpus_per_task > Some(0) || value("ntasks-per-gpu").is_some(),
             has_rank_count: ["ntasks", "ntasks-per-node", "tasks-per-node"]
                 .iter()
@@ -121,7 +125,12 @@ impl JobShape {
 }
 
 fn long_name(given: &str) -> String {
-    let known = || SHORT_NAMES.iter().map(|(_, name)| *name).chain(LONG_NAMES.split_whitespace());
+    let known = || {
+        SHORT_NAMES
+            .iter()
+            .map(|(_, name)| *name)
+            .chain(LONG_NAMES.split_whitespace())
+    };
     known()
         .find(|name| *name == given)
         .or_else(|| known().find(|name| name.starts_with(given)))
@@ -153,7 +162,11 @@ impl SlurmOptions {
                             .find(|(short, _)| short == letter)
                             .map(|(_, name)| *name);
                         let takes_value = name.is_some() || SHORT_WITH_VALUE.contains(letter);
-                        let rest = if takes_value { &letters[index + 1..] } else { b"" };
+                        let rest = if takes_value {
+                            &letters[index + 1..]
+                        } else {
+                            b""
+                        };
                         let words = vec![[b"-", &[*letter][..], rest].concat().into()];
                         options.push(SlurmOption {
                             name: name.unwrap_or_default().to_owned(),
@@ -178,9 +191,18 @@ impl SlurmOptions {
     fn checked(self) -> Result<Self, OptionError> {
         let refusals = [
             ("pty", "tasks have no terminal; leave it out"),
-            ("multi-prog", "the task file already says what to run; leave it out"),
-            ("test-only", "check the file with `hqt plan`, and ask Slurm without it"),
-            ("wrap", "the task file takes the place of the script; leave it out"),
+            (
+                "multi-prog",
+                "the task file already says what to run; leave it out",
+            ),
+            (
+                "test-only",
+                "check the file with `hqt plan`, and ask Slurm without it",
+            ),
+            (
+                "wrap",
+                "the task file takes the place of the script; leave it out",
+            ),
         ];
         match refusals.into_iter().find(|(name, _)| self.has(name)) {
             _ if self.0.iter().any(|option| option.name.starts_with("hq-")) => {
@@ -195,7 +217,11 @@ impl SlurmOptions {
     /// These options, if they ask for one job, as a run needs.
     pub fn for_one_job(self) -> Result<Self, OptionError> {
         let advice = "each of its jobs would claim the same run. Use `#HQ --for i=1..N` for the tasks, and --hq-join (`hqt join`) to add an array's jobs to a live run";
-        if self.has("array") { Err(OptionError::Unsupported("array", advice)) } else { Ok(self) }
+        if self.has("array") {
+            Err(OptionError::Unsupported("array", advice))
+        } else {
+            Ok(self)
+        }
     }
 
     /// Whether `-c` is more than the size of a task: it is multiplied by a number of ranks, or
@@ -203,7 +229,9 @@ impl SlurmOptions {
     pub fn sizes_the_step(&self, is_in_job: bool) -> bool {
         let counts_ranks = self.0.iter().any(|option| option.name.contains("tasks"));
         let follows_gpus = self.has("gpus-per-task")
-            && ["gpus", "gpus-per-node", "gres"].iter().any(|name| self.has(name));
+            && ["gpus", "gpus-per-node", "gres"]
+                .iter()
+                .any(|name| self.has(name));
         self.has("exact") || counts_ranks || follows_gpus || (is_in_job && self.has("exclusive"))
     }
 
@@ -212,12 +240,22 @@ impl SlurmOptions {
     }
 
     pub fn value(&self, name: &str) -> Option<&BString> {
-        self.0.iter().rfind(|option| option.name == name)?.value.as_ref()
+        self.0
+            .iter()
+            .rfind(|option| option.name == name)?
+            .value
+            .as_ref()
     }
 
     /// The number that an option's value starts with, as in `--nodes=2-4`.
     pub fn number(&self, name: &str) -> Option<u32> {
-        self.value(name)?.split(|byte| !byte.is_ascii_digit()).next()?.to_str().ok()?.parse().ok()
+        self.value(name)?
+            .split(|byte| !byte.is_ascii_digit())
+            .next()?
+            .to_str()
+            .ok()?
+            .parse()
+            .ok()
     }
 
     /// Removes an option, and returns its value.
@@ -271,7 +309,9 @@ mod tests {
             assert_eq!(parse(line).unwrap().shape(), expected, "{line}");
         }
         assert_eq!(
-            parse("-Jn8 -pc --gres=tmp:9 --mem 5 --gpus=0").unwrap().shape(),
+            parse("-Jn8 -pc --gres=tmp:9 --mem 5 --gpus=0")
+                .unwrap()
+                .shape(),
             JobShape::default()
         );
         assert!(parse("--gres gpu").unwrap().shape().has_gpus);
@@ -294,7 +334,9 @@ mod tests {
     fn what_cannot_work_is_refused() {
         assert_eq!(parse("-n1 : -n2"), Err(OptionError::Heterogeneous));
         assert!(
-            ["--pty", "--multi", "--hq-cpus=1", "-n1 prog"].iter().all(|line| parse(line).is_err())
+            ["--pty", "--multi", "--hq-cpus=1", "-n1 prog"]
+                .iter()
+                .all(|line| parse(line).is_err())
         );
     }
 }

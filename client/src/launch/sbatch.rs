@@ -42,14 +42,20 @@ impl Job<'_> {
     /// Returns the job's id, and what else sbatch had to say.
     pub fn submit(&self) -> Result<(u32, String), Refusal> {
         self.try_submit().unwrap_or_else(|error| {
-            Err(Refusal { message: format!("cannot run sbatch: {error}"), is_limit: false })
+            Err(Refusal {
+                message: format!("cannot run sbatch: {error}"),
+                is_limit: false,
+            })
         })
     }
 
     fn try_submit(&self) -> std::io::Result<Result<(u32, String), Refusal>> {
         let program = path_bytes(self.program);
         let line = shlex::bytes::try_join(
-            [&program].into_iter().chain(&self.arguments).map(|word| word.as_slice()),
+            [&program]
+                .into_iter()
+                .chain(&self.arguments)
+                .map(|word| word.as_slice()),
         )
         .map_err(std::io::Error::other)?;
         // With exec, Slurm's TERM at the time limit reaches hqt and not just a shell.
@@ -58,9 +64,11 @@ impl Job<'_> {
         std::io::Seek::rewind(&mut script)?;
 
         let mut command = Command::new("sbatch");
-        command
-            .args(["--job-name=hq-tasks", "--no-kill"])
-            .args(self.defaults.iter().map(|word| hqt_executor::sys::path(word)));
+        command.args(["--job-name=hq-tasks", "--no-kill"]).args(
+            self.defaults
+                .iter()
+                .map(|word| hqt_executor::sys::path(word)),
+        );
         command
             .args(self.options.words())
             .arg("--parsable")
@@ -78,8 +86,11 @@ impl Job<'_> {
         let mut sbatch = command.spawn()?;
 
         let (mut message, mut id) = (String::new(), String::new());
-        for line in
-            sbatch.stderr.take().into_iter().flat_map(|errors| BufReader::new(errors).lines())
+        for line in sbatch
+            .stderr
+            .take()
+            .into_iter()
+            .flat_map(|errors| BufReader::new(errors).lines())
         {
             message.push_str(&format!("{}\n", line?));
             // It would sleep and retry for minutes without a word to the user.
@@ -87,15 +98,21 @@ impl Job<'_> {
                 sbatch.kill()?;
             }
         }
-        sbatch.stdout.take().map(|mut output| output.read_to_string(&mut id)).transpose()?;
+        sbatch
+            .stdout
+            .take()
+            .map(|mut output| output.read_to_string(&mut id))
+            .transpose()?;
         sbatch.wait()?;
         let message = message.trim().to_owned();
-        Ok(match id.trim().split(';').next().and_then(|id| id.parse().ok()) {
-            Some(job) => Ok((job, message)),
-            None => Err(Refusal {
-                is_limit: LIMITS.iter().any(|limit| message.contains(limit)),
-                message,
-            }),
-        })
+        Ok(
+            match id.trim().split(';').next().and_then(|id| id.parse().ok()) {
+                Some(job) => Ok((job, message)),
+                None => Err(Refusal {
+                    is_limit: LIMITS.iter().any(|limit| message.contains(limit)),
+                    message,
+                }),
+            },
+        )
     }
 }

@@ -17,7 +17,10 @@ const PATIENCE_SECONDS: &str = "20";
 /// What the command printed, or its complaint.
 pub fn ask(words: &[&str]) -> Result<String, String> {
     let mut command = Command::new("timeout");
-    command.arg(PATIENCE_SECONDS).args(words).stdin(Stdio::null());
+    command
+        .arg(PATIENCE_SECONDS)
+        .args(words)
+        .stdin(Stdio::null());
     // The user's own defaults could hide jobs, or change the output.
     std::env::vars_os()
         .filter(|(name, _)| {
@@ -26,12 +29,16 @@ pub fn ask(words: &[&str]) -> Result<String, String> {
                 .any(|start| name.to_string_lossy().starts_with(start))
         })
         .for_each(|(name, _)| _ = command.env_remove(name));
-    let output =
-        command.output().map_err(|error| format!("cannot run `timeout {}`: {error}", words[0]))?;
+    let output = command
+        .output()
+        .map_err(|error| format!("cannot run `timeout {}`: {error}", words[0]))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.code() {
         Some(0) => Ok(text(&output.stdout)),
-        Some(124) => Err(format!("{} did not answer in {PATIENCE_SECONDS} s", words[0])),
+        Some(124) => Err(format!(
+            "{} did not answer in {PATIENCE_SECONDS} s",
+            words[0]
+        )),
         _ => Err(text(&output.stderr)),
     }
 }
@@ -89,7 +96,11 @@ pub fn has_job_rarely(job: u32) -> Option<bool> {
 pub fn time_left(job: u32) -> Option<Duration> {
     let left = job_field(job, "%L").ok()?;
     // That is what squeue calls a time that has run out.
-    if left == "INVALID" { Some(Duration::ZERO) } else { slurm_time(&left) }
+    if left == "INVALID" {
+        Some(Duration::ZERO)
+    } else {
+        slurm_time(&left)
+    }
 }
 
 pub fn has_run_out_of_time(job: u32) -> bool {
@@ -107,7 +118,10 @@ pub fn queue() -> Result<HashMap<u32, Option<String>>, String> {
     let listing = ask(&["squeue", "--noheader", "--all", "--me", "--format=%A %T %r"])?;
     let entry = |line: &str| {
         let (job, state) = line.split_once(' ')?;
-        Some((job.parse().ok()?, state.strip_prefix("PENDING ").map(str::to_owned)))
+        Some((
+            job.parse().ok()?,
+            state.strip_prefix("PENDING ").map(str::to_owned),
+        ))
     };
     Ok(listing.lines().filter_map(entry).collect())
 }
@@ -117,8 +131,12 @@ pub fn cancel(jobs: &[u32]) -> Result<(), String> {
     if jobs.is_empty() {
         Ok(())
     } else {
-        ask(&[vec!["scancel", "--quiet"], jobs.iter().map(String::as_str).collect()].concat())
-            .map(drop)
+        ask(&[
+            vec!["scancel", "--quiet"],
+            jobs.iter().map(String::as_str).collect(),
+        ]
+        .concat())
+        .map(drop)
     }
 }
 
@@ -137,9 +155,13 @@ pub fn shrink(job: u32, kept: &[String]) -> Result<(), String> {
 /// The controller's settings by name.
 pub fn configuration() -> Result<HashMap<String, String>, String> {
     let setting = |line: &str| {
-        line.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
+        line.split_once('=')
+            .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
     };
-    Ok(ask(&["scontrol", "show", "config"])?.lines().filter_map(setting).collect())
+    Ok(ask(&["scontrol", "show", "config"])?
+        .lines()
+        .filter_map(setting)
+        .collect())
 }
 
 /// The ports that the site's firewall leaves open for srun, if it names any. Slurm is asked once.
@@ -163,20 +185,32 @@ pub fn allotments(job: u32) -> HashMap<String, Allotment> {
 /// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-7 Mem=4000 GRES=gpu:a100:2(IDX:0,3),nic:1(IDX:0)`.
 fn parse_allotments(description: &str) -> HashMap<String, Allotment> {
     let allotments = |line: &str| {
-        let field = |name: &str| line.split_whitespace().find_map(|field| field.strip_prefix(name));
+        let field = |name: &str| {
+            line.split_whitespace()
+                .find_map(|field| field.strip_prefix(name))
+        };
         let resources = field("GRES=").unwrap_or_default().split(')');
         let gpus = resources
             .filter_map(|resource| resource.split_once("(IDX:"))
             .filter(|(name, _)| {
-                name.rsplit(',').next().is_some_and(|name| name.starts_with("gpu:"))
+                name.rsplit(',')
+                    .next()
+                    .is_some_and(|name| name.starts_with("gpu:"))
             })
             .flat_map(|(_, indices)| ids(indices).unwrap_or_default())
             .flatten();
-        let allotment = Allotment { mebibytes: field("Mem=")?.parse().ok()?, gpus: gpus.collect() };
+        let allotment = Allotment {
+            mebibytes: field("Mem=")?.parse().ok()?,
+            gpus: gpus.collect(),
+        };
         let nodes = hostlist_parser::parse(field("Nodes=")?).ok()?;
         Some(nodes.into_iter().map(move |node| (node, allotment.clone())))
     };
-    description.lines().filter_map(allotments).flatten().collect()
+    description
+        .lines()
+        .filter_map(allotments)
+        .flatten()
+        .collect()
 }
 
 pub fn most_cpus_on_a_node() -> Option<u32> {
@@ -230,8 +264,23 @@ mod tests {
              Nodes=g[09-10] CPU_IDs=0-7 Mem=4000 GRES=nic:1(IDX:1),gpu:a100:3(IDX:0,2-3),fpga(CNT:2)\n\
              Nodes=c1 CPU_IDs=4 Mem=500 GRES=\n",
         );
-        assert_eq!(allotments["g09"], Allotment { mebibytes: 4000, gpus: vec![0, 2, 3] });
-        assert_eq!((&allotments["g10"], allotments.len()), (&allotments["g09"], 3));
-        assert_eq!(allotments["c1"], Allotment { mebibytes: 500, gpus: Vec::new() });
+        assert_eq!(
+            allotments["g09"],
+            Allotment {
+                mebibytes: 4000,
+                gpus: vec![0, 2, 3]
+            }
+        );
+        assert_eq!(
+            (&allotments["g10"], allotments.len()),
+            (&allotments["g09"], 3)
+        );
+        assert_eq!(
+            allotments["c1"],
+            Allotment {
+                mebibytes: 500,
+                gpus: Vec::new()
+            }
+        );
     }
 }

@@ -61,9 +61,13 @@ impl Directions {
             valued("port", self.port.map(|port| port.to_string())),
             valued("host", self.host.clone()),
             valued("launch", self.launch.map(|launch| launch.to_string())),
-            valued("cpus-per-rank", self.cpus_per_rank.map(|cpus| cpus.to_string())),
+            valued(
+                "cpus-per-rank",
+                self.cpus_per_rank.map(|cpus| cpus.to_string()),
+            ),
             self.step.then(|| "--step".to_owned()),
-            self.one_thread_per_core.then(|| "--one-thread-per-core".to_owned()),
+            self.one_thread_per_core
+                .then(|| "--one-thread-per-core".to_owned()),
         ];
         ["--run".into(), self.run.clone().into()]
             .into_iter()
@@ -98,7 +102,11 @@ pub fn srun(
     if !options.sizes_the_step(is_in_job) {
         let cpus = options.take("cpus-per-task").filter(|_| !is_in_job);
         command.args(cpus.map(|cpus| format!("--mincpus={cpus}")));
-        for name in ["SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK"] {
+        for name in [
+            "SLURM_CPUS_PER_TASK",
+            "SRUN_CPUS_PER_TASK",
+            "SLURM_TRES_PER_TASK",
+        ] {
             command.env_remove(name);
         }
     }
@@ -112,7 +120,11 @@ pub fn srun(
         // A step cannot start beside the one that we are in.
         (slurm::is_in_step(), "--overlap"),
     ];
-    command.args(extras.into_iter().filter_map(|(applies, option)| applies.then_some(option)));
+    command.args(
+        extras
+            .into_iter()
+            .filter_map(|(applies, option)| applies.then_some(option)),
+    );
     // The step outlives lost nodes, and the ranks that are not needed and exit at once.
     command.args([
         "--no-kill",
@@ -123,11 +135,19 @@ pub fn srun(
         "--input=none",
     ]);
 
-    let StepShape { cpus_per_rank, one_thread_per_core } = shape.for_step();
-    command
-        .arg(program)
-        .arg("guardian")
-        .args(Directions { step: true, cpus_per_rank, one_thread_per_core, ..directions }.words());
+    let StepShape {
+        cpus_per_rank,
+        one_thread_per_core,
+    } = shape.for_step();
+    command.arg(program).arg("guardian").args(
+        Directions {
+            step: true,
+            cpus_per_rank,
+            one_thread_per_core,
+            ..directions
+        }
+        .words(),
+    );
     // This tells the plugin that the step is ours. Names that start so survive any --export.
     command.env("SLURM_HQT_STEP", "1").stdin(Stdio::null());
     // In our session, Ctrl-C would make srun kill the step without any grace.

@@ -42,7 +42,11 @@ impl Causes {
         };
         let Some(&index) = self.by_text.get(text) else {
             self.by_text.insert(text.to_owned(), self.causes.len());
-            self.causes.push(Cause { text: text.to_owned(), count, example });
+            self.causes.push(Cause {
+                text: text.to_owned(),
+                count,
+                example,
+            });
             return (self.causes.len() - 1, true);
         };
         let cause = &mut self.causes[index];
@@ -149,19 +153,26 @@ mod tests {
     fn tasks_that_miss_different_files_share_a_cause() {
         for name in ["in/17.dat", "alpha", "beta.txt", "'two words'"] {
             assert_eq!(
-                cause(&format!("reading\ncat: {name}: No such file or directory\n\n")),
+                cause(&format!(
+                    "reading\ncat: {name}: No such file or directory\n\n"
+                )),
                 "exit status 1: cat: *: No such file or directory"
             );
         }
         let python = |name: &str| {
-            cause(&format!("FileNotFoundError: [Errno 2] No such file or directory: '{name}'"))
+            cause(&format!(
+                "FileNotFoundError: [Errno 2] No such file or directory: '{name}'"
+            ))
         };
         assert_eq!(python("a b c"), python("d"));
     }
 
     #[test]
     fn different_faults_stay_apart() {
-        assert_ne!(cause("cat: a: Permission denied"), cause("cat: a: Is a directory"));
+        assert_ne!(
+            cause("cat: a: Permission denied"),
+            cause("cat: a: Is a directory")
+        );
         assert_ne!(
             cause("bash: line 1: blast: command not found"),
             cause("bash: line 1: bwa: command not found")

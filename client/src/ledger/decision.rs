@@ -41,15 +41,19 @@ impl Ledger {
         (epoch, phase): (u32, Phase),
         reason: &Reason,
     ) -> Vec<Decision> {
-        let chosen =
-            self.standings(tasks).into_iter().filter(|(_, standing)| eligible(standing.phase));
+        let chosen = self
+            .standings(tasks)
+            .into_iter()
+            .filter(|(_, standing)| eligible(standing.phase));
         let decide = |(tasks, standing): (_, Standing)| Decision {
             tasks,
             standing: standing.then(epoch, phase),
             reason: reason.clone(),
         };
         let decisions: Vec<Decision> = chosen.map(decide).collect();
-        decisions.iter().for_each(|decision| self.apply(decision.tasks.clone(), decision.standing));
+        decisions
+            .iter()
+            .for_each(|decision| self.apply(decision.tasks.clone(), decision.standing));
         decisions
     }
 }

@@ -78,7 +78,12 @@ impl Phase {
 
 impl Standing {
     pub fn of_attempt(epoch: u32, attempt: u32, phase: Phase) -> Self {
-        Self { epoch, attempt, phase, began: true }
+        Self {
+            epoch,
+            attempt,
+            phase,
+            began: true,
+        }
     }
 
     /// How many attempts there have been, which is also the number of the next.
@@ -88,7 +93,12 @@ impl Standing {
 
     /// What follows this standing when the coordinator of `epoch` decides on `phase`.
     pub fn then(self, epoch: u32, phase: Phase) -> Self {
-        Self { epoch, attempt: self.attempts(), phase, began: false }
+        Self {
+            epoch,
+            attempt: self.attempts(),
+            phase,
+            began: false,
+        }
     }
 }
 
@@ -112,7 +122,11 @@ impl Counts {
     #[must_use]
     pub fn with_running(self, running: u32) -> Self {
         let running = running.min(self.left());
-        Self { running, waiting: self.left() - running, ..self }
+        Self {
+            running,
+            waiting: self.left() - running,
+            ..self
+        }
     }
 }
 
@@ -149,11 +163,16 @@ impl Ledger {
 
     /// Applies a fact to those of `tasks` of which nothing newer is known.
     pub fn apply(&mut self, tasks: Range<TaskId>, fact: Standing) {
-        for (range, before) in
-            self.standings(tasks).into_iter().filter(|(_, before)| *before < fact)
+        for (range, before) in self
+            .standings(tasks)
+            .into_iter()
+            .filter(|(_, before)| *before < fact)
         {
-            let counted: u32 =
-                self.live.overlapping(&range).map(|live| overlap(live, &range).len() as u32).sum();
+            let counted: u32 = self
+                .live
+                .overlapping(&range)
+                .map(|live| overlap(live, &range).len() as u32)
+                .sum();
             *self.counts.of(before.phase) -= counted;
             *self.counts.of(fact.phase) += counted;
             self.standings.insert(range, fact);
@@ -162,8 +181,10 @@ impl Ledger {
 
     /// Makes `tasks` count.
     pub fn admit(&mut self, tasks: &IdSet) {
-        let new: Vec<Range<TaskId>> =
-            tasks.iter().flat_map(|range| self.live.gaps(range).collect::<Vec<_>>()).collect();
+        let new: Vec<Range<TaskId>> = tasks
+            .iter()
+            .flat_map(|range| self.live.gaps(range).collect::<Vec<_>>())
+            .collect();
         for range in new {
             for (part, standing) in self.standings(range.clone()) {
                 *self.counts.of(standing.phase) += part.len() as u32;
@@ -183,7 +204,9 @@ impl Ledger {
 
     /// The lowest id above all that any fact has mentioned.
     pub fn next_id(&self) -> TaskId {
-        self.standings.last_range_value().map_or(1, |(range, _)| range.end)
+        self.standings
+            .last_range_value()
+            .map_or(1, |(range, _)| range.end)
     }
 }
 
@@ -218,9 +241,13 @@ mod tests {
             let live: IdSet = [1..10, 14..28].into_iter().collect();
             let (mut live_run, mut replay) = (Ledger::default(), Ledger::default());
             live_run.admit(&live);
-            facts.iter().for_each(|(tasks, fact)| live_run.apply(tasks.clone(), *fact));
+            facts
+                .iter()
+                .for_each(|(tasks, fact)| live_run.apply(tasks.clone(), *fact));
             random.shuffle(&mut facts);
-            facts.iter().for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
+            facts
+                .iter()
+                .for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
             replay.admit(&live);
             assert_eq!(
                 (live_run.standings(1..40), live_run.counts()),

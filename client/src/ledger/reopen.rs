@@ -30,13 +30,18 @@ impl Reopening<'_> {
         for tasks in ledger.live().clone() {
             decisions.extend(ledger.decide(tasks, is_unfinished, to_waiting, &Reason::Continued));
         }
-        for (set, reason) in [(self.damaged, Reason::Continued), (self.rerun, Reason::Rerun)] {
+        for (set, reason) in [
+            (self.damaged, Reason::Continued),
+            (self.rerun, Reason::Rerun),
+        ] {
             for tasks in set.intersection(&ledger.live().clone()) {
                 decisions.extend(ledger.decide(tasks, Phase::has_ended, to_waiting, &reason));
             }
         }
         if ledger.counts().left() < ledger.counts().total {
-            for group in workload.in_dependency_order(0..workload.groups.len()).unwrap_or_default()
+            for group in workload
+                .in_dependency_order(0..workload.groups.len())
+                .unwrap_or_default()
             {
                 for tasks in outdated(workload, ledger, group) {
                     decisions.extend(ledger.decide(
@@ -54,7 +59,11 @@ impl Reopening<'_> {
 
 /// The tasks of `group` that depend on one that is going to run.
 fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
-    let standings = |group| workload.ids_of(group).flat_map(|tasks| ledger.standings(tasks));
+    let standings = |group| {
+        workload
+            .ids_of(group)
+            .flat_map(|tasks| ledger.standings(tasks))
+    };
     let mut outdated = IdSet::new();
     if workload.groups[group].after.is_empty()
         || standings(group).all(|(_, standing)| standing.phase != Phase::Succeeded)
@@ -71,17 +80,25 @@ fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
             }
             continue;
         }
-        let (producers, consumers) =
-            (&workload.groups[input].spec.sweep, &workload.groups[group].spec.sweep);
+        let (producers, consumers) = (
+            &workload.groups[input].spec.sweep,
+            &workload.groups[group].spec.sweep,
+        );
         let pairing = Pairing::new(producers, consumers);
         let origins = to_run.filter_map(|task| workload.origin_of(task));
-        let keys: HashSet<_> =
-            origins.map(|origin| pairing.producers.key(producers, origin.combination)).collect();
-        let combinations =
-            keys.iter().flat_map(|key| pairing.consumers.combinations_with(consumers, key));
+        let keys: HashSet<_> = origins
+            .map(|origin| pairing.producers.key(producers, origin.combination))
+            .collect();
+        let combinations = keys
+            .iter()
+            .flat_map(|key| pairing.consumers.combinations_with(consumers, key));
         let positions =
             combinations.flat_map(|combination| workload.with_combination(group, combination));
-        outdated.extend(positions.map(|position| workload.ids.id(position)).map(|id| id..id + 1));
+        outdated.extend(
+            positions
+                .map(|position| workload.ids.id(position))
+                .map(|id| id..id + 1),
+        );
     }
     outdated
 }

@@ -55,18 +55,28 @@ pub struct Lines {
 
 impl Lines {
     fn new(file: FrameFile, path: PathBuf) -> Self {
-        Self { file, path, blocks: Vec::new(), cache: VecDeque::new() }
+        Self {
+            file,
+            path,
+            blocks: Vec::new(),
+            cache: VecDeque::new(),
+        }
     }
 
     fn extend(&mut self, blocks: &[Block]) {
         for block in blocks {
-            self.blocks
-                .push((self.blocks.last().map_or(0, |last| last.0) + block.lines, block.offset));
+            self.blocks.push((
+                self.blocks.last().map_or(0, |last| last.0) + block.lines,
+                block.offset,
+            ));
         }
     }
 
     fn payload(&mut self, offset: u64) -> Result<Payload, RunDirError> {
-        self.file.payload_at(offset).doing("read", &self.path)?.ok_or_else(|| self.damaged())
+        self.file
+            .payload_at(offset)
+            .doing("read", &self.path)?
+            .ok_or_else(|| self.damaged())
     }
 
     fn damaged(&self) -> RunDirError {
@@ -83,11 +93,18 @@ impl Lines {
             .and_then(|place| self.cache.remove(place));
         let lines = match cached {
             Some((_, lines)) => lines,
-            None => self.payload(offset)?.value().ok_or_else(|| self.damaged())?,
+            None => self
+                .payload(offset)?
+                .value()
+                .ok_or_else(|| self.damaged())?,
         };
         self.cache.truncate(CACHED_BLOCKS);
         self.cache.push_front((block, lines));
-        self.cache[0].1.iter().nth_back((end - 1 - index) as usize).ok_or_else(|| self.damaged())
+        self.cache[0]
+            .1
+            .iter()
+            .nth_back((end - 1 - index) as usize)
+            .ok_or_else(|| self.damaged())
     }
 
     /// The stem of each line of `workload`, whose lines these start with.
@@ -96,7 +113,9 @@ impl Lines {
             .groups
             .iter()
             .flat_map(|group| group.lines.clone().map(move |index| (&group.spec, index)));
-        let stems = lines.map(|(spec, index)| Ok(spec.stem(self.get(index)?))).collect();
+        let stems = lines
+            .map(|(spec, index)| Ok(spec.stem(self.get(index)?)))
+            .collect();
         self.cache.clear();
         stems
     }
@@ -110,9 +129,14 @@ impl Lines {
     ) -> Result<(Task, u32), RunDirError> {
         let origin = workload.origin(position);
         let line = self.get(origin.line)?;
-        let attempt = Attempt { task: workload.ids.id(position), number: attempt };
+        let attempt = Attempt {
+            task: workload.ids.id(position),
+            number: attempt,
+        };
         Ok((
-            workload.groups[origin.group].spec.task(line, origin.combination, attempt),
+            workload.groups[origin.group]
+                .spec
+                .task(line, origin.combination, attempt),
             line.number,
         ))
     }
@@ -149,8 +173,10 @@ impl Drafting {
                 digest: 0,
             })
         };
-        create()
-            .doing("write a temporary file (set $TMPDIR to choose where) in", &std::env::temp_dir())
+        create().doing(
+            "write a temporary file (set $TMPDIR to choose where) in",
+            &std::env::temp_dir(),
+        )
     }
 
     pub fn push(&mut self, line: Line) -> Result<(), RunDirError> {
@@ -169,21 +195,32 @@ impl Drafting {
     fn close_block(&mut self) -> Result<(), RunDirError> {
         let lines = std::mem::take(&mut self.open_block);
         self.open_bytes = 0;
-        self.blocks.push(Block { offset: self.appender.end(), lines: lines.len() as u32 });
+        self.blocks.push(Block {
+            offset: self.appender.end(),
+            lines: lines.len() as u32,
+        });
         let mut write = || {
             let bytes = postcard::to_stdvec(&lines).map_err(io::Error::other)?;
             self.digest = xxh3_64_with_seed(&bytes, self.digest);
-            self.appender.append([&Payload::of_bytes(LINES, &bytes)?]).map(drop)
+            self.appender
+                .append([&Payload::of_bytes(LINES, &bytes)?])
+                .map(drop)
         };
-        write()
-            .doing("write a temporary file (set $TMPDIR to choose where) in", &std::env::temp_dir())
+        write().doing(
+            "write a temporary file (set $TMPDIR to choose where) in",
+            &std::env::temp_dir(),
+        )
     }
 
     pub fn finish(mut self) -> Result<Draft, RunDirError> {
         self.close_block()?;
         let mut lines = Lines::new(FrameFile::new(self.file, RunId(0)), std::env::temp_dir());
         lines.extend(&self.blocks);
-        Ok(Draft { lines, blocks: self.blocks, digest: self.digest })
+        Ok(Draft {
+            lines,
+            blocks: self.blocks,
+            digest: self.digest,
+        })
     }
 }
 
@@ -200,7 +237,8 @@ fn records(file: &mut FrameFile) -> io::Result<Vec<(u64, Record)>> {
     file.walk(0..size, |file, header| {
         if header.kind == RECORD {
             records.extend(
-                file.payload(&header)?.and_then(|payload| Some((header.offset, payload.value()?))),
+                file.payload(&header)?
+                    .and_then(|payload| Some((header.offset, payload.value()?))),
             );
         }
         Ok(())
@@ -222,8 +260,10 @@ impl Catalog {
     pub fn load(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(CATALOG);
         let mut file = FrameFile::open(&path, run.id).doing("open", &path)?;
-        let records =
-            records(&mut file).doing("read", &path)?.into_iter().map(|(_, record)| record);
+        let records = records(&mut file)
+            .doing("read", &path)?
+            .into_iter()
+            .map(|(_, record)| record);
         let (additions, mut versions): (Vec<Record>, Vec<Record>) =
             records.partition(|record| record.added);
         let last_version = versions.pop();
@@ -252,7 +292,12 @@ impl Catalog {
     fn part(&mut self, record: &Record) -> Result<Part, RunDirError> {
         let mut bytes = Vec::new();
         for &offset in &record.stretches {
-            bytes.extend(self.lines.payload(offset)?.bytes().ok_or_else(|| self.lines.damaged())?);
+            bytes.extend(
+                self.lines
+                    .payload(offset)?
+                    .bytes()
+                    .ok_or_else(|| self.lines.damaged())?,
+            );
         }
         postcard::from_bytes(&bytes).map_err(|_| self.lines.damaged())
     }
@@ -265,7 +310,11 @@ impl Catalog {
             let (mut file, writable) = (FrameFile::open(&path, run.id)?, open_for_writing(&path)?);
             for (offset, record) in records(&mut file)? {
                 let mut is_whole = true;
-                for frame in record.blocks.iter().map(|block| block.offset).chain(record.stretches)
+                for frame in record
+                    .blocks
+                    .iter()
+                    .map(|block| block.offset)
+                    .chain(record.stretches)
                 {
                     is_whole &= file.payload_at(frame)?.is_some();
                 }
@@ -280,7 +329,14 @@ impl Catalog {
     }
 
     pub fn into_parts(self) -> (Workload, Shelf) {
-        (self.workload, Shelf { lines: self.lines, run: self.run, appender: None })
+        (
+            self.workload,
+            Shelf {
+                lines: self.lines,
+                run: self.run,
+                appender: None,
+            },
+        )
     }
 }
 
@@ -306,14 +362,20 @@ impl Shelf {
         added: bool,
     ) -> Result<(), RunDirError> {
         let path = self.run.file(CATALOG);
-        if part.specs.iter().any(|spec| spec.profile.environment.is_some()) {
+        if part
+            .specs
+            .iter()
+            .any(|spec| spec.profile.environment.is_some())
+        {
             // A whole environment often holds tokens and passwords.
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))
                 .doing("protect", &path)?;
         }
         let appender = match &mut self.appender {
             Some(appender) => appender,
-            None => self.appender.insert(Appender::open(&path, self.run.id).doing("open", &path)?),
+            None => self
+                .appender
+                .insert(Appender::open(&path, self.run.id).doing("open", &path)?),
         };
         let mut record = Record {
             added,
@@ -323,13 +385,22 @@ impl Shelf {
         };
         let write = |file: &mut Appender| {
             for block in &draft.blocks {
-                record.blocks.push(Block { offset: file.end(), ..*block });
-                file.append([&draft.lines.payload(block.offset).map_err(io::Error::other)?])?;
+                record.blocks.push(Block {
+                    offset: file.end(),
+                    ..*block
+                });
+                file.append([&draft
+                    .lines
+                    .payload(block.offset)
+                    .map_err(io::Error::other)?])?;
             }
-            for stretch in
-                postcard::to_stdvec(part).map_err(io::Error::other)?.chunks(STRETCH_BYTES)
+            for stretch in postcard::to_stdvec(part)
+                .map_err(io::Error::other)?
+                .chunks(STRETCH_BYTES)
             {
-                record.stretches.extend(file.append([&Payload::of_bytes(STRETCH, stretch)?])?);
+                record
+                    .stretches
+                    .extend(file.append([&Payload::of_bytes(STRETCH, stretch)?])?);
             }
             file.append([&Payload::of(RECORD, &record)?])
         };

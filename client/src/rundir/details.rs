@@ -47,7 +47,10 @@ pub struct Details {
 
 impl LastAttempt {
     pub fn start(&self) -> Option<&Start> {
-        self.end.as_ref().map(|end| &end.start).or(self.start.as_ref())
+        self.end
+            .as_ref()
+            .map(|end| &end.start)
+            .or(self.start.as_ref())
     }
 }
 
@@ -83,7 +86,12 @@ impl Details {
     }
 
     pub fn catch_up(&mut self) -> Result<(), RunDirError> {
-        let Self { history, attempts, reasons, wanted } = self;
+        let Self {
+            history,
+            attempts,
+            reasons,
+            wanted,
+        } = self;
         history.catch_up(|event| match event {
             Event::Entry(Entry::Decided(decision)) => {
                 for tasks in wanted.overlapping(&decision.tasks) {
@@ -134,7 +142,11 @@ fn note(attempts: &mut BTreeMap<TaskId, LastAttempt>, wanted: &IdSet, file: File
         }
         let last = attempts.entry(attempt.task).or_default();
         if (last.epoch, last.number) < (page.epoch, attempt.number) {
-            let failures = if last.epoch == page.epoch { last.failures } else { 0 };
+            let failures = if last.epoch == page.epoch {
+                last.failures
+            } else {
+                0
+            };
             *last = LastAttempt {
                 epoch: page.epoch,
                 number: attempt.number,
@@ -145,7 +157,13 @@ fn note(attempts: &mut BTreeMap<TaskId, LastAttempt>, wanted: &IdSet, file: File
         }
         last.failures += u32::from(
             last.epoch == page.epoch
-                && matches!(record, Record::Ended(End { outcome: Outcome::Failed(_), .. })),
+                && matches!(
+                    record,
+                    Record::Ended(End {
+                        outcome: Outcome::Failed(_),
+                        ..
+                    })
+                ),
         );
         match record {
             _ if (last.epoch, last.number) != (page.epoch, attempt.number) => {}

@@ -67,7 +67,10 @@ pub fn mark_of(pid: u32) -> Option<ProcessMark> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| *state != "Z")?;
-    Some(ProcessMark { pid, start_ticks: fields.nth(18)?.parse().ok()? })
+    Some(ProcessMark {
+        pid,
+        start_ticks: fields.nth(18)?.parse().ok()?,
+    })
 }
 
 fn is_running(process: ProcessMark) -> bool {
@@ -88,7 +91,10 @@ impl Owner {
         let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
         let number = |name| std::env::var(name).ok()?.parse().ok();
         Self {
-            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            host: nix::unistd::gethostname()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
             realm: format!("{} {}", boot.trim(), namespace.display()),
             process: mark_of(std::process::id()).unwrap_or_default(),
             job: number("SLURM_JOB_ID")
@@ -97,7 +103,9 @@ impl Owner {
     }
 
     fn was_requeued_as(&self, other: &Self) -> bool {
-        self.job.zip(other.job).is_some_and(|(before, now)| before.0 == now.0 && before.1 < now.1)
+        self.job
+            .zip(other.job)
+            .is_some_and(|(before, now)| before.0 == now.0 && before.1 < now.1)
     }
 }
 
@@ -107,7 +115,11 @@ fn epoch_file(folder: &Path, epoch: u32) -> PathBuf {
 
 /// The highest epoch, or 0.
 pub fn current(folder: &Path) -> Result<u32, RunDirError> {
-    Ok(numbered(folder, EPOCH).doing("read", folder)?.last().copied().unwrap_or(0))
+    Ok(numbered(folder, EPOCH)
+        .doing("read", folder)?
+        .last()
+        .copied()
+        .unwrap_or(0))
 }
 
 fn owner_of(file: &Path) -> Option<Owner> {
@@ -138,9 +150,15 @@ pub fn tenancy(
     let age = file
         .metadata()
         .and_then(|file| file.modified())
-        .map_or(LEASE, |at| SystemTime::now().duration_since(at).unwrap_or_default());
+        .map_or(LEASE, |at| {
+            SystemTime::now().duration_since(at).unwrap_or_default()
+        });
     let Some(owner) = owner_of(&file) else {
-        return if age < BIRTH { Tenancy::Leaving } else { Tenancy::Free };
+        return if age < BIRTH {
+            Tenancy::Leaving
+        } else {
+            Tenancy::Free
+        };
     };
     let held = Tenancy::Held(format!("process {} on {}", owner.process.pid, owner.host));
     let us = Owner::this_process();
@@ -154,8 +172,13 @@ pub fn tenancy(
     let silence = summary.map_or(age, |summary| {
         Duration::from_millis(now_millis().saturating_sub(summary.updated_millis))
     });
-    let job_is_gone =
-        || owner.job.map(|(job, _)| job).or(job).is_some_and(|job| has_job(job) == Some(false));
+    let job_is_gone = || {
+        owner
+            .job
+            .map(|(job, _)| job)
+            .or(job)
+            .is_some_and(|job| has_job(job) == Some(false))
+    };
     // A fresh heartbeat spares Slurm the question, but for those who want the run itself.
     if owner.was_requeued_as(&us) || silence >= LEASE || (silence >= trusted_for && job_is_gone()) {
         Tenancy::Free
@@ -174,7 +197,12 @@ pub fn claim(
     let deadline = Instant::now() + PATIENCE;
     loop {
         let last = current(folder)?;
-        let in_use = |owner| Err(RunDirError::InUse { path: folder.to_owned(), owner });
+        let in_use = |owner| {
+            Err(RunDirError::InUse {
+                path: folder.to_owned(),
+                owner,
+            })
+        };
         let summary = run.and_then(summary::read);
         match tenancy(folder, last, summary.as_ref(), has_job, Duration::ZERO) {
             Tenancy::Free => {}
@@ -199,9 +227,19 @@ pub fn claim(
         let is_requeue =
             owner_of(&epoch_file(folder, last)).is_some_and(|owner| owner.was_requeued_as(&us));
         // Someone may have removed the file, taking it for a stale lock. Epochs must still rise.
-        let epoch = last.max(summary.map_or(0, |summary| summary.epoch)).saturating_add(1);
-        let claim = Claim { epoch, path: epoch_file(folder, epoch), is_requeue };
-        match OpenOptions::new().write(true).create_new(true).open(&claim.path) {
+        let epoch = last
+            .max(summary.map_or(0, |summary| summary.epoch))
+            .saturating_add(1);
+        let claim = Claim {
+            epoch,
+            path: epoch_file(folder, epoch),
+            is_requeue,
+        };
+        match OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .open(&claim.path)
+        {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             created => {
                 let written =
@@ -214,9 +252,13 @@ pub fn claim(
         // A claimant that slept through a whole epoch can create a name that has been used and removed.
         let epochs = numbered(folder, EPOCH).doing("read", folder)?;
         let is_ours = epochs.last() == Some(&claim.epoch);
-        let obsolete = epochs
-            .into_iter()
-            .filter(|&epoch| if is_ours { epoch < claim.epoch } else { epoch == claim.epoch });
+        let obsolete = epochs.into_iter().filter(|&epoch| {
+            if is_ours {
+                epoch < claim.epoch
+            } else {
+                epoch == claim.epoch
+            }
+        });
         obsolete.for_each(|epoch| _ = fs::remove_file(epoch_file(folder, epoch)));
         if is_ours {
             return Ok(claim);

@@ -45,15 +45,26 @@ pub struct History {
 
 /// What a record says of its task.
 fn fact(epoch: u32, record: &Record) -> Standing {
-    let phase =
-        if let Record::Ended(end) = record { Phase::of(&end.outcome) } else { Phase::Running };
+    let phase = if let Record::Ended(end) = record {
+        Phase::of(&end.outcome)
+    } else {
+        Phase::Running
+    };
     Standing::of_attempt(epoch, record.attempt().number, phase)
 }
 
 impl History {
     pub fn new(run: &RunDir, wanted: IdSet) -> Self {
         let (ledger, files, spools, known_files) = Default::default();
-        Self { run: run.clone(), ledger, files, spools, wanted, journal_read_to: 0, known_files }
+        Self {
+            run: run.clone(),
+            ledger,
+            files,
+            spools,
+            wanted,
+            journal_read_to: 0,
+            known_files,
+        }
     }
 
     /// Applies all that is new to the ledger, and shows it to `visit`.
@@ -76,7 +87,8 @@ impl History {
         self.find_files()?;
 
         let is_wanted = |tasks: &RangeInclusive<TaskId>| {
-            self.wanted.overlaps(&(*tasks.start()..tasks.end().saturating_add(1)))
+            self.wanted
+                .overlaps(&(*tasks.start()..tasks.end().saturating_add(1)))
         };
         let wants_all = self.wanted == everything();
         for (id, file) in self.files.iter_mut().enumerate() {
@@ -117,10 +129,16 @@ impl History {
                 numbers => numbers.doing("read", folder)?,
             };
             for number in numbers {
-                self.known_files.entry(results_file(folder, number)).or_insert_with_key(|path| {
-                    self.files.push(ResultsFile { path: path.clone(), number, read_to: None });
-                    self.files.len() - 1
-                });
+                self.known_files
+                    .entry(results_file(folder, number))
+                    .or_insert_with_key(|path| {
+                        self.files.push(ResultsFile {
+                            path: path.clone(),
+                            number,
+                            read_to: None,
+                        });
+                        self.files.len() - 1
+                    });
             }
         }
         Ok(())
@@ -140,7 +158,10 @@ impl History {
         }
         let unused = is_free.last_key_value().map_or(0, |(number, _)| number + 1);
         (
-            is_free.into_iter().filter_map(|(number, is_free)| is_free.then_some(number)).collect(),
+            is_free
+                .into_iter()
+                .filter_map(|(number, is_free)| is_free.then_some(number))
+                .collect(),
             unused,
         )
     }
@@ -171,7 +192,9 @@ impl Audit {
         history.catch_up(|event| {
             if let Event::Page(file, page) = event {
                 let is_intact = page.output_at.is_none_or(|offset| {
-                    paths.get(file).is_none_or(|path| audit.is_intact(run, file, path, offset))
+                    paths
+                        .get(file)
+                        .is_none_or(|path| audit.is_intact(run, file, path, offset))
                 });
                 page.records
                     .iter()
@@ -182,8 +205,11 @@ impl Audit {
             history.ledger.standing(attempt.task)
                 == Standing::of_attempt(epoch, attempt.number, Phase::Succeeded)
         };
-        let incomplete =
-            audit.open.into_iter().filter(|(_, (_, sizes))| sizes.is_some()).map(|(key, _)| key);
+        let incomplete = audit
+            .open
+            .into_iter()
+            .filter(|(_, (_, sizes))| sizes.is_some())
+            .map(|(key, _)| key);
         let damaged = incomplete
             .filter(is_current)
             .map(|(_, attempt)| attempt.task..attempt.task + 1)
@@ -199,7 +225,9 @@ impl Audit {
         offset: u64,
     ) -> bool {
         if self.reader.as_ref().is_none_or(|(open, _)| *open != file) {
-            self.reader = SpoolReader::open(path, run.id).ok().map(|reader| (file, reader));
+            self.reader = SpoolReader::open(path, run.id)
+                .ok()
+                .map(|reader| (file, reader));
         }
         self.reader
             .as_mut()
@@ -238,7 +266,10 @@ impl Audit {
 
 /// The causes of the failures that stand in `ledger`.
 pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
-    let standings = ledger.live().iter().flat_map(|tasks| ledger.standings(tasks.clone()));
+    let standings = ledger
+        .live()
+        .iter()
+        .flat_map(|tasks| ledger.standings(tasks.clone()));
     let failed: IdSet = standings
         .filter(|(_, standing)| standing.phase == Phase::Failed)
         .map(|(tasks, _)| tasks)
@@ -261,7 +292,10 @@ pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
                 causes.add(
                     cause,
                     tasks.len() as u32,
-                    Example { task: tasks.start, ..Example::default() },
+                    Example {
+                        task: tasks.start,
+                        ..Example::default()
+                    },
                 );
             }
         }

@@ -41,7 +41,10 @@ pub struct Journal {
 impl Journal {
     pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(JOURNAL);
-        Ok(Self { appender: Appender::open(&path, run.id).doing("open", &path)?, path })
+        Ok(Self {
+            appender: Appender::open(&path, run.id).doing("open", &path)?,
+            path,
+        })
     }
 
     /// Stores all of `entries` durably, or none.

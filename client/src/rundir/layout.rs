@@ -28,7 +28,11 @@ const KEY: &str = "key";
 #[derive(Debug, thiserror::Error)]
 pub enum RunDirError {
     #[error("cannot {action} {}: {cause}{}", .path.display(), advice(.cause))]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("there is no run at {}. Name a run directory, or the task file that was run", .0.display())]
     Missing(PathBuf),
     #[error("{} is not a run directory, and is left as it is. Choose a new or empty folder with --dir", .0.display())]
@@ -62,7 +66,11 @@ pub trait Doing<T> {
 
 impl<T> Doing<T> for io::Result<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T, RunDirError> {
-        self.map_err(|cause| RunDirError::Io { action, path: path.to_owned(), cause })
+        self.map_err(|cause| RunDirError::Io {
+            action,
+            path: path.to_owned(),
+            cause,
+        })
     }
 }
 
@@ -109,20 +117,26 @@ fn marked_id(folder: &Path) -> Result<Option<RunId>, RunDirError> {
     let names = names_in(folder).doing("read", folder)?;
     let marker = |name: &String| {
         let (format, id) = name.strip_prefix(MARKER)?.split_once('.')?;
-        Some((format.parse::<u32>().ok()?, RunId(u64::from_str_radix(id, 16).ok()?)))
+        Some((
+            format.parse::<u32>().ok()?,
+            RunId(u64::from_str_radix(id, 16).ok()?),
+        ))
     };
     match names.iter().find_map(marker) {
         Some((FORMAT, id)) => Ok(Some(id)),
-        Some((found, _)) => {
-            Err(RunDirError::UnknownFormat { path: folder.to_owned(), found: found.to_string() })
-        }
+        Some((found, _)) => Err(RunDirError::UnknownFormat {
+            path: folder.to_owned(),
+            found: found.to_string(),
+        }),
         None => Ok(None),
     }
 }
 
 fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map(|()| bytes).map_err(|error| io::Error::other(error.to_string()))
+    getrandom::fill(&mut bytes)
+        .map(|()| bytes)
+        .map_err(|error| io::Error::other(error.to_string()))
 }
 
 /// Makes the folder for a run unless it is there, and returns its absolute path with the run in it.
@@ -131,7 +145,10 @@ pub fn make_room(folder: &Path) -> Result<(PathBuf, Option<RunDir>), RunDirError
     let path = folder.canonicalize().doing("open", folder)?;
     let id = marked_id(&path)?;
     if id.is_none()
-        && !names_in(&path).doing("read", &path)?.iter().all(|name| name.starts_with(EPOCH))
+        && !names_in(&path)
+            .doing("read", &path)?
+            .iter()
+            .all(|name| name.starts_with(EPOCH))
     {
         return Err(RunDirError::Foreign(folder.to_owned()));
     }
@@ -141,15 +158,25 @@ pub fn make_room(folder: &Path) -> Result<(PathBuf, Option<RunDir>), RunDirError
 impl RunDir {
     /// The run that `name` stands for: its directory, or its task file.
     pub fn find(name: &Path) -> Result<Self, RunDirError> {
-        let folder = if name.is_dir() { name.to_owned() } else { beside(name) };
+        let folder = if name.is_dir() {
+            name.to_owned()
+        } else {
+            beside(name)
+        };
         let missing = || RunDirError::Missing(name.to_owned());
         let path = folder.canonicalize().map_err(|_| missing())?;
-        Ok(Self { id: marked_id(&path)?.ok_or_else(missing)?, path })
+        Ok(Self {
+            id: marked_id(&path)?.ok_or_else(missing)?,
+            path,
+        })
     }
 
     /// Starts a new run in a folder that has been claimed.
     pub fn create(path: PathBuf) -> Result<Self, RunDirError> {
-        let run = Self { id: RunId(u64::from_le_bytes(random().doing("name", &path)?)), path };
+        let run = Self {
+            id: RunId(u64::from_le_bytes(random().doing("name", &path)?)),
+            path,
+        };
         fs::write(run.marker(), "").doing("create", &run.marker())?;
         Ok(run)
     }
@@ -164,7 +191,10 @@ impl RunDir {
 
     pub fn key(&self) -> Result<Key, RunDirError> {
         let path = self.file(KEY);
-        fs::read(&path).doing("read", &path)?.try_into().map_err(|_| RunDirError::Damaged(path))
+        fs::read(&path)
+            .doing("read", &path)?
+            .try_into()
+            .map_err(|_| RunDirError::Damaged(path))
     }
 
     /// The run's key, which is made if it is missing, damaged or has been open to others.
@@ -175,11 +205,20 @@ impl RunDir {
             let _ = fs::remove_file(&path);
             let (key, mut file) = (
                 random()?,
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?,
+                OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(&path)?,
             );
-            file.write_all(&key).and_then(|()| make_durable(&file)).map(|()| key)
+            file.write_all(&key)
+                .and_then(|()| make_durable(&file))
+                .map(|()| key)
         };
-        self.key().ok().filter(|_| is_private).map_or_else(|| make().doing("write", &path), Ok)
+        self.key()
+            .ok()
+            .filter(|_| is_private)
+            .map_or_else(|| make().doing("write", &path), Ok)
     }
 
     /// This run's private folder in a fallback spool, which is made if need be.
@@ -195,21 +234,35 @@ impl RunDir {
         let is_safe = |folder: &Path, may_be_roots: bool| {
             let owner = folder.metadata().doing("open", folder)?.uid();
             let is_ours = owner == nix::unistd::geteuid().as_raw() || (may_be_roots && owner == 0);
-            if is_ours { Ok(()) } else { Err(RunDirError::NotOurs(folder.to_owned())) }
+            if is_ours {
+                Ok(())
+            } else {
+                Err(RunDirError::NotOurs(folder.to_owned()))
+            }
         };
         create(spool)?;
         is_safe(spool, true)?;
-        let ours =
-            spool.canonicalize().doing("open", spool)?.join(format!("hqt-{:016x}", self.id.0));
+        let ours = spool
+            .canonicalize()
+            .doing("open", spool)?
+            .join(format!("hqt-{:016x}", self.id.0));
         create(&ours)?;
         is_safe(&ours, false).map(|()| ours)
     }
 
     /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the folder.
     pub fn delete(self, spools: &[PathBuf]) -> Result<(), RunDirError> {
-        let mut doomed = [CATALOG, JOURNAL, SUMMARY, RESERVE, KNOCK, ALLOCATIONS_LOG, KEY]
-            .map(|name| self.file(name))
-            .to_vec();
+        let mut doomed = [
+            CATALOG,
+            JOURNAL,
+            SUMMARY,
+            RESERVE,
+            KNOCK,
+            ALLOCATIONS_LOG,
+            KEY,
+        ]
+        .map(|name| self.file(name))
+        .to_vec();
         for spool in spools.iter().chain([&self.path]) {
             doomed.extend(
                 results_numbers(spool)

@@ -61,6 +61,9 @@ impl OutputReader {
             self.oldest_first.push_back(key);
             self.frames.insert(key, frame);
         }
-        self.frames.get(&key)?.get(stored.skip as usize..)?.get(..stored.piece.length as usize)
+        self.frames
+            .get(&key)?
+            .get(stored.skip as usize..)?
+            .get(..stored.piece.length as usize)
     }
 }

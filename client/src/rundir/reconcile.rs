@@ -77,9 +77,10 @@ impl Takeover<'_> {
         // What a submission asked for was done then. A requeue must not do it again.
         let is_submission = self.claimant == Claimant::Anyone && !claim.is_requeue;
         let run = match layout::make_room(&path)?.1 {
-            Some(run) if self.fresh && is_submission => {
-                run.clone().delete(&journal::spools(&run)?).and_then(|()| RunDir::create(path))?
-            }
+            Some(run) if self.fresh && is_submission => run
+                .clone()
+                .delete(&journal::spools(&run)?)
+                .and_then(|()| RunDir::create(path))?,
             Some(run) => run,
             None => RunDir::create(path)?,
         };
@@ -95,14 +96,16 @@ impl Takeover<'_> {
             retired.extend((!before.contains(&task)).then_some((fingerprint, task)))
         })?;
         let had_tasks = !before.is_empty() || history.ledger.next_id() > 1;
-        let intact = before.iter().flat_map(|tasks| history.ledger.standings(tasks.clone()));
+        let intact = before
+            .iter()
+            .flat_map(|tasks| history.ledger.standings(tasks.clone()));
         let intact: usize = intact
             .filter(|(_, standing)| standing.phase == Phase::Succeeded)
             .map(|(tasks, _)| tasks.len())
             .sum();
-        let missing = previous
-            .as_ref()
-            .map_or(0, |previous| previous.tasks.succeeded.saturating_sub(intact as u32));
+        let missing = previous.as_ref().map_or(0, |previous| {
+            previous.tasks.succeeded.saturating_sub(intact as u32)
+        });
         let mut outdated = IdSet::new();
         if let Some(tasks) = self.tasks {
             let had_version = catalog.source.is_some();
@@ -115,7 +118,11 @@ impl Takeover<'_> {
         let free_files = history.free_files();
         let (now, mut ledger) = (catalog.workload.all_ids(), history.ledger);
         ledger.admit(&now);
-        let named = self.rerun.groups.iter().filter_map(|name| catalog.workload.named(name));
+        let named = self
+            .rerun
+            .groups
+            .iter()
+            .filter_map(|name| catalog.workload.named(name));
         let rerun = named
             .flat_map(|group| catalog.workload.ids_of(group))
             .chain(self.rerun.ids)
@@ -156,7 +163,11 @@ impl Takeover<'_> {
             damaged: size(&damaged) + if has_lost_tasks { 0 } else { missing },
             has_lost_tasks,
         };
-        let source = catalog.source.clone().map(|(name, _)| name).unwrap_or_default();
+        let source = catalog
+            .source
+            .clone()
+            .map(|(name, _)| name)
+            .unwrap_or_default();
         let (workload, shelf) = catalog.into_parts();
         Ok(Owned {
             causes: history::causes(&run, &ledger)?,
@@ -185,7 +196,11 @@ fn update(
     next_id: TaskId,
     damaged: &mut IdSet,
 ) -> Result<Catalog, RunDirError> {
-    if catalog.source.as_ref().is_some_and(|(_, digest)| *digest == draft.digest_with(&part)) {
+    if catalog
+        .source
+        .as_ref()
+        .is_some_and(|(_, digest)| *digest == draft.digest_with(&part))
+    {
         return Ok(catalog);
     }
     part.number_from(1);
@@ -208,11 +223,19 @@ fn update(
         } else {
             let next_id = next_id.max(catalog.workload.ids.next_id());
             catalog.workload.groups.retain(|group| !group.added);
-            let (old_stems, new_stems) =
-                (catalog.lines.stems(&catalog.workload)?, draft.lines.stems(&new)?);
+            let (old_stems, new_stems) = (
+                catalog.lines.stems(&catalog.workload)?,
+                draft.lines.stems(&new)?,
+            );
             let (old, new) = (
-                Version { workload: &catalog.workload, stems: &old_stems },
-                Version { workload: &new, stems: &new_stems },
+                Version {
+                    workload: &catalog.workload,
+                    stems: &old_stems,
+                },
+                Version {
+                    workload: &new,
+                    stems: &new_stems,
+                },
             );
             part.ids = recognise(&old, &new, retired, next_id);
         }

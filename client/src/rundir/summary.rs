@@ -117,7 +117,10 @@ pub struct ProcessMark {
 }
 
 pub fn now_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
 }
 
 impl State {
@@ -170,7 +173,11 @@ impl SummaryWriter {
                 .map(|()| file)
         };
         let serial = read(run).map_or(0, |last| last.serial);
-        Ok(Self { run: run.clone(), file: open().doing("write", &path)?, serial })
+        Ok(Self {
+            run: run.clone(),
+            file: open().doing("write", &path)?,
+            serial,
+        })
     }
 
     /// Sets room aside for filesystems that need some even to overwrite a file.
@@ -193,7 +200,11 @@ impl SummaryWriter {
             fitting(summary.clone())?.frame(self.run.id, offset, &mut bytes);
             self.file.write_all_at(&bytes, offset)?;
             // Closing a descriptor is what shows the write to other NFS clients.
-            if durable { make_durable(&self.file) } else { self.file.try_clone().map(drop) }
+            if durable {
+                make_durable(&self.file)
+            } else {
+                self.file.try_clone().map(drop)
+            }
         };
         let with_reserve = |error| {
             if !durable {
@@ -204,7 +215,9 @@ impl SummaryWriter {
             let _ = nix::unistd::syncfs(&self.file);
             write()
         };
-        write().or_else(with_reserve).doing("write", &self.run.file(SUMMARY))?;
+        write()
+            .or_else(with_reserve)
+            .doing("write", &self.run.file(SUMMARY))?;
         self.serial += 1;
         Ok(())
     }

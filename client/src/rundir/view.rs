@@ -15,8 +15,13 @@ pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
     loop {
         let epoch = epoch::current(&run.path)?;
         let written = summary::read(run);
-        let tenancy =
-            epoch::tenancy(&run.path, epoch, written.as_ref(), has_job, HEARTBEAT_TRUSTED);
+        let tenancy = epoch::tenancy(
+            &run.path,
+            epoch,
+            written.as_ref(),
+            has_job,
+            HEARTBEAT_TRUSTED,
+        );
         let mut summary = written.clone().unwrap_or_default();
         let is_current = summary.epoch == epoch;
         match tenancy {
@@ -39,7 +44,10 @@ pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
             }
             _ if is_current && summary.is_provisional => summary.state = State::Running,
             _ if !is_current => {
-                summary = Summary { tasks: summary.tasks.with_running(0), ..Summary::default() }
+                summary = Summary {
+                    tasks: summary.tasks.with_running(0),
+                    ..Summary::default()
+                }
             }
             _ => {}
         }
@@ -54,7 +62,9 @@ pub fn status(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
     if summary.state == State::Stopped && summary.exit_status.is_none() {
         let mut history = History::new(run, everything());
         history.catch_up(|_| {})?;
-        history.ledger.admit(&Catalog::load(run)?.workload.all_ids());
+        history
+            .ledger
+            .admit(&Catalog::load(run)?.workload.all_ids());
         summary.tasks = history.ledger.counts().with_running(0);
         let plain = |cause: &crate::ledger::causes::Cause| CauseSummary {
             cause: cause.text.clone(),

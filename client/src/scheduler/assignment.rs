@@ -38,7 +38,10 @@ impl Scheduler {
                     .any(|&(class, _)| Some(self.ready.class(class).priority) < news)
             };
             nodes.extend(
-                self.crowded.iter().filter(|_| self.ready.has_priorities()).filter(is_outranked),
+                self.crowded
+                    .iter()
+                    .filter(|_| self.ready.has_priorities())
+                    .filter(is_outranked),
             );
         }
         nodes.retain(|id| self.nodes.contains_key(id));
@@ -54,11 +57,15 @@ impl Scheduler {
         let mut outlook = self.nodes[&id].outlook(&self.ready);
         let mut picks = Vec::new();
         while let Some((class, room)) = self.next_for(id, &outlook, ahead, now) {
-            let tickets = self.ready.take(class, room, &self.workload, &self.graph, &self.ledger);
+            let tickets = self
+                .ready
+                .take(class, room, &self.workload, &self.graph, &self.ledger);
             let (count, kind) = (tickets.len() as u32, self.ready.class(class));
             let starting = count.min(outlook.room_for(kind));
             outlook.start(kind, starting);
-            outlook.waiting.extend((count > starting).then_some((class, count - starting)));
+            outlook
+                .waiting
+                .extend((count > starting).then_some((class, count - starting)));
             self.pools.take(&kind.pools, count);
             for ticket in tickets {
                 let task = self.workload.ids.id(ticket.position);
@@ -78,12 +85,16 @@ impl Scheduler {
                 });
             }
         }
-        self.effects.extend((!picks.is_empty()).then_some(Effect::Assign(id, picks)));
+        self.effects
+            .extend((!picks.is_empty()).then_some(Effect::Assign(id, picks)));
 
         let waiting: u32 = outlook.waiting.iter().map(|&(_, count)| count).sum();
         let wants_more =
             waiting < self.nodes[&id].depth || outlook.free.cpus > 0 || outlook.free.gpus.0 > 0;
-        for (set, belongs) in [(&mut self.wanting, wants_more), (&mut self.crowded, waiting > 0)] {
+        for (set, belongs) in [
+            (&mut self.wanting, wants_more),
+            (&mut self.crowded, waiting > 0),
+        ] {
             if belongs {
                 set.insert(id)
             } else {
@@ -107,7 +118,10 @@ impl Scheduler {
             let class = self.ready.class(candidate);
             if !node.could_run(class, now)
                 || !self.pools.could_hold(&class.pools)
-                || class.pools.iter().any(|(pool, _)| closed_pools.contains(pool))
+                || class
+                    .pools
+                    .iter()
+                    .any(|(pool, _)| closed_pools.contains(pool))
             {
                 continue;
             }
@@ -150,8 +164,16 @@ impl Scheduler {
             .filter(|&&(other, _)| is_rival(self.ready.class(other)))
             .map(|&(_, count)| count)
             .sum();
-        let idle_gpus = outlook.free.gpus.0.checked_div(class.need.gpus.0).unwrap_or(0);
-        depth.clamp(1, MAX_DEPTH).max(idle_gpus).saturating_sub(rivals)
+        let idle_gpus = outlook
+            .free
+            .gpus
+            .0
+            .checked_div(class.need.gpus.0)
+            .unwrap_or(0);
+        depth
+            .clamp(1, MAX_DEPTH)
+            .max(idle_gpus)
+            .saturating_sub(rivals)
     }
 
     /// Takes back tasks that wait on one node while they could start on another.
@@ -161,7 +183,10 @@ impl Scheduler {
         }
         let has_room = |(_, outlook): &(NodeId, Outlook)| {
             outlook.waiting.is_empty()
-                && outlook.free.covers(&Resources { cpus: 1, ..Resources::default() })
+                && outlook.free.covers(&Resources {
+                    cpus: 1,
+                    ..Resources::default()
+                })
         };
         let is_idle_in_part = |id: &&NodeId| {
             self.nodes.get(id).is_some_and(|node| {
@@ -183,8 +208,9 @@ impl Scheduler {
             let mut recalled = Vec::new();
             for (id, waiting) in self.nodes[&donor].outlook(&self.ready).waiting {
                 let (class, mut moved) = (self.ready.class(id), 0);
-                for (_, outlook) in
-                    takers.iter_mut().filter(|(taker, _)| self.nodes[taker].could_run(class, now))
+                for (_, outlook) in takers
+                    .iter_mut()
+                    .filter(|(taker, _)| self.nodes[taker].could_run(class, now))
                 {
                     let count = outlook.room_for(class).min(waiting - moved);
                     outlook.start(class, count);

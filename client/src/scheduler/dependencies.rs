@@ -85,7 +85,11 @@ impl Graph {
         ledger: &Ledger,
         groups: Range<GroupId>,
     ) -> Vec<Consequence> {
-        let standings = |group| workload.ids_of(group).flat_map(|tasks| ledger.standings(tasks));
+        let standings = |group| {
+            workload
+                .ids_of(group)
+                .flat_map(|tasks| ledger.standings(tasks))
+        };
         let is_bad = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
         for group in groups.clone() {
             let left = standings(group)
@@ -95,14 +99,21 @@ impl Graph {
             let first_cause = standings(group)
                 .find(|(_, standing)| is_bad(standing.phase))
                 .map(|(tasks, _)| tasks.start);
-            self.0.push(Vertex { rank: group as u32, left, first_cause, ..Vertex::default() });
+            self.0.push(Vertex {
+                rank: group as u32,
+                left,
+                first_cause,
+                ..Vertex::default()
+            });
         }
 
         let mut consequences = Vec::new();
         for group in groups.clone() {
-            self.0[group].each_inputs =
-                workload.groups[group].after.iter().filter(|(wait, _)| *wait == Wait::Each).count()
-                    as u32;
+            self.0[group].each_inputs = workload.groups[group]
+                .after
+                .iter()
+                .filter(|(wait, _)| *wait == Wait::Each)
+                .count() as u32;
             // Until all its links are counted, nothing of it may be released.
             self.0[group].unmet = 1;
             for &(wait, input) in &workload.groups[group].after {
@@ -122,8 +133,9 @@ impl Graph {
                     for (tasks, standing) in standings(input)
                         .filter(|(_, standing)| is_needed && standing.phase.has_ended())
                     {
-                        for (task, position) in
-                            tasks.clone().zip(workload.ids.positions_of(tasks).flatten())
+                        for (task, position) in tasks
+                            .clone()
+                            .zip(workload.ids.positions_of(tasks).flatten())
                         {
                             self.pair(
                                 workload,
@@ -154,7 +166,10 @@ impl Graph {
 
     /// Producers swap places among themselves, to run in the order that their consumers need them.
     fn rank_producers(&mut self, workload: &Workload, groups: Range<GroupId>) {
-        let places: Vec<GroupId> = groups.clone().filter(|&group| self.is_awaited(group)).collect();
+        let places: Vec<GroupId> = groups
+            .clone()
+            .filter(|&group| self.is_awaited(group))
+            .collect();
         if !places.is_empty() {
             let mut needed_first = workload.in_dependency_order(groups).unwrap_or_default();
             needed_first.retain(|&group| self.is_awaited(group));
@@ -191,8 +206,10 @@ impl Graph {
         let (is_over, has_failed) = (vertex.left == 0, vertex.first_cause.is_some());
         for (wait, dependant) in vertex.dependants.clone() {
             match new_cause {
-                Some(cause) if wait == Wait::Success => into
-                    .push(Consequence::Skip(workload.groups[dependant].positions.clone(), cause)),
+                Some(cause) if wait == Wait::Success => into.push(Consequence::Skip(
+                    workload.groups[dependant].positions.clone(),
+                    cause,
+                )),
                 _ if is_over && (wait == Wait::End || !has_failed) => self.meet(dependant, into),
                 _ => {}
             }
@@ -226,10 +243,16 @@ impl Graph {
         cause: Option<TaskId>,
         into: &mut Vec<Consequence>,
     ) {
-        let EachLink { consumer, pairing, succeeded, spoilt } = &mut self.0[group].each[link];
+        let EachLink {
+            consumer,
+            pairing,
+            succeeded,
+            spoilt,
+        } = &mut self.0[group].each[link];
         let (consumer, producers) = (*consumer, &workload.groups[group]);
-        let key =
-            pairing.producers.key(&producers.spec.sweep, workload.origin(position).combination);
+        let key = pairing
+            .producers
+            .key(&producers.spec.sweep, workload.origin(position).combination);
         let needed = pairing.producers.count_with(&producers.spec.sweep, &key)
             * producers.lines.len() as u32;
         let count = succeeded.remove(&key).unwrap_or(0) + 1;
@@ -239,8 +262,9 @@ impl Graph {
         } else if cause.is_some() && needed > 1 && !spoilt.insert(key.clone()) {
             return;
         }
-        let combinations =
-            pairing.consumers.combinations_with(&workload.groups[consumer].spec.sweep, &key);
+        let combinations = pairing
+            .consumers
+            .combinations_with(&workload.groups[consumer].spec.sweep, &key);
         let vertex = &mut self.0[consumer];
         for position in combinations
             .into_iter()

@@ -153,12 +153,18 @@ impl Scheduler {
     /// Takes in added tasks.
     pub fn append(&mut self, part: Part) {
         let groups = self.workload.append(part, true);
-        self.ledger.admit(&groups.clone().flat_map(|group| self.workload.ids_of(group)).collect());
+        self.ledger.admit(
+            &groups
+                .clone()
+                .flat_map(|group| self.workload.ids_of(group))
+                .collect(),
+        );
         self.adopt(groups);
     }
 
     fn adopt(&mut self, groups: Range<GroupId>) {
-        self.ready.classify(&self.workload, groups.clone(), &self.pools);
+        self.ready
+            .classify(&self.workload, groups.clone(), &self.pools);
         let consequences = self.graph.extend(&self.workload, &self.ledger, groups);
         self.follow(consequences, false);
     }
@@ -168,12 +174,16 @@ impl Scheduler {
     }
 
     pub fn counts(&self) -> Counts {
-        self.ledger.counts().with_running(self.nodes.values().map(|node| node.running).sum())
+        self.ledger
+            .counts()
+            .with_running(self.nodes.values().map(|node| node.running).sum())
     }
 
     /// Whether any node holds a task.
     pub fn is_busy(&self) -> bool {
-        self.nodes.values().any(|node| !node.held.is_empty() || node.health.is_unsettled())
+        self.nodes
+            .values()
+            .any(|node| !node.held.is_empty() || node.health.is_unsettled())
     }
 
     /// Each pool's name, size and use.
@@ -189,16 +199,20 @@ impl Scheduler {
         description: &Description,
         deadline: Option<Duration>,
     ) {
-        self.nodes.insert(id, Node::new(name, description, deadline));
+        self.nodes
+            .insert(id, Node::new(name, description, deadline));
         self.changed.insert(id);
     }
 
     pub fn progress(&mut self, id: NodeId, progress: &Progress) {
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         node.depth = progress.depth;
-        for (attempts, stage) in
-            [(&progress.started, Stage::Running), (&progress.exited, Stage::Exited)]
-        {
+        for (attempts, stage) in [
+            (&progress.started, Stage::Running),
+            (&progress.exited, Stage::Exited),
+        ] {
             for attempt in attempts {
                 if node.holds(attempt) {
                     node.advance(attempt.task, stage, &self.ready, &mut self.pools);
@@ -249,19 +263,26 @@ impl Scheduler {
     /// Cancels those of `tasks` that have not ended, and returns how many they are.
     pub fn cancel(&mut self, tasks: &IdSet, reason: &Reason) -> u32 {
         let mut unheld: IdSet = tasks.intersection(self.ledger.live()).collect();
-        let standings = unheld.iter().flat_map(|tasks| self.ledger.standings(tasks.clone()));
+        let standings = unheld
+            .iter()
+            .flat_map(|tasks| self.ledger.standings(tasks.clone()));
         let count = standings
             .filter(|(_, standing)| !standing.phase.has_ended())
             .map(|(tasks, _)| tasks.len() as u32)
             .sum();
         for (&id, node) in &mut self.nodes {
             let mut doomed = Vec::new();
-            for (&task, held) in node.held.iter_mut().filter(|(task, _)| tasks.contains(task)) {
+            for (&task, held) in node
+                .held
+                .iter_mut()
+                .filter(|(task, _)| tasks.contains(task))
+            {
                 held.is_cancelled = true;
                 unheld.remove(task..task + 1);
                 doomed.push(task);
             }
-            self.effects.extend((!doomed.is_empty()).then_some(Effect::Cancel(id, doomed)));
+            self.effects
+                .extend((!doomed.is_empty()).then_some(Effect::Cancel(id, doomed)));
         }
         self.end_unrun(unheld, Phase::Cancelled, reason);
         count
@@ -270,8 +291,11 @@ impl Scheduler {
     /// Fails the tasks that could never run: not on the present nodes, nor on a `prospect`, which is
     /// the size and the length of what a pool can still ask for.
     pub fn refuse_unfit(&mut self, now: Duration, prospect: Option<(Resources, Option<Duration>)>) {
-        let mut shapes: Vec<(Resources, Option<Duration>)> =
-            self.nodes.values().map(|node| (node.capacity, node.deadline)).collect();
+        let mut shapes: Vec<(Resources, Option<Duration>)> = self
+            .nodes
+            .values()
+            .map(|node| (node.capacity, node.deadline))
+            .collect();
         shapes.extend(prospect.map(|(shape, length)| (shape, length.map(|length| now + length))));
         shapes.dedup();
         if shapes.is_empty() {
@@ -293,10 +317,15 @@ impl Scheduler {
     fn fail_unrun(&mut self, tasks: IdSet, cause: String) {
         let failed = self.end_unrun(tasks, Phase::Failed, &Reason::Impossible(cause.clone()));
         if let Some(first) = failed.first() {
-            let example = Example { task: first.start, ..Example::default() };
+            let example = Example {
+                task: first.start,
+                ..Example::default()
+            };
             let (index, is_new) =
-                self.causes.add(&cause, crate::workload::ids::size(&failed), example);
-            self.effects.extend(is_new.then_some(Effect::NewCause(index)));
+                self.causes
+                    .add(&cause, crate::workload::ids::size(&failed), example);
+            self.effects
+                .extend(is_new.then_some(Effect::NewCause(index)));
         }
     }
 
@@ -310,14 +339,19 @@ impl Scheduler {
         {
             let possible = waiting.min(pools.room_for(&class.pools));
             pools.take(&class.pools, possible);
-            (total, count) =
-                (total.plus(&class.need.times(possible)), count.saturating_add(possible));
+            (total, count) = (
+                total.plus(&class.need.times(possible)),
+                count.saturating_add(possible),
+            );
         }
         (total, count)
     }
 
     fn take_from(&mut self, id: NodeId, task: TaskId) -> Option<nodes::Held> {
-        let held = self.nodes.get_mut(&id)?.release(task, &self.ready, &mut self.pools)?;
+        let held = self
+            .nodes
+            .get_mut(&id)?
+            .release(task, &self.ready, &mut self.pools)?;
         self.unstored_failures -= u32::from(held.seems_failed);
         self.changed.insert(id);
         Some(held)
@@ -339,9 +373,15 @@ impl Scheduler {
         phase: Phase,
         reason: &Reason,
     ) -> Vec<Range<TaskId>> {
-        let decisions = self.ledger.decide(tasks, eligible, (self.epoch, phase), reason);
-        let decided = decisions.iter().map(|decision| decision.tasks.clone()).collect();
-        self.effects.extend(decisions.into_iter().map(Effect::Record));
+        let decisions = self
+            .ledger
+            .decide(tasks, eligible, (self.epoch, phase), reason);
+        let decided = decisions
+            .iter()
+            .map(|decision| decision.tasks.clone())
+            .collect();
+        self.effects
+            .extend(decisions.into_iter().map(Effect::Record));
         decided
     }
 
@@ -372,15 +412,25 @@ fn misfit(
         .map(|deadline| deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now)))
         .max()?;
     let show = |time: Duration| humantime::format_duration(Duration::from_secs(time.as_secs()));
-    time.filter(|&time| time > left)
-        .map(|time| format!("needs {} of time; the allocation has {} left", show(time), show(left)))
+    time.filter(|&time| time > left).map(|time| {
+        format!(
+            "needs {} of time; the allocation has {} left",
+            show(time),
+            show(left)
+        )
+    })
 }
 
 /// Says what `need` has too much of for each of `shapes`.
 pub fn too_large(need: &Resources, shapes: impl Iterator<Item = Resources>) -> String {
-    let largest = shapes.fold(Resources::default(), |most, shape| most.plus(&shape.minus(&most)));
+    let largest = shapes.fold(Resources::default(), |most, shape| {
+        most.plus(&shape.minus(&most))
+    });
     if need.cpus > largest.cpus {
-        format!("needs {} CPUs; the largest node has {}", need.cpus, largest.cpus)
+        format!(
+            "needs {} CPUs; the largest node has {}",
+            need.cpus, largest.cpus
+        )
     } else if need.gpus > largest.gpus {
         format!(
             "needs {} GPU{}; the largest node has {}",

@@ -69,15 +69,21 @@ impl Outlook {
     }
 
     pub fn start(&mut self, class: &Class, count: u32) {
-        (self.free, self.slots) =
-            (self.free.minus(&class.need.times(count)), self.slots.saturating_sub(count));
+        (self.free, self.slots) = (
+            self.free.minus(&class.need.times(count)),
+            self.slots.saturating_sub(count),
+        );
     }
 }
 
 impl Node {
     pub(super) fn new(name: String, description: &Description, deadline: Option<Duration>) -> Self {
         let (held, in_use, health, queued) = Default::default();
-        let Description { capacity, max_running, .. } = *description;
+        let Description {
+            capacity,
+            max_running,
+            ..
+        } = *description;
         Self {
             name,
             capacity,
@@ -99,7 +105,9 @@ impl Node {
     }
 
     pub fn holds(&self, attempt: &Attempt) -> bool {
-        self.held.get(&attempt.task).is_some_and(|held| held.attempt == attempt.number)
+        self.held
+            .get(&attempt.task)
+            .is_some_and(|held| held.attempt == attempt.number)
     }
 
     pub(super) fn queued_tasks(&self) -> Vec<TaskId> {
@@ -134,7 +142,9 @@ impl Node {
 
     /// Moves a task on to `stage`, unless it is unknown or is there already.
     pub(super) fn advance(&mut self, task: TaskId, stage: Stage, ready: &Ready, pools: &mut Pools) {
-        let Some(held) = self.held.get_mut(&task).filter(|held| held.stage < stage) else { return };
+        let Some(held) = self.held.get_mut(&task).filter(|held| held.stage < stage) else {
+            return;
+        };
         let (id, class) = (held.ticket.class, ready.class(held.ticket.class));
         match std::mem::replace(&mut held.stage, stage) {
             Stage::Queued => match self.queued.get_mut(&id) {
@@ -169,15 +179,20 @@ impl Node {
             slots: self.max_running.saturating_sub(self.running),
             waiting: Vec::new(),
         };
-        let mut queued: Vec<(ClassId, u32)> =
-            self.queued.iter().map(|(&class, &count)| (class, count)).collect();
+        let mut queued: Vec<(ClassId, u32)> = self
+            .queued
+            .iter()
+            .map(|(&class, &count)| (class, count))
+            .collect();
         queued.sort_by_key(|&(class, _)| {
             std::cmp::Reverse((ready.class(class).priority, ready.class(class).uses_gpus()))
         });
         for (id, count) in queued {
             let starting = count.min(outlook.room_for(ready.class(id)));
             outlook.start(ready.class(id), starting);
-            outlook.waiting.extend((count > starting).then_some((id, count - starting)));
+            outlook
+                .waiting
+                .extend((count > starting).then_some((id, count - starting)));
         }
         outlook
     }

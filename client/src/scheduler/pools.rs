@@ -26,7 +26,7 @@ const JOBS: &str = "--jobs";
 pub fn check(spec: &Spec, limits: &Limits) -> Result<(), String> {
     if spec.profile.need.cpus == 0 && limits.jobs.is_none() {
         return Err(
-            "with --cpus=0 nothing limits how many tasks run at once; give --jobs=N".to_owned()
+            "with --cpus=0 nothing limits how many tasks run at once; give --jobs=N".to_owned(),
         );
     }
     spec.pools.iter().try_for_each(|(name, amount)| {
@@ -34,9 +34,9 @@ pub fn check(spec: &Spec, limits: &Limits) -> Result<(), String> {
             None => Err(format!(
                 "there is no pool `{name}`; declare it on the command line with --pool {name}=N"
             )),
-            Some((_, size)) if size < amount => {
-                Err(format!("a task needs {amount} of the pool `{name}`, which has {size}"))
-            }
+            Some((_, size)) if size < amount => Err(format!(
+                "a task needs {amount} of the pool `{name}`, which has {size}"
+            )),
             Some(_) => Ok(()),
         }
     })
@@ -44,21 +44,36 @@ pub fn check(spec: &Spec, limits: &Limits) -> Result<(), String> {
 
 impl Pools {
     pub fn new(limits: &Limits) -> Self {
-        let declared =
-            limits.pools.iter().cloned().chain(limits.jobs.map(|jobs| (JOBS.to_owned(), jobs)));
+        let declared = limits
+            .pools
+            .iter()
+            .cloned()
+            .chain(limits.jobs.map(|jobs| (JOBS.to_owned(), jobs)));
         Self {
-            pools: declared.map(|(name, size)| Pool { name, size, in_use: 0 }).collect(),
+            pools: declared
+                .map(|(name, size)| Pool {
+                    name,
+                    size,
+                    in_use: 0,
+                })
+                .collect(),
             has_news: false,
         }
     }
 
     pub fn shares_of(&self, spec: &Spec) -> Vec<Share> {
-        let wanted =
-            spec.pools.iter().map(|(name, amount)| (name.as_str(), *amount)).chain([(JOBS, 1)]);
+        let wanted = spec
+            .pools
+            .iter()
+            .map(|(name, amount)| (name.as_str(), *amount))
+            .chain([(JOBS, 1)]);
         wanted
             .filter(|&(_, amount)| amount > 0)
             .filter_map(|(name, amount)| {
-                Some((self.pools.iter().rposition(|pool| pool.name == name)?, amount))
+                Some((
+                    self.pools.iter().rposition(|pool| pool.name == name)?,
+                    amount,
+                ))
             })
             .collect()
     }
@@ -68,7 +83,10 @@ impl Pools {
         shares
             .iter()
             .map(|&(pool, amount)| {
-                self.pools[pool].size.saturating_sub(self.pools[pool].in_use) / amount
+                self.pools[pool]
+                    .size
+                    .saturating_sub(self.pools[pool].in_use)
+                    / amount
             })
             .min()
             .unwrap_or(u32::MAX)
@@ -76,19 +94,27 @@ impl Pools {
 
     /// Whether a task with these shares would fit if nothing else ran.
     pub fn could_hold(&self, shares: &[Share]) -> bool {
-        shares.iter().all(|&(pool, amount)| amount <= self.pools[pool].size)
+        shares
+            .iter()
+            .all(|&(pool, amount)| amount <= self.pools[pool].size)
     }
 
     pub fn take(&mut self, shares: &[Share], tasks: u32) {
-        shares.iter().for_each(|&(pool, amount)| self.pools[pool].in_use += amount * tasks);
+        shares
+            .iter()
+            .for_each(|&(pool, amount)| self.pools[pool].in_use += amount * tasks);
     }
 
     pub fn give_back(&mut self, shares: &[Share]) {
-        shares.iter().for_each(|&(pool, amount)| self.pools[pool].in_use -= amount);
+        shares
+            .iter()
+            .for_each(|&(pool, amount)| self.pools[pool].in_use -= amount);
         self.has_news |= !shares.is_empty();
     }
 
     pub fn usage(&self) -> impl Iterator<Item = (&str, u32, u32)> {
-        self.pools.iter().map(|pool| (pool.name.as_str(), pool.size, pool.in_use))
+        self.pools
+            .iter()
+            .map(|pool| (pool.name.as_str(), pool.size, pool.in_use))
     }
 }

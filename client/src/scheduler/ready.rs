@@ -152,19 +152,40 @@ impl Ready {
             first,
         };
         let span = match task {
-            Some(position) => Span { group, next: position..position + 1, nesting: None },
-            None => {
-                Span { group, next: positions.clone(), nesting: graph.nesting(workload, group) }
-            }
+            Some(position) => Span {
+                group,
+                next: position..position + 1,
+                nesting: None,
+            },
+            None => Span {
+                group,
+                next: positions.clone(),
+                nesting: graph.nesting(workload, group),
+            },
         };
         self.insert(self.of_group[group], order, span);
     }
 
-    pub fn put_back(&mut self, Ticket { position, group, class, order }: Ticket) {
+    pub fn put_back(
+        &mut self,
+        Ticket {
+            position,
+            group,
+            class,
+            order,
+        }: Ticket,
+    ) {
         self.insert(
             class,
-            Order { first: position, ..order },
-            Span { group, next: position..position + 1, nesting: None },
+            Order {
+                first: position,
+                ..order
+            },
+            Span {
+                group,
+                next: position..position + 1,
+                nesting: None,
+            },
         );
     }
 
@@ -189,7 +210,9 @@ impl Ready {
         let before = head(spans);
         let result = change(spans);
         if head(spans) != before {
-            before.iter().for_each(|before| _ = self.heads.remove(before));
+            before
+                .iter()
+                .for_each(|before| _ = self.heads.remove(before));
             self.heads.extend(head(spans));
         }
         result
@@ -205,9 +228,15 @@ impl Ready {
         ledger: &Ledger,
     ) -> Vec<Ticket> {
         self.change(class, |spans| {
-            let Some(mut first) = spans.first_entry() else { return Vec::new() };
+            let Some(mut first) = spans.first_entry() else {
+                return Vec::new();
+            };
             let (order, mut tickets) = (*first.key(), Vec::new());
-            let Span { group, next, nesting } = first.get_mut();
+            let Span {
+                group,
+                next,
+                nesting,
+            } = first.get_mut();
             let placed = &workload.groups[*group];
             while (tickets.len() as u32) < most && graph.left(*group) > 0 {
                 let Some(nth) = next.next() else { break };
@@ -222,7 +251,12 @@ impl Ready {
                         + sweep.reordered(nesting, nth / lines)
                 });
                 if !ledger.standing(workload.ids.id(position)).phase.has_ended() {
-                    tickets.push(Ticket { position, group: *group, class, order });
+                    tickets.push(Ticket {
+                        position,
+                        group: *group,
+                        class,
+                        order,
+                    });
                 }
             }
             if next.start == next.end || graph.left(*group) == 0 {

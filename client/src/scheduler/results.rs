@@ -28,7 +28,10 @@ impl Scheduler {
         self.ready.begin_release();
         for report in reports {
             let task = report.attempt.task;
-            let is_expected = self.nodes.get(&id).is_some_and(|node| node.holds(&report.attempt));
+            let is_expected = self
+                .nodes
+                .get(&id)
+                .is_some_and(|node| node.holds(&report.attempt));
             let Some(held) = is_expected.then(|| self.take_from(id, task)).flatten() else {
                 continue;
             };
@@ -76,13 +79,16 @@ impl Scheduler {
     ) {
         let (task, group) = (report.attempt.task, held.ticket.group);
         let has_company = self.nodes.len() > 1;
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         if node.service == Service::SetAside && !held.is_cancelled {
             let reason = Reason::NodeSetAside(node.name.clone());
             self.mishaps.entry(task).or_default().blamed_on = Some(id);
             return self.again(task, held.ticket, &reason);
         }
-        node.health.note_failure(&self.workload.groups[group].spec.profile.need, now);
+        node.health
+            .note_failure(&self.workload.groups[group].spec.profile.need, now);
         self.failing.insert(id);
         let mishaps = self.mishaps.entry(task).or_default();
         mishaps.failures += 1;
@@ -96,7 +102,9 @@ impl Scheduler {
             node: Some(node.name.clone()),
             last_words: report.last_words.to_str_lossy().into_owned(),
         };
-        let (cause, is_new) = self.causes.add(&describe(failure, &report.last_words), 1, example);
+        let (cause, is_new) = self
+            .causes
+            .add(&describe(failure, &report.last_words), 1, example);
         let is_awaited = self.graph.is_awaited(group);
         let is_revocable = has_company
             && mishaps.blamed_on.is_none()
@@ -104,9 +112,14 @@ impl Scheduler {
             && !self.workload.groups[group].added;
         let is_withheld = is_revocable && is_awaited && node.health.is_unproven();
         if is_withheld || (is_revocable && !is_awaited) {
-            node.health.doubt(Doubt { ticket: held.ticket, cause, is_withheld });
+            node.health.doubt(Doubt {
+                ticket: held.ticket,
+                cause,
+                is_withheld,
+            });
         }
-        self.effects.extend(is_new.then_some(Effect::NewCause(cause)));
+        self.effects
+            .extend(is_new.then_some(Effect::NewCause(cause)));
         self.conclude(task, held, &report.outcome);
         if !is_withheld {
             self.pass_on(held.ticket.position, Some(task));
@@ -122,9 +135,13 @@ impl Scheduler {
     /// Forgets a task that has run for the last time.
     fn conclude(&mut self, task: TaskId, held: &Held, outcome: &Outcome) {
         if self.workload.groups[held.ticket.group].added {
-            self.effects.push(Effect::AddedTaskEnded(task, outcome.clone()));
+            self.effects
+                .push(Effect::AddedTaskEnded(task, outcome.clone()));
         }
-        let blamed_on = self.mishaps.remove(&task).and_then(|mishaps| mishaps.blamed_on);
+        let blamed_on = self
+            .mishaps
+            .remove(&task)
+            .and_then(|mishaps| mishaps.blamed_on);
         if let Some((id, node)) = blamed_on.and_then(|id| Some((id, self.nodes.get_mut(&id)?)))
             && node.service == Service::SetAside
             && node.health.note_retrial(*outcome == Outcome::Succeeded)
@@ -152,10 +169,12 @@ impl Scheduler {
         while let Some(consequence) = consequences.pop() {
             match consequence {
                 Consequence::Open(group) => {
-                    self.ready.add(&self.workload, &self.graph, group, None, released)
+                    self.ready
+                        .add(&self.workload, &self.graph, group, None, released)
                 }
                 Consequence::Release(group, position) => {
-                    self.ready.add(&self.workload, &self.graph, group, Some(position), released)
+                    self.ready
+                        .add(&self.workload, &self.graph, group, Some(position), released)
                 }
                 Consequence::Skip(positions, cause) => {
                     for tasks in self.workload.ids.ids_in(positions).collect::<Vec<_>>() {
@@ -183,7 +202,9 @@ impl Scheduler {
             .flat_map(|tasks| self.decide(tasks, |phase| !phase.has_ended(), phase, reason))
             .collect();
         let mut consequences = Vec::new();
-        ended.iter().for_each(|tasks| self.ended_badly(tasks.clone(), None, &mut consequences));
+        ended
+            .iter()
+            .for_each(|tasks| self.ended_badly(tasks.clone(), None, &mut consequences));
         self.follow(consequences, true);
         ended
     }
@@ -215,10 +236,14 @@ impl Scheduler {
     /// not known to have started, so that nothing that the node still writes can count.
     pub fn lost(&mut self, id: NodeId, was_expected: bool) {
         self.acquit(id);
-        let Some(node) = self.nodes.get(&id) else { return };
+        let Some(node) = self.nodes.get(&id) else {
+            return;
+        };
         let name = node.name.clone();
         for task in node.held.keys().copied().collect::<Vec<_>>() {
-            let Some(held) = self.take_from(id, task) else { continue };
+            let Some(held) = self.take_from(id, task) else {
+                continue;
+            };
             let standing = Standing::of_attempt(self.epoch, held.attempt, Phase::Interrupted);
             self.ledger.apply(task..task + 1, standing);
             self.effects.push(Effect::Record(Decision {
@@ -229,7 +254,11 @@ impl Scheduler {
             if held.stage == Stage::Running && !was_expected {
                 self.mishaps.entry(task).or_default().lost_nodes += 1;
             }
-            if self.mishaps.get(&task).is_some_and(|mishaps| mishaps.lost_nodes >= MAX_LOST_NODES) {
+            if self
+                .mishaps
+                .get(&task)
+                .is_some_and(|mishaps| mishaps.lost_nodes >= MAX_LOST_NODES)
+            {
                 self.fail_unrun(
                     only(task),
                     format!("it was running on {MAX_LOST_NODES} nodes that were lost"),
@@ -239,7 +268,12 @@ impl Scheduler {
             }
         }
         self.nodes.remove(&id);
-        for set in [&mut self.changed, &mut self.wanting, &mut self.crowded, &mut self.recalling] {
+        for set in [
+            &mut self.changed,
+            &mut self.wanting,
+            &mut self.crowded,
+            &mut self.recalling,
+        ] {
             set.remove(&id);
         }
     }
@@ -253,8 +287,16 @@ impl Scheduler {
             node.service = Service::Working;
             self.changed.insert(id);
         }
-        for doubt in node.health.settle().into_iter().filter(|doubt| doubt.is_withheld) {
-            self.pass_on(doubt.ticket.position, Some(self.workload.ids.id(doubt.ticket.position)));
+        for doubt in node
+            .health
+            .settle()
+            .into_iter()
+            .filter(|doubt| doubt.is_withheld)
+        {
+            self.pass_on(
+                doubt.ticket.position,
+                Some(self.workload.ids.id(doubt.ticket.position)),
+            );
         }
     }
 
@@ -284,11 +326,16 @@ impl Scheduler {
                         || other.health.last_success >= node.health.failing_since)
             });
             let awaits_witness = sound().any(|other| !other.held.is_empty());
-            let Some(node) = self.nodes.get_mut(&id) else { continue };
+            let Some(node) = self.nodes.get_mut(&id) else {
+                continue;
+            };
             match node.service {
                 Service::Leaving | Service::SetAside => self.acquit(id),
                 _ if self.is_draining
-                    || self.limits.max_fails.is_some_and(|most| self.failures >= most) =>
+                    || self
+                        .limits
+                        .max_fails
+                        .is_some_and(|most| self.failures >= most) =>
                 {
                     self.acquit(id)
                 }
@@ -310,12 +357,24 @@ impl Scheduler {
 
     fn set_aside(&mut self, id: NodeId) {
         self.failing.remove(&id);
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         node.service = Service::SetAside;
-        let (doubts, reason) = (node.health.settle(), Reason::NodeSetAside(node.name.clone()));
-        self.effects
-            .extend([Effect::Recall(id, node.queued_tasks()), Effect::SetAside(id, doubts.len())]);
-        for Doubt { ticket, cause, is_withheld } in doubts {
+        let (doubts, reason) = (
+            node.health.settle(),
+            Reason::NodeSetAside(node.name.clone()),
+        );
+        self.effects.extend([
+            Effect::Recall(id, node.queued_tasks()),
+            Effect::SetAside(id, doubts.len()),
+        ]);
+        for Doubt {
+            ticket,
+            cause,
+            is_withheld,
+        } in doubts
+        {
             let task = self.workload.ids.id(ticket.position);
             if !is_withheld {
                 self.graph.revive(ticket.group);

@@ -48,8 +48,13 @@ impl World {
         let scenario = Scenario::random(&mut random);
         let mut ledger = Ledger::default();
         ledger.admit(&scenario.workload().all_ids());
-        let scheduler =
-            Scheduler::new(scenario.workload(), ledger, Causes::default(), 1, &scenario.limits);
+        let scheduler = Scheduler::new(
+            scenario.workload(),
+            ledger,
+            Causes::default(),
+            1,
+            &scenario.limits,
+        );
         let (now, nodes, journal, settled, seen) = Default::default();
         Self {
             random,
@@ -69,23 +74,36 @@ impl World {
     fn replay(&self) -> Ledger {
         let mut ledger = Ledger::default();
         ledger.admit(&self.scheduler.workload.all_ids());
-        self.journal.iter().for_each(|fact| ledger.apply(fact.tasks.clone(), fact.standing));
-        self.results().for_each(|(task, standing)| ledger.apply(task..task + 1, standing));
+        self.journal
+            .iter()
+            .for_each(|fact| ledger.apply(fact.tasks.clone(), fact.standing));
+        self.results()
+            .for_each(|(task, standing)| ledger.apply(task..task + 1, standing));
         ledger
     }
 
     fn results(&self) -> impl Iterator<Item = (TaskId, Standing)> {
         self.nodes.values().flat_map(|node| {
-            node.disk.iter().map(|Report { attempt, outcome, .. }| {
-                (attempt.task, Standing::of_attempt(node.epoch, attempt.number, Phase::of(outcome)))
-            })
+            node.disk.iter().map(
+                |Report {
+                     attempt, outcome, ..
+                 }| {
+                    (
+                        attempt.task,
+                        Standing::of_attempt(node.epoch, attempt.number, Phase::of(outcome)),
+                    )
+                },
+            )
         })
     }
 
     fn join(&mut self) {
-        let (id, node) =
-            (self.nodes.len() as NodeId, VirtualNode::random(&mut self.random, self.epoch));
-        self.scheduler.add_node(id, format!("n{id}"), &node.description(), None);
+        let (id, node) = (
+            self.nodes.len() as NodeId,
+            VirtualNode::random(&mut self.random, self.epoch),
+        );
+        self.scheduler
+            .add_node(id, format!("n{id}"), &node.description(), None);
         self.nodes.insert(id, node);
     }
 
@@ -100,19 +118,34 @@ impl World {
     /// The coordinator dies with the end of its journal unwritten, and Slurm starts another, which
     /// claims the run only once the old executors are gone.
     fn restart(&mut self) {
-        self.nodes.values_mut().for_each(|node| node.halt(self.random.bool()));
-        self.journal.truncate(self.journal.len().saturating_sub(self.random.usize(..3)));
+        self.nodes
+            .values_mut()
+            .for_each(|node| node.halt(self.random.bool()));
+        self.journal
+            .truncate(self.journal.len().saturating_sub(self.random.usize(..3)));
         self.epoch += 1;
         let (workload, mut ledger, none) = (self.scenario.workload(), self.replay(), IdSet::new());
         let succeeded = |ledger: &Ledger, task| ledger.standing(task).phase == Phase::Succeeded;
-        assert!(self.settled.iter().all(|&task| succeeded(&ledger, task)), "a result was lost");
-        let reopening =
-            Reopening { epoch: self.epoch, keeps_failures: true, damaged: &none, rerun: &none };
+        assert!(
+            self.settled.iter().all(|&task| succeeded(&ledger, task)),
+            "a result was lost"
+        );
+        let reopening = Reopening {
+            epoch: self.epoch,
+            keeps_failures: true,
+            damaged: &none,
+            rerun: &none,
+        };
         self.journal.extend(reopening.apply(&workload, &mut ledger));
         // A task runs again if one that it merely waited for does.
         self.settled.retain(|&task| succeeded(&ledger, task));
-        self.scheduler =
-            Scheduler::new(workload, ledger, Causes::default(), self.epoch, &self.scenario.limits);
+        self.scheduler = Scheduler::new(
+            workload,
+            ledger,
+            Causes::default(),
+            self.epoch,
+            &self.scenario.limits,
+        );
         self.seen.insert("restart");
     }
 
@@ -120,7 +153,11 @@ impl World {
         let members: Vec<NodeId> = self.scheduler.nodes.keys().copied().collect();
         match self.random.u32(..400) {
             0..=5 if members.len() < 4 => self.join(),
-            6..=8 => self.random.choice(members).into_iter().for_each(|id| self.lose(id)),
+            6..=8 => self
+                .random
+                .choice(members)
+                .into_iter()
+                .for_each(|id| self.lose(id)),
             9 => self.restart(),
             10 if self.scenario.allows_cancelling => {
                 let first = self.random.u32(1..=self.scheduler.workload.count());
@@ -143,18 +180,32 @@ impl World {
     fn batch(&self, pick: &Pick) -> Batch {
         let (workload, ledger) = (&self.scheduler.workload, &self.scheduler.ledger);
         let task = workload.ids.id(pick.position);
-        assert!(!self.settled.contains(&task), "task {task} runs again after its success");
         assert!(
-            self.scenario.may_start(task, |input| ledger.standing(input).phase),
+            !self.settled.contains(&task),
+            "task {task} runs again after its success"
+        );
+        assert!(
+            self.scenario
+                .may_start(task, |input| ledger.standing(input).phase),
             "task {task} is early"
         );
-        let (attempt, command) =
-            (Attempt { task, number: pick.attempt }, Command::Words(Vec::new()));
+        let (attempt, command) = (
+            Attempt {
+                task,
+                number: pick.attempt,
+            },
+            Command::Words(Vec::new()),
+        );
         Batch {
             profile: workload.groups[pick.group].spec.profile.clone(),
             awaited: pick.awaited,
             released: pick.released,
-            tasks: vec![Task { attempt, fingerprint: 0, command, variables: Vec::new() }],
+            tasks: vec![Task {
+                attempt,
+                fingerprint: 0,
+                command,
+                variables: Vec::new(),
+            }],
         }
     }
 
@@ -162,9 +213,10 @@ impl World {
         self.scheduler.dispatch(self.now);
         for effect in self.scheduler.take_effects() {
             let (id, message) = match effect {
-                Effect::Assign(id, picks) => {
-                    (id, ToExecutor::Run(picks.iter().map(|pick| self.batch(pick)).collect()))
-                }
+                Effect::Assign(id, picks) => (
+                    id,
+                    ToExecutor::Run(picks.iter().map(|pick| self.batch(pick)).collect()),
+                ),
                 Effect::Recall(id, tasks) => (id, ToExecutor::Recall(tasks)),
                 Effect::Cancel(id, tasks) => (id, ToExecutor::Cancel(tasks)),
                 Effect::Record(decision) => {
@@ -178,7 +230,8 @@ impl World {
                 }
                 _ => continue,
             };
-            self.seen.extend(matches!(message, ToExecutor::Recall(_)).then_some("recall"));
+            self.seen
+                .extend(matches!(message, ToExecutor::Recall(_)).then_some("recall"));
             self.nodes.get_mut(&id).unwrap().inbox.push_back(message);
         }
     }
@@ -188,10 +241,19 @@ impl World {
         let has_a_use = |(id, node): &(&NodeId, &VirtualNode)| {
             self.scheduler.nodes.contains_key(id) || node.is_busy()
         };
-        let active: Vec<NodeId> = self.nodes.iter().filter(has_a_use).map(|(&id, _)| id).collect();
-        let Some(id) = self.random.choice(active) else { return };
-        let (node, is_member) =
-            (self.nodes.get_mut(&id).unwrap(), self.scheduler.nodes.contains_key(&id));
+        let active: Vec<NodeId> = self
+            .nodes
+            .iter()
+            .filter(has_a_use)
+            .map(|(&id, _)| id)
+            .collect();
+        let Some(id) = self.random.choice(active) else {
+            return;
+        };
+        let (node, is_member) = (
+            self.nodes.get_mut(&id).unwrap(),
+            self.scheduler.nodes.contains_key(&id),
+        );
         self.is_meddled_with |= node.is_broken;
         node.step(&mut self.random, &self.scenario, self.now);
         if is_member
@@ -211,15 +273,25 @@ impl World {
                 "task {task} is held after its end"
             );
         }
-        let running: Vec<TaskId> =
-            scheduler.nodes.keys().flat_map(|id| self.nodes[id].running()).collect();
+        let running: Vec<TaskId> = scheduler
+            .nodes
+            .keys()
+            .flat_map(|id| self.nodes[id].running())
+            .collect();
         assert!(running.len() as u32 <= self.scenario.limits.jobs.unwrap_or(u32::MAX));
         assert!(
-            running.iter().filter(|&&task| self.scenario.uses_pool(task)).count() as u32
+            running
+                .iter()
+                .filter(|&&task| self.scenario.uses_pool(task))
+                .count() as u32
                 <= POOL_SIZE
         );
-        for (tasks, standing) in scheduler.ledger.standings(1..scheduler.workload.count() + 1) {
-            self.settled.extend(tasks.filter(|_| standing.phase == Phase::Succeeded));
+        for (tasks, standing) in scheduler
+            .ledger
+            .standings(1..scheduler.workload.count() + 1)
+        {
+            self.settled
+                .extend(tasks.filter(|_| standing.phase == Phase::Succeeded));
         }
     }
 
@@ -232,7 +304,10 @@ impl World {
                 standing,
                 "task {task} reads differently from the files"
             );
-            let counted = self.results().filter(|result| *result == (task, standing)).count();
+            let counted = self
+                .results()
+                .filter(|result| *result == (task, standing))
+                .count();
             assert_eq!(counted, usize::from(standing.began), "task {task}");
             assert!(
                 self.is_meddled_with || standing.phase == expected[&task],
@@ -281,6 +356,14 @@ fn in_any_history_every_task_ends_with_exactly_one_counted_result() {
         seen.append(&mut world.seen);
         seen.extend(world.results().map(|(_, standing)| standing.phase.name()));
     }
-    let wanted = ["cancelled", "failed", "loss", "recall", "restart", "set aside", "succeeded"];
+    let wanted = [
+        "cancelled",
+        "failed",
+        "loss",
+        "recall",
+        "restart",
+        "set aside",
+        "succeeded",
+    ];
     assert_eq!(Vec::from_iter(seen), wanted);
 }

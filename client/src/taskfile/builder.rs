@@ -79,7 +79,10 @@ impl Builder {
 
     /// The pools that tasks take from.
     pub fn pools(&self) -> impl Iterator<Item = &str> {
-        self.specs.iter().flat_map(|(options, _)| &options.pools).map(|(name, _)| name.as_str())
+        self.specs
+            .iter()
+            .flat_map(|(options, _)| &options.pools)
+            .map(|(name, _)| name.as_str())
     }
 
     pub fn has_lines(&self) -> bool {
@@ -90,16 +93,18 @@ impl Builder {
     pub fn spec(&mut self, own: TaskOptions, line_number: u32) -> SpecId {
         let mut overridden = Vec::new();
         let options = own.over(&self.base, &mut overridden);
-        for name in overridden.into_iter().filter(|name| self.overridden.insert(name)) {
+        for name in overridden
+            .into_iter()
+            .filter(|name| self.overridden.insert(name))
+        {
             self.notes.push(format!(
                 "{}:{line_number} overrides the command line's --{name}",
                 self.source
             ));
         }
-        let count = options
-            .sweep
-            .iter()
-            .fold(1, |count: u128, dimension| count.saturating_mul(dimension.count().into()));
+        let count = options.sweep.iter().fold(1, |count: u128, dimension| {
+            count.saturating_mul(dimension.count().into())
+        });
         if self.specs.last().is_none_or(|(last, _)| *last != options) {
             self.specs.push((options, count));
         }
@@ -120,7 +125,13 @@ impl Builder {
         let continues =
             |last: &Group| last.spec == spec.0 && last.name.is_none() && last.after == after;
         if name.is_some() || !self.groups.last().is_some_and(continues) {
-            self.groups.push(Group { name, line_number, spec: spec.0, lines: 0, after });
+            self.groups.push(Group {
+                name,
+                line_number,
+                spec: spec.0,
+                lines: 0,
+                after,
+            });
         }
     }
 
@@ -145,7 +156,9 @@ impl Builder {
                 "this makes {} tasks, and the limit is 100 million. Split the work into several runs",
                 self.total
             );
-            return Err(Diagnostic::new(&self.source, message).on_line(number).into());
+            return Err(Diagnostic::new(&self.source, message)
+                .on_line(number)
+                .into());
         }
         Ok(self.drafting.push(Line { number, command })?)
     }
@@ -158,8 +171,11 @@ impl Builder {
             return;
         };
         let sweep = &self.specs[group.spec as usize].0.sweep;
-        let names: Vec<&str> =
-            sweep.iter().flat_map(|dimension| dimension.names()).map(String::as_str).collect();
+        let names: Vec<&str> = sweep
+            .iter()
+            .flat_map(|dimension| dimension.names())
+            .map(String::as_str)
+            .collect();
         if !names.is_empty()
             && let Some((read, meant)) = super::pitfalls::miscased(line, &names)
             && std::env::var_os(read).is_none()
@@ -174,11 +190,17 @@ impl Builder {
 
     pub fn finish(self, defaults: &Defaults) -> Result<(Part, Draft), TaskFileError> {
         let names_gpus = self.specs.iter().any(|(options, _)| options.gpus.is_some());
-        let default_gpus =
-            Gpus::whole(defaults.gpus.unwrap_or(u32::from(defaults.has_gpus && !names_gpus)));
+        let default_gpus = Gpus::whole(
+            defaults
+                .gpus
+                .unwrap_or(u32::from(defaults.has_gpus && !names_gpus)),
+        );
         let spec = |(options, _): (TaskOptions, u128)| {
-            let cwd: PathBuf =
-                defaults.cwd.join(path(&options.cwd.unwrap_or_default())).components().collect();
+            let cwd: PathBuf = defaults
+                .cwd
+                .join(path(&options.cwd.unwrap_or_default()))
+                .components()
+                .collect();
             let need = Resources {
                 cpus: options.cpus.or(defaults.cpus).unwrap_or(1),
                 gpus: options.gpus.unwrap_or(default_gpus),
@@ -197,7 +219,13 @@ impl Builder {
             };
             Spec {
                 profile: Arc::new(profile),
-                sweep: Sweep(options.sweep.into_iter().map(Arc::unwrap_or_clone).collect()),
+                sweep: Sweep(
+                    options
+                        .sweep
+                        .into_iter()
+                        .map(Arc::unwrap_or_clone)
+                        .collect(),
+                ),
                 variables: options.variables,
                 template: self.template.clone(),
                 retries: options.retries.unwrap_or(0),

@@ -41,7 +41,9 @@ pub fn printable(bytes: &[u8]) -> String {
 
 /// At most `most` characters of `text`, with a mark where it was cut.
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or(text.to_owned(), |(cut, _)| format!("{}...", &text[..cut]))
+    text.char_indices()
+        .nth(most)
+        .map_or(text.to_owned(), |(cut, _)| format!("{}...", &text[..cut]))
 }
 
 impl Diagnostic {
@@ -56,14 +58,20 @@ impl Diagnostic {
 
     #[must_use]
     pub fn on_line(self, line_number: u32) -> Self {
-        Self { line_number: (line_number > 0).then_some(line_number), ..self }
+        Self {
+            line_number: (line_number > 0).then_some(line_number),
+            ..self
+        }
     }
 
     /// Shows `line`, with a mark under `culprit`, or under all of it if that is not in it.
     #[must_use]
     pub fn showing(self, line: &[u8], culprit: &[u8]) -> Self {
         let start = line.find(culprit).filter(|_| !culprit.is_empty());
-        self.marking(line, start.map_or(0..line.len(), |start| start..start + culprit.len()))
+        self.marking(
+            line,
+            start.map_or(0..line.len(), |start| start..start + culprit.len()),
+        )
     }
 
     #[must_use]
@@ -77,7 +85,11 @@ impl Diagnostic {
         let short =
             |bytes: &[u8]| shortened(&printable(&bytes[..bytes.len().min(8 * CONTEXT)]), CONTEXT);
         Self {
-            excerpt: Some(Box::new([before, short(&line[start..end]), short(&line[end..])])),
+            excerpt: Some(Box::new([
+                before,
+                short(&line[start..end]),
+                short(&line[end..]),
+            ])),
             ..self
         }
     }
@@ -89,7 +101,9 @@ impl fmt::Display for Diagnostic {
             Some(number) => write!(f, "{}:{number}: {}", self.file, self.message)?,
             None => write!(f, "{}: {}", self.file, self.message)?,
         }
-        let Some([before, mark, after]) = self.excerpt.as_deref() else { return Ok(()) };
+        let Some([before, mark, after]) = self.excerpt.as_deref() else {
+            return Ok(());
+        };
         let width = console::measure_text_width;
         write!(
             f,

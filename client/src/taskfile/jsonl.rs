@@ -27,7 +27,9 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         let line = line.trim_ascii();
         if line.starts_with(b"#") || line.is_empty() {
             builder.sbatch_lines.extend(
-                line.strip_prefix(b"#SBATCH ").filter(|_| !builder.has_lines()).map(BString::from),
+                line.strip_prefix(b"#SBATCH ")
+                    .filter(|_| !builder.has_lines())
+                    .map(BString::from),
             );
             if line.starts_with(b"#HQ") {
                 return Err(text
@@ -43,15 +45,19 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
             let message = format!(
                 "{cause}. Each line must be one whole JSON object, such as {{\"cmd\": \"./run 1\"}}"
             );
-            text.mistake(message).marking(line, error.column().saturating_sub(1)..error.column())
+            text.mistake(message)
+                .marking(line, error.column().saturating_sub(1)..error.column())
         })?;
         let mistake = |(message, key): Problem| {
-            text.mistake(message).showing(line, format!("\"{key}\"").as_bytes())
+            text.mistake(message)
+                .showing(line, format!("\"{key}\"").as_bytes())
         };
 
         let command = object.remove("cmd");
-        let own: Map<String, Value> =
-            OWN_KEYS.iter().filter_map(|key| object.remove_entry(*key)).collect();
+        let own: Map<String, Value> = OWN_KEYS
+            .iter()
+            .filter_map(|key| object.remove_entry(*key))
+            .collect();
         let spec = match specs.get(&object) {
             Some(&spec) => spec,
             None => {
@@ -122,7 +128,10 @@ fn unknown(key: &str) -> String {
         .collect();
     match nearest(key, keys.iter().map(String::as_str)).or((key == "command").then_some("cmd")) {
         Some(other) => format!("there is no key \"{key}\"; did you mean \"{other}\"?"),
-        None => format!("there is no key \"{key}\"; the keys are {}", keys.join(", ")),
+        None => format!(
+            "there is no key \"{key}\"; the keys are {}",
+            keys.join(", ")
+        ),
     }
 }
 
@@ -130,13 +139,16 @@ fn unknown(key: &str) -> String {
 fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Result<(), String> {
     let text = |value: &Value| {
         scalar(value).ok_or_else(|| {
-            format!("expected {}, as a string or a number", option.value.unwrap_or("true or false"))
+            format!(
+                "expected {}, as a string or a number",
+                option.value.unwrap_or("true or false")
+            )
         })
     };
     match value {
-        Value::Array(values) if option.repeats => {
-            values.iter().try_for_each(|value| options.set(option, text(value)?.as_bytes()))
-        }
+        Value::Array(values) if option.repeats => values
+            .iter()
+            .try_for_each(|value| options.set(option, text(value)?.as_bytes())),
         Value::Object(members) if option.value.is_some_and(|kind| kind.contains('=')) => {
             members.iter().try_for_each(|(name, value)| match value {
                 Value::Array(values) if option.name == "for" && !values.is_empty() => {
@@ -147,7 +159,10 @@ fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Resul
                     if cells.iter().any(|cell| cell.contains(&0)) {
                         return Err("a value cannot hold a NUL".to_owned());
                     }
-                    options.sweep_over(Dimension::Rows { names: vec![variable_name(name)?], cells })
+                    options.sweep_over(Dimension::Rows {
+                        names: vec![variable_name(name)?],
+                        cells,
+                    })
                 }
                 _ => options.set(option, format!("{name}={}", text(value)?).as_bytes()),
             })

@@ -24,12 +24,18 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         let number = text.number;
         let line = joined(text, first)?;
         let mistake = |message: &str, culprit: &[u8]| {
-            Diagnostic::new(&text.name, message).on_line(number).showing(&line, culprit)
+            Diagnostic::new(&text.name, message)
+                .on_line(number)
+                .showing(&line, culprit)
         };
         if let Some(words) = after_marker(&line, "#HQ") {
-            let block =
-                block.get_or_insert_with(|| Block { first_line: number, ..Block::default() });
-            block.add(words, number).map_err(|(message, culprit)| mistake(&message, &culprit))?;
+            let block = block.get_or_insert_with(|| Block {
+                first_line: number,
+                ..Block::default()
+            });
+            block
+                .add(words, number)
+                .map_err(|(message, culprit)| mistake(&message, &culprit))?;
         } else if let Some(words) = after_marker(&line, "#SBATCH") {
             if builder.has_lines() {
                 late_sbatch.get_or_insert(number);
@@ -68,7 +74,9 @@ fn after_marker<'a>(line: &'a [u8], marker: &str) -> Option<&'a [u8]> {
 
 /// `first` with the lines that continue it, and without the spaces around them.
 fn joined(text: &mut TextLines, mut line: Vec<u8>) -> Result<Vec<u8>, Diagnostic> {
-    let indent: Vec<u8> = line.drain(..line.len() - line.trim_ascii_start().len()).collect();
+    let indent: Vec<u8> = line
+        .drain(..line.len() - line.trim_ascii_start().len())
+        .collect();
     let is_comment = line.starts_with(b"#") && after_marker(&line, "#HQ").is_none();
     loop {
         line.truncate(line.trim_ascii_end().len());
@@ -83,7 +91,9 @@ fn joined(text: &mut TextLines, mut line: Vec<u8>) -> Result<Vec<u8>, Diagnostic
         line.pop();
         let next = next.strip_prefix(indent.as_slice()).unwrap_or(&next);
         line.extend_from_slice(
-            after_marker(next, "#HQ").filter(|_| line.starts_with(b"#")).unwrap_or(next),
+            after_marker(next, "#HQ")
+                .filter(|_| line.starts_with(b"#"))
+                .unwrap_or(next),
         );
         if line.len() > MAX_COMMAND {
             return Err(text.too_long(MAX_COMMAND));
@@ -105,7 +115,10 @@ impl Block {
                 } else {
                     "options start with --, and a value with spaces needs straight quotes"
                 };
-                return Err((format!("`{}` is not an option; {hint}", word.as_bstr()), word));
+                return Err((
+                    format!("`{}` is not an option; {hint}", word.as_bstr()),
+                    word,
+                ));
             };
             let (name, attached) = option
                 .split_once_str("=")
@@ -121,8 +134,10 @@ impl Block {
                     spelt.clone(),
                 ))?,
             };
-            if let Some((_, earlier)) =
-                self.given.iter().find(|(name, _)| *name == option.name && !option.repeats)
+            if let Some((_, earlier)) = self
+                .given
+                .iter()
+                .find(|(name, _)| *name == option.name && !option.repeats)
             {
                 return Err((
                     format!(

@@ -15,8 +15,9 @@ pub const VALUE_OVERHEAD: usize = 48;
 pub const TOO_LARGE: &str = "it takes more than the limit of 256 MiB of memory. Give a long list as the task file, with a COMMAND";
 
 pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
-    let (name, list) =
-        option.split_once_str("=").ok_or("write NAME=1..10, NAME=x,y,z or NAME=@FILE")?;
+    let (name, list) = option
+        .split_once_str("=")
+        .ok_or("write NAME=1..10, NAME=x,y,z or NAME=@FILE")?;
     let name = variable_name(&name.to_str_lossy())?;
     if let Some(numbers) = list.to_str().ok().and_then(|list| numbers(&name, list)) {
         return numbers;
@@ -39,14 +40,20 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
                 range.as_bstr()
             ));
         }
-        None => list.split_str(",").map(|value| value.trim().into()).collect(),
+        None => list
+            .split_str(",")
+            .map(|value| value.trim().into())
+            .collect(),
     };
     if cells.is_empty() || cells.iter().any(|value: &BString| value.is_empty()) {
         return Err(format!(
             "the list for `{name}` has an empty value, or none; write it as x,y,z without spaces"
         ));
     }
-    Ok(Dimension::Rows { names: vec![name], cells })
+    Ok(Dimension::Rows {
+        names: vec![name],
+        cells,
+    })
 }
 
 /// `1-10`, as job arrays have it.
@@ -60,21 +67,27 @@ fn is_array_range(list: &[u8]) -> bool {
 /// `None` if `list` does not look like a range at all, as `../a` does not.
 fn numbers(name: &str, list: &str) -> Option<Result<Dimension, String>> {
     let (first, rest) = list.split_once("..")?;
-    if !first.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit())
+    if !first
+        .trim_start_matches('-')
+        .starts_with(|c: char| c.is_ascii_digit())
         || list.contains('/')
     {
         return None;
     }
     let (last, step) = rest.split_once(':').unwrap_or((rest, "1"));
-    let (Ok(from), Ok(to), Ok(step)) =
-        (first.parse::<i64>(), last.parse::<i64>(), step.parse::<i64>())
-    else {
+    let (Ok(from), Ok(to), Ok(step)) = (
+        first.parse::<i64>(),
+        last.parse::<i64>(),
+        step.parse::<i64>(),
+    ) else {
         return Some(Err(format!(
             "`{list}` is not a range of whole numbers such as 1..10 or 0..100:5; list other values as x,y,z"
         )));
     };
-    let count =
-        from.abs_diff(to).checked_div(step.unsigned_abs()).filter(|_| step > 0 || from >= to);
+    let count = from
+        .abs_diff(to)
+        .checked_div(step.unsigned_abs())
+        .filter(|_| step > 0 || from >= to);
     let is_padded = |number: &&str| {
         number.trim_start_matches('-').len() > 1 && number.trim_start_matches('-').starts_with('0')
     };
@@ -85,11 +98,15 @@ fn numbers(name: &str, list: &str) -> Option<Result<Dimension, String>> {
     };
     Some(match count {
         None => Err(format!("a step of {step} never gets from {from} to {to}")),
-        Some(count) if count >= MAX_TASKS.into() => {
-            Err(format!("`{list}` is more than the limit of 100 million tasks"))
-        }
+        Some(count) if count >= MAX_TASKS.into() => Err(format!(
+            "`{list}` is more than the limit of 100 million tasks"
+        )),
         Some(count) => {
-            let step = if from <= to { step.saturating_abs() } else { -step.saturating_abs() };
+            let step = if from <= to {
+                step.saturating_abs()
+            } else {
+                -step.saturating_abs()
+            };
             Ok(Dimension::Numbers {
                 name: name.to_owned(),
                 first: from,
@@ -109,7 +126,11 @@ fn from_file(file: &[u8]) -> Result<Vec<BString>, String> {
         if bytes > MAX_LIST_BYTES {
             return Err(text.mistake(TOO_LARGE).to_string());
         }
-        values.extend(Some(line.trim()).filter(|value| !value.is_empty()).map(BString::from));
+        values.extend(
+            Some(line.trim())
+                .filter(|value| !value.is_empty())
+                .map(BString::from),
+        );
     }
     Ok(values)
 }
@@ -152,10 +173,16 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..500 {
             let (from, to, step) = (random.i64(-20..20), random.i64(-20..20), random.usize(1..7));
-            let all: Vec<i64> =
-                if from <= to { (from..=to).collect() } else { (to..=from).rev().collect() };
+            let all: Vec<i64> = if from <= to {
+                (from..=to).collect()
+            } else {
+                (to..=from).rev().collect()
+            };
             let expected: Vec<String> = all.iter().step_by(step).map(ToString::to_string).collect();
-            assert_eq!(values(&format!("n={from}..{to}:{step}")), Ok(expected.join(" ")));
+            assert_eq!(
+                values(&format!("n={from}..{to}:{step}")),
+                Ok(expected.join(" "))
+            );
         }
     }
 }

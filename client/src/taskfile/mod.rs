@@ -38,7 +38,8 @@ pub fn read(
 ) -> Result<(), TaskFileError> {
     let mut text = TextLines::open(file)?;
     let has_extension = |wanted: &str| {
-        file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+        file.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
     };
     match format.unwrap_or(if has_extension("jsonl") || has_extension("ndjson") {
         Format::Jsonl

@@ -21,11 +21,19 @@ pub struct OptionInfo {
 }
 
 const fn once(name: &'static str, value: &'static str, help: &'static str) -> OptionInfo {
-    OptionInfo { name, value: Some(value), repeats: false, help }
+    OptionInfo {
+        name,
+        value: Some(value),
+        repeats: false,
+        help,
+    }
 }
 
 const fn many(name: &'static str, value: &'static str, help: &'static str) -> OptionInfo {
-    OptionInfo { repeats: true, ..once(name, value, help) }
+    OptionInfo {
+        repeats: true,
+        ..once(name, value, help)
+    }
 }
 
 pub const TASK_OPTIONS: [OptionInfo; 20] = [
@@ -39,21 +47,49 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
         "FILE",
         "Repeat each command for each row of a CSV or TSV file whose header names the variables",
     ),
-    once("cpus", "N", "CPUs for each task; 0 for tasks that only wait, with --jobs"),
-    once("gpus", "N", "GPUs for each task; 0.25 shares one among four"),
-    once("mem", "SIZE", "Memory for each task, which is killed if it takes more"),
-    many("resource", "NAME=N", "Take N of a pool declared with --pool"),
+    once(
+        "cpus",
+        "N",
+        "CPUs for each task; 0 for tasks that only wait, with --jobs",
+    ),
+    once(
+        "gpus",
+        "N",
+        "GPUs for each task; 0.25 shares one among four",
+    ),
+    once(
+        "mem",
+        "SIZE",
+        "Memory for each task, which is killed if it takes more",
+    ),
+    many(
+        "resource",
+        "NAME=N",
+        "Take N of a pool declared with --pool",
+    ),
     once(
         "affinity",
         "near|strict|none",
         "Take the best CPUs that are free, wait for the best there are, or do not bind",
     ),
     once("time-limit", "TIME", "End a task after this long"),
-    once("time-request", "TIME", "Start a task only where the allocation has this much time left"),
+    once(
+        "time-request",
+        "TIME",
+        "Start a task only where the allocation has this much time left",
+    ),
     once("retries", "N", "Further attempts after a failure"),
     once("priority", "N", "Higher goes first"),
-    once("max-output", "SIZE", "Keep only the start and the end of a longer output stream"),
-    many("setup", "CMD", "Run this first in each task's shell, such as 'module load gcc'"),
+    once(
+        "max-output",
+        "SIZE",
+        "Keep only the start and the end of a longer output stream",
+    ),
+    many(
+        "setup",
+        "CMD",
+        "Run this first in each task's shell, such as 'module load gcc'",
+    ),
     once("cwd", "DIR", "The tasks' working directory"),
     many("env", "NAME=VALUE", "Set a variable"),
     OptionInfo {
@@ -64,8 +100,16 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
     },
     once("name", "NAME", "Name the group, for --after and --rerun"),
     many("after", "A,B", "Wait for these groups to succeed"),
-    many("after-any", "A,B", "Wait for these groups to end, well or not"),
-    many("after-each", "A", "Wait only for this group's tasks with the same variables"),
+    many(
+        "after-any",
+        "A,B",
+        "Wait for these groups to end, well or not",
+    ),
+    many(
+        "after-each",
+        "A",
+        "Wait only for this group's tasks with the same variables",
+    ),
 ];
 
 /// Names that people bring from Slurm and HyperQueue.
@@ -84,17 +128,26 @@ const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails grace pool
 
 /// The option called `name`, or what to write instead.
 pub fn lookup(name: &str) -> Result<&'static OptionInfo, String> {
-    TASK_OPTIONS.iter().find(|option| option.name == name).ok_or_else(|| {
-        let bare = name.strip_prefix("hq-").unwrap_or(name).replace('_', "-");
-        let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == bare).map(|(_, ours)| *ours);
-        match synonym.or_else(|| nearest(&bare, TASK_OPTIONS.iter().map(|option| option.name))) {
-            _ if RUN_OPTIONS.split(' ').any(|option| option == bare) => {
-                format!("--{bare} is for the whole run, so it goes on the command line")
+    TASK_OPTIONS
+        .iter()
+        .find(|option| option.name == name)
+        .ok_or_else(|| {
+            let bare = name.strip_prefix("hq-").unwrap_or(name).replace('_', "-");
+            let synonym = SYNONYMS
+                .iter()
+                .find(|(synonym, _)| *synonym == bare)
+                .map(|(_, ours)| *ours);
+            match synonym.or_else(|| nearest(&bare, TASK_OPTIONS.iter().map(|option| option.name)))
+            {
+                _ if RUN_OPTIONS.split(' ').any(|option| option == bare) => {
+                    format!("--{bare} is for the whole run, so it goes on the command line")
+                }
+                Some(other) => format!("there is no option --{name}; did you mean --{other}?"),
+                None => {
+                    format!("there is no option --{name}; `hqt run --help` lists the task options")
+                }
             }
-            Some(other) => format!("there is no option --{name}; did you mean --{other}?"),
-            None => format!("there is no option --{name}; `hqt run --help` lists the task options"),
-        }
-    })
+        })
 }
 
 /// What was said; the rest has defaults.
@@ -172,19 +225,24 @@ impl TaskOptions {
             "retries" => self.retries = Some(values::number(text)?),
             "priority" => self.priority = Some(values::number(text)?),
             "max-output" => self.max_output = Some(values::size(text)?),
-            "setup" => self.setup.extend((!value.trim().is_empty()).then(|| value.into())),
+            "setup" => self
+                .setup
+                .extend((!value.trim().is_empty()).then(|| value.into())),
             "cwd" => self.cwd = Some(value.into()),
             "env" => {
-                let (name, value) =
-                    value.split_once_str("=").ok_or(format!("`{text}` is not NAME=VALUE"))?;
+                let (name, value) = value
+                    .split_once_str("=")
+                    .ok_or(format!("`{text}` is not NAME=VALUE"))?;
                 put(
                     &mut self.variables,
                     (values::variable_name(&name.to_str_lossy())?, value.into()),
                 );
             }
             "scratch" => {
-                self.scratch =
-                    Some(text.parse().map_err(|_| format!("`{text}` is neither true nor false"))?)
+                self.scratch = Some(
+                    text.parse()
+                        .map_err(|_| format!("`{text}` is neither true nor false"))?,
+                )
             }
             "name" => self.name = Some(group_name(text)?),
             waiting => {
@@ -233,8 +291,11 @@ impl TaskOptions {
             clash: fn(&T, &T) -> bool,
             overridden: &mut Vec<&'static str>,
         ) -> Vec<T> {
-            let kept: Vec<T> =
-                base.iter().filter(|old| !own.iter().any(|new| clash(old, new))).cloned().collect();
+            let kept: Vec<T> = base
+                .iter()
+                .filter(|old| !own.iter().any(|new| clash(old, new)))
+                .cloned()
+                .collect();
             overridden.extend((kept.len() < base.len()).then_some(name));
             [kept, own].concat()
         }
@@ -249,10 +310,21 @@ impl TaskOptions {
             cpus: pick("cpus", self.cpus, &base.cpus, overridden),
             gpus: pick("gpus", self.gpus, &base.gpus, overridden),
             memory: pick("mem", self.memory, &base.memory, overridden),
-            pools: join("resource", self.pools, &base.pools, |old, new| old.0 == new.0, overridden),
+            pools: join(
+                "resource",
+                self.pools,
+                &base.pools,
+                |old, new| old.0 == new.0,
+                overridden,
+            ),
             affinity: pick("affinity", self.affinity, &base.affinity, overridden),
             time_limit: pick("time-limit", self.time_limit, &base.time_limit, overridden),
-            time_request: pick("time-request", self.time_request, &base.time_request, overridden),
+            time_request: pick(
+                "time-request",
+                self.time_request,
+                &base.time_request,
+                overridden,
+            ),
             retries: pick("retries", self.retries, &base.retries, overridden),
             priority: pick("priority", self.priority, &base.priority, overridden),
             max_output: pick("max-output", self.max_output, &base.max_output, overridden),

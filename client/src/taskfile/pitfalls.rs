@@ -12,7 +12,9 @@ const BACKGROUND: &str = "lines run side by side already, and a task ends with i
 
 /// Why `line` is refused, if it is.
 pub fn in_command(line: &[u8]) -> Option<&'static str> {
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
     let (first, last) = (words.next()?, words.next_back().unwrap_or_default());
     match first {
         b"[[task]]" | b"[[array]]" => Some(
@@ -39,10 +41,17 @@ pub fn in_command(line: &[u8]) -> Option<&'static str> {
 pub fn in_comment(line: &[u8]) -> Option<&'static str> {
     let rest = line.trim_start_with(|c| c == '#' || c == ' ');
     // "##HQ" and "# #HQ" are how a line of options is commented out.
-    let is_near_miss = line[..line.len() - rest.len()].iter().filter(|&&byte| byte == b'#').count()
+    let is_near_miss = line[..line.len() - rest.len()]
+        .iter()
+        .filter(|&&byte| byte == b'#')
+        .count()
         == 1
-        && rest.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(b"HQ"))
-        && rest[2..].trim_start_with(|c| c == ' ' || c == ':').starts_with(b"--");
+        && rest
+            .get(..2)
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"HQ"))
+        && rest[2..]
+            .trim_start_with(|c| c == ' ' || c == ':')
+            .starts_with(b"--");
     if line.starts_with(b"#DISBATCH") {
         Some(
             "hqt does not read disBatch's directives. For PREFIX use `#HQ --setup`, for BARRIER `#HQ --after`, and for REPEAT `#HQ --for`",
@@ -56,9 +65,14 @@ pub fn in_comment(line: &[u8]) -> Option<&'static str> {
 pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let reference = |rest: &'a [u8]| {
         let rest = rest.strip_prefix(b"{").unwrap_or(rest);
-        let length =
-            rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
-        let read = rest[..length].to_str().ok().filter(|read| !names.contains(read))?;
+        let length = rest
+            .iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
+            .count();
+        let read = rest[..length]
+            .to_str()
+            .ok()
+            .filter(|read| !names.contains(read))?;
         let meant = names.iter().find(|name| name.eq_ignore_ascii_case(read))?;
         (!line.contains_str(format!("{read}="))).then_some((read, *meant))
     };
@@ -67,7 +81,10 @@ pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<(&'a str, &'a s
 
 fn is_assignment(word: &[u8]) -> bool {
     word.split_once_str("=").is_some_and(|(name, _)| {
-        !name.is_empty() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        !name.is_empty()
+            && name
+                .iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
     })
 }
 
@@ -101,15 +118,19 @@ fn changes_only_state(first: &[u8], line: &[u8]) -> bool {
     {
         return false;
     }
-    let commands =
-        line.split(|byte| b";&|".contains(byte)).filter(|command| !command.trim().is_empty());
+    let commands = line
+        .split(|byte| b";&|".contains(byte))
+        .filter(|command| !command.trim().is_empty());
     commands
         .map(shlex::bytes::split)
         .all(|words| words.is_some_and(|words| is_state_change(&words)))
 }
 
 fn is_state_change(words: &[Vec<u8>]) -> bool {
-    let words: Vec<&str> = words.iter().map(|word| word.to_str().unwrap_or("?")).collect();
+    let words: Vec<&str> = words
+        .iter()
+        .map(|word| word.to_str().unwrap_or("?"))
+        .collect();
     match words.as_slice() {
         ["cd" | "pushd" | "unset", ..] | ["set" | "shopt" | "umask" | "alias", _, ..] => {
             words != ["set", "-o"] && words != ["umask", "-S"]
@@ -123,10 +144,14 @@ fn is_state_change(words: &[Vec<u8>]) -> bool {
         ] => true,
         ["ml", first, ..] => !["list", "av", "avail", "spider", "show"].contains(first),
         ["spack", "load", ..]
-        | ["conda" | "mamba" | "micromamba" | "source", "activate" | "deactivate", ..] => true,
-        ["source" | ".", script] => {
-            ["activate", "bashrc", "profile", "conda.sh"].iter().any(|name| script.ends_with(name))
-        }
+        | [
+            "conda" | "mamba" | "micromamba" | "source",
+            "activate" | "deactivate",
+            ..,
+        ] => true,
+        ["source" | ".", script] => ["activate", "bashrc", "profile", "conda.sh"]
+            .iter()
+            .any(|name| script.ends_with(name)),
         _ => !words.is_empty() && words.iter().all(|word| is_assignment(word.as_bytes())),
     }
 }

@@ -39,7 +39,10 @@ fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
         .split(|byte| b"\r\n".contains(byte))
         .find(|line| line.iter().any(u8::is_ascii_alphanumeric))
         .unwrap_or_default();
-    let delimiter = header.iter().copied().find(|byte| DELIMITERS.contains(byte));
+    let delimiter = header
+        .iter()
+        .copied()
+        .find(|byte| DELIMITERS.contains(byte));
     let mut reader = csv::ReaderBuilder::new();
     reader
         .has_headers(false)
@@ -51,11 +54,15 @@ fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
         (Vec::<Option<String>>::new(), Vec::<BString>::new(), 0);
     for row in reader.from_reader(text).byte_records() {
         let row = row.map_err(|error| Diagnostic::new(name, error))?;
-        let start = row.position().map_or(0, |position| position.byte() as usize);
+        let start = row
+            .position()
+            .map_or(0, |position| position.byte() as usize);
         let mistake = |message: String, culprit: &[u8]| {
             let start = start + text[start..].find_not_byteset("\r\n").unwrap_or(0);
-            let line =
-                text[start..].split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+            let line = text[start..]
+                .split(|byte| b"\r\n".contains(byte))
+                .next()
+                .unwrap_or_default();
             Diagnostic::new(name, message)
                 .on_line(text[..start].find_iter("\n").count() as u32 + 1)
                 .showing(line, culprit)
@@ -81,16 +88,24 @@ fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
                 .collect::<Result<_, _>>()?;
             continue;
         }
-        if row.iter().eq(names.iter().map(|name| name.as_deref().unwrap_or_default().as_bytes())) {
-            return Err(mistake("the header is repeated here; remove it".to_owned(), b""));
+        if row.iter().eq(names
+            .iter()
+            .map(|name| name.as_deref().unwrap_or_default().as_bytes()))
+        {
+            return Err(mistake(
+                "the header is repeated here; remove it".to_owned(),
+                b"",
+            ));
         }
         if let Some((_, stray)) = row.iter().enumerate().find(|&(column, cell)| {
             !cell.is_empty() && names.get(column).is_none_or(Option::is_none)
         }) {
             return Err(mistake("this value is in a column that the first row does not name; name it, or quote a value that holds the delimiter".to_owned(), stray));
         }
-        for (column, title) in
-            names.iter().enumerate().filter_map(|(column, title)| Some((column, title.as_ref()?)))
+        for (column, title) in names
+            .iter()
+            .enumerate()
+            .filter_map(|(column, title)| Some((column, title.as_ref()?)))
         {
             let cell = row.get(column).ok_or_else(|| mistake(format!("this row ends before the column `{title}`; is a delimiter or a closing quote missing?"), b""))?;
             bytes += cell.len() + VALUE_OVERHEAD;
@@ -106,7 +121,10 @@ fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
             "it has no rows. The first row names the variables, and each further row is a task",
         ));
     }
-    Ok(Dimension::Rows { names: names.into_iter().flatten().collect(), cells })
+    Ok(Dimension::Rows {
+        names: names.into_iter().flatten().collect(),
+        cells,
+    })
 }
 
 #[cfg(test)]
@@ -118,8 +136,9 @@ mod tests {
         let pieces = ["a", "1,5", "x;y", "\"", "two words", "é", "l\nl", "|"];
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let names: Vec<String> =
-                (0..random.usize(1..4)).map(|column| format!("c{column}")).collect();
+            let names: Vec<String> = (0..random.usize(1..4))
+                .map(|column| format!("c{column}"))
+                .collect();
             let cells: Vec<BString> = (0..names.len() * random.usize(1..5))
                 .map(|_| pieces[random.usize(..8)].into())
                 .collect();
@@ -150,9 +169,18 @@ mod tests {
     #[test]
     fn a_doubtful_table_is_refused_with_its_line() {
         for (text, expected) in [
-            ("My samples\nid,n\n1,2\n", "t:1: `My samples` cannot be a variable's name"),
-            ("id,n\n\n1,2,5\n", "t:3: this value is in a column that the first row does not name"),
-            ("id;n\r\n1;2\r\n3\r\n", "t:3: this row ends before the column `n`"),
+            (
+                "My samples\nid,n\n1,2\n",
+                "t:1: `My samples` cannot be a variable's name",
+            ),
+            (
+                "id,n\n\n1,2,5\n",
+                "t:3: this value is in a column that the first row does not name",
+            ),
+            (
+                "id;n\r\n1;2\r\n3\r\n",
+                "t:3: this row ends before the column `n`",
+            ),
             ("id,n\n", "t: it has no rows"),
         ] {
             let message = parse("t", text.as_bytes()).unwrap_err().to_string();

@@ -14,8 +14,11 @@ fn tasks_with(
 ) -> Result<Vec<(String, u32, Gpus)>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    let named =
-        |error: TaskFileError| error.to_string().replace(&file.path().display().to_string(), "f");
+    let named = |error: TaskFileError| {
+        error
+            .to_string()
+            .replace(&file.path().display().to_string(), "f")
+    };
     let mut builder = Builder::new(file.path(), TaskOptions::default(), None).unwrap();
     read(file.path(), Some(format), &mut builder).map_err(named)?;
     let (part, mut draft) = builder.finish(defaults).map_err(named)?;
@@ -29,8 +32,15 @@ fn tasks_with(
             Command::Shell(line) => vec![line.to_string()],
             Command::Words(words) => vec![format!("{words:?}")],
         };
-        words.extend(task.variables.iter().map(|(name, value)| format!("{name}={value}")));
-        let need = workload.groups[workload.origin(position).group].spec.profile.need;
+        words.extend(
+            task.variables
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        );
+        let need = workload.groups[workload.origin(position).group]
+            .spec
+            .profile
+            .need;
         (words.join(" "), need.cpus, need.gpus)
     };
     Ok((0..workload.count().min(50)).map(describe).collect())
@@ -51,7 +61,12 @@ fn groups_sweeps_and_continued_lines_are_read() {
         .map(|values| format!("second   halfword a={values} [2]"));
     assert_eq!(
         tasks(CLEAN.as_bytes(), Format::Lines).unwrap(),
-        [&["first é [1]".to_owned()], &swept[..], &["third [1]".to_owned()]].concat()
+        [
+            &["first é [1]".to_owned()],
+            &swept[..],
+            &["third [1]".to_owned()]
+        ]
+        .concat()
     );
 }
 
@@ -59,13 +74,19 @@ fn groups_sweeps_and_continued_lines_are_read() {
 fn a_file_reads_the_same_however_it_was_saved() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (indent, ending) =
-            (["", "  ", "\t"][random.usize(..3)], ["\n", "\r\n", "\r\r\n"][random.usize(..3)]);
+        let (indent, ending) = (
+            ["", "  ", "\t"][random.usize(..3)],
+            ["\n", "\r\n", "\r\r\n"][random.usize(..3)],
+        );
         let mut text: String = CLEAN
             .lines()
             .map(|line| format!("{indent}{line}{}{ending}", " ".repeat(random.usize(..3))))
             .collect();
-        text.truncate(if random.bool() { text.trim_end().len() } else { text.len() });
+        text.truncate(if random.bool() {
+            text.trim_end().len()
+        } else {
+            text.len()
+        });
         let marked = format!("\u{feff}{text}");
         let bytes: Vec<u8> = match random.u8(..4) {
             0 => text.into_bytes(),
@@ -93,7 +114,10 @@ fn json_lines_take_the_same_options() {
 
 #[test]
 fn each_task_gets_a_gpu_only_if_no_task_says_how_many() {
-    let defaults = Defaults { has_gpus: true, ..Defaults::default() };
+    let defaults = Defaults {
+        has_gpus: true,
+        ..Defaults::default()
+    };
     let gpus = |text: &str| {
         tasks_with(text.as_bytes(), Format::Lines, &defaults)
             .unwrap()
@@ -113,13 +137,41 @@ fn a_mistake_is_shown_with_its_line_and_its_fix() {
         "f:2: there is no option --cups; did you mean --cpus?\n    #HQ --name=x --cups=2\n                 ^^^^^^"
     );
     for (text, format, expected) in [
-        ("#HQ --time-limit=5\na", Format::Lines, "f:1: --time-limit: `5` needs a unit"),
-        ("#HQ --jobs=2\na", Format::Lines, "f:1: --jobs is for the whole run"),
-        ("a\nmodule load gcc", Format::Lines, "f:2: this line only changes its own shell"),
-        ("a\n#HQ --cpus=2\n", Format::Lines, "f:2: these #HQ options have no command"),
-        ("#DISBATCH BARRIER", Format::Lines, "f:1: hqt does not read disBatch"),
-        ("[[task]]", Format::Lines, "f:1: this is a HyperQueue job file"),
-        ("a\rb\r", Format::Lines, "f:1: its lines end in carriage returns"),
+        (
+            "#HQ --time-limit=5\na",
+            Format::Lines,
+            "f:1: --time-limit: `5` needs a unit",
+        ),
+        (
+            "#HQ --jobs=2\na",
+            Format::Lines,
+            "f:1: --jobs is for the whole run",
+        ),
+        (
+            "a\nmodule load gcc",
+            Format::Lines,
+            "f:2: this line only changes its own shell",
+        ),
+        (
+            "a\n#HQ --cpus=2\n",
+            Format::Lines,
+            "f:2: these #HQ options have no command",
+        ),
+        (
+            "#DISBATCH BARRIER",
+            Format::Lines,
+            "f:1: hqt does not read disBatch",
+        ),
+        (
+            "[[task]]",
+            Format::Lines,
+            "f:1: this is a HyperQueue job file",
+        ),
+        (
+            "a\rb\r",
+            Format::Lines,
+            "f:1: its lines end in carriage returns",
+        ),
         ("\x7fELF\0", Format::Lines, "f:1: this is not a text file"),
         (
             "#HQ --for a=1..20000 --for b=1..20000\nx",
@@ -161,7 +213,11 @@ fn any_bytes_are_read_or_refused_in_a_few_lines() {
         let bytes: Vec<u8> = (0..random.usize(..14))
             .flat_map(|_| pieces[random.usize(..pieces.len())].to_vec())
             .collect();
-        let format = if random.bool() { Format::Lines } else { Format::Jsonl };
+        let format = if random.bool() {
+            Format::Lines
+        } else {
+            Format::Jsonl
+        };
         assert!(
             !tasks(&bytes, format)
                 .is_err_and(|error| !error.starts_with("f:") || error.len() > 1000),

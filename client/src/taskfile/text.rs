@@ -22,7 +22,10 @@ pub fn decoded(file: &Path) -> Result<impl Read + use<>, Diagnostic> {
             File::open(file).map_err(|error| unreadable(&file.display().to_string(), &error))?,
         ),
     };
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
+    Ok(DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source))
 }
 
 pub fn unreadable(name: &str, error: &io::Error) -> Diagnostic {
@@ -75,6 +78,10 @@ impl TextLines {
         if self.number == 1 && !has_newline && line.contains(&b'\r') {
             return Err(self.mistake("its lines end in carriage returns alone, as on classic Mac OS. Convert it with: tr '\\r' '\\n'"));
         }
-        if line.len() > limit { Err(self.too_long(limit)) } else { Ok(Some(line)) }
+        if line.len() > limit {
+            Err(self.too_long(limit))
+        } else {
+            Ok(Some(line))
+        }
     }
 }

@@ -13,7 +13,9 @@ const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
 pub fn time(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
-        return Err(format!("`{text}` needs a unit: write {text}s, {text}m or {text}h"));
+        return Err(format!(
+            "`{text}` needs a unit: write {text}s, {text}m or {text}h"
+        ));
     }
     // To the library, M means months.
     let time = slurm_time(text).or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
@@ -23,13 +25,18 @@ pub fn time(text: &str) -> Result<Duration, String> {
 
 pub fn positive_time(text: &str) -> Result<Duration, String> {
     time(text).and_then(|time| {
-        if time.is_zero() { Err("the time must be more than 0".to_owned()) } else { Ok(time) }
+        if time.is_zero() {
+            Err("the time must be more than 0".to_owned())
+        } else {
+            Ok(time)
+        }
     })
 }
 
 pub fn slurm_time(text: &str) -> Option<Duration> {
-    let (days, clock) =
-        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let (days, clock) = text
+        .split_once('-')
+        .map_or((None, text), |(days, clock)| (Some(days), clock));
     let parts: Vec<u64> = clock
         .split(':')
         .map(|part| part.parse::<u32>().ok().map(u64::from))
@@ -42,7 +49,9 @@ pub fn slurm_time(text: &str) -> Option<Duration> {
         _ => return None,
     };
     let days = u64::from(days.map_or(Some(0), |days| days.parse::<u32>().ok())?);
-    Some(Duration::from_secs(((days * 24 + hours) * 60 + minutes) * 60 + seconds))
+    Some(Duration::from_secs(
+        ((days * 24 + hours) * 60 + minutes) * 60 + seconds,
+    ))
 }
 
 /// `30G` and the like, in powers of 1024 as in Slurm.
@@ -102,8 +111,11 @@ pub fn ids(text: &str) -> Result<IdSet, String> {
         let (first, last): (TaskId, TaskId) = (first.parse().ok()?, last.parse().ok()?);
         Some(first..last.checked_add(1).filter(|_| first <= last)?)
     };
-    let ids: Option<IdSet> =
-        text.split([',', ' ', '\n']).filter(|part| !part.is_empty()).map(range).collect();
+    let ids: Option<IdSet> = text
+        .split([',', ' ', '\n'])
+        .filter(|part| !part.is_empty())
+        .map(range)
+        .collect();
     ids.filter(|ids| !ids.is_empty())
         .ok_or_else(|| format!("`{text}` is not a list of numbers such as 7,10-20"))
 }
@@ -137,7 +149,9 @@ pub fn variable_name(name: &str) -> Result<String, String> {
             if mended.is_empty() { "sample" } else { &mended }
         ))
     } else if name.starts_with("HQ_") || name.starts_with("HQT_") {
-        Err(format!("`{name}` cannot be set: names that start with HQ_ and HQT_ are hqt's own"))
+        Err(format!(
+            "`{name}` cannot be set: names that start with HQ_ and HQT_ are hqt's own"
+        ))
     } else {
         Ok(name.to_owned())
     }
@@ -175,7 +189,11 @@ mod tests {
             (gpus("0.25"), gpus("0.3333"), gpus("2.0")),
             (Ok(Gpus(250)), Ok(Gpus(333)), Ok(Gpus(2000)))
         );
-        assert!(["1.5", "-1", "nan", "0.0001"].iter().all(|text| gpus(text).is_err()));
+        assert!(
+            ["1.5", "-1", "nan", "0.0001"]
+                .iter()
+                .all(|text| gpus(text).is_err())
+        );
     }
 
     #[test]
@@ -199,12 +217,16 @@ mod tests {
             "é",
         ];
         for _ in 0..20_000 {
-            let text: String =
-                (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..random.usize(..6))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             assert!(!time(&text).is_ok_and(|time| time > MAX_TIME));
             assert!(!gpus(&text).is_ok_and(|gpus| gpus > Gpus::ONE && gpus.0 % 1000 != 0));
             assert!(size(&text).is_err() || memory(&text).is_ok(), "{text}");
-            assert!(!ids(&text).is_ok_and(|set| ids(&id_list(&set)) != Ok(set)), "{text}");
+            assert!(
+                !ids(&text).is_ok_and(|set| ids(&id_list(&set)) != Ok(set)),
+                "{text}"
+            );
         }
     }
 }

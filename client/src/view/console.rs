@@ -78,18 +78,27 @@ impl Console {
                 ProgressStyle::with_template("{bar:24.green} {pos}/{len}  {wide_msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar())
             };
-            let bar = self.bar.get_or_insert_with(|| ProgressBar::new(0).with_style(style()));
+            let bar = self
+                .bar
+                .get_or_insert_with(|| ProgressBar::new(0).with_style(style()));
             bar.set_length(counts.total.into());
             bar.set_position(ended.into());
             bar.set_message(format!("{}{pace}", words::counts(counts)));
         } else if began.elapsed() >= self.next_line {
             self.next_line = began.elapsed() + began.elapsed().min(LONGEST_SILENCE);
-            self.inform(format_args!("{ended}/{}: {}{pace}", counts.total, words::counts(counts)));
+            self.inform(format_args!(
+                "{ended}/{}: {}{pace}",
+                counts.total,
+                words::counts(counts)
+            ));
         }
     }
 
     pub fn clear(&mut self) {
         self.wants_bar = false;
-        self.bar.take().into_iter().for_each(|bar| bar.finish_and_clear());
+        self.bar
+            .take()
+            .into_iter()
+            .for_each(|bar| bar.finish_and_clear());
     }
 }

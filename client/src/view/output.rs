@@ -48,10 +48,14 @@ impl Printer {
         sinks: &mut Sinks<'_>,
         offsets: &mut [u64; 2],
     ) -> io::Result<()> {
-        let Some(last) = details.attempts.get(&task) else { return Ok(()) };
+        let Some(last) = details.attempts.get(&task) else {
+            return Ok(());
+        };
         for (stream, sink) in sinks {
             let offset = &mut offsets[*stream as usize];
-            *offset = self.reader.copy(&details.history, last, *stream, *offset, sink)?;
+            *offset = self
+                .reader
+                .copy(&details.history, last, *stream, *offset, sink)?;
         }
         Ok(())
     }
@@ -64,7 +68,11 @@ impl Printer {
         sinks: &mut Sinks<'_>,
         offsets: &[u64; 2],
     ) -> io::Result<()> {
-        let Some(end) = details.attempts.get(&task).and_then(|last| last.end.as_ref()) else {
+        let Some(end) = details
+            .attempts
+            .get(&task)
+            .and_then(|last| last.end.as_ref())
+        else {
             return Ok(());
         };
         for (stream, sink) in sinks {
@@ -90,7 +98,11 @@ impl Printer {
     /// Says so, once, if results of `tasks` may have been in a spool that is gone.
     pub fn check_spools(&mut self, details: &Details, tasks: &IdSet) {
         let lacks_results = || {
-            tasks.iter().cloned().flatten().any(|task| !details.standing(task).phase.has_ended())
+            tasks
+                .iter()
+                .cloned()
+                .flatten()
+                .any(|task| !details.standing(task).phase.has_ended())
         };
         if let Some(spool) = details.history.spools.iter().find(|spool| !spool.exists())
             && !self.met_damage
@@ -150,7 +162,9 @@ impl Printer {
                 if !details.covers(task) {
                     details = Details::load(
                         run,
-                        all_in(task..task.saturating_add(WINDOW)).intersection(wanted).collect(),
+                        all_in(task..task.saturating_add(WINDOW))
+                            .intersection(wanted)
+                            .collect(),
                     )?;
                 }
                 let retries = workload
@@ -173,15 +187,19 @@ impl Printer {
         let (mut offsets, mut shown, mut pause) = ([0; 2], None, Duration::ZERO);
         loop {
             let (standing, last) = (details.standing(task), details.attempts.get(&task));
-            let attempt = last.map(|last| (last.epoch, last.number)).filter(|&attempt| {
-                attempt == (standing.epoch, standing.attempt) || standing.phase.has_ended()
-            });
+            let attempt = last
+                .map(|last| (last.epoch, last.number))
+                .filter(|&attempt| {
+                    attempt == (standing.epoch, standing.attempt) || standing.phase.has_ended()
+                });
             if attempt.is_some() {
                 if std::mem::replace(&mut shown, attempt) != attempt
                     && std::mem::take(&mut offsets) != [0; 2]
                 {
                     sinks.iter_mut().try_for_each(|(_, sink)| sink.flush())?;
-                    tell(format_args!("task {task} runs again, and its output starts over"));
+                    tell(format_args!(
+                        "task {task} runs again, and its output starts over"
+                    ));
                 }
                 self.print(details, task, sinks, &mut offsets)?;
             }

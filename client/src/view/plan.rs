@@ -12,23 +12,39 @@ use super::words;
 use crate::taskfile::values::id_list;
 
 const MARKS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-const COLOURS: [Color; 6] =
-    [Color::Cyan, Color::Yellow, Color::Green, Color::Magenta, Color::Blue, Color::Red];
+const COLOURS: [Color; 6] = [
+    Color::Cyan,
+    Color::Yellow,
+    Color::Green,
+    Color::Magenta,
+    Color::Blue,
+    Color::Red,
+];
 const CORES_PER_ROW: usize = 24;
 const TASKS_LISTED: usize = 16;
 
 fn mark(index: usize) -> String {
-    style(char::from(MARKS[index % MARKS.len()])).fg(COLOURS[index % COLOURS.len()]).to_string()
+    style(char::from(MARKS[index % MARKS.len()]))
+        .fg(COLOURS[index % COLOURS.len()])
+        .to_string()
 }
 
 fn list(numbers: impl IntoIterator<Item = u32>) -> String {
-    id_list(&numbers.into_iter().map(|number| number..number + 1).collect())
+    id_list(
+        &numbers
+            .into_iter()
+            .map(|number| number..number + 1)
+            .collect(),
+    )
 }
 
 /// Lines up the cells of each row under those of the first, leaving out columns that have only a title.
 fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
-        rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0)
+        rows.iter()
+            .map(|row| console::measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0)
     };
     let columns: Vec<usize> = (0..rows[0].len())
         .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
@@ -45,19 +61,32 @@ fn table(rows: &[Vec<String>]) -> String {
 
 pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
     let (layout, share) = (&node.layout, &node.share);
-    let sockets: Vec<_> =
-        layout.domains.iter().filter(|domain| domain.name.starts_with("Package")).collect();
-    let gpu_cores = share.gpus.iter().filter_map(|gpu| Some(&gpu.location.as_ref()?.cores));
+    let sockets: Vec<_> = layout
+        .domains
+        .iter()
+        .filter(|domain| domain.name.starts_with("Package"))
+        .collect();
+    let gpu_cores = share
+        .gpus
+        .iter()
+        .filter_map(|gpu| Some(&gpu.location.as_ref()?.cores));
     let areas = sockets
         .iter()
         .map(|socket| &socket.cores)
         .chain(layout.memory.iter().map(|node| &node.cores))
         .chain(gpu_cores);
-    let bounds: BTreeSet<usize> =
-        areas.flat_map(|cores| [cores.start, cores.end]).chain([0, layout.cores.len()]).collect();
-    let stretches = bounds.iter().zip(bounds.iter().skip(1)).flat_map(|(&start, &end)| {
-        (start..end).step_by(CORES_PER_ROW).map(move |first| first..end.min(first + CORES_PER_ROW))
-    });
+    let bounds: BTreeSet<usize> = areas
+        .flat_map(|cores| [cores.start, cores.end])
+        .chain([0, layout.cores.len()])
+        .collect();
+    let stretches = bounds
+        .iter()
+        .zip(bounds.iter().skip(1))
+        .flat_map(|(&start, &end)| {
+            (start..end)
+                .step_by(CORES_PER_ROW)
+                .map(move |first| first..end.min(first + CORES_PER_ROW))
+        });
 
     let holders: HashMap<u32, usize> = started
         .iter()
@@ -69,7 +98,11 @@ pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
         let gpus = share
             .gpus
             .iter()
-            .filter(|gpu| gpu.location.as_ref().is_some_and(|location| is_here(&location.cores)))
+            .filter(|gpu| {
+                gpu.location
+                    .as_ref()
+                    .is_some_and(|location| is_here(&location.cores))
+            })
             .map(|gpu| {
                 let holders = started
                     .iter()
@@ -85,7 +118,13 @@ pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
             });
         let seat = |cpu: &u32| {
             holders.get(cpu).map_or_else(
-                || if share.cpus.contains(cpu) { ".".to_owned() } else { "-".to_owned() },
+                || {
+                    if share.cpus.contains(cpu) {
+                        ".".to_owned()
+                    } else {
+                        "-".to_owned()
+                    }
+                },
                 |&index| mark(index),
             )
         };
@@ -99,7 +138,13 @@ pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
                 .find(|socket| is_here(&socket.cores))
                 .map(|socket| socket.name.replace("Package ", ""))
                 .unwrap_or_default(),
-            list(layout.memory.iter().filter(|node| is_here(&node.cores)).map(|node| node.id)),
+            list(
+                layout
+                    .memory
+                    .iter()
+                    .filter(|node| is_here(&node.cores))
+                    .map(|node| node.id),
+            ),
             gpus.collect::<Vec<_>>().join(" "),
             list(layout.cpus_of(&cores)),
             picture.join(" "),
@@ -109,14 +154,28 @@ pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
         std::iter::once(titles.iter().map(ToString::to_string).collect::<Vec<_>>())
     };
     let mut text = table(
-        &titles(&["SOCKET", "NUMA", "GPUS", "CPUS", "CORES (. free, - not ours)"])
-            .chain(stretches.map(row))
-            .collect::<Vec<_>>(),
+        &titles(&[
+            "SOCKET",
+            "NUMA",
+            "GPUS",
+            "CPUS",
+            "CORES (. free, - not ours)",
+        ])
+        .chain(stretches.map(row))
+        .collect::<Vec<_>>(),
     );
-    let unplaced: Vec<&str> =
-        share.gpus.iter().filter(|gpu| gpu.location.is_none()).map(|gpu| gpu.id.as_str()).collect();
+    let unplaced: Vec<&str> = share
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.location.is_none())
+        .map(|gpu| gpu.id.as_str())
+        .collect();
     if !unplaced.is_empty() {
-        let _ = writeln!(text, "  GPUs whose place is unknown: {}", unplaced.join(", "));
+        let _ = writeln!(
+            text,
+            "  GPUs whose place is unknown: {}",
+            unplaced.join(", ")
+        );
     }
 
     let task_row = |(index, (task, place)): (usize, &(Task, Place))| {
@@ -135,7 +194,11 @@ pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
         let _ = write!(text, "\n{}", table(&rows.collect::<Vec<_>>()));
     }
     if started.len() > TASKS_LISTED {
-        let _ = writeln!(text, "  and {} more (--json lists all)", started.len() - TASKS_LISTED);
+        let _ = writeln!(
+            text,
+            "  and {} more (--json lists all)",
+            started.len() - TASKS_LISTED
+        );
     }
     text
 }

@@ -38,7 +38,11 @@ pub fn json(summary: &Summary) -> Value {
 
 fn meter(part: u32, whole: u32, width: usize) -> String {
     let filled = (u64::from(part.min(whole)) * width as u64).div_ceil(whole.max(1).into()) as usize;
-    format!("{}{}", style("█".repeat(filled)).green(), style("░".repeat(width - filled)).dim())
+    format!(
+        "{}{}",
+        style("█".repeat(filled)).green(),
+        style("░".repeat(width - filled)).dim()
+    )
 }
 
 /// At most `most_nodes` are listed, those in trouble first.
@@ -54,20 +58,41 @@ pub fn text(summary: &Summary, most_nodes: usize) -> String {
 
     let mut nodes: Vec<&NodeSummary> = summary.nodes.iter().collect();
     nodes.sort_by_key(|node| {
-        (node.state == "done", node.state == "up", node.name.len(), &node.name)
+        (
+            node.state == "done",
+            node.state == "up",
+            node.name.len(),
+            &node.name,
+        )
     });
-    let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or(0).max(4);
+    let width = nodes
+        .iter()
+        .map(|node| node.name.len())
+        .max()
+        .unwrap_or(0)
+        .max(4);
     let has_gpus = nodes.iter().any(|node| node.capacity.gpus > Gpus::NONE);
     if !nodes.is_empty() {
         let _ = write!(
             text,
             "\n\n  {:width$}  STATE      RUNNING  SUCCEEDED  FAILED  {}",
             "NODE",
-            if has_gpus { "CPUS                GPUS" } else { "CPUS" }
+            if has_gpus {
+                "CPUS                GPUS"
+            } else {
+                "CPUS"
+            }
         );
     }
-    for NodeSummary { name, state, capacity, in_use, running, succeeded, failed } in
-        nodes.iter().take(most_nodes)
+    for NodeSummary {
+        name,
+        state,
+        capacity,
+        in_use,
+        running,
+        succeeded,
+        failed,
+    } in nodes.iter().take(most_nodes)
     {
         let cpus = format!(
             "{} {:<7}",

@@ -28,7 +28,11 @@ pub fn headline(summary: &Summary, destination: Destination) -> String {
         State::Stopped | State::Paused => style(summary.state.name()).yellow(),
         State::Starting | State::Running => style(summary.state.name()).cyan(),
     };
-    let state = if destination == Destination::Stderr { state.for_stderr() } else { state };
+    let state = if destination == Destination::Stderr {
+        state.for_stderr()
+    } else {
+        state
+    };
     let elapsed = words::duration(Duration::from_millis(
         summary
             .finished_millis
@@ -41,7 +45,11 @@ pub fn headline(summary: &Summary, destination: Destination) -> String {
         State::Running => format!(" for {elapsed}"),
         _ => format!(" after {elapsed}"),
     };
-    let reason = summary.reason.as_ref().map(|reason| format!("\n  {reason}")).unwrap_or_default();
+    let reason = summary
+        .reason
+        .as_ref()
+        .map(|reason| format!("\n  {reason}"))
+        .unwrap_or_default();
     format!(
         "{}{time}, {}: {}{reason}",
         state.bold(),
@@ -53,8 +61,13 @@ pub fn headline(summary: &Summary, destination: Destination) -> String {
 /// The failures by cause, earliest first, each line after a newline.
 pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
     let mut text = String::new();
-    for CauseSummary { cause, count, description, last_words, .. } in
-        summary.causes.iter().take(CAUSES_SHOWN)
+    for CauseSummary {
+        cause,
+        count,
+        description,
+        last_words,
+        ..
+    } in summary.causes.iter().take(CAUSES_SHOWN)
     {
         let quote = words::quoted(last_words, lines_quoted, "      ");
         let _ = write!(
@@ -63,10 +76,14 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
             printable(cause.as_bytes())
         );
     }
-    let unlisted = summary
-        .tasks
-        .failed
-        .saturating_sub(summary.causes.iter().take(CAUSES_SHOWN).map(|cause| cause.count).sum());
+    let unlisted = summary.tasks.failed.saturating_sub(
+        summary
+            .causes
+            .iter()
+            .take(CAUSES_SHOWN)
+            .map(|cause| cause.count)
+            .sum(),
+    );
     if unlisted > 0 && !summary.causes.is_empty() {
         let _ = write!(text, "\n  {unlisted} failed for other causes");
     }
@@ -87,23 +104,37 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
 /// All that is said when a run ends. `run` names it, and `again` is the command that continues it.
 pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
     let mut text = headline(summary, Destination::Stderr) + &causes(summary, 4);
-    summary.advice.iter().for_each(|advice| _ = write!(text, "\n  {advice}"));
+    summary
+        .advice
+        .iter()
+        .for_each(|advice| _ = write!(text, "\n  {advice}"));
     let mut next = Vec::new();
     if let Some(first) = summary.causes.first() {
         next.push(match first.last_words.is_empty() {
             true => ("Look into one:", format!("hqt why {run} {}", first.example)),
-            false => ("See an error whole:", format!("hqt cat {run} {} --stderr", first.example)),
+            false => (
+                "See an error whole:",
+                format!("hqt cat {run} {} --stderr", first.example),
+            ),
         });
-        next.push(("List the failures:", format!("hqt list {run} --state=failed")));
+        next.push((
+            "List the failures:",
+            format!("hqt list {run} --state=failed"),
+        ));
     } else if summary.tasks.succeeded > 0 {
         next.push(("See the output:", format!("hqt cat {run}")));
     }
     if summary.tasks.succeeded < summary.tasks.total {
         next.push((
-            if summary.state == State::Finished { "Run the rest again:" } else { "Continue:" },
+            if summary.state == State::Finished {
+                "Run the rest again:"
+            } else {
+                "Continue:"
+            },
             again.to_owned(),
         ));
     }
-    next.iter().for_each(|(purpose, command)| _ = write!(text, "\n  {purpose:<20}{command}"));
+    next.iter()
+        .for_each(|(purpose, command)| _ = write!(text, "\n  {purpose:<20}{command}"));
     text
 }

@@ -76,9 +76,13 @@ impl TaskRow {
         details: &Details,
         run: &Summary,
     ) -> Result<Option<Self>, RunDirError> {
-        let Some(position) = catalog.workload.ids.position(id) else { return Ok(None) };
+        let Some(position) = catalog.workload.ids.position(id) else {
+            return Ok(None);
+        };
         let (task, line) = catalog.lines.task(&catalog.workload, position, 0)?;
-        let name = catalog.workload.groups[catalog.workload.origin(position).group].name.clone();
+        let name = catalog.workload.groups[catalog.workload.origin(position).group]
+            .name
+            .clone();
         let (standing, phase) = (details.standing(id), phase_of(details, run, id));
         let mut row = Self {
             name,
@@ -100,15 +104,24 @@ impl TaskRow {
         else {
             return Ok(Some(row));
         };
-        (row.node, row.started) =
-            (Some(last.node.to_string()), Some(words::moment(start.unix_millis)));
-        (row.cpus, row.gpus, row.numa) =
-            (start.place.cpus.clone(), start.place.gpus.clone(), start.place.numa.clone());
+        (row.node, row.started) = (
+            Some(last.node.to_string()),
+            Some(words::moment(start.unix_millis)),
+        );
+        (row.cpus, row.gpus, row.numa) = (
+            start.place.cpus.clone(),
+            start.place.gpus.clone(),
+            start.place.numa.clone(),
+        );
         row.seconds = (phase == Phase::Running)
             .then(|| now_millis().saturating_sub(start.unix_millis) as f64 / 1e3);
-        let Some(end) = &last.end else { return Ok(Some(row)) };
-        (row.seconds, row.cpu_seconds) =
-            (Some(end.usage.wall_micros as f64 / 1e6), Some(end.usage.cpu_micros as f64 / 1e6));
+        let Some(end) = &last.end else {
+            return Ok(Some(row));
+        };
+        (row.seconds, row.cpu_seconds) = (
+            Some(end.usage.wall_micros as f64 / 1e6),
+            Some(end.usage.cpu_micros as f64 / 1e6),
+        );
         (row.max_rss, row.dropped) = (
             Some(end.usage.max_rss_kib << 10),
             end.streams.iter().map(|tally| tally.dropped).sum(),
@@ -138,11 +151,16 @@ impl TaskRow {
     }
 
     fn of_task(task: &Task) -> Self {
-        let declared = task.variables.iter().filter(|(name, _)| !name.starts_with("HQT_"));
+        let declared = task
+            .variables
+            .iter()
+            .filter(|(name, _)| !name.starts_with("HQT_"));
         Self {
             id: task.attempt.task,
             command: words::command(&task.command),
-            vars: declared.map(|(name, value)| (name.clone(), value.to_string())).collect(),
+            vars: declared
+                .map(|(name, value)| (name.clone(), value.to_string()))
+                .collect(),
             brief: words::brief(task),
             ..Self::default()
         }
@@ -151,7 +169,9 @@ impl TaskRow {
     pub const HEADING: &str = "     ID  STATE      NODE         SECONDS  COMMAND";
 
     pub fn line(&self) -> String {
-        let seconds = self.seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.2}"));
+        let seconds = self
+            .seconds
+            .map_or("-".to_owned(), |seconds| format!("{seconds:.2}"));
         let cause = self
             .cause
             .as_ref()

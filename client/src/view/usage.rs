@@ -74,8 +74,9 @@ impl Accounts {
                     need.cpus, measured.most_cpus_busy
                 ));
             }
-            let enough_memory =
-                (measured.most_memory * 3 / 2).next_multiple_of(16 << 20).max(16 << 20);
+            let enough_memory = (measured.most_memory * 3 / 2)
+                .next_multiple_of(16 << 20)
+                .max(16 << 20);
             if enough_memory * 2 <= need.memory {
                 lines.push(format!(
                     "{tasks} with {} of memory used at most {}: try --mem={}M",
@@ -87,8 +88,12 @@ impl Accounts {
         }
         lines.sort();
         lines.truncate(4);
-        let used = (self.held[0] > 0.0)
-            .then(|| format!("Tasks used {:.0}% of the allocation's CPU time{gpus}", share(0)));
+        let used = (self.held[0] > 0.0).then(|| {
+            format!(
+                "Tasks used {:.0}% of the allocation's CPU time{gpus}",
+                share(0)
+            )
+        });
         used.into_iter().chain(lines).collect()
     }
 }

@@ -36,12 +36,21 @@ impl Inquiry {
     pub fn open(run: RunDir, summary: Summary) -> Result<Self, RunDirError> {
         let (catalog, mut history) = (Catalog::load(&run)?, History::new(&run, everything()));
         history.catch_up(|_| {})?;
-        Ok(Self { run, summary, catalog, ledger: history.ledger })
+        Ok(Self {
+            run,
+            summary,
+            catalog,
+            ledger: history.ledger,
+        })
     }
 
     fn first_in(&self, tasks: &IdSet, is_wanted: impl Fn(Phase) -> bool) -> Option<TaskId> {
-        let mut standings = tasks.iter().flat_map(|tasks| self.ledger.standings(tasks.clone()));
-        standings.find(|(_, standing)| is_wanted(standing.phase)).map(|(tasks, _)| tasks.start)
+        let mut standings = tasks
+            .iter()
+            .flat_map(|tasks| self.ledger.standings(tasks.clone()));
+        standings
+            .find(|(_, standing)| is_wanted(standing.phase))
+            .map(|(tasks, _)| tasks.start)
     }
 
     fn counts(&self, tasks: &IdSet) -> Counts {
@@ -81,7 +90,11 @@ impl Inquiry {
         let groups = (0..workload.groups.len())
             .map(|group| (group, workload.ids_of(group).collect::<IdSet>()));
         let waiting = groups.filter_map(|(group, tasks)| {
-            Some((group, workload.origin_of(self.first_in(&tasks, is_waiting)?)?, tasks))
+            Some((
+                group,
+                workload.origin_of(self.first_in(&tasks, is_waiting)?)?,
+                tasks,
+            ))
         });
         for (group, origin, tasks) in waiting.take(MOST_STEPS) {
             let _ = write!(
@@ -106,7 +119,11 @@ impl Inquiry {
             else {
                 break;
             };
-            let place = row.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+            let place = row
+                .node
+                .as_ref()
+                .map(|node| format!(" on {node}"))
+                .unwrap_or_default();
             let time = row
                 .seconds
                 .map(|seconds| words::duration(std::time::Duration::from_secs_f64(seconds)))
@@ -146,7 +163,11 @@ impl Inquiry {
                     (obstacle, next) = self.obstacle(origin);
                     format!(
                         "is waiting: {obstacle}{}",
-                        if cause.is_empty() { cause } else { format!("\n  Last time: {cause}") }
+                        if cause.is_empty() {
+                            cause
+                        } else {
+                            format!("\n  Last time: {cause}")
+                        }
                     )
                 }
             };
@@ -155,7 +176,10 @@ impl Inquiry {
             } else {
                 format!("line {}", row.line)
             };
-            paragraphs.push(format!("Task {task} ({source}): {}\n  It {story}", row.brief));
+            paragraphs.push(format!(
+                "Task {task} ({source}): {}\n  It {story}",
+                row.brief
+            ));
         }
         Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
     }
@@ -199,16 +223,26 @@ impl Inquiry {
 
     fn shortage(&self, group: GroupId) -> String {
         let (spec, summary) = (&self.catalog.workload.groups[group].spec, &self.summary);
-        let nodes: Vec<&NodeSummary> =
-            summary.nodes.iter().filter(|node| node.state == "up").collect();
+        let nodes: Vec<&NodeSummary> = summary
+            .nodes
+            .iter()
+            .filter(|node| node.state == "up")
+            .collect();
         if summary.state != State::Running
             || nodes.is_empty()
-            || summary.reason.as_ref().is_some_and(|reason| reason.starts_with("it is"))
+            || summary
+                .reason
+                .as_ref()
+                .is_some_and(|reason| reason.starts_with("it is"))
         {
             return format!(
                 "the run is {}{}",
                 summary.state.name(),
-                summary.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+                summary
+                    .reason
+                    .as_ref()
+                    .map(|reason| format!(": {reason}"))
+                    .unwrap_or_default()
             );
         }
         for pool in &summary.pools {
@@ -226,10 +260,15 @@ impl Inquiry {
         }
         let need = spec.profile.need;
         if !nodes.iter().any(|node| node.capacity.covers(&need)) {
-            return format!("it {}", too_large(&need, nodes.iter().map(|node| node.capacity)));
+            return format!(
+                "it {}",
+                too_large(&need, nodes.iter().map(|node| node.capacity))
+            );
         }
         let total = |part: fn(&NodeSummary) -> Resources| {
-            nodes.iter().fold(Resources::default(), |sum, node| sum.plus(&part(node)))
+            nodes
+                .iter()
+                .fold(Resources::default(), |sum, node| sum.plus(&part(node)))
         };
         let time = spec
             .time_request

@@ -40,7 +40,15 @@ pub fn resources(resources: &Resources) -> String {
 
 /// `97 succeeded, 3 failed`.
 pub fn counts(counts: &Counts) -> String {
-    let Counts { succeeded, failed, skipped, cancelled, running, waiting, .. } = *counts;
+    let Counts {
+        succeeded,
+        failed,
+        skipped,
+        cancelled,
+        running,
+        waiting,
+        ..
+    } = *counts;
     let others = [
         (failed, "failed"),
         (skipped, "skipped"),
@@ -51,20 +59,27 @@ pub fn counts(counts: &Counts) -> String {
     let parts = [(succeeded, "succeeded")]
         .into_iter()
         .chain(others.into_iter().filter(|(count, _)| *count > 0));
-    parts.map(|(count, state)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    parts
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Words as they would have to be typed into a shell.
 pub fn typed<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> String {
     let is_plain = |word: &[u8]| {
         !word.is_empty()
-            && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte))
+            && word
+                .iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte))
     };
     let quote = |word: &[u8]| {
         if is_plain(word) {
             word.to_vec()
         } else {
-            shlex::bytes::try_quote(word).unwrap_or_default().into_owned()
+            shlex::bytes::try_quote(word)
+                .unwrap_or_default()
+                .into_owned()
         }
     };
     String::from_utf8_lossy(&words.into_iter().map(quote).collect::<Vec<_>>().join(&b' '))
@@ -94,7 +109,11 @@ pub fn brief(task: &Task) -> String {
     if variables.is_empty() {
         short(&command(&task.command))
     } else {
-        format!("{}  [{}]", short(&command(&task.command)), short(&variables))
+        format!(
+            "{}  [{}]",
+            short(&command(&task.command)),
+            short(&variables)
+        )
     }
 }
 
@@ -108,6 +127,11 @@ pub fn quoted(last_words: &str, lines: usize, margin: &str) -> String {
         .collect();
     all[all.len().saturating_sub(lines)..]
         .iter()
-        .map(|line| format!("\n{margin}| {}", shortened(&printable(line.as_bytes()), 200)))
+        .map(|line| {
+            format!(
+                "\n{margin}| {}",
+                shortened(&printable(line.as_bytes()), 200)
+            )
+        })
         .collect()
 }

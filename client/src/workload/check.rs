@@ -17,24 +17,43 @@ pub struct Flaw {
 /// The one of `candidates` that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distances = candidates.into_iter().map(|candidate| {
-        (strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase()), candidate)
+        (
+            strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase()),
+            candidate,
+        )
     });
     let is_close = |&(distance, candidate): &(usize, &str)| {
         distance <= 2.min(candidate.len().div_ceil(2))
             || (word.len() > 2 && (candidate.starts_with(word) || word.starts_with(candidate)))
     };
-    distances.filter(is_close).min().map(|(_, candidate)| candidate)
+    distances
+        .filter(is_close)
+        .min()
+        .map(|(_, candidate)| candidate)
 }
 
 /// Checks `part`, whose groups may also wait for those of `earlier`.
 pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
-    if part.groups.iter().all(|group| group.name.is_none() && group.after.is_empty()) {
+    if part
+        .groups
+        .iter()
+        .all(|group| group.name.is_none() && group.after.is_empty())
+    {
         return Ok(());
     }
-    let flaw = |group: &Group, message| Err(Flaw { line_number: group.line_number, message });
+    let flaw = |group: &Group, message| {
+        Err(Flaw {
+            line_number: group.line_number,
+            message,
+        })
+    };
     let mut named: HashMap<&str, &Group> = HashMap::new();
     for group in &part.groups {
-        if let Some(name) = group.name.as_ref().filter(|name| earlier.named(name).is_some()) {
+        if let Some(name) = group
+            .name
+            .as_ref()
+            .filter(|name| earlier.named(name).is_some())
+        {
             return flaw(
                 group,
                 format!("the name `{name}` is already taken in this run; choose another"),
@@ -45,7 +64,10 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
         {
             return flaw(
                 group,
-                format!("the name `{name}` is already taken, on line {}", first.line_number),
+                format!(
+                    "the name `{name}` is already taken, on line {}",
+                    first.line_number
+                ),
             );
         }
     }
@@ -78,8 +100,10 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
                     );
                 }
                 if let Some(key) = pairing.orphan(producers, sweep_of(group)) {
-                    let values: Vec<String> =
-                        key.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                    let values: Vec<String> = key
+                        .iter()
+                        .map(|(name, value)| format!("{name}={value}"))
+                        .collect();
                     return flaw(
                         group,
                         format!(
@@ -94,7 +118,9 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
 
     let mut alone = Workload::default();
     let groups = alone.append(part.clone(), false);
-    let Err(cycle) = alone.in_dependency_order(groups) else { return Ok(()) };
+    let Err(cycle) = alone.in_dependency_order(groups) else {
+        return Ok(());
+    };
     let step = |&id: &usize| {
         format!(
             "`{}` (line {})",

@@ -12,7 +12,11 @@ use super::ids::IdSet;
 pub type Members = HashMap<String, IdSet>;
 
 pub fn members(workload: &Workload) -> Members {
-    let groups = workload.groups.iter().enumerate().filter(|(_, group)| group.positions.len() > 1);
+    let groups = workload
+        .groups
+        .iter()
+        .enumerate()
+        .filter(|(_, group)| group.positions.len() > 1);
     groups
         .filter_map(|(id, group)| Some((group.name.clone()?, workload.ids_of(id).collect())))
         .collect()

@@ -73,7 +73,12 @@ pub fn digest(value: &impl Serialize) -> u64 {
 impl Spec {
     /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
     pub fn stem(&self, line: &Line) -> u64 {
-        digest(&(&line.command, &self.template, &self.profile.cwd, &self.variables))
+        digest(&(
+            &line.command,
+            &self.template,
+            &self.profile.cwd,
+            &self.variables,
+        ))
     }
 
     /// A hash of what a task is: its command, declared variables, entry and directory.
@@ -94,7 +99,12 @@ impl Spec {
             }
             (_, command) => command.clone(),
         };
-        Task { attempt, fingerprint, command, variables }
+        Task {
+            attempt,
+            fingerprint,
+            command,
+            variables,
+        }
     }
 }
 
@@ -112,7 +122,12 @@ impl Part {
         self.ids.clear();
         for free in taken.gaps(&(1..u32::MAX)) {
             let length = (free.end - free.start).min(count - position);
-            IdRun { position, id: free.start, length }.push_onto(&mut self.ids);
+            IdRun {
+                position,
+                id: free.start,
+                length,
+            }
+            .push_onto(&mut self.ids);
             position += length;
         }
     }
@@ -120,6 +135,11 @@ impl Part {
     /// Numbers the tasks in order, from `first`.
     pub fn number_from(&mut self, first: u32) {
         self.ids.clear();
-        IdRun { position: 0, id: first, length: self.count() }.push_onto(&mut self.ids);
+        IdRun {
+            position: 0,
+            id: first,
+            length: self.count(),
+        }
+        .push_onto(&mut self.ids);
     }
 }

@@ -58,7 +58,10 @@ impl Block<'_> {
     fn tasks(self) -> impl Iterator<Item = (u64, Position)> {
         let sweep = &self.spec.sweep;
         (0..sweep.count()).map(move |combination| {
-            (Spec::fingerprint(self.stem, &sweep.variables(combination)), self.first + combination)
+            (
+                Spec::fingerprint(self.stem, &sweep.variables(combination)),
+                self.first + combination,
+            )
         })
     }
 }
@@ -85,33 +88,53 @@ pub fn recognise(
             && (before.stem, now.stem, before.sweep) == (stem, stem, now.sweep)
         {
             let mut position = now.first;
-            for ids in
-                old.workload.ids.ids_in(before.first..before.first + before.spec.sweep.count())
+            for ids in old
+                .workload
+                .ids
+                .ids_in(before.first..before.first + before.spec.sweep.count())
             {
-                known.push(IdRun { position, id: ids.start, length: ids.end - ids.start });
+                known.push(IdRun {
+                    position,
+                    id: ids.start,
+                    length: ids.end - ids.start,
+                });
                 position += ids.end - ids.start;
             }
             old_blocks.next();
             new_blocks.next();
         }
-        unmatched.extend(std::iter::from_fn(|| new_blocks.next_if(|block| block.stem == stem)));
+        unmatched.extend(std::iter::from_fn(|| {
+            new_blocks.next_if(|block| block.stem == stem)
+        }));
         candidates.clear();
         while let Some(block) =
             old_blocks.next_if(|block| block.stem == stem && !unmatched.is_empty())
         {
             block.tasks().for_each(|(fingerprint, position)| {
-                candidates.entry(fingerprint).or_default().push_back(old.workload.ids.id(position))
+                candidates
+                    .entry(fingerprint)
+                    .or_default()
+                    .push_back(old.workload.ids.id(position))
             });
         }
         let is_hopeless = candidates.is_empty() && retired.is_empty();
-        for (fingerprint, position) in
-            unmatched.drain(..).filter(|_| !is_hopeless).flat_map(Block::tasks)
+        for (fingerprint, position) in unmatched
+            .drain(..)
+            .filter(|_| !is_hopeless)
+            .flat_map(Block::tasks)
         {
             let id = candidates
                 .get_mut(&fingerprint)
                 .and_then(VecDeque::pop_front)
                 .or_else(|| revive(&mut retired, fingerprint));
-            id.into_iter().for_each(|id| IdRun { position, id, length: 1 }.push_onto(&mut known));
+            id.into_iter().for_each(|id| {
+                IdRun {
+                    position,
+                    id,
+                    length: 1,
+                }
+                .push_onto(&mut known)
+            });
         }
     }
     with_new_ids(known, new.workload.count(), next_id)
@@ -129,10 +152,19 @@ fn revive(retired: &mut [(u64, TaskId)], fingerprint: u64) -> Option<TaskId> {
 
 fn with_new_ids(mut known: Vec<IdRun>, count: u32, mut next_id: TaskId) -> Vec<IdRun> {
     known.sort_unstable_by_key(|run| run.position);
-    known.push(IdRun { position: count, id: 0, length: 0 });
+    known.push(IdRun {
+        position: count,
+        id: 0,
+        length: 0,
+    });
     let (mut runs, mut position) = (Vec::new(), 0);
     for run in known {
-        IdRun { position, id: next_id, length: run.position - position }.push_onto(&mut runs);
+        IdRun {
+            position,
+            id: next_id,
+            length: run.position - position,
+        }
+        .push_onto(&mut runs);
         next_id += run.position - position;
         run.push_onto(&mut runs);
         position = run.position + run.length;
@@ -182,12 +214,21 @@ mod tests {
         let load = |lines: &[(u64, i64, u32)]| {
             let mut workload = Workload::default();
             workload.append(part(lines), false);
-            (workload, lines.iter().map(|line| line.0).collect::<Vec<u64>>())
+            (
+                workload,
+                lines.iter().map(|line| line.0).collect::<Vec<u64>>(),
+            )
         };
         let (old, new) = (load(old), load(new));
         recognise(
-            &Version { workload: &old.0, stems: &old.1 },
-            &Version { workload: &new.0, stems: &new.1 },
+            &Version {
+                workload: &old.0,
+                stems: &old.1,
+            },
+            &Version {
+                workload: &new.0,
+                stems: &new.1,
+            },
             retired,
             1000,
         )
@@ -199,7 +240,13 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut lines = || {
                 (0..random.usize(..7))
-                    .map(|_| (random.u64(..3), random.i64(..3).rem_euclid(2), random.u32(1..4)))
+                    .map(|_| {
+                        (
+                            random.u64(..3),
+                            random.i64(..3).rem_euclid(2),
+                            random.u32(1..4),
+                        )
+                    })
                     .collect::<Vec<_>>()
             };
             let (old, new) = (lines(), lines());
@@ -230,15 +277,28 @@ mod tests {
 
     #[test]
     fn an_untouched_sweep_is_not_expanded() {
-        let runs =
-            ids_after_edit(&[(1, 0, 99_000_000)], &[(2, 0, 1), (1, 0, 99_000_000)], Vec::new());
-        assert_eq!(runs[1], IdRun { position: 1, id: 1, length: 99_000_000 });
+        let runs = ids_after_edit(
+            &[(1, 0, 99_000_000)],
+            &[(2, 0, 1), (1, 0, 99_000_000)],
+            Vec::new(),
+        );
+        assert_eq!(
+            runs[1],
+            IdRun {
+                position: 1,
+                id: 1,
+                length: 99_000_000
+            }
+        );
     }
 
     #[test]
     fn a_task_that_is_put_back_gets_its_old_id() {
         let fingerprint = Spec::fingerprint(5, &[("n".into(), "0".into())]);
         let runs = ids_after_edit(&[], &[(5, 0, 1), (5, 0, 1)], vec![(fingerprint, 42)]);
-        assert_eq!(runs.iter().map(|run| run.id).collect::<Vec<_>>(), [42, 1000]);
+        assert_eq!(
+            runs.iter().map(|run| run.id).collect::<Vec<_>>(),
+            [42, 1000]
+        );
     }
 }

@@ -15,7 +15,9 @@ pub fn size(ids: &IdSet) -> u32 {
 }
 
 pub fn all_in(range: Range<TaskId>) -> IdSet {
-    std::iter::once(range).filter(|range| !range.is_empty()).collect()
+    std::iter::once(range)
+        .filter(|range| !range.is_empty())
+        .collect()
 }
 
 pub fn only(task: TaskId) -> IdSet {
@@ -60,7 +62,10 @@ impl IdMap {
     /// Adds `runs`, whose positions count from `base`.
     pub fn append(&mut self, base: Position, runs: &[IdRun]) {
         for run in runs {
-            let run = IdRun { position: base + run.position, ..*run };
+            let run = IdRun {
+                position: base + run.position,
+                ..*run
+            };
             run.push_onto(&mut self.by_position);
             run.push_onto(&mut self.by_id);
         }
@@ -68,34 +73,45 @@ impl IdMap {
     }
 
     pub fn id(&self, position: Position) -> TaskId {
-        self.ids_in(position..position + 1).next().map_or(0, |ids| ids.start)
+        self.ids_in(position..position + 1)
+            .next()
+            .map_or(0, |ids| ids.start)
     }
 
     pub fn position(&self, id: TaskId) -> Option<Position> {
-        let run = self.by_id.get(self.by_id.partition_point(|run| run.id + run.length <= id))?;
+        let run = self
+            .by_id
+            .get(self.by_id.partition_point(|run| run.id + run.length <= id))?;
         id.checked_sub(run.id).map(|offset| run.position + offset)
     }
 
     pub fn ids_in(&self, positions: Range<Position>) -> impl Iterator<Item = Range<TaskId>> {
-        let first =
-            self.by_position.partition_point(|run| run.position + run.length <= positions.start);
-        self.by_position[first..].iter().take_while(move |run| run.position < positions.end).map(
-            move |run| {
+        let first = self
+            .by_position
+            .partition_point(|run| run.position + run.length <= positions.start);
+        self.by_position[first..]
+            .iter()
+            .take_while(move |run| run.position < positions.end)
+            .map(move |run| {
                 let (start, end) = (
                     positions.start.max(run.position),
                     positions.end.min(run.position + run.length),
                 );
                 run.id + (start - run.position)..run.id + (end - run.position)
-            },
-        )
+            })
     }
 
     pub fn positions_of(&self, ids: Range<TaskId>) -> impl Iterator<Item = Range<Position>> {
-        let first = self.by_id.partition_point(|run| run.id + run.length <= ids.start);
-        self.by_id[first..].iter().take_while(move |run| run.id < ids.end).map(move |run| {
-            let (start, end) = (ids.start.max(run.id), ids.end.min(run.id + run.length));
-            run.position + (start - run.id)..run.position + (end - run.id)
-        })
+        let first = self
+            .by_id
+            .partition_point(|run| run.id + run.length <= ids.start);
+        self.by_id[first..]
+            .iter()
+            .take_while(move |run| run.id < ids.end)
+            .map(move |run| {
+                let (start, end) = (ids.start.max(run.id), ids.end.min(run.id + run.length));
+                run.position + (start - run.id)..run.position + (end - run.id)
+            })
     }
 
     /// The lowest id above all that are here.

@@ -74,15 +74,26 @@ impl Workload {
         let first = self.groups.len();
         self.ids.append(self.count(), &part.ids);
         let share = |spec: Spec| {
-            self.last_spec.clone().filter(|last| **last == spec).unwrap_or_else(|| Arc::new(spec))
+            self.last_spec
+                .clone()
+                .filter(|last| **last == spec)
+                .unwrap_or_else(|| Arc::new(spec))
         };
         let specs: Vec<Arc<Spec>> = part.specs.into_iter().map(share).collect();
         self.last_spec = specs.last().cloned();
-        let named =
-            (first..).zip(&part.groups).filter_map(|(id, group)| Some((group.name.clone()?, id)));
+        let named = (first..)
+            .zip(&part.groups)
+            .filter_map(|(id, group)| Some((group.name.clone()?, id)));
         named.for_each(|(name, id)| _ = self.names.entry(name).or_insert(id));
 
-        for Group { name, spec, lines, after, .. } in part.groups {
+        for Group {
+            name,
+            spec,
+            lines,
+            after,
+            ..
+        } in part.groups
+        {
             let spec = specs.get(spec as usize).cloned().unwrap_or_default();
             let (position, line) = (self.count(), self.line_count());
             self.groups.push(Placed {
@@ -110,14 +121,27 @@ impl Workload {
 
     /// `position` must be below [`count`](Self::count).
     pub fn origin(&self, position: Position) -> Origin {
-        let group = self.groups.partition_point(|group| group.positions.end <= position);
-        let Placed { positions, lines, spec, .. } = &self.groups[group];
+        let group = self
+            .groups
+            .partition_point(|group| group.positions.end <= position);
+        let Placed {
+            positions,
+            lines,
+            spec,
+            ..
+        } = &self.groups[group];
         let (offset, repeats) = (position - positions.start, spec.sweep.count());
-        Origin { group, line: lines.start + offset / repeats, combination: offset % repeats }
+        Origin {
+            group,
+            line: lines.start + offset / repeats,
+            combination: offset % repeats,
+        }
     }
 
     pub fn origin_of(&self, task: TaskId) -> Option<Origin> {
-        self.ids.position(task).map(|position| self.origin(position))
+        self.ids
+            .position(task)
+            .map(|position| self.origin(position))
     }
 
     /// The positions of a group's tasks that have this combination, one for each line.
@@ -126,8 +150,13 @@ impl Workload {
         group: GroupId,
         combination: u32,
     ) -> impl Iterator<Item = Position> + use<> {
-        let Placed { positions, spec, .. } = &self.groups[group];
-        positions.clone().skip(combination as usize).step_by(spec.sweep.count() as usize)
+        let Placed {
+            positions, spec, ..
+        } = &self.groups[group];
+        positions
+            .clone()
+            .skip(combination as usize)
+            .step_by(spec.sweep.count() as usize)
     }
 
     pub fn ids_of(&self, group: GroupId) -> impl Iterator<Item = Range<TaskId>> {
@@ -159,12 +188,21 @@ impl Workload {
                 .map(|&(_, input)| input)
                 .filter(move |&input| input >= first)
         };
-        groups.clone().flat_map(inputs).for_each(|input| is_needed[input - first] = true);
+        groups
+            .clone()
+            .flat_map(inputs)
+            .for_each(|input| is_needed[input - first] = true);
 
-        let (mut marks, mut order) =
-            (vec![Mark::New; groups.len()], Vec::with_capacity(groups.len()));
+        let (mut marks, mut order) = (
+            vec![Mark::New; groups.len()],
+            Vec::with_capacity(groups.len()),
+        );
         // Only a cycle leaves groups that no final consumer leads to.
-        for root in groups.clone().filter(|group| !is_needed[group - first]).chain(groups.clone()) {
+        for root in groups
+            .clone()
+            .filter(|group| !is_needed[group - first])
+            .chain(groups.clone())
+        {
             let mut path = Vec::new();
             let mut next = Some(root);
             loop {
@@ -188,7 +226,9 @@ impl Workload {
                         }
                     }
                 }
-                let Some((_, inputs)) = path.last_mut() else { break };
+                let Some((_, inputs)) = path.last_mut() else {
+                    break;
+                };
                 next = inputs.next();
             }
         }

@@ -32,7 +32,10 @@ impl Pairing {
             .cloned()
             .collect();
         shared.sort();
-        Self { producers: Side::new(producers, &shared), consumers: Side::new(consumers, &shared) }
+        Self {
+            producers: Side::new(producers, &shared),
+            consumers: Side::new(consumers, &shared),
+        }
     }
 
     pub fn shares_nothing(&self) -> bool {
@@ -46,7 +49,10 @@ impl Pairing {
         });
         unlike.into_iter().find_map(|(index, dimension)| {
             let overlaps = |other: &&Dimension| {
-                other.names().iter().any(|name| dimension.names().contains(name))
+                other
+                    .names()
+                    .iter()
+                    .any(|name| dimension.names().contains(name))
             };
             let involved = Sweep(consumers.0.iter().filter(overlaps).cloned().collect());
             let mut keys =
@@ -73,11 +79,17 @@ impl Side {
             }
             rows
         };
-        Self { shared: shared.to_vec(), rows: sweep.0.iter().map(index).collect() }
+        Self {
+            shared: shared.to_vec(),
+            rows: sweep.0.iter().map(index).collect(),
+        }
     }
 
     fn is_shared(&self, dimension: &Dimension) -> bool {
-        dimension.names().iter().any(|name| self.shared.contains(name))
+        dimension
+            .names()
+            .iter()
+            .any(|name| self.shared.contains(name))
     }
 
     pub fn key(&self, sweep: &Sweep, combination: u32) -> Key {
@@ -97,16 +109,28 @@ impl Side {
     /// The rows of a shared dimension that agree with `key`.
     fn rows_with(&self, dimension: &Dimension, index: usize, key: &Key) -> Vec<u32> {
         let value_of = |name: &String| {
-            key.iter().find(|(other, _)| other == name).map(|(_, value)| value.clone())
+            key.iter()
+                .find(|(other, _)| other == name)
+                .map(|(_, value)| value.clone())
         };
         let values: Vec<BString> = dimension.names().iter().filter_map(value_of).collect();
-        let Dimension::Numbers { first, step, count, .. } = *dimension else {
+        let Dimension::Numbers {
+            first, step, count, ..
+        } = *dimension
+        else {
             return self.rows[index].get(&values).cloned().unwrap_or_default();
         };
         let row = || {
-            let distance =
-                values.first()?.to_str().ok()?.parse::<i64>().ok()?.checked_sub(first)?;
-            let row = u32::try_from(distance.checked_div(step)?).ok().filter(|&row| row < count)?;
+            let distance = values
+                .first()?
+                .to_str()
+                .ok()?
+                .parse::<i64>()
+                .ok()?
+                .checked_sub(first)?;
+            let row = u32::try_from(distance.checked_div(step)?)
+                .ok()
+                .filter(|&row| row < count)?;
             (dimension.row(row).first()?.1 == values[0]).then_some(row)
         };
         row().into_iter().collect()
@@ -125,17 +149,21 @@ impl Side {
     }
 
     pub fn combinations_with(&self, sweep: &Sweep, key: &Key) -> Vec<u32> {
-        sweep.0.iter().enumerate().fold(vec![0], |partial, (index, dimension)| {
-            let rows = if self.is_shared(dimension) {
-                self.rows_with(dimension, index, key)
-            } else {
-                (0..dimension.count()).collect()
-            };
-            partial
-                .iter()
-                .flat_map(|outer| rows.iter().map(move |row| outer * dimension.count() + row))
-                .collect()
-        })
+        sweep
+            .0
+            .iter()
+            .enumerate()
+            .fold(vec![0], |partial, (index, dimension)| {
+                let rows = if self.is_shared(dimension) {
+                    self.rows_with(dimension, index, key)
+                } else {
+                    (0..dimension.count()).collect()
+                };
+                partial
+                    .iter()
+                    .flat_map(|outer| rows.iter().map(move |row| outer * dimension.count() + row))
+                    .collect()
+            })
     }
 }
 
@@ -158,7 +186,9 @@ mod tests {
             },
             _ => Dimension::Rows {
                 names: names.iter().map(ToString::to_string).collect(),
-                cells: (0..names.len() * 4).map(|_| random.u8(..3).to_string().into()).collect(),
+                cells: (0..names.len() * 4)
+                    .map(|_| random.u8(..3).to_string().into())
+                    .collect(),
             },
         };
         Sweep(chunks.map(dimension).collect())
@@ -181,10 +211,17 @@ mod tests {
                     expected,
                     "seed {seed}"
                 );
-                assert_eq!(pairing.producers.count_with(&producers, &key) as usize, expected.len());
+                assert_eq!(
+                    pairing.producers.count_with(&producers, &key) as usize,
+                    expected.len()
+                );
                 has_orphan |= expected.is_empty();
             }
-            assert_eq!(pairing.orphan(&producers, &consumers).is_some(), has_orphan, "seed {seed}");
+            assert_eq!(
+                pairing.orphan(&producers, &consumers).is_some(),
+                has_orphan,
+                "seed {seed}"
+            );
         }
     }
 }

@@ -7,9 +7,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Dimension {
     /// Padded with zeros to `width`.
-    Numbers { name: String, first: i64, step: i64, count: u32, width: u8 },
+    Numbers {
+        name: String,
+        first: i64,
+        step: i64,
+        count: u32,
+        width: u8,
+    },
     /// `cells` holds row after row, a cell for each name.
-    Rows { names: Vec<String>, cells: Vec<BString> },
+    Rows {
+        names: Vec<String>,
+        cells: Vec<BString>,
+    },
 }
 
 impl Dimension {
@@ -29,9 +38,18 @@ impl Dimension {
 
     pub fn row(&self, row: u32) -> Vec<Variable> {
         match self {
-            Self::Numbers { name, first, step, width, .. } => {
+            Self::Numbers {
+                name,
+                first,
+                step,
+                width,
+                ..
+            } => {
                 let number = i128::from(*first) + i128::from(*step) * i128::from(row);
-                vec![(name.clone(), format!("{number:00$}", usize::from(*width)).into())]
+                vec![(
+                    name.clone(),
+                    format!("{number:00$}", usize::from(*width)).into(),
+                )]
             }
             Self::Rows { names, cells } => names
                 .iter()

@@ -39,21 +39,32 @@ pub fn command_of(words: Vec<BString>) -> Command {
 }
 
 fn placeholder_at(text: &[u8]) -> Option<(&'static str, &'static str)> {
-    PLACEHOLDERS.into_iter().find(|(placeholder, _)| text.starts_with(placeholder.as_bytes()))
+    PLACEHOLDERS
+        .into_iter()
+        .find(|(placeholder, _)| text.starts_with(placeholder.as_bytes()))
 }
 
 fn has_data(text: &[u8]) -> bool {
-    PLACEHOLDERS[..5].iter().any(|(placeholder, _)| text.contains_str(placeholder))
+    PLACEHOLDERS[..5]
+        .iter()
+        .any(|(placeholder, _)| text.contains_str(placeholder))
 }
 
 fn refuse_nested_shell(words: &[impl AsRef<[u8]>]) -> Result<(), DataAsCode> {
     let mut rest = words.iter().map(AsRef::as_ref);
-    while rest.any(|word| SHELLS.iter().any(|shell| file_name(word) == shell.as_bytes())) {
+    while rest.any(|word| {
+        SHELLS
+            .iter()
+            .any(|shell| file_name(word) == shell.as_bytes())
+    }) {
         let is_dash_c = |word: &[u8]| {
             word.starts_with(b"-") && !word.starts_with(b"--") && word.contains(&b'c')
         };
         let mut after_flag = rest.clone().skip_while(|word| !is_dash_c(word)).skip(1);
-        if after_flag.find(|word| !word.starts_with(b"-")).is_some_and(has_data) {
+        if after_flag
+            .find(|word| !word.starts_with(b"-"))
+            .is_some_and(has_data)
+        {
             return Err(DataAsCode("the text of `bash -c`"));
         }
     }
@@ -64,7 +75,10 @@ impl Template {
     pub fn new(words: Vec<BString>) -> Result<Self, DataAsCode> {
         match command_of(words) {
             Command::Words(mut words) => {
-                if !words.iter().any(|word| has_data(word) || word.contains_str("{#}")) {
+                if !words
+                    .iter()
+                    .any(|word| has_data(word) || word.contains_str("{#}"))
+                {
                     words.push("{}".into());
                 }
                 refuse_nested_shell(&words)?;
@@ -76,7 +90,10 @@ impl Template {
                 }
                 let words = shlex::bytes::split(&line).unwrap_or_default();
                 refuse_nested_shell(&words)?;
-                if words.iter().skip_while(|word| *word != b"eval").any(|word| has_data(word))
+                if words
+                    .iter()
+                    .skip_while(|word| *word != b"eval")
+                    .any(|word| has_data(word))
                     && line.starts_with(b"eval ")
                 {
                     return Err(DataAsCode("`eval`"));
@@ -101,7 +118,9 @@ impl Template {
         variables.push(("HQ_ENTRY".into(), entry.into()));
         match &self.0 {
             Command::Shell(line) => {
-                let used = PLACEHOLDERS[1..5].iter().filter(|(_, name)| line.contains_str(name));
+                let used = PLACEHOLDERS[1..5]
+                    .iter()
+                    .filter(|(_, name)| line.contains_str(name));
                 variables
                     .extend(used.map(|(placeholder, name)| (name.to_string(), value(placeholder))));
                 Command::Shell(line.clone())
@@ -126,12 +145,14 @@ impl Template {
 }
 
 fn file_name(path: &[u8]) -> &[u8] {
-    path.rfind_byte(b'/').map_or(path, |slash| &path[slash + 1..])
+    path.rfind_byte(b'/')
+        .map_or(path, |slash| &path[slash + 1..])
 }
 
 fn stem(path: &[u8]) -> &[u8] {
     let name = file_name(path);
-    name.rfind_byte(b'.').map_or(path, |dot| &path[..path.len() - name.len() + dot])
+    name.rfind_byte(b'.')
+        .map_or(path, |dot| &path[..path.len() - name.len() + dot])
 }
 
 /// As `dirname` has it.
@@ -214,13 +235,23 @@ mod tests {
     fn placeholders_mean_what_they_do_in_gnu_parallel() {
         let all = template(&["p", "{.}", "{/}", "{//}", "{/.}", "{#}-{}"]).unwrap();
         for (entry, expected) in [
-            ("a.d/b.tar.gz", ["a.d/b.tar", "b.tar.gz", "a.d", "b.tar", "7-a.d/b.tar.gz"]),
+            (
+                "a.d/b.tar.gz",
+                ["a.d/b.tar", "b.tar.gz", "a.d", "b.tar", "7-a.d/b.tar.gz"],
+            ),
             ("a.d/b", ["a.d/b", "b", "a.d", "b", "7-a.d/b"]),
             ("{.}", ["{", "{.}", ".", "{", "7-{.}"]),
             ("/x", ["/x", "x", "/", "x", "7-/x"]),
         ] {
-            let words = ["p"].iter().chain(&expected).map(|&word| word.into()).collect();
-            assert_eq!(all.fill(entry.as_bytes(), 7, &mut Vec::new()), Command::Words(words));
+            let words = ["p"]
+                .iter()
+                .chain(&expected)
+                .map(|&word| word.into())
+                .collect();
+            assert_eq!(
+                all.fill(entry.as_bytes(), 7, &mut Vec::new()),
+                Command::Words(words)
+            );
         }
     }
 
@@ -243,12 +274,25 @@ mod tests {
         let line =
             template(&[r#"printf '%s|' {} "<{}>" '<{}>' "$(printf %s. {})" "`printf %s. {}`""#])
                 .unwrap();
-        let pieces: [&[u8]; 12] =
-            [b" ", b"'", b"\"", b"$(exit 9)", b"`", b"\\", b"*", b"#", b";", b"\xff", b"{}", b"a"];
+        let pieces: [&[u8]; 12] = [
+            b" ",
+            b"'",
+            b"\"",
+            b"$(exit 9)",
+            b"`",
+            b"\\",
+            b"*",
+            b"#",
+            b";",
+            b"\xff",
+            b"{}",
+            b"a",
+        ];
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..40 {
-            let entry: Vec<u8> =
-                (0..random.usize(1..6)).flat_map(|_| pieces[random.usize(..12)].to_vec()).collect();
+            let entry: Vec<u8> = (0..random.usize(1..6))
+                .flat_map(|_| pieces[random.usize(..12)].to_vec())
+                .collect();
             let Command::Shell(script) = line.fill(&entry, 1, &mut Vec::new()) else {
                 panic!("not a bash line")
             };
@@ -259,7 +303,10 @@ mod tests {
                 .env("HQ_ENTRY", OsStr::from_bytes(&entry))
                 .output()
                 .unwrap();
-            assert_eq!(output.stdout.as_bstr(), b"@|<@>|<@>|@.|@.|".replace("@", &entry).as_bstr());
+            assert_eq!(
+                output.stdout.as_bstr(),
+                b"@|<@>|<@>|@.|@.|".replace("@", &entry).as_bstr()
+            );
         }
     }
 }

@@ -58,7 +58,9 @@ pub fn run(mut connection: Connection, origin: Origin) -> Result<u8, ExecutorErr
     crate::sys::heap::reuse_buffers();
     let hello = hello(origin);
     let node = hello.node.clone();
-    connection.send(&ToCoordinator::Hello(hello)).map_err(ExecutorError::Connection)?;
+    connection
+        .send(&ToCoordinator::Hello(hello))
+        .map_err(ExecutorError::Connection)?;
     let settings = match connection.receive().map_err(ExecutorError::Connection)? {
         ToExecutor::Welcome(settings) => *settings,
         ToExecutor::Finish(status) => return Ok(status),
@@ -70,10 +72,17 @@ pub fn run(mut connection: Connection, origin: Origin) -> Result<u8, ExecutorErr
             connection
                 .send(&ToCoordinator::Ready(prepared.description.clone()))
                 .map_err(ExecutorError::Connection)?;
-            Ok(serve(connection, settings, prepared, origin.shape.is_some())?)
+            Ok(serve(
+                connection,
+                settings,
+                prepared,
+                origin.shape.is_some(),
+            )?)
         }
         Err(error) => {
-            connection.send(&ToCoordinator::Unusable(error.to_string())).map_err(|_| error)?;
+            connection
+                .send(&ToCoordinator::Unusable(error.to_string()))
+                .map_err(|_| error)?;
             while connection
                 .receive()
                 .is_ok_and(|message| !matches!(message, ToExecutor::Finish(_)))
@@ -85,7 +94,12 @@ pub fn run(mut connection: Connection, origin: Origin) -> Result<u8, ExecutorErr
 
 /// This node's name: Slurm's, if Slurm started this process.
 pub fn name() -> String {
-    let host = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    let host = || {
+        nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
     std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host())
 }
 
@@ -116,8 +130,16 @@ struct Prepared {
 }
 
 fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared, ExecutorError> {
-    let author = Author { run: settings.run, epoch: settings.epoch, node: name.clone() };
-    let files = settings.files.iter().map(|file| path(file).to_owned()).collect();
+    let author = Author {
+        run: settings.run,
+        epoch: settings.epoch,
+        node: name.clone(),
+    };
+    let files = settings
+        .files
+        .iter()
+        .map(|file| path(file).to_owned())
+        .collect();
     let unwritable = |cause| ExecutorError::Unwritable {
         file: settings.files.first().cloned().unwrap_or_default(),
         cause,
@@ -125,8 +147,11 @@ fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared
     let keeper = Keeper::open(files, author).map_err(unwritable)?;
 
     let node = topology::discover(origin.shape, settings.allotment.clone())?;
-    let is_numbered =
-        node.share.gpus.iter().any(|gpu| gpu.location.is_some() && gpu.id.parse::<u32>().is_ok());
+    let is_numbered = node
+        .share
+        .gpus
+        .iter()
+        .any(|gpu| gpu.location.is_some() && gpu.id.parse::<u32>().is_ok());
     let surroundings = Surroundings {
         run: settings.run_dir.to_vec(),
         node: name,
@@ -135,18 +160,30 @@ fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared
         gpu_variables: node.gpu_variables,
     };
     let all_cpus = node.share.cpus.iter().copied().collect();
-    let launcher =
-        Launcher::new(surroundings, all_cpus, node.share.pinned, node.layout.memory.len() > 1)?;
+    let launcher = Launcher::new(
+        surroundings,
+        all_cpus,
+        node.share.pinned,
+        node.layout.memory.len() > 1,
+    )?;
     // GPU drivers leave descriptors open too.
     hide_inherited_descriptors()?;
 
-    let state = NodeState::new(Placer::new(&node.layout, &node.share), launcher.max_running());
+    let state = NodeState::new(
+        Placer::new(&node.layout, &node.share),
+        launcher.max_running(),
+    );
     let description = Description {
         capacity: state.capacity(),
         max_running: launcher.max_running(),
         notes: node.notes,
     };
-    Ok(Prepared { state, launcher, keeper, description })
+    Ok(Prepared {
+        state,
+        launcher,
+        keeper,
+        description,
+    })
 }
 
 fn start<T: Send + 'static>(
@@ -155,7 +192,9 @@ fn start<T: Send + 'static>(
     work: impl FnOnce(&Arc<Shared>) -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     let shared = Arc::clone(shared);
-    std::thread::Builder::new().name(name.into()).spawn(move || work(&shared))
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(move || work(&shared))
 }
 
 fn serve(
@@ -164,7 +203,12 @@ fn serve(
     prepared: Prepared,
     under_slurm: bool,
 ) -> io::Result<u8> {
-    let Prepared { state, launcher, keeper, .. } = prepared;
+    let Prepared {
+        state,
+        launcher,
+        keeper,
+        ..
+    } = prepared;
     let ((speaker, cues), (examiner, cases)) = (sync_channel(256), sync_channel(4096));
     let (stop_alarm, alarm_end) = io::pipe()?;
     let shared = Arc::new(Shared {
@@ -194,11 +238,19 @@ fn serve(
     });
     let Connection { speaker, listener } = connection;
     start("dispatcher", &shared, slot::dispatch)?;
-    start("monitor", &shared, |shared| shared.monitor.run(|| shared.running()))?;
-    let examiner = start("examiner", &shared, move |shared| examiner::examine(shared, &cases))?;
+    start("monitor", &shared, |shared| {
+        shared.monitor.run(|| shared.running())
+    })?;
+    let examiner = start("examiner", &shared, move |shared| {
+        examiner::examine(shared, &cases)
+    })?;
     let (packed, batches) = sync_channel(0);
-    start("packer", &shared, move |shared| super::keeper::pack(shared, &packed))?;
-    let keeper = start("keeper", &shared, move |shared| keeper.run(shared, &batches))?;
+    start("packer", &shared, move |shared| {
+        super::keeper::pack(shared, &packed)
+    })?;
+    let keeper = start("keeper", &shared, move |shared| {
+        keeper.run(shared, &batches)
+    })?;
     let speaker = start("speaker", &shared, |shared| speaker.run(shared, cues))?;
     let listener = start("listener", &shared, |shared| listener.run(shared))?;
 
@@ -240,14 +292,19 @@ fn await_stop(shared: &Shared, alarm: &OwnedFd) -> io::Result<()> {
                 let is_echo = last_passed
                     .is_some_and(|(last, at)| last == signal && at.elapsed() < SIGNAL_ECHO);
                 if !is_echo {
-                    shared.running().iter().for_each(|control| control.signal(signal));
+                    shared
+                        .running()
+                        .iter()
+                        .for_each(|control| control.signal(signal));
                     last_passed = Some((signal, Instant::now()));
                 }
             }
             Some(signal) => {
                 shared.signalled.get_or_init(Instant::now);
                 // A dead connection must not hold up the stop.
-                let _ = shared.speaker.try_send(Cue::Say(ToCoordinator::Leaving(signal as i32)));
+                let _ = shared
+                    .speaker
+                    .try_send(Cue::Say(ToCoordinator::Leaving(signal as i32)));
                 shared.stop(STOPPED);
             }
             None => {}

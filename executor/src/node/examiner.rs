@@ -49,7 +49,12 @@ impl Trials {
             blockage.is_some() || tried.elapsed() < TRIAL_INTERVAL * 4
         });
         let trial = (Instant::now(), size, trial::blockage(path(folder), size));
-        self.last.entry(folder.clone()).insert_entry(trial).get().2.clone()
+        self.last
+            .entry(folder.clone())
+            .insert_entry(trial)
+            .get()
+            .2
+            .clone()
     }
 
     /// Forgets the full folders that have room again, and returns one that has not.
@@ -61,7 +66,9 @@ impl Trials {
             *tried = Instant::now();
             trial::blockage(path(folder), TRIAL_SIZE * 2).is_some()
         });
-        self.last.values().find_map(|(_, _, blockage)| blockage.clone())
+        self.last
+            .values()
+            .find_map(|(_, _, blockage)| blockage.clone())
     }
 }
 
@@ -74,7 +81,12 @@ pub fn examine(shared: &Shared, cases: &Receiver<Case>) {
     let mut trials = Trials::default();
     loop {
         let (mut end, profile, awaited, at) = match cases.recv_timeout(TRIAL_INTERVAL) {
-            Ok(Case::Doubtful { end, profile, awaited, at }) => (*end, profile, awaited, at),
+            Ok(Case::Doubtful {
+                end,
+                profile,
+                awaited,
+                at,
+            }) => (*end, profile, awaited, at),
             Ok(Case::NoMore) | Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 shared.set_blockage(Hold::FolderFull, trials.retry());
@@ -84,14 +96,23 @@ pub fn examine(shared: &Shared, cases: &Receiver<Case>) {
         if shared.under_slurm {
             std::thread::sleep(SIGNAL_SKEW.saturating_sub(at.elapsed()));
         }
-        let is_own_doing =
-            matches!(end.outcome, Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory));
-        if shared.signalled.get().is_some_and(|&signalled| signalled <= at + SIGNAL_SKEW)
+        let is_own_doing = matches!(
+            end.outcome,
+            Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory)
+        );
+        if shared
+            .signalled
+            .get()
+            .is_some_and(|&signalled| signalled <= at + SIGNAL_SKEW)
             && !is_own_doing
         {
             end.outcome = Outcome::Interrupted(Interruption::Stopped);
         } else if end.outcome != Outcome::Succeeded && !is_own_doing {
-            let size = if complains_of_room(&end) { TRIAL_SIZE_ON_COMPLAINT } else { TRIAL_SIZE };
+            let size = if complains_of_room(&end) {
+                TRIAL_SIZE_ON_COMPLAINT
+            } else {
+                TRIAL_SIZE
+            };
             let mut folders = [&profile.cwd].into_iter().chain(&shared.settings.watched);
             if let Some(blockage) = folders.find_map(|folder| trials.blockage(folder, size, at)) {
                 end.outcome = Outcome::Interrupted(Interruption::Full(blockage.folder.clone()));

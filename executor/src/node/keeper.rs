@@ -57,12 +57,24 @@ impl Keeper {
     /// Opens the first of `files` at once: a run directory that cannot be written is an error now,
     /// while one that is merely full is a matter for later.
     pub fn open(files: Vec<PathBuf>, author: Author) -> io::Result<Self> {
-        let mut spools: Vec<Spool> =
-            files.into_iter().map(|path| Spool { path, writer: None, blocked: None }).collect();
+        let mut spools: Vec<Spool> = files
+            .into_iter()
+            .map(|path| Spool {
+                path,
+                writer: None,
+                blocked: None,
+            })
+            .collect();
         if let Some(first) = spools.first_mut() {
             first.writer = SpoolWriter::open(&first.path, author.clone())
                 .map(Some)
-                .or_else(|error| if means_full(&error) { Ok(None) } else { Err(error) })?;
+                .or_else(|error| {
+                    if means_full(&error) {
+                        Ok(None)
+                    } else {
+                        Err(error)
+                    }
+                })?;
         }
         Ok(Self { author, spools })
     }
@@ -104,7 +116,10 @@ impl Keeper {
         let all_blocked = self.spools.iter().all(|spool| spool.blocked.is_some());
         for (number, spool) in self.spools.iter_mut().enumerate() {
             if all_blocked
-                || spool.blocked.as_ref().is_none_or(|(since, _)| since.elapsed() >= PASS_OVER)
+                || spool
+                    .blocked
+                    .as_ref()
+                    .is_none_or(|(since, _)| since.elapsed() >= PASS_OVER)
             {
                 match spool.store_some(shared, number, &self.author, chunks) {
                     Ok(count) => {
@@ -137,7 +152,13 @@ impl Spool {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             None => {
-                let unit = || if self.path.exists() { Unit::Bytes } else { Unit::Files };
+                let unit = || {
+                    if self.path.exists() {
+                        Unit::Bytes
+                    } else {
+                        Unit::Files
+                    }
+                };
                 let opened = SpoolWriter::open(&self.path, author.clone())
                     .map_err(|error| Blockage::new(folder, unit(), error))?;
                 self.writer.insert(opened)
@@ -182,9 +203,16 @@ fn allowed(shared: &Shared, spool: usize, chunks: &[Packed]) -> Option<usize> {
             0 => {}
             count => return Some(count),
         }
-        shared.say(ToCoordinator::NeedsRoom { spool, bytes: chunks.first()?.size() });
+        shared.say(ToCoordinator::NeedsRoom {
+            spool,
+            bytes: chunks.first()?.size(),
+        });
         has_asked = true;
-        if shared.has_allowances.wait_until(&mut allowances, deadline).timed_out() {
+        if shared
+            .has_allowances
+            .wait_until(&mut allowances, deadline)
+            .timed_out()
+        {
             return Some(chunks.len());
         }
     }
@@ -195,8 +223,11 @@ fn report(shared: &Shared, stored: Vec<Packed>) {
         Record::Ended(end) => Some(Report::from(end)),
         _ => None,
     };
-    let reports: Vec<Report> =
-        stored.into_iter().flat_map(|chunk| chunk.records).filter_map(report).collect();
+    let reports: Vec<Report> = stored
+        .into_iter()
+        .flat_map(|chunk| chunk.records)
+        .filter_map(report)
+        .collect();
     if !reports.is_empty() {
         shared.say(ToCoordinator::Stored(reports));
     }

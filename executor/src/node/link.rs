@@ -85,8 +85,10 @@ impl Speaker {
             let cue = cues.recv_timeout(NEWS_INTERVAL).unwrap_or(Cue::News);
             shared.news_is_cued.store(false, Ordering::Relaxed);
             let mut floor = shared.floor.lock();
-            let (news, blockage) =
-                (floor.state.take_news(), floor.blockages.values().next().cloned());
+            let (news, blockage) = (
+                floor.state.take_news(),
+                floor.blockages.values().next().cloned(),
+            );
             drop(floor);
             if blockage.is_some() != known_blockage.is_some() {
                 let mut largest: Vec<_> = shared
@@ -96,7 +98,10 @@ impl Speaker {
                     .collect();
                 largest.sort_unstable_by(|one, other| other.cmp(one));
                 largest.truncate(3);
-                self.send(&ToCoordinator::Blocked { by: blockage.clone(), largest })?;
+                self.send(&ToCoordinator::Blocked {
+                    by: blockage.clone(),
+                    largest,
+                })?;
                 known_blockage = blockage;
             }
             if !news.started.is_empty()
@@ -157,7 +162,9 @@ fn obey(shared: &Shared, message: ToExecutor) {
     match message {
         ToExecutor::Run(batches) => {
             let mut floor = shared.floor.lock();
-            batches.into_iter().for_each(|batch| floor.state.accept(batch));
+            batches
+                .into_iter()
+                .for_each(|batch| floor.state.accept(batch));
             shared.place_waiting(&mut floor, 0);
             if shared.is_stopping() {
                 let returned = floor.state.give_up(|_| true);
@@ -169,8 +176,14 @@ fn obey(shared: &Shared, message: ToExecutor) {
         ToExecutor::Cancel(tasks) => {
             let tasks = tasks.into_iter().collect();
             give_back(&tasks);
-            for control in shared.running().iter().filter(|control| tasks.contains(&control.task)) {
-                shared.monitor.condemn(control, Outcome::Cancelled, shared.settings.grace);
+            for control in shared
+                .running()
+                .iter()
+                .filter(|control| tasks.contains(&control.task))
+            {
+                shared
+                    .monitor
+                    .condemn(control, Outcome::Cancelled, shared.settings.grace);
             }
         }
         ToExecutor::Pause(paused) => {
@@ -180,7 +193,10 @@ fn obey(shared: &Shared, message: ToExecutor) {
         }
         ToExecutor::Signal(number) => {
             if let Ok(signal) = Signal::try_from(number) {
-                shared.running().iter().for_each(|control| control.signal(signal));
+                shared
+                    .running()
+                    .iter()
+                    .for_each(|control| control.signal(signal));
             }
         }
         ToExecutor::Allowances(allowances) => {

@@ -73,7 +73,10 @@ impl Outbox {
                     break;
                 }
                 Some(oldest)
-                    if self.has_work.wait_until(&mut state, oldest + interval).timed_out() =>
+                    if self
+                        .has_work
+                        .wait_until(&mut state, oldest + interval)
+                        .timed_out() =>
                 {
                     break;
                 }

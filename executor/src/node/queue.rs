@@ -49,17 +49,30 @@ impl Queue {
     }
 
     pub fn push(&mut self, batch: Batch) {
-        let Batch { profile, awaited, released, tasks } = batch;
+        let Batch {
+            profile,
+            awaited,
+            released,
+            tasks,
+        } = batch;
         let kind = Kind {
             priority: profile.priority,
             need: profile.need,
             affinity: profile.affinity,
             released,
         };
-        let position = self.lines.iter().position(|line| line.kind == kind).unwrap_or_else(|| {
-            self.lines.push(Line { kind, tasks: VecDeque::new(), overtaken: 0 });
-            self.lines.len() - 1
-        });
+        let position = self
+            .lines
+            .iter()
+            .position(|line| line.kind == kind)
+            .unwrap_or_else(|| {
+                self.lines.push(Line {
+                    kind,
+                    tasks: VecDeque::new(),
+                    overtaken: 0,
+                });
+                self.lines.len() - 1
+            });
         for task in tasks {
             self.arrivals += 1;
             self.lines[position].tasks.push_back(Queued {
@@ -81,7 +94,8 @@ impl Queue {
                     .map(|queued| queued.task.attempt.task)
                     .filter(|&task| unwanted(task)),
             );
-            line.tasks.retain(|queued| !unwanted(queued.task.attempt.task));
+            line.tasks
+                .retain(|queued| !unwanted(queued.task.attempt.task));
         }
         removed
     }
@@ -90,19 +104,33 @@ impl Queue {
     pub fn pop(&mut self, placer: &mut Placer) -> Option<(Queued, Placement)> {
         self.lines.retain(|line| !line.tasks.is_empty());
         let patience = placer.capacity().cpus * OVERTAKES_PER_CPU;
-        self.lines.sort_by_key(|Line { kind, tasks, overtaken }| {
-            let is_overdue = *overtaken > patience;
-            let favoured = (
-                is_overdue,
-                !is_overdue && kind.need.gpus > Gpus::NONE,
-                !is_overdue && kind.released,
-            );
-            (Reverse((kind.priority, favoured)), tasks.front().map(|first| first.arrival))
-        });
+        self.lines.sort_by_key(
+            |Line {
+                 kind,
+                 tasks,
+                 overtaken,
+             }| {
+                let is_overdue = *overtaken > patience;
+                let favoured = (
+                    is_overdue,
+                    !is_overdue && kind.need.gpus > Gpus::NONE,
+                    !is_overdue && kind.released,
+                );
+                (
+                    Reverse((kind.priority, favoured)),
+                    tasks.front().map(|first| first.arrival),
+                )
+            },
+        );
 
         let mut reserved = Reservation::default();
         for position in 0..self.lines.len() {
-            let Kind { need, affinity, priority, .. } = self.lines[position].kind;
+            let Kind {
+                need,
+                affinity,
+                priority,
+                ..
+            } = self.lines[position].kind;
             if let Some(placement) = placer.place(&need, affinity, &reserved) {
                 let is_larger = |other: &Resources| !need.covers(other);
                 for line in &mut self.lines[position + 1..] {
@@ -110,7 +138,10 @@ impl Queue {
                         u32::from(line.kind.priority == priority && is_larger(&line.kind.need));
                 }
                 self.lines[position].overtaken = 0;
-                return self.lines[position].tasks.pop_front().map(|queued| (queued, placement));
+                return self.lines[position]
+                    .tasks
+                    .pop_front()
+                    .map(|queued| (queued, placement));
             }
             if position + 1 < self.lines.len() {
                 placer.reserve(&need, affinity, &mut reserved);

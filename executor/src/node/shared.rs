@@ -66,7 +66,12 @@ pub enum Cue {
 
 /// A result that may not be what it seems.
 pub enum Case {
-    Doubtful { end: Box<End>, profile: Arc<Profile>, awaited: bool, at: Instant },
+    Doubtful {
+        end: Box<End>,
+        profile: Arc<Profile>,
+        awaited: bool,
+        at: Instant,
+    },
     NoMore,
 }
 
@@ -91,7 +96,9 @@ impl Shared {
                 launch.queued.task.attempt.task,
                 launch.queued.profile.need.memory,
             ));
-            floor.running.insert(launch.queued.task.attempt, Arc::clone(&control));
+            floor
+                .running
+                .insert(launch.queued.task.attempt, Arc::clone(&control));
             floor.unclaimed.push_back((launch, control));
         }
         for _ in already + taken..floor.unclaimed.len() {
@@ -150,7 +157,9 @@ impl Shared {
         }
         self.has_allowances.notify_all();
         // A dead connection must not hold up the stop.
-        let _ = self.speaker.try_send(Cue::Say(ToCoordinator::Returned(returned)));
+        let _ = self
+            .speaker
+            .try_send(Cue::Say(ToCoordinator::Returned(returned)));
         self.stop_alarm.lock().take();
     }
 }

@@ -39,7 +39,9 @@ pub fn dispatch(shared: &Arc<Shared>) {
                 .stack_size(STACK_SIZE)
                 .spawn(move || serve(&shared));
             // At the limit on processes, the tasks wait for the slots that exist.
-            created.inspect_err(|_| std::thread::sleep(Duration::from_millis(200))).is_ok()
+            created
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(200)))
+                .is_ok()
         };
         if !MutexGuard::unlocked(&mut floor, create) {
             floor.idle_slots -= 1;
@@ -98,14 +100,18 @@ impl Recorder<'_> {
         if bytes.is_empty() {
             return Duration::ZERO;
         }
-        self.control.output_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        self.outbox.add(|backlog| backlog.push_output(self.start.attempt, stream, offset, bytes))
+        self.control
+            .output_bytes
+            .fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.outbox
+            .add(|backlog| backlog.push_output(self.start.attempt, stream, offset, bytes))
     }
 }
 
 impl Observer for Recorder<'_> {
     fn is_running(&mut self) -> Duration {
-        self.outbox.add(|backlog| backlog.push(Record::Started(self.start.clone())))
+        self.outbox
+            .add(|backlog| backlog.push(Record::Started(self.start.clone())))
     }
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> Duration {
@@ -121,13 +127,23 @@ fn run(
     launch: &Launch,
     control: &Arc<Control>,
 ) -> End {
-    let (task, profile, place) =
-        (&launch.queued.task, &launch.queued.profile, &launch.placement.place);
-    let unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let (task, profile, place) = (
+        &launch.queued.task,
+        &launch.queued.profile,
+        &launch.placement.place,
+    );
+    let unix_millis = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64;
     let mut recorder = Recorder {
         outbox: &shared.outbox,
         control,
-        start: Start { attempt: task.attempt, unix_millis, place: place.clone() },
+        start: Start {
+            attempt: task.attempt,
+            unix_millis,
+            place: place.clone(),
+        },
         captures: Stream::BOTH.map(|_| Capture::new(profile.max_output)),
     };
     let watch = Watch {
@@ -140,7 +156,10 @@ fn run(
     };
     let (outcome, usage) = match shared.launcher.start(starter, task, profile, place) {
         Ok(process) => watch.until_exit(process, buffer, &mut recorder),
-        Err(error) => (Outcome::Failed(Failure::CannotStart(error.to_string())), Usage::default()),
+        Err(error) => (
+            Outcome::Failed(Failure::CannotStart(error.to_string())),
+            Usage::default(),
+        ),
     };
     for stream in Stream::BOTH {
         let (offset, bytes) = recorder.captures[stream as usize].end();

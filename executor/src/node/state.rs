@@ -101,8 +101,16 @@ impl NodeState {
         self.news.failed.extend(failed.then_some(attempt));
         let stretch = now.as_nanos() / LOOKAHEAD.as_nanos();
         if stretch != self.pace.stretch {
-            let previous = if stretch == self.pace.stretch + 1 { self.pace.current } else { 0 };
-            self.pace = Pace { stretch, current: 0, previous };
+            let previous = if stretch == self.pace.stretch + 1 {
+                self.pace.current
+            } else {
+                0
+            };
+            self.pace = Pace {
+                stretch,
+                current: 0,
+                previous,
+            };
         }
         self.pace.current += 1;
     }
@@ -125,7 +133,10 @@ impl NodeState {
 
     /// What has happened since the last call.
     pub fn take_news(&mut self) -> Progress {
-        Progress { depth: self.depth(), ..std::mem::take(&mut self.news) }
+        Progress {
+            depth: self.depth(),
+            ..std::mem::take(&mut self.news)
+        }
     }
 }
 

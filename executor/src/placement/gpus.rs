@@ -36,7 +36,11 @@ impl GpuPool {
                 .location
                 .as_ref()
                 .map_or(Seats::ROOT, |location| seats.around(&location.cores)),
-            path: gpu.location.as_ref().map(|location| location.path.clone()).unwrap_or_default(),
+            path: gpu
+                .location
+                .as_ref()
+                .map(|location| location.path.clone())
+                .unwrap_or_default(),
             free: Gpus::ONE.0,
         };
         Self(gpus.iter().map(device).collect())
@@ -44,7 +48,15 @@ impl GpuPool {
 
     /// The same GPUs with nothing running on them.
     pub fn all_idle(&self) -> Self {
-        Self(self.0.iter().map(|device| Device { free: Gpus::ONE.0, ..device.clone() }).collect())
+        Self(
+            self.0
+                .iter()
+                .map(|device| Device {
+                    free: Gpus::ONE.0,
+                    ..device.clone()
+                })
+                .collect(),
+        )
     }
 
     pub fn ids(&self, gpus: &[usize]) -> Vec<String> {
@@ -52,17 +64,20 @@ impl GpuPool {
     }
 
     pub fn take(&mut self, gpus: &[usize], need: Gpus) {
-        gpus.iter().for_each(|&gpu| self.0[gpu].free -= need.per_device());
+        gpus.iter()
+            .for_each(|&gpu| self.0[gpu].free -= need.per_device());
     }
 
     pub fn give_back(&mut self, gpus: &[usize], need: Gpus) {
-        gpus.iter().for_each(|&gpu| self.0[gpu].free += need.per_device());
+        gpus.iter()
+            .for_each(|&gpu| self.0[gpu].free += need.per_device());
     }
 
     /// The seats closest to any of `gpus`.
     pub fn beside(&self, gpus: &[usize], seats: &Seats) -> FixedBitSet {
         let mut beside = seats.none();
-        gpus.iter().for_each(|&gpu| beside.insert_range(seats.range(self.0[gpu].home)));
+        gpus.iter()
+            .for_each(|&gpu| beside.insert_range(seats.range(self.0[gpu].home)));
         beside
     }
 
@@ -73,22 +88,29 @@ impl GpuPool {
             .iter()
             .filter(|device| device.free > 0)
             .for_each(|device| beside.insert_range(seats.range(device.home)));
-        except.iter().for_each(|&gpu| beside.remove_range(seats.range(self.0[gpu].home)));
+        except
+            .iter()
+            .for_each(|&gpu| beside.remove_range(seats.range(self.0[gpu].home)));
         beside
     }
 
     /// For each GPU with room for the task, that one and as many of its nearest neighbours as it takes.
     pub fn candidates(&self, need: Gpus, seats: &Seats) -> Vec<GpuSet> {
         let count = need.devices() as usize;
-        let roomy: Vec<usize> =
-            (0..self.0.len()).filter(|&gpu| self.0[gpu].free >= need.per_device()).collect();
+        let roomy: Vec<usize> = (0..self.0.len())
+            .filter(|&gpu| self.0[gpu].free >= need.per_device())
+            .collect();
         if roomy.len() < count {
             return Vec::new();
         }
         let around = |&seed: &usize| {
             let Device { home, free, .. } = self.0[seed];
             if count == 1 {
-                return GpuSet { gpus: vec![seed], domain: home, looseness: (0, free) };
+                return GpuSet {
+                    gpus: vec![seed],
+                    domain: home,
+                    looseness: (0, free),
+                };
             }
             let mut gpus = roomy.clone();
             gpus.sort_by_key(|&gpu| {
@@ -100,14 +122,19 @@ impl GpuPool {
             });
             gpus.truncate(count);
             gpus.sort_unstable();
-            let domain =
-                gpus.iter().fold(home, |domain, &gpu| seats.common(domain, self.0[gpu].home));
+            let domain = gpus
+                .iter()
+                .fold(home, |domain, &gpu| seats.common(domain, self.0[gpu].home));
             let hops = gpus.iter().map(|&gpu| self.hops(seed, gpu)).sum();
             let neighbours = roomy
                 .iter()
                 .filter(|&&gpu| seats.common(domain, self.0[gpu].home) == domain)
                 .count();
-            GpuSet { gpus, domain, looseness: (hops, neighbours as u32) }
+            GpuSet {
+                gpus,
+                domain,
+                looseness: (hops, neighbours as u32),
+            }
         };
         roomy.iter().map(around).collect()
     }
@@ -115,7 +142,11 @@ impl GpuPool {
     /// The length of the way from one GPU to another over the PCI tree.
     fn hops(&self, one: usize, other: usize) -> usize {
         let (one, other) = (&self.0[one].path, &self.0[other].path);
-        let shared = one.iter().zip(other).take_while(|(one, other)| one == other).count();
+        let shared = one
+            .iter()
+            .zip(other)
+            .take_while(|(one, other)| one == other)
+            .count();
         one.len() + other.len() - 2 * shared
     }
 }

@@ -48,18 +48,26 @@ impl MemoryPool {
                     .domains
                     .iter()
                     .rfind(|domain| !node.cores.is_empty() && holds_both(&domain.cores));
-                (!node.cores.contains(&core), shared.map_or(u32::MAX, |domain| domain.level))
+                (
+                    !node.cores.contains(&core),
+                    shared.map_or(u32::MAX, |domain| domain.level),
+                )
             };
             let mut order: Vec<usize> = (0..nodes.len()).collect();
             order.sort_by_cached_key(|&node| distance(&nodes[node]));
             order
         };
-        Self { nearest: (0..seats.count()).map(by_distance).collect(), nodes }
+        Self {
+            nearest: (0..seats.count()).map(by_distance).collect(),
+            nodes,
+        }
     }
 
     fn local(&self, seats: &[usize]) -> Vec<usize> {
-        let mut nodes: Vec<usize> =
-            seats.iter().filter_map(|&seat| self.nearest[seat].first().copied()).collect();
+        let mut nodes: Vec<usize> = seats
+            .iter()
+            .filter_map(|&seat| self.nearest[seat].first().copied())
+            .collect();
         nodes.sort_unstable();
         nodes.dedup();
         nodes
@@ -67,7 +75,10 @@ impl MemoryPool {
 
     /// The numbers of the nodes that a task on `seats` with these `charges` draws on.
     pub fn ids(&self, seats: &[usize], charges: &[Charge]) -> Vec<u32> {
-        let nodes = self.local(seats).into_iter().chain(charges.iter().map(|charge| charge.node));
+        let nodes = self
+            .local(seats)
+            .into_iter()
+            .chain(charges.iter().map(|charge| charge.node));
         let mut ids: Vec<u32> = nodes.map(|node| self.nodes[node].id).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -77,9 +88,16 @@ impl MemoryPool {
     /// Spreads `bytes` over the nodes beside `seats`, and beyond them only if they could never hold
     /// that much. `None` means that too much is promised already.
     pub fn charge(&self, seats: &[usize], bytes: u64) -> Option<Vec<Charge>> {
-        let Some(&first) = seats.first() else { return Some(Vec::new()) };
+        let Some(&first) = seats.first() else {
+            return Some(Vec::new());
+        };
         let mut nodes = self.local(seats);
-        let size = |nodes: &[usize]| nodes.iter().map(|&node| self.nodes[node].bytes).sum::<u64>();
+        let size = |nodes: &[usize]| {
+            nodes
+                .iter()
+                .map(|&node| self.nodes[node].bytes)
+                .sum::<u64>()
+        };
         for &node in &self.nearest[first] {
             if size(&nodes) < bytes && !nodes.contains(&node) {
                 nodes.push(node);
@@ -96,10 +114,14 @@ impl MemoryPool {
     }
 
     pub fn take(&mut self, charges: &[Charge]) {
-        charges.iter().for_each(|charge| self.nodes[charge.node].unpromised -= charge.bytes);
+        charges
+            .iter()
+            .for_each(|charge| self.nodes[charge.node].unpromised -= charge.bytes);
     }
 
     pub fn give_back(&mut self, charges: &[Charge]) {
-        charges.iter().for_each(|charge| self.nodes[charge.node].unpromised += charge.bytes);
+        charges
+            .iter()
+            .for_each(|charge| self.nodes[charge.node].unpromised += charge.bytes);
     }
 }

@@ -109,11 +109,20 @@ impl Placer {
             gpus: self.gpus.ids(&choice.gpus),
             numa: self.memory.ids(&choice.seats, &charges),
         };
-        Some(Placement { place, need: *need, seats: choice.seats, gpus: choice.gpus, charges })
+        Some(Placement {
+            place,
+            need: *need,
+            seats: choice.seats,
+            gpus: choice.gpus,
+            charges,
+        })
     }
 
     pub fn release(&mut self, placement: Placement) {
-        placement.seats.iter().for_each(|&seat| self.free.insert(seat));
+        placement
+            .seats
+            .iter()
+            .for_each(|&seat| self.free.insert(seat));
         self.gpus.give_back(&placement.gpus, placement.need.gpus);
         self.memory.give_back(&placement.charges);
         self.available = self.available.plus(&placement.need);
@@ -129,7 +138,10 @@ impl Placer {
                 return;
             }
         }
-        reserved.amount = reserved.amount.plus(&Resources { gpus: Gpus::NONE, ..*need });
+        reserved.amount = reserved.amount.plus(&Resources {
+            gpus: Gpus::NONE,
+            ..*need
+        });
         if affinity == Affinity::Strict {
             reserved.domains.extend(self.domain_to_wait_for(need));
         }
@@ -142,7 +154,9 @@ impl Placer {
             self.seats.domains().collect()
         } else {
             let sets = self.gpus.candidates(need.gpus, &self.seats);
-            sets.iter().flat_map(|set| self.seats.outwards(set.domain)).collect()
+            sets.iter()
+                .flat_map(|set| self.seats.outwards(set.domain))
+                .collect()
         };
         let is_ideal = |domain: &DomainId| {
             self.seats.level(*domain) <= level
@@ -155,10 +169,13 @@ impl Placer {
     }
 
     fn ideal(&mut self, need: &Resources) -> Option<Quality> {
-        *self.ideals.entry((need.cpus, need.gpus)).or_insert_with(|| {
-            choose(&self.seats, &self.gpus.all_idle(), need, &self.seats.all())
-                .map(|choice| choice.quality)
-        })
+        *self
+            .ideals
+            .entry((need.cpus, need.gpus))
+            .or_insert_with(|| {
+                choose(&self.seats, &self.gpus.all_idle(), need, &self.seats.all())
+                    .map(|choice| choice.quality)
+            })
     }
 
     fn choose_strictly(
@@ -182,7 +199,12 @@ impl Placer {
 
 fn choose(seats: &Seats, gpus: &GpuPool, need: &Resources, open: &FixedBitSet) -> Option<Choice> {
     if need.gpus == Gpus::NONE {
-        choose_cpus(seats, need.cpus as usize, open, &gpus.beside_idle(&[], seats))
+        choose_cpus(
+            seats,
+            need.cpus as usize,
+            open,
+            &gpus.beside_idle(&[], seats),
+        )
     } else {
         choose_with_gpus(seats, gpus, need, open)
     }
@@ -209,8 +231,15 @@ fn choose_cpus(
     }
     let mut chosen = Vec::with_capacity(count);
     seats.gather(best.0, count, best.1, &mut chosen);
-    let quality = Quality { level: seats.level(best.0), shares_cores: shares_cores && count > 1 };
-    Some(Choice { seats: chosen, gpus: Vec::new(), quality })
+    let quality = Quality {
+        level: seats.level(best.0),
+        shares_cores: shares_cores && count > 1,
+    };
+    Some(Choice {
+        seats: chosen,
+        gpus: Vec::new(),
+        quality,
+    })
 }
 
 /// The GPUs that have enough CPUs closest by, and those CPUs from the inside out.
@@ -222,18 +251,29 @@ fn choose_with_gpus(
 ) -> Option<Choice> {
     let count = need.cpus as usize;
     let whole = seats.on_idle_cores(open);
-    let rated = gpus.candidates(need.gpus, seats).into_iter().filter_map(|set| {
-        let reach = seats
-            .outwards(set.domain)
-            .find(|&domain| open.count_ones(seats.range(domain)) >= count)?;
-        let shares_cores = count > 1 && whole.count_ones(seats.range(reach)) < count;
-        Some((Quality { level: seats.level(reach), shares_cores }, reach, set))
-    });
+    let rated = gpus
+        .candidates(need.gpus, seats)
+        .into_iter()
+        .filter_map(|set| {
+            let reach = seats
+                .outwards(set.domain)
+                .find(|&domain| open.count_ones(seats.range(domain)) >= count)?;
+            let shares_cores = count > 1 && whole.count_ones(seats.range(reach)) < count;
+            Some((
+                Quality {
+                    level: seats.level(reach),
+                    shares_cores,
+                },
+                reach,
+                set,
+            ))
+        });
     let (quality, reach, set) = rated.min_by_key(|(quality, _, set)| (*quality, set.looseness))?;
 
     let wanted_by_others = gpus.beside_idle(&set.gpus, seats);
-    let around =
-        seats.outwards(set.domain).take_while(|&domain| seats.level(domain) <= seats.level(reach));
+    let around = seats
+        .outwards(set.domain)
+        .take_while(|&domain| seats.level(domain) <= seats.level(reach));
     let rings = [gpus.beside(&set.gpus, seats)]
         .into_iter()
         .chain(around.map(|domain| seats.members(domain)));
@@ -258,7 +298,11 @@ fn choose_with_gpus(
             break;
         }
     }
-    Some(Choice { seats: chosen, gpus: set.gpus, quality })
+    Some(Choice {
+        seats: chosen,
+        gpus: set.gpus,
+        quality,
+    })
 }
 
 #[cfg(test)]

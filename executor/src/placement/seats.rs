@@ -40,8 +40,11 @@ impl Seats {
         let mut seats = Vec::new();
         let mut first_seat = vec![0];
         for (core, threads) in layout.cores.iter().enumerate() {
-            let ours: Vec<u32> =
-                threads.iter().copied().filter(|cpu| share.cpus.contains(cpu)).collect();
+            let ours: Vec<u32> = threads
+                .iter()
+                .copied()
+                .filter(|cpu| share.cpus.contains(cpu))
+                .collect();
             let per_seat = if share.by_core { ours.len().max(1) } else { 1 };
             seats.extend(ours.chunks(per_seat).map(|cpus| (cpus.to_vec(), core)));
             first_seat.push(seats.len());
@@ -82,7 +85,11 @@ impl Seats {
                 });
             }
         }
-        Self { seats, shared_cores, domains }
+        Self {
+            seats,
+            shared_cores,
+            domains,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -120,8 +127,11 @@ impl Seats {
     }
 
     pub fn cpus(&self, seats: &[usize]) -> Vec<u32> {
-        let mut cpus: Vec<u32> =
-            seats.iter().flat_map(|&seat| &self.seats[seat].0).copied().collect();
+        let mut cpus: Vec<u32> = seats
+            .iter()
+            .flat_map(|&seat| &self.seats[seat].0)
+            .copied()
+            .collect();
         cpus.sort_unstable();
         cpus
     }
@@ -133,7 +143,10 @@ impl Seats {
 
     /// The smallest domain with a seat in it that holds all of `cores`.
     pub fn around(&self, cores: &Range<usize>) -> DomainId {
-        self.domains.iter().rposition(|domain| encloses(&domain.cores, cores)).unwrap_or(Self::ROOT)
+        self.domains
+            .iter()
+            .rposition(|domain| encloses(&domain.cores, cores))
+            .unwrap_or(Self::ROOT)
     }
 
     pub fn common(&self, one: DomainId, other: DomainId) -> DomainId {
@@ -172,7 +185,9 @@ impl Seats {
         let roomy = children.filter(|&(room, _)| room >= count);
         if count <= 1 {
             // Any child leads down to a single core, so only the fullest needs a look.
-            return roomy.min().map_or(domain, |(_, child)| self.narrow(child, count, usable));
+            return roomy
+                .min()
+                .map_or(domain, |(_, child)| self.narrow(child, count, usable));
         }
         let inner = roomy.map(|(room, child)| (room, self.narrow(child, count, usable)));
         inner
@@ -190,15 +205,18 @@ impl Seats {
     ) {
         let usable_in = |domain: DomainId| self.range(domain).filter(|&seat| usable.contains(seat));
         let children = self.domains[domain].children.iter();
-        let mut parts: Vec<(usize, DomainId)> =
-            children.map(|&child| (usable.count_ones(self.range(child)), child)).collect();
+        let mut parts: Vec<(usize, DomainId)> = children
+            .map(|&child| (usable.count_ones(self.range(child)), child))
+            .collect();
         if parts.is_empty() {
             chosen.extend(usable_in(domain).take(count));
         }
         parts.sort_by_key(|&(room, _)| Reverse(room));
         for (index, &(room, part)) in parts.iter().enumerate() {
-            if let Some(&(_, last)) =
-                parts[index..].iter().take_while(|&&(room, _)| room >= count).min()
+            if let Some(&(_, last)) = parts[index..]
+                .iter()
+                .take_while(|&&(room, _)| room >= count)
+                .min()
             {
                 return self.gather(self.narrow(last, count, usable), count, usable, chosen);
             }

@@ -7,7 +7,10 @@ fn placer(description: &str, gpus: &[std::ops::Range<usize>]) -> Placer {
     let layout = Machine::synthetic(description).unwrap().layout();
     let gpu = |(id, cores): (u64, &std::ops::Range<usize>)| Gpu {
         id: id.to_string(),
-        location: Some(Location { cores: cores.clone(), path: vec![100 + id / 2, id] }),
+        location: Some(Location {
+            cores: cores.clone(),
+            path: vec![100 + id / 2, id],
+        }),
     };
     let share = Share {
         gpus: (0..).zip(gpus).map(gpu).collect(),
@@ -17,11 +20,17 @@ fn placer(description: &str, gpus: &[std::ops::Range<usize>]) -> Placer {
 }
 
 fn need(cpus: u32, gpu_thousandths: u32) -> Resources {
-    Resources { cpus, gpus: Gpus(gpu_thousandths), memory: 0 }
+    Resources {
+        cpus,
+        gpus: Gpus(gpu_thousandths),
+        memory: 0,
+    }
 }
 
 fn near(placer: &mut Placer, need: Resources) -> Placement {
-    placer.place(&need, Affinity::Near, &Reservation::default()).unwrap()
+    placer
+        .place(&need, Affinity::Near, &Reservation::default())
+        .unwrap()
 }
 
 fn strict(placer: &mut Placer, need: Resources) -> Option<Placement> {
@@ -31,12 +40,17 @@ fn strict(placer: &mut Placer, need: Resources) -> Option<Placement> {
 #[test]
 fn a_socket_sized_task_gets_a_gpu_of_that_socket_whatever_the_gpu_order() {
     let order = [7, 2, 5, 0, 3, 6, 1, 4];
-    let mut placer =
-        placer("pack:2 numa:4 core:16 pu:1", &order.map(|node| node * 16..node * 16 + 16));
+    let mut placer = placer(
+        "pack:2 numa:4 core:16 pu:1",
+        &order.map(|node| node * 16..node * 16 + 16),
+    );
     for _ in 0..2 {
         let place = near(&mut placer, need(64, 1000)).place;
         let socket = order[place.gpus[0].parse::<usize>().unwrap()] as u32 / 4;
-        assert_eq!(place.cpus, (socket * 64..socket * 64 + 64).collect::<Vec<_>>());
+        assert_eq!(
+            place.cpus,
+            (socket * 64..socket * 64 + 64).collect::<Vec<_>>()
+        );
         assert_eq!(place.numa, (socket * 4..socket * 4 + 4).collect::<Vec<_>>());
     }
 }
@@ -44,8 +58,10 @@ fn a_socket_sized_task_gets_a_gpu_of_that_socket_whatever_the_gpu_order() {
 #[test]
 fn a_task_that_outgrows_its_gpus_node_spares_the_other_gpus_cpus() {
     let mut placer = placer("pack:1 numa:4 core:4 pu:1", &[0..4, 4..8]);
-    let (first, second) =
-        (near(&mut placer, need(8, 1000)).place, near(&mut placer, need(8, 1000)).place);
+    let (first, second) = (
+        near(&mut placer, need(8, 1000)).place,
+        near(&mut placer, need(8, 1000)).place,
+    );
     assert_eq!((first.numa, second.numa), (vec![0, 2], vec![1, 3]));
 }
 
@@ -53,7 +69,9 @@ fn a_task_that_outgrows_its_gpus_node_spares_the_other_gpus_cpus() {
 fn single_cpus_fill_cores_first_and_larger_tasks_get_whole_cores() {
     let mut placer = placer("pack:1 core:4 pu:2", &[]);
     assert_eq!(near(&mut placer, need(2, 0)).place.cpus, [0, 1]);
-    let singles: Vec<u32> = (0..6).map(|_| near(&mut placer, need(1, 0)).place.cpus[0]).collect();
+    let singles: Vec<u32> = (0..6)
+        .map(|_| near(&mut placer, need(1, 0)).place.cpus[0])
+        .collect();
     assert_eq!(singles, [2, 4, 6, 3, 5, 7]);
 }
 
@@ -63,7 +81,10 @@ fn small_tasks_pack_together_and_leave_a_domain_for_a_large_one() {
     for cpus in [1, 2, 1, 3] {
         near(&mut placer, need(cpus, 0));
     }
-    assert_eq!(near(&mut placer, need(8, 0)).place.cpus, (8..16).collect::<Vec<_>>());
+    assert_eq!(
+        near(&mut placer, need(8, 0)).place.cpus,
+        (8..16).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -93,7 +114,10 @@ fn strict_waits_where_near_takes_what_is_free() {
 #[test]
 fn strict_never_binds_a_task_to_less_memory_than_it_asked_for() {
     let mut placer = placer("pack:2 [numa(memory=8GiB)] core:4 pu:1", &[]);
-    let sized = |gibibytes: u64| Resources { memory: gibibytes << 30, ..need(1, 0) };
+    let sized = |gibibytes: u64| Resources {
+        memory: gibibytes << 30,
+        ..need(1, 0)
+    };
     let large = strict(&mut placer, sized(12)).unwrap();
     assert_eq!(large.place.numa, [0, 1]);
     placer.release(large);

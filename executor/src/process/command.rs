@@ -15,8 +15,14 @@ const BASH_WORDS: &str = ". : alias bg bind break builtin caller case cd command
     suspend test then time times trap true type typeset ulimit umask unalias unset until wait while";
 
 /// Variables that make bash run code, or look for programs differently, before it reads its line.
-const STARTUP_VARIABLES: [&str; 6] =
-    ["BASH_ENV", "SHELLOPTS", "BASHOPTS", "EXECIGNORE", "POSIXLY_CORRECT", "BASH_XTRACEFD"];
+const STARTUP_VARIABLES: [&str; 6] = [
+    "BASH_ENV",
+    "SHELLOPTS",
+    "BASHOPTS",
+    "EXECIGNORE",
+    "POSIXLY_CORRECT",
+    "BASH_XTRACEFD",
+];
 
 /// What bash would know when started in a given environment.
 pub struct Shell {
@@ -31,9 +37,13 @@ impl Shell {
             has_startup: false,
         };
         for name in variable_names {
-            shell.has_startup |= STARTUP_VARIABLES.iter().any(|startup| startup.as_bytes() == name);
+            shell.has_startup |= STARTUP_VARIABLES
+                .iter()
+                .any(|startup| startup.as_bytes() == name);
             if let Some(function) = name.strip_prefix(b"BASH_FUNC_") {
-                shell.own_words.insert(function.trim_end_with(|c| "%()".contains(c)).into());
+                shell
+                    .own_words
+                    .insert(function.trim_end_with(|c| "%()".contains(c)).into());
             }
         }
         shell
@@ -48,8 +58,10 @@ impl Shell {
         if self.has_startup || !line.iter().all(is_plain) || variables.iter().any(changes_bash) {
             return None;
         }
-        let words: Vec<&[u8]> =
-            line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&[u8]> = line
+            .split(u8::is_ascii_whitespace)
+            .filter(|word| !word.is_empty())
+            .collect();
         let program = words.first()?;
         let is_syntax = program.contains(&b'=') || program.starts_with(b"%");
         (!is_syntax && !self.own_words.contains(program.as_bstr())).then_some(words)
@@ -74,7 +86,11 @@ pub fn bash_arguments(setup: &[BString], command: &Command) -> Vec<BString> {
     };
     // Some builds of bash read ~/.bashrc whenever they find themselves below sshd.
     let options = ["bash", "--norc", "-c", "--"].map(BString::from);
-    options.into_iter().chain([script]).chain(operands).collect()
+    options
+        .into_iter()
+        .chain([script])
+        .chain(operands)
+        .collect()
 }
 
 #[cfg(test)]
@@ -92,9 +108,9 @@ mod tests {
         for line in ["gzip -k a.txt", "./run --rate=0.1\tx,y", "/bin/echo 50%"] {
             assert!(is_plain(&[], line), "{line}");
         }
-        for line in
-            ["echo a", "time ls", "A=1 ls", "ls *", "ls ~", "ls #x", "ls $A", "ls a;b", "%1", ""]
-        {
+        for line in [
+            "echo a", "time ls", "A=1 ls", "ls *", "ls ~", "ls #x", "ls $A", "ls a;b", "%1", "",
+        ] {
             assert!(!is_plain(&[], line), "{line}");
         }
     }

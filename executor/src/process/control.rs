@@ -87,7 +87,10 @@ impl Control {
         let mut state = self.state.lock();
         let is_first = state.sentence.is_none();
         if is_first {
-            state.sentence = Some(Sentence { outcome, deadline: Instant::now() + grace });
+            state.sentence = Some(Sentence {
+                outcome,
+                deadline: Instant::now() + grace,
+            });
             state.carry_out();
         }
         is_first

@@ -21,7 +21,13 @@ const OURS: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_
     HQT_NODE HQT_NUMA SLURM_CPUS_PER_TASK PWD";
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
-const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+const GPU_LISTS: [&str; 5] = [
+    CUDA,
+    ROCR,
+    LEVEL_ZERO,
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+];
 
 /// What all tasks on a node are told.
 #[derive(Clone, Debug)]
@@ -41,7 +47,10 @@ pub struct Environment {
 }
 
 fn name_of(entry: &CStr) -> &[u8] {
-    entry.to_bytes().split_once_str("=").map_or(entry.to_bytes(), |(name, _)| name)
+    entry
+        .to_bytes()
+        .split_once_str("=")
+        .map_or(entry.to_bytes(), |(name, _)| name)
 }
 
 /// A value cannot hold a NUL: the task file was checked for it.
@@ -50,7 +59,11 @@ fn entry(name: &str, value: impl AsRef<[u8]>) -> CString {
 }
 
 fn commas(items: &[impl ToString]) -> String {
-    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 impl Environment {
@@ -63,10 +76,16 @@ impl Environment {
                 None => name == pattern.as_bytes(),
             })
         };
-        let entries = users.into_iter().filter_map(|entry| CString::new(entry).ok());
+        let entries = users
+            .into_iter()
+            .filter_map(|entry| CString::new(entry).ok());
         let mut inherited: Vec<CString> =
             entries.filter(|entry| !withheld(name_of(entry))).collect();
-        let lacks = |name: &str| !inherited.iter().any(|entry| name_of(entry) == name.as_bytes());
+        let lacks = |name: &str| {
+            !inherited
+                .iter()
+                .any(|entry| name_of(entry) == name.as_bytes())
+        };
         let sets_threads = lacks("OMP_NUM_THREADS");
         if surroundings.gpus_in_bus_order && lacks("CUDA_DEVICE_ORDER") {
             inherited.push(entry("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
@@ -74,7 +93,11 @@ impl Environment {
         inherited.push(entry("HQT_RUN", &surroundings.run));
         inherited.push(entry("HQT_NODE", &surroundings.node));
         inherited.push(entry("HQ_SUBMIT_DIR", &surroundings.submit_dir));
-        Self { inherited, sets_threads, gpu_variables: surroundings.gpu_variables.clone() }
+        Self {
+            inherited,
+            sets_threads,
+            gpu_variables: surroundings.gpu_variables.clone(),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
@@ -100,7 +123,11 @@ impl Environment {
         ];
         entries.extend(self.sets_threads.then(|| entry("OMP_NUM_THREADS", &cpus)));
         entries.extend(scratch.map(|folder| entry("HQ_TASK_DIR", folder)));
-        entries.extend(self.gpu_variables.iter().map(|name| entry(name, place.gpus.join(","))));
+        entries.extend(
+            self.gpu_variables
+                .iter()
+                .map(|name| entry(name, place.gpus.join(","))),
+        );
         for (name, value) in &task.variables {
             entries.retain(|entry| name_of(entry) != name.as_bytes());
             entries.push(entry(name, value));
@@ -111,7 +138,9 @@ impl Environment {
     /// The whole environment of `task`, given its [`particulars`](Self::particulars).
     pub fn whole<'a>(&'a self, task: &Task, particulars: &'a [CString]) -> Vec<&'a CStr> {
         let declared = |entry: &CString| {
-            task.variables.iter().any(|(name, _)| name_of(entry) == name.as_bytes())
+            task.variables
+                .iter()
+                .any(|(name, _)| name_of(entry) == name.as_bytes())
         };
         self.inherited
             .iter()
@@ -124,5 +153,7 @@ impl Environment {
 
 /// The value of `PATH` in a whole environment.
 pub fn search_path<'a>(whole: &[&'a CStr]) -> Option<&'a [u8]> {
-    whole.iter().find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
+    whole
+        .iter()
+        .find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
 }

@@ -34,7 +34,11 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 pub fn take_charge() -> io::Result<()> {
     // Blocked, these two turn into errors from `write`.
     let as_errors = [Signal::SIGPIPE, Signal::SIGXFSZ];
-    SIGNALS.into_iter().chain(as_errors).collect::<SigSet>().thread_set_mask()?;
+    SIGNALS
+        .into_iter()
+        .chain(as_errors)
+        .collect::<SigSet>()
+        .thread_set_mask()?;
     inheritance::restore_default_actions();
     Ok(prctl::set_child_subreaper(true)?)
 }
@@ -82,7 +86,9 @@ pub fn reap_orphans() -> bool {
 pub fn kill_descendants() {
     let deadline = Instant::now() + KILL_PATIENCE;
     while reap_orphans() && Instant::now() < deadline {
-        tree::descendants().iter().for_each(|process| _ = kill(process.pid, Signal::SIGKILL));
+        tree::descendants()
+            .iter()
+            .for_each(|process| _ = kill(process.pid, Signal::SIGKILL));
         std::thread::sleep(Duration::from_millis(2));
     }
 }

@@ -62,13 +62,20 @@ impl Monitor {
         let (mut last_look, mut rest) = (Instant::now(), Duration::ZERO);
         loop {
             let mut condemned = self.condemned.lock();
-            let is_news = !self.news.wait_for(&mut condemned, WHEN_PRESSING).timed_out();
+            let is_news = !self
+                .news
+                .wait_for(&mut condemned, WHEN_PRESSING)
+                .timed_out();
             let mut condemned_now = std::mem::take(&mut *condemned);
             drop(condemned);
 
             let running = running();
             let is_pressing = running.iter().any(|control| control.memory_limit.is_some());
-            let pause = rest.max(if is_pressing { Duration::ZERO } else { OTHERWISE });
+            let pause = rest.max(if is_pressing {
+                Duration::ZERO
+            } else {
+                OTHERWISE
+            });
             if is_news
                 || !condemned_now.is_empty()
                 || (!running.is_empty() && last_look.elapsed() >= pause)
@@ -88,7 +95,10 @@ impl Monitor {
             |control: &Control| members.get(&control.task).map_or(&[][..], Vec::as_slice);
 
         for control in running {
-            let resident = members_of(control).iter().map(|process| process.resident_bytes).sum();
+            let resident = members_of(control)
+                .iter()
+                .map(|process| process.resident_bytes)
+                .sum();
             control.note_memory(resident);
             let Some(limit) = control.memory_limit.filter(|&limit| resident > limit) else {
                 continue;
@@ -98,7 +108,11 @@ impl Monitor {
                 .iter()
                 .filter_map(|process| tree::proportional_bytes(process.pid));
             if fair.sum::<u64>() > limit {
-                self.condemn(control, Outcome::Failed(Failure::MemoryLimit(limit)), Duration::ZERO);
+                self.condemn(
+                    control,
+                    Outcome::Failed(Failure::MemoryLimit(limit)),
+                    Duration::ZERO,
+                );
             }
         }
 
@@ -106,8 +120,9 @@ impl Monitor {
             let is_rerun = running
                 .iter()
                 .any(|other| other.task == control.task && !Arc::ptr_eq(other, control));
-            let is_due =
-                control.sentence().is_none_or(|sentence| sentence.deadline <= Instant::now());
+            let is_due = control
+                .sentence()
+                .is_none_or(|sentence| sentence.deadline <= Instant::now());
             let group = control.group();
             let strays = members_of(control)
                 .iter()
@@ -119,7 +134,14 @@ impl Monitor {
             if is_due || !std::mem::replace(strays_warned, true) {
                 // One that has just exited needs no signal.
                 strays.iter().for_each(|&pid| {
-                    _ = kill(pid, if is_due { Signal::SIGKILL } else { Signal::SIGTERM })
+                    _ = kill(
+                        pid,
+                        if is_due {
+                            Signal::SIGKILL
+                        } else {
+                            Signal::SIGTERM
+                        },
+                    )
                 });
             }
             !strays.is_empty() || running.iter().any(|other| Arc::ptr_eq(other, control))
@@ -129,12 +151,17 @@ impl Monitor {
 
 /// A process belongs to a task through its group, else through its parent, else by its own word.
 fn members_by_task(running: &[Arc<Control>]) -> HashMap<TaskId, Vec<Descendant>> {
-    let groups: HashMap<Pid, TaskId> =
-        running.iter().filter_map(|control| Some((control.group()?, control.task))).collect();
+    let groups: HashMap<Pid, TaskId> = running
+        .iter()
+        .filter_map(|control| Some((control.group()?, control.task)))
+        .collect();
     let mut owners: HashMap<Pid, TaskId> = HashMap::new();
     let mut members: HashMap<TaskId, Vec<Descendant>> = HashMap::new();
     for process in tree::descendants() {
-        let known = groups.get(&process.group).or_else(|| owners.get(&process.parent)).copied();
+        let known = groups
+            .get(&process.group)
+            .or_else(|| owners.get(&process.parent))
+            .copied();
         if let Some(task) = known.or_else(|| tree::claimed_task(process.pid)) {
             owners.insert(process.pid, task);
             members.entry(task).or_default().push(process);

@@ -22,7 +22,13 @@ fn private() -> Permissions {
 impl Scratch {
     pub fn create() -> io::Result<Self> {
         let prefix = prefix(Pid::this());
-        Ok(Self(tempfile::Builder::new().prefix(&prefix).permissions(private()).tempdir()?.keep()))
+        Ok(Self(
+            tempfile::Builder::new()
+                .prefix(&prefix)
+                .permissions(private())
+                .tempdir()?
+                .keep(),
+        ))
     }
 }
 
@@ -34,9 +40,17 @@ impl Drop for Scratch {
 
 /// Removes the folders of an executor that has died.
 pub fn remove_all_of(executor: Pid) {
-    let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+    let entries = fs::read_dir(std::env::temp_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
     entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix(executor)))
+        .filter(|entry| {
+            entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(&prefix(executor))
+        })
         .filter(is_folder)
         .for_each(|entry| remove(&entry.path()));
 }
@@ -55,7 +69,12 @@ fn remove(root: &Path) {
     while let Some(folder) = folders.pop() {
         let entries = fs::set_permissions(&folder, private()).and_then(|()| fs::read_dir(&folder));
         folders.extend(
-            entries.into_iter().flatten().flatten().filter(is_folder).map(|entry| entry.path()),
+            entries
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(is_folder)
+                .map(|entry| entry.path()),
         );
     }
     // What is still there is not ours to remove, and is no reason to fail the task.

@@ -107,7 +107,10 @@ impl Launcher {
 
     /// How many tasks the limit on open files allows at once.
     pub fn max_running(&self) -> u32 {
-        let spare = self.users_open_files.1.saturating_sub(DESCRIPTORS_FOR_OURSELVES);
+        let spare = self
+            .users_open_files
+            .1
+            .saturating_sub(DESCRIPTORS_FOR_OURSELVES);
         (spare / DESCRIPTORS_PER_TASK).clamp(1, u32::MAX.into()) as u32
     }
 
@@ -128,19 +131,31 @@ impl Launcher {
         })?;
 
         let own = profile.environment.as_ref().map(|entries| {
-            let environment =
-                Environment::new(entries.iter().map(|entry| entry.to_vec()), &self.surroundings);
+            let environment = Environment::new(
+                entries.iter().map(|entry| entry.to_vec()),
+                &self.surroundings,
+            );
             (Shell::new(environment.names()), environment)
         });
         let (shell, environment) = own
             .as_ref()
-            .map_or((&self.shell, &self.environment), |(shell, environment)| (shell, environment));
-        let scratch_path = scratch.as_ref().map(|folder| folder.0.as_os_str().as_bytes());
+            .map_or((&self.shell, &self.environment), |(shell, environment)| {
+                (shell, environment)
+            });
+        let scratch_path = scratch
+            .as_ref()
+            .map(|folder| folder.0.as_os_str().as_bytes());
         let particulars = environment.particulars(task, profile, place, scratch_path);
         let whole = environment.whole(task, &particulars);
 
         let mut run = |program: &Path, arguments: &[&[u8]]| {
-            self.spawn(&mut starter.spawner, program, arguments, &whole, &profile.cwd)
+            self.spawn(
+                &mut starter.spawner,
+                program,
+                arguments,
+                &whole,
+                &profile.cwd,
+            )
         };
         let directory = path(&profile.cwd);
         let words = match &task.command {
@@ -149,7 +164,11 @@ impl Launcher {
             Command::Words(words) => Some(words.iter().map(|word| word.as_slice()).collect()),
         };
         let direct = words.and_then(|words| {
-            run(&find(words.first()?, search_path(&whole)?, directory)?, &words).ok()
+            run(
+                &find(words.first()?, search_path(&whole)?, directory)?,
+                &words,
+            )
+            .ok()
         });
         // Whatever went wrong, bash either knows better (a script without #!) or says it best.
         let (child, pipes) = match direct {
@@ -158,11 +177,18 @@ impl Launcher {
                 let arguments = bash_arguments(&profile.setup, &task.command);
                 run(
                     &self.bash,
-                    &arguments.iter().map(|argument| argument.as_slice()).collect::<Vec<_>>(),
+                    &arguments
+                        .iter()
+                        .map(|argument| argument.as_slice())
+                        .collect::<Vec<_>>(),
                 )?
             }
         };
-        Ok(Process { child, pipes, scratch })
+        Ok(Process {
+            child,
+            pipes,
+            scratch,
+        })
     }
 
     fn bind(
@@ -188,7 +214,10 @@ impl Launcher {
             // Containers often forbid the call, which matters only to those who insist on it.
             if let (Err(error), Affinity::Strict) = (binding::set_memory_policy(&memory), affinity)
             {
-                return Err(StartError::new("binding memory for --affinity=strict", &error));
+                return Err(StartError::new(
+                    "binding memory for --affinity=strict",
+                    &error,
+                ));
             }
             starter.memory = Some(memory);
         }
@@ -207,8 +236,10 @@ impl Launcher {
             CString::new(bytes).map_err(|error| StartError::new(bytes.as_bstr(), &error.into()))
         };
         let pipe = || io::pipe().map_err(|error| StartError::new("a pipe for its output", &error));
-        let arguments =
-            arguments.iter().map(|argument| c_string(argument)).collect::<Result<Vec<_>, _>>()?;
+        let arguments = arguments
+            .iter()
+            .map(|argument| c_string(argument))
+            .collect::<Result<Vec<_>, _>>()?;
         let ((output, output_end), (errors, errors_end)) = (pipe()?, pipe()?);
         let request = Request {
             program: &c_string(program.as_os_str().as_bytes())?,
@@ -243,11 +274,13 @@ fn find(name: &[u8], search_path: &[u8], directory: &Path) -> Option<PathBuf> {
         return Some(program.to_owned());
     }
     // Bash expands a tilde in PATH, which is best left to it.
-    let folders = search_path.split_str(":").take_while(|folder| !folder.starts_with(b"~"));
-    folders.map(|folder| path(if folder.is_empty() { b"." } else { folder }).join(program)).find(
-        |candidate| {
+    let folders = search_path
+        .split_str(":")
+        .take_while(|folder| !folder.starts_with(b"~"));
+    folders
+        .map(|folder| path(if folder.is_empty() { b"." } else { folder }).join(program))
+        .find(|candidate| {
             let from_here = directory.join(candidate);
             access(&from_here, AccessFlags::X_OK).is_ok() && from_here.is_file()
-        },
-    )
+        })
 }

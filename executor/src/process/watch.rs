@@ -47,24 +47,40 @@ struct Pipes<'a, O> {
 impl<O: Observer> Pipes<'_, O> {
     /// Waits for output or for `exit`, and passes the output on. Returns its size, and whether `exit` came.
     fn pump(&mut self, exit: Option<BorrowedFd<'_>>, patience: Option<Duration>) -> (usize, bool) {
-        let [output, errors] = self.open.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd));
+        let [output, errors] = self
+            .open
+            .each_ref()
+            .map(|pipe| pipe.as_ref().map(AsFd::as_fd));
         let watched = [output, errors, exit];
-        let mut polled: Vec<PollFd<'_>> =
-            watched.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        let mut polled: Vec<PollFd<'_>> = watched
+            .iter()
+            .flatten()
+            .map(|fd| PollFd::new(*fd, PollFlags::POLLIN))
+            .collect();
         let millis = |patience: Duration| {
             PollTimeout::try_from(patience.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
         };
         // An interrupted wait reports no events, and the caller comes round again.
         let _ = poll(&mut polled, patience.map_or(PollTimeout::NONE, millis));
-        let mut results = polled.iter().map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
-        let events =
-            watched.map(|fd| fd.and_then(|_| results.next()).unwrap_or(PollFlags::empty()));
+        let mut results = polled
+            .iter()
+            .map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+        let events = watched.map(|fd| {
+            fd.and_then(|_| results.next())
+                .unwrap_or(PollFlags::empty())
+        });
 
         let mut total = 0;
         for ((stream, slot), events) in Stream::BOTH.into_iter().zip(&mut self.open).zip(events) {
-            let Some(pipe) = slot.as_mut().filter(|_| !events.is_empty()) else { continue };
+            let Some(pipe) = slot.as_mut().filter(|_| !events.is_empty()) else {
+                continue;
+            };
             self.buffer.resize(READ_SIZE, 0);
-            match if events.contains(PollFlags::POLLIN) { pipe.read(self.buffer) } else { Ok(0) } {
+            match if events.contains(PollFlags::POLLIN) {
+                pipe.read(self.buffer)
+            } else {
+                Ok(0)
+            } {
                 Ok(0) | Err(_) => *slot = None,
                 Ok(length) => {
                     self.held_up += self.observer.output(stream, &self.buffer[..length]);
@@ -100,8 +116,17 @@ impl Watch<'_> {
         buffer: &mut Vec<u8>,
         observer: &mut impl Observer,
     ) -> (Outcome, Usage) {
-        let Process { child, pipes, scratch: _removed_at_the_end } = process;
-        let mut pipes = Pipes { open: pipes.map(Some), buffer, observer, held_up: Duration::ZERO };
+        let Process {
+            child,
+            pipes,
+            scratch: _removed_at_the_end,
+        } = process;
+        let mut pipes = Pipes {
+            open: pipes.map(Some),
+            buffer,
+            observer,
+            held_up: Duration::ZERO,
+        };
         self.control.attach(child.pid);
 
         let (mut notice, mut limit) = (Some(NOTICEABLE), self.time_limit);
@@ -117,7 +142,11 @@ impl Watch<'_> {
                     self.grace,
                 );
             }
-            let patience = notice.into_iter().chain(limit).min().map(|due| due.saturating_sub(age));
+            let patience = notice
+                .into_iter()
+                .chain(limit)
+                .min()
+                .map(|due| due.saturating_sub(age));
             if pipes.pump(Some(child.exited.as_fd()), patience).1 {
                 break;
             }
@@ -142,7 +171,9 @@ impl Watch<'_> {
                 self.usage(wall, &used),
             ),
             Err(error) => (
-                Outcome::Failed(Failure::CannotStart(format!("its exit status is lost: {error}"))),
+                Outcome::Failed(Failure::CannotStart(format!(
+                    "its exit status is lost: {error}"
+                ))),
                 Usage::default(),
             ),
         }
@@ -154,20 +185,28 @@ impl Watch<'_> {
             0 => return Outcome::Succeeded,
             code => Failure::Exit(code),
         };
-        let was_killed =
-            [Failure::Signal(libc::SIGKILL), Failure::Exit(128 + libc::SIGKILL)].contains(&failure);
-        Outcome::Failed(if was_killed && self.monitor.has_killed_since(self.oom_mark) {
-            Failure::OutOfMemory
-        } else {
-            failure
-        })
+        let was_killed = [
+            Failure::Signal(libc::SIGKILL),
+            Failure::Exit(128 + libc::SIGKILL),
+        ]
+        .contains(&failure);
+        Outcome::Failed(
+            if was_killed && self.monitor.has_killed_since(self.oom_mark) {
+                Failure::OutOfMemory
+            } else {
+                failure
+            },
+        )
     }
 
     fn usage(&self, wall: Duration, used: &libc::rusage) -> Usage {
         let micros = |time: libc::timeval| {
             time.tv_sec.unsigned_abs() * 1_000_000 + time.tv_usec.unsigned_abs()
         };
-        let (reported, seen) = (used.ru_maxrss.unsigned_abs(), self.control.peak_bytes() >> 10);
+        let (reported, seen) = (
+            used.ru_maxrss.unsigned_abs(),
+            self.control.peak_bytes() >> 10,
+        );
         // The kernel's figure starts from the executor's own, whose memory the child began in.
         let is_ours = || {
             getrusage(UsageWho::RUSAGE_SELF)
@@ -176,7 +215,11 @@ impl Watch<'_> {
         Usage {
             wall_micros: wall.as_micros() as u64,
             cpu_micros: micros(used.ru_utime) + micros(used.ru_stime),
-            max_rss_kib: if seen > 0 && is_ours() { seen } else { reported.max(seen) },
+            max_rss_kib: if seen > 0 && is_ours() {
+                seen
+            } else {
+                reported.max(seen)
+            },
         }
     }
 }

@@ -25,12 +25,16 @@ fn invalid(cause: impl ToString) -> io::Error {
 }
 
 fn noise(key: &Key) -> Result<snow::Builder<'_>, snow::Error> {
-    snow::Builder::new(PATTERN.parse()?).prologue(b"hq-tasks")?.psk(0, key)
+    snow::Builder::new(PATTERN.parse()?)
+        .prologue(b"hq-tasks")?
+        .psk(0, key)
 }
 
 fn greet(handshake: &mut HandshakeState) -> io::Result<Greeting> {
     let mut greeting = [0; GREETING_SIZE];
-    handshake.write_message(&[], &mut greeting).map_err(invalid)?;
+    handshake
+        .write_message(&[], &mut greeting)
+        .map_err(invalid)?;
     Ok(greeting)
 }
 
@@ -44,8 +48,15 @@ fn hear(handshake: &mut HandshakeState, greeting: &Greeting) -> io::Result<()> {
 fn split(handshake: HandshakeState) -> io::Result<(Sealer, Opener)> {
     let keys = Arc::new(handshake.into_stateless_transport_mode().map_err(invalid)?);
     Ok((
-        Sealer { keys: Arc::clone(&keys), nonce: 0 },
-        Opener { keys, nonce: 0, message: Vec::new() },
+        Sealer {
+            keys: Arc::clone(&keys),
+            nonce: 0,
+        },
+        Opener {
+            keys,
+            nonce: 0,
+            message: Vec::new(),
+        },
     ))
 }
 
@@ -54,7 +65,9 @@ pub fn call(
     key: &Key,
     exchange: impl FnOnce(&Greeting) -> io::Result<Greeting>,
 ) -> io::Result<(Sealer, Opener)> {
-    let mut handshake = noise(key).and_then(snow::Builder::build_initiator).map_err(invalid)?;
+    let mut handshake = noise(key)
+        .and_then(snow::Builder::build_initiator)
+        .map_err(invalid)?;
     let answer = exchange(&greet(&mut handshake)?)?;
     hear(&mut handshake, &answer)?;
     split(handshake)
@@ -62,7 +75,9 @@ pub fn call(
 
 /// The coordinator's side: checks a greeting, and returns the one to send back.
 pub fn answer(key: &Key, greeting: &Greeting) -> io::Result<(Greeting, Sealer, Opener)> {
-    let mut handshake = noise(key).and_then(snow::Builder::build_responder).map_err(invalid)?;
+    let mut handshake = noise(key)
+        .and_then(snow::Builder::build_responder)
+        .map_err(invalid)?;
     hear(&mut handshake, greeting)?;
     let answer = greet(&mut handshake)?;
     split(handshake).map(|(sealer, opener)| (answer, sealer, opener))
@@ -83,7 +98,9 @@ impl Sealer {
             into.extend(((plain.len() + TAG_SIZE) as u16).to_be_bytes());
             let start = into.len();
             into.resize(start + plain.len() + TAG_SIZE, 0);
-            self.keys.write_message(self.nonce, &plain, &mut into[start..]).map_err(invalid)?;
+            self.keys
+                .write_message(self.nonce, &plain, &mut into[start..])
+                .map_err(invalid)?;
             self.nonce += 1;
         }
         Ok(())
@@ -100,18 +117,22 @@ impl Opener {
     /// Takes a packet without its length, and returns the message if that completes one.
     pub fn open<T: DeserializeOwned>(&mut self, packet: &[u8]) -> io::Result<Option<T>> {
         let mut plain = vec![0; packet.len()];
-        let length = self.keys.read_message(self.nonce, packet, &mut plain).map_err(invalid)?;
+        let length = self
+            .keys
+            .read_message(self.nonce, packet, &mut plain)
+            .map_err(invalid)?;
         self.nonce += 1;
-        let (&continues, part) =
-            plain[..length].split_first().ok_or_else(|| invalid("an empty packet"))?;
+        let (&continues, part) = plain[..length]
+            .split_first()
+            .ok_or_else(|| invalid("an empty packet"))?;
         if self.message.len() + part.len() > MAX_MESSAGE {
             return Err(invalid("an oversized message"));
         }
         self.message.extend_from_slice(part);
         match continues {
-            0 => {
-                postcard::from_bytes(&std::mem::take(&mut self.message)).map(Some).map_err(invalid)
-            }
+            0 => postcard::from_bytes(&std::mem::take(&mut self.message))
+                .map(Some)
+                .map_err(invalid),
             _ => Ok(None),
         }
     }
@@ -150,8 +171,14 @@ mod tests {
         let (message, mut wire) = ("secret ".repeat(30_000), Vec::new());
         sealer.seal(&message, &mut wire).unwrap();
         assert!(!wire.windows(6).any(|window| window == b"secret"));
-        assert_eq!(opener.receive::<String>(&mut wire.as_slice()).unwrap(), message);
-        assert!(opener.receive::<String>(&mut wire.as_slice()).is_err(), "a replay was accepted");
+        assert_eq!(
+            opener.receive::<String>(&mut wire.as_slice()).unwrap(),
+            message
+        );
+        assert!(
+            opener.receive::<String>(&mut wire.as_slice()).is_err(),
+            "a replay was accepted"
+        );
     }
 
     #[test]

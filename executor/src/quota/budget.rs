@@ -14,7 +14,9 @@ pub enum Allowance {
 
 /// An allowance for each executor, given the size of the write that each is waiting with, or 0.
 pub fn divide(spendable: Option<u64>, waiting: &[u64]) -> Vec<Allowance> {
-    let Some(mut left) = spendable else { return vec![Allowance::Unknown; waiting.len()] };
+    let Some(mut left) = spendable else {
+        return vec![Allowance::Unknown; waiting.len()];
+    };
     let mut serve = |&need: &u64| {
         left = left.checked_sub(need)?;
         Some(need)
@@ -35,7 +37,10 @@ mod tests {
     #[test]
     fn those_who_wait_come_first_and_the_sum_stays_within_the_headroom() {
         assert_eq!(divide(Some(90), &[0, 0, 0]), [Bytes(30); 3]);
-        assert_eq!(divide(Some(90), &[0, 70, 50]), [Bytes(10), Bytes(80), Refused]);
+        assert_eq!(
+            divide(Some(90), &[0, 70, 50]),
+            [Bytes(10), Bytes(80), Refused]
+        );
         assert_eq!(divide(None, &[5]), [Unknown]);
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 use super::headroom::{Limit, Scope, Unit};
 
 pub fn limits(folder: &Path) -> Vec<Limit> {
-    collect(folder, |folder, name| String::from_utf8(xattr::get(folder, name).ok()??).ok())
+    collect(folder, |folder, name| {
+        String::from_utf8(xattr::get(folder, name).ok()??).ok()
+    })
 }
 
 fn collect(folder: &Path, attribute: impl Fn(&Path, &str) -> Option<String>) -> Vec<Limit> {
@@ -20,8 +22,18 @@ fn collect(folder: &Path, attribute: impl Fn(&Path, &str) -> Option<String>) -> 
     };
     let limits_on = |folder| {
         [
-            limit(folder, Unit::Bytes, "ceph.quota.max_bytes", "ceph.dir.rbytes"),
-            limit(folder, Unit::Files, "ceph.quota.max_files", "ceph.dir.rentries"),
+            limit(
+                folder,
+                Unit::Bytes,
+                "ceph.quota.max_bytes",
+                "ceph.dir.rbytes",
+            ),
+            limit(
+                folder,
+                Unit::Files,
+                "ceph.quota.max_files",
+                "ceph.dir.rentries",
+            ),
         ]
     };
     folder.ancestors().flat_map(limits_on).flatten().collect()
@@ -39,7 +51,12 @@ mod tests {
             (_, "ceph.dir.rbytes" | "ceph.dir.rentries") => Some("400".to_owned()),
             _ => None,
         };
-        let expected = Limit { scope: Scope::Folder, unit: Unit::Bytes, used: 400, most: 1000 };
+        let expected = Limit {
+            scope: Scope::Folder,
+            unit: Unit::Bytes,
+            used: 400,
+            most: 1000,
+        };
         assert_eq!(collect(Path::new("/ceph/lab/run"), attribute), [expected]);
     }
 }

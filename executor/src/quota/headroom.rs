@@ -44,7 +44,12 @@ impl Quota {
     pub fn limit(self, scope: Scope, unit: Unit) -> Option<Limit> {
         let soft_binds = self.hard == 0 || (self.grace_is_over && self.soft > 0);
         let most = if soft_binds { self.soft } else { self.hard };
-        (most > 0).then_some(Limit { scope, unit, used: self.used, most })
+        (most > 0).then_some(Limit {
+            scope,
+            unit,
+            used: self.used,
+            most,
+        })
     }
 }
 
@@ -63,7 +68,12 @@ impl Limit {
 
     /// Whether so little is left that the user should hear of it at the start.
     pub fn is_low(&self) -> bool {
-        self.left() < if self.unit == Unit::Bytes { 1 << 30 } else { 1000 }
+        self.left()
+            < if self.unit == Unit::Bytes {
+                1 << 30
+            } else {
+                1000
+            }
     }
 }
 
@@ -78,7 +88,12 @@ impl fmt::Display for Limit {
         };
         match self.unit {
             Unit::Bytes => {
-                write!(f, "{} of {} left ({scope})", ByteSize(self.left()), ByteSize(self.most))
+                write!(
+                    f,
+                    "{} of {} left ({scope})",
+                    ByteSize(self.left()),
+                    ByteSize(self.most)
+                )
             }
             Unit::Files => write!(f, "{} of {} files left ({scope})", self.left(), self.most),
         }
@@ -91,7 +106,10 @@ pub struct Headroom(pub Vec<Limit>);
 
 impl Headroom {
     pub fn tightest(&self, unit: Unit) -> Option<&Limit> {
-        self.0.iter().filter(|limit| limit.unit == unit).min_by_key(|limit| limit.left())
+        self.0
+            .iter()
+            .filter(|limit| limit.unit == unit)
+            .min_by_key(|limit| limit.left())
     }
 
     /// The bytes that the run may write before it reaches a margin.

@@ -13,7 +13,9 @@ use crate::sys::quotactl::{self, Holder};
 
 /// Asked of the folder itself, this shows its project quota where it has one.
 pub fn space(folder: &Path) -> Vec<Limit> {
-    let Ok(figures) = statvfs(folder) else { return Vec::new() };
+    let Ok(figures) = statvfs(folder) else {
+        return Vec::new();
+    };
     let limit = |unit, most: u64, left: u64| {
         (most > 0).then(|| Limit {
             scope: Scope::Filesystem,
@@ -24,7 +26,11 @@ pub fn space(folder: &Path) -> Vec<Limit> {
     };
     let bytes = |blocks: u64| blocks.saturating_mul(figures.fragment_size());
     let limits = [
-        limit(Unit::Bytes, bytes(figures.blocks()), bytes(figures.blocks_available())),
+        limit(
+            Unit::Bytes,
+            bytes(figures.blocks()),
+            bytes(figures.blocks_available()),
+        ),
         limit(Unit::Files, figures.files(), figures.files_available()),
     ];
     limits.into_iter().flatten().collect()
@@ -34,7 +40,10 @@ pub fn quotas(folder: &Path, device: &str, user: u32, group: u32) -> Vec<Limit> 
     let (Ok(folder), Ok(device)) = (File::open(folder), CString::new(device)) else {
         return Vec::new();
     };
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let now = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
     let limits_of = |(holder, scope)| {
         let reply = quotactl::get(folder.as_fd(), &device, holder).ok()?;
         let quota = |used, soft, hard, grace_ends: u64| Quota {
@@ -47,10 +56,25 @@ pub fn quotas(folder: &Path, device: &str, user: u32, group: u32) -> Vec<Limit> 
         let [soft, hard] =
             [reply.dqb_bsoftlimit, reply.dqb_bhardlimit].map(|limit| limit.saturating_mul(1024));
         let bytes = quota(reply.dqb_curspace, soft, hard, reply.dqb_btime);
-        let files =
-            quota(reply.dqb_curinodes, reply.dqb_isoftlimit, reply.dqb_ihardlimit, reply.dqb_itime);
-        Some([bytes.limit(scope, Unit::Bytes), files.limit(scope, Unit::Files)])
+        let files = quota(
+            reply.dqb_curinodes,
+            reply.dqb_isoftlimit,
+            reply.dqb_ihardlimit,
+            reply.dqb_itime,
+        );
+        Some([
+            bytes.limit(scope, Unit::Bytes),
+            files.limit(scope, Unit::Files),
+        ])
     };
-    let holders = [(Holder::User(user), Scope::User), (Holder::Group(group), Scope::Group)];
-    holders.into_iter().filter_map(limits_of).flatten().flatten().collect()
+    let holders = [
+        (Holder::User(user), Scope::User),
+        (Holder::Group(group), Scope::Group),
+    ];
+    holders
+        .into_iter()
+        .filter_map(limits_of)
+        .flatten()
+        .flatten()
+        .collect()
 }

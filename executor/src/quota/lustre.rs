@@ -5,7 +5,10 @@ use super::report::{ask, classic_table};
 
 pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {
     let of = |flag, id: u32, scope| {
-        parse(&ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]), scope)
+        parse(
+            &ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]),
+            scope,
+        )
     };
     [of("-u", user, Scope::User), of("-g", group, Scope::Group)].concat()
 }
@@ -19,7 +22,10 @@ mod tests {
     use super::*;
 
     fn figures(text: &str) -> Vec<(u64, u64)> {
-        parse(text, Scope::User).iter().map(|limit| (limit.used, limit.most)).collect()
+        parse(text, Scope::User)
+            .iter()
+            .map(|limit| (limit.used, limit.most))
+            .collect()
     }
 
     #[test]

@@ -8,9 +8,24 @@ use super::report::{ask, classic_table};
 pub fn limits(mount: &str, group: u32) -> Vec<Limit> {
     let text = ask(
         "quota",
-        &["--user", "--group", "--verbose", "--no-wrap", "--raw-grace", "--filesystem-list", mount],
+        &[
+            "--user",
+            "--group",
+            "--verbose",
+            "--no-wrap",
+            "--raw-grace",
+            "--filesystem-list",
+            mount,
+        ],
     );
-    parse(&text, group, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+    parse(
+        &text,
+        group,
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs(),
+    )
 }
 
 /// There is a section for the user and one for each group, of which only `group` owns new files.
@@ -41,7 +56,10 @@ mod tests {
              Disk quotas for group lab (gid 8): \n{heading}\nserver:/home 30 0 0 0 5 0 9 0\n"
         );
         let figures = |now| {
-            parse(&text, 8, now).iter().map(|limit| (limit.scope, limit.most)).collect::<Vec<_>>()
+            parse(&text, 8, now)
+                .iter()
+                .map(|limit| (limit.scope, limit.most))
+                .collect::<Vec<_>>()
         };
         assert_eq!(figures(800), [(Scope::User, 40 << 10), (Scope::Group, 9)]);
         assert_eq!(figures(901)[0], (Scope::User, 20 << 10));

@@ -17,8 +17,10 @@ pub fn headroom(folder: &Path) -> Headroom {
         && let Some(mount) = mount_of(&folder)
     {
         let (user, group) = (geteuid().as_raw(), owning_group(&folder));
-        let (point, device) =
-            (mount.mount_point.to_string_lossy(), mount.mount_source.unwrap_or_default());
+        let (point, device) = (
+            mount.mount_point.to_string_lossy(),
+            mount.mount_source.unwrap_or_default(),
+        );
         limits.extend(match mount.fs_type.as_str() {
             "lustre" => lustre::limits(&point, user, group),
             "gpfs" => gpfs::limits(&folder.to_string_lossy(), &device, user, group),
@@ -45,6 +47,9 @@ fn mount_of(folder: &Path) -> Option<MountInfo> {
 
 /// The group that new files in `folder` are charged to.
 fn owning_group(folder: &Path) -> u32 {
-    let inherited = folder.metadata().ok().filter(|folder| folder.mode() & libc::S_ISGID != 0);
+    let inherited = folder
+        .metadata()
+        .ok()
+        .filter(|folder| folder.mode() & libc::S_ISGID != 0);
     inherited.map_or(getegid().as_raw(), |folder| folder.gid())
 }

@@ -8,9 +8,14 @@ use super::headroom::{Limit, Quota, Scope, Unit};
 /// limit is exceeded.
 pub fn ask(program: &str, arguments: &[&str]) -> String {
     let mut command = Command::new("timeout");
-    command.args(["--signal=KILL", "10", program]).args(arguments).env("LC_ALL", "C");
+    command
+        .args(["--signal=KILL", "10", program])
+        .args(arguments)
+        .env("LC_ALL", "C");
     let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output();
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    output
+        .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        .unwrap_or_default()
 }
 
 /// Reads the first row of usage, soft limit, hard limit and grace: for KiB, and again for files.
@@ -18,7 +23,11 @@ pub fn ask(program: &str, arguments: &[&str]) -> String {
 pub fn classic_table(text: &str, scope: Scope, grace_is_over: impl Fn(&str) -> bool) -> Vec<Limit> {
     let quota = |columns: &[&str], scale: u64| {
         let number = |column: usize| {
-            columns[column].trim_matches(['*', '[', ']']).parse::<u64>().ok()?.checked_mul(scale)
+            columns[column]
+                .trim_matches(['*', '[', ']'])
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(scale)
         };
         Some(Quota {
             used: number(0)?,
@@ -28,10 +37,15 @@ pub fn classic_table(text: &str, scope: Scope, grace_is_over: impl Fn(&str) -> b
         })
     };
     let words: Vec<&str> = text.split_whitespace().collect();
-    let row = words.windows(8).find_map(|row| quota(&row[..4], 1024).zip(quota(&row[4..], 1)));
+    let row = words
+        .windows(8)
+        .find_map(|row| quota(&row[..4], 1024).zip(quota(&row[4..], 1)));
     row.into_iter()
         .flat_map(|(bytes, files)| {
-            [bytes.limit(scope, Unit::Bytes), files.limit(scope, Unit::Files)]
+            [
+                bytes.limit(scope, Unit::Bytes),
+                files.limit(scope, Unit::Files),
+            ]
         })
         .flatten()
         .collect()

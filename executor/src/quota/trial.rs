@@ -20,13 +20,20 @@ pub struct Blockage {
 
 impl Blockage {
     pub fn new(folder: &Path, unit: Unit, cause: impl ToString) -> Self {
-        Self { folder: path_bytes(folder), unit, cause: cause.to_string() }
+        Self {
+            folder: path_bytes(folder),
+            unit,
+            cause: cause.to_string(),
+        }
     }
 }
 
 /// Lustre reports a background write that met the quota as an I/O error.
 pub fn means_full(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EIO))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENOSPC | libc::EDQUOT | libc::EIO)
+    )
 }
 
 /// What keeps a nameless file of `size` bytes out of `folder`, if it is lack of room.
@@ -42,6 +49,9 @@ pub fn blockage(folder: &Path, size: usize) -> Option<Blockage> {
         Err(error) => (Unit::Files, error),
     };
     let is_full = means_full(&error)
-        || matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        || matches!(
+            error.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+        );
     is_full.then(|| Blockage::new(folder, unit, error))
 }

@@ -28,7 +28,12 @@ impl Chunk {
 }
 
 fn weight_of(record: &Record) -> usize {
-    RECORD_BYTES + if let Record::Ended(end) = record { end.last_words.len() } else { 0 }
+    RECORD_BYTES
+        + if let Record::Ended(end) = record {
+            end.last_words.len()
+        } else {
+            0
+        }
 }
 
 impl Backlog {

@@ -33,20 +33,35 @@ impl Capture {
         self.seen += bytes.len() as u64;
         let remembered = self.end_size.max(LAST_WORDS);
         let newest = &bytes[bytes.len().saturating_sub(remembered)..];
-        self.recent.drain(..(self.recent.len() + newest.len()).saturating_sub(remembered));
+        self.recent
+            .drain(..(self.recent.len() + newest.len()).saturating_sub(remembered));
         self.recent.extend(newest);
-        (offset, &bytes[..self.start_size.saturating_sub(offset).min(bytes.len() as u64) as usize])
+        (
+            offset,
+            &bytes[..self
+                .start_size
+                .saturating_sub(offset)
+                .min(bytes.len() as u64) as usize],
+        )
     }
 
     /// The bytes that are still to be stored once the stream has ended, with their offset.
     pub fn end(&self) -> (u64, Vec<u8>) {
         let past_start = self.seen.saturating_sub(self.start_size);
-        (self.start_size, self.last(past_start.min(self.end_size as u64) as usize))
+        (
+            self.start_size,
+            self.last(past_start.min(self.end_size as u64) as usize),
+        )
     }
 
     pub fn tally(&self) -> Tally {
-        let kept = self.seen.min(self.start_size.saturating_add(self.end_size as u64));
-        Tally { kept, dropped: self.seen - kept }
+        let kept = self
+            .seen
+            .min(self.start_size.saturating_add(self.end_size as u64));
+        Tally {
+            kept,
+            dropped: self.seen - kept,
+        }
     }
 
     pub fn last_words(&self) -> Vec<u8> {
@@ -54,7 +69,10 @@ impl Capture {
     }
 
     fn last(&self, count: usize) -> Vec<u8> {
-        self.recent.range(self.recent.len().saturating_sub(count)..).copied().collect()
+        self.recent
+            .range(self.recent.len().saturating_sub(count)..)
+            .copied()
+            .collect()
     }
 }
 
@@ -75,15 +93,20 @@ mod tests {
             }
             kept.extend(capture.end().1);
             let expected = match stream.len().checked_sub(limit) {
-                Some(_) => {
-                    [&stream[..limit - limit / 2], &stream[stream.len() - limit / 2..]].concat()
-                }
+                Some(_) => [
+                    &stream[..limit - limit / 2],
+                    &stream[stream.len() - limit / 2..],
+                ]
+                .concat(),
                 None => stream.clone(),
             };
             assert_eq!(kept, expected);
             assert_eq!(
                 capture.tally(),
-                Tally { kept: kept.len() as u64, dropped: (stream.len() - kept.len()) as u64 }
+                Tally {
+                    kept: kept.len() as u64,
+                    dropped: (stream.len() - kept.len()) as u64
+                }
             );
         }
     }

@@ -24,7 +24,12 @@ pub struct FrameFile {
 
 impl FrameFile {
     pub fn new(file: File, run: RunId) -> Self {
-        Self { file, run, window: Vec::new(), window_at: 0 }
+        Self {
+            file,
+            run,
+            window: Vec::new(),
+            window_at: 0,
+        }
     }
 
     pub fn open(path: &Path, run: RunId) -> io::Result<Self> {
@@ -46,7 +51,10 @@ impl FrameFile {
             window.resize(needed.max(WINDOW), 0);
             let mut filled = 0;
             while filled < needed {
-                match self.file.read_at(&mut window[filled..], offset + filled as u64)? {
+                match self
+                    .file
+                    .read_at(&mut window[filled..], offset + filled as u64)?
+                {
                     0 => break,
                     length => filled += length,
                 }
@@ -65,8 +73,14 @@ impl FrameFile {
                 return Ok((header.end() <= range.end).then_some(header));
             }
             let nearby = self.read(offset + 1, HEADER_SIZE)?.find(MAGIC);
-            let bytes =
-                self.read(offset + 1, if nearby.is_some() { HEADER_SIZE } else { SEARCH_WINDOW })?;
+            let bytes = self.read(
+                offset + 1,
+                if nearby.is_some() {
+                    HEADER_SIZE
+                } else {
+                    SEARCH_WINDOW
+                },
+            )?;
             if bytes.len() < HEADER_SIZE {
                 break;
             }
@@ -79,7 +93,9 @@ impl FrameFile {
     pub fn payload(&mut self, header: &Header) -> io::Result<Option<Payload>> {
         let length = header.length as usize;
         let bytes = self.read(header.offset + HEADER_SIZE as u64, length)?;
-        Ok(bytes.get(..length).and_then(|bytes| header.payload(bytes.to_vec())))
+        Ok(bytes
+            .get(..length)
+            .and_then(|bytes| header.payload(bytes.to_vec())))
     }
 
     /// The payload of the frame that starts exactly at `offset`, or `None` if it is damaged.
@@ -106,7 +122,12 @@ impl FrameFile {
 
 /// Opens a file for its writer, and makes its name last.
 pub fn open_for_writing(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
     if file.metadata()?.len() == 0 {
         // Some filesystems cannot sync a folder, and need not.
         let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
@@ -183,11 +204,13 @@ impl Appender {
     /// Runs `write` and syncs. If either fails, the file is as it was before.
     pub fn commit<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
         let before = self.end;
-        write(self).and_then(|done| self.sync().map(|()| done)).inspect_err(|_| {
-            self.end = before;
-            // If even this fails, the next commit writes over the remains.
-            let _ = self.file.set_len(before);
-        })
+        write(self)
+            .and_then(|done| self.sync().map(|()| done))
+            .inspect_err(|_| {
+                self.end = before;
+                // If even this fails, the next commit writes over the remains.
+                let _ = self.file.set_len(before);
+            })
     }
 }
 
@@ -224,7 +247,9 @@ mod tests {
             );
             Ok(())
         };
-        FrameFile::new(file, RUN).walk(0..bytes.len() as u64, visit).unwrap();
+        FrameFile::new(file, RUN)
+            .walk(0..bytes.len() as u64, visit)
+            .unwrap();
         found
     }
 
@@ -234,7 +259,9 @@ mod tests {
         for cut in 0..=bytes.len() {
             assert_eq!(
                 survivors(&bytes[..cut]),
-                (0..12).filter(|&frame| bounds[frame + 1] <= cut).collect::<Vec<_>>()
+                (0..12)
+                    .filter(|&frame| bounds[frame + 1] <= cut)
+                    .collect::<Vec<_>>()
             );
         }
     }

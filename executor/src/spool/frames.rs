@@ -53,9 +53,14 @@ impl Payload {
         }
         thread_local!(static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default());
         let compress = |compressor: &mut Compressor<'_>| {
-            compressor.set_compression_level(1).and_then(|()| compressor.compress(bytes))
+            compressor
+                .set_compression_level(1)
+                .and_then(|()| compressor.compress(bytes))
         };
-        Ok(Self { kind, compressed: COMPRESSOR.with_borrow_mut(compress)? })
+        Ok(Self {
+            kind,
+            compressed: COMPRESSOR.with_borrow_mut(compress)?,
+        })
     }
 
     pub fn of(kind: Kind, value: &impl Serialize) -> io::Result<Self> {
@@ -69,7 +74,13 @@ impl Payload {
     /// What goes before this payload in a frame at `offset`.
     pub fn header(&self, run: RunId, offset: u64) -> Vec<u8> {
         let (length, payload_hash) = (self.compressed.len() as u32, xxh3_64(&self.compressed));
-        Header { offset, kind: self.kind, length, payload_hash }.bytes(run)
+        Header {
+            offset,
+            kind: self.kind,
+            length,
+            payload_hash,
+        }
+        .bytes(run)
     }
 
     /// Appends the frame that holds this payload at `offset`.
@@ -81,7 +92,10 @@ impl Payload {
     pub fn bytes(&self) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         let decoder = zstd::Decoder::with_buffer(self.compressed.as_slice()).ok()?;
-        decoder.take(MAX_PAYLOAD as u64).read_to_end(&mut bytes).ok()?;
+        decoder
+            .take(MAX_PAYLOAD as u64)
+            .read_to_end(&mut bytes)
+            .ok()?;
         Some(bytes)
     }
 
@@ -109,8 +123,12 @@ impl Header {
         let (&[kind], rest) = bytes.strip_prefix(&MAGIC)?.split_first_chunk()?;
         let (length, rest) = rest.split_first_chunk()?;
         let payload_hash = u64::from_le_bytes(*rest.first_chunk()?);
-        let header =
-            Self { offset, kind: Kind(kind), length: u32::from_le_bytes(*length), payload_hash };
+        let header = Self {
+            offset,
+            kind: Kind(kind),
+            length: u32::from_le_bytes(*length),
+            payload_hash,
+        };
         (header.length as usize <= MAX_PAYLOAD && bytes.starts_with(&header.bytes(run)))
             .then_some(header)
     }
@@ -122,8 +140,10 @@ impl Header {
 
     /// The payload, if `compressed` is what was written after this header.
     pub fn payload(&self, compressed: Vec<u8>) -> Option<Payload> {
-        (xxh3_64(&compressed) == self.payload_hash)
-            .then_some(Payload { kind: self.kind, compressed })
+        (xxh3_64(&compressed) == self.payload_hash).then_some(Payload {
+            kind: self.kind,
+            compressed,
+        })
     }
 }
 
@@ -134,10 +154,16 @@ mod tests {
     #[test]
     fn a_frame_is_valid_only_in_its_own_run_and_place() {
         let mut bytes = Vec::new();
-        Payload::of_bytes(Kind(7), b"text").unwrap().frame(RunId(1), 40, &mut bytes);
+        Payload::of_bytes(Kind(7), b"text")
+            .unwrap()
+            .frame(RunId(1), 40, &mut bytes);
         let header = Header::parse(RunId(1), 40, &bytes).unwrap();
         assert_eq!(
-            header.payload(bytes[HEADER_SIZE..].to_vec()).unwrap().bytes().unwrap(),
+            header
+                .payload(bytes[HEADER_SIZE..].to_vec())
+                .unwrap()
+                .bytes()
+                .unwrap(),
             b"text"
         );
         assert_eq!(Header::parse(RunId(2), 40, &bytes), None);

@@ -32,10 +32,16 @@ impl SpoolReader {
         else {
             return Ok(None);
         };
-        let Some(offset) = self.0.payload(&trailer)?.and_then(|payload| payload.value()) else {
+        let Some(offset) = self
+            .0
+            .payload(&trailer)?
+            .and_then(|payload| payload.value())
+        else {
             return Ok(None);
         };
-        Ok(self.payload_at(offset, INDEX)?.and_then(|payload| payload.value()))
+        Ok(self
+            .payload_at(offset, INDEX)?
+            .and_then(|payload| payload.value()))
     }
 
     /// Shows each intact page within `bytes` to `visit`, and returns where the next may appear.
@@ -79,6 +85,9 @@ impl SpoolReader {
         offset: u64,
         kind: super::frames::Kind,
     ) -> io::Result<Option<Payload>> {
-        Ok(self.0.payload_at(offset)?.filter(|payload| payload.kind == kind))
+        Ok(self
+            .0
+            .payload_at(offset)?
+            .filter(|payload| payload.kind == kind))
     }
 }

@@ -35,7 +35,11 @@ impl Packed {
         let output = (!chunk.output.is_empty())
             .then(|| Payload::of_bytes(OUTPUT, &chunk.output))
             .transpose()?;
-        Ok(Self { output, weight: chunk.weight(), records: chunk.records })
+        Ok(Self {
+            output,
+            weight: chunk.weight(),
+            records: chunk.records,
+        })
     }
 
     /// About how much of the file it will take.
@@ -66,7 +70,11 @@ impl SpoolWriter {
                 (index, end)
             }
         };
-        let mut writer = Self { appender: Appender::at(file, author.run, end)?, author, index };
+        let mut writer = Self {
+            appender: Appender::at(file, author.run, end)?,
+            author,
+            index,
+        };
         // An empty page shows that the file has a writer again, and that it can be written at all.
         writer.store(&[Packed::new(Chunk::default())?])?;
         Ok(writer)
@@ -107,7 +115,8 @@ impl SpoolWriter {
     pub fn close(mut self) -> io::Result<()> {
         let index = Payload::of(INDEX, &self.index.0)?;
         let trailer = Payload::of(CLOSED, &self.appender.end())?;
-        self.appender.commit(|file| file.append([&index, &trailer]).map(drop))
+        self.appender
+            .commit(|file| file.append([&index, &trailer]).map(drop))
     }
 }
 
@@ -117,15 +126,24 @@ struct Index(Vec<Span>);
 impl Index {
     fn add(&mut self, bytes: Range<u64>, records: &[Record]) {
         let ids = || records.iter().map(|record| record.attempt().task);
-        let Some((first, last)) = ids().min().zip(ids().max()) else { return };
-        let span = Span { bytes, tasks: first..=last };
+        let Some((first, last)) = ids().min().zip(ids().max()) else {
+            return;
+        };
+        let span = Span {
+            bytes,
+            tasks: first..=last,
+        };
         let small = SMALL_SPAN.max(span.bytes.end / MAX_SPANS as u64);
         match self.0.last_mut() {
             Some(last) if span.bytes.end - last.bytes.start <= small => *last = joined(last, &span),
             _ => self.0.push(span),
         }
         if self.0.len() > MAX_SPANS {
-            self.0 = self.0.chunks(2).map(|pair| joined(&pair[0], &pair[pair.len() - 1])).collect();
+            self.0 = self
+                .0
+                .chunks(2)
+                .map(|pair| joined(&pair[0], &pair[pair.len() - 1]))
+                .collect();
         }
     }
 }

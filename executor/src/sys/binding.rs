@@ -18,7 +18,10 @@ pub enum MemoryPolicy {
 }
 
 fn mask(members: &[u32]) -> Vec<c_ulong> {
-    let words = members.iter().max().map_or(1, |last| last / c_ulong::BITS + 1);
+    let words = members
+        .iter()
+        .max()
+        .map_or(1, |last| last / c_ulong::BITS + 1);
     let mut mask = vec![0; words as usize];
     for member in members {
         mask[(member / c_ulong::BITS) as usize] |= 1 << (member % c_ulong::BITS);

@@ -28,7 +28,13 @@ pub fn restore_default_actions() {
         // SAFETY: all zeros is the kernel's `sigaction` for the default action, which runs no code
         // of ours. Signals that cannot be changed just fail.
         unsafe {
-            libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default, 0usize, set_size)
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                &raw const default,
+                0usize,
+                set_size,
+            )
         };
     }
 }
@@ -53,7 +59,11 @@ pub fn detach_until_parent_dies(command: &mut Command) {
         if let Some(&(soft, hard)) = USERS_OPEN_FILES.get() {
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
         }
-        if getppid() == parent { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+        if getppid() == parent {
+            Ok(())
+        } else {
+            Err(io::Error::from_raw_os_error(libc::ESRCH))
+        }
     };
     // SAFETY: `prepare` makes only async-signal-safe system calls, and allocates nothing.
     unsafe { command.pre_exec(prepare) };

@@ -54,12 +54,18 @@ struct Shared<'a> {
 }
 
 fn null_terminated(strings: &[&CStr]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+    strings
+        .iter()
+        .map(|string| string.as_ptr())
+        .chain([std::ptr::null()])
+        .collect()
 }
 
 impl Default for Spawner {
     fn default() -> Self {
-        Self { stack: Box::new_uninit_slice(STACK_WORDS) }
+        Self {
+            stack: Box::new_uninit_slice(STACK_WORDS),
+        }
     }
 }
 
@@ -78,7 +84,13 @@ impl Spawner {
         // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so the
         // child is the only user of `shared` and of the stack, whose top is 16-byte aligned.
         let pid = unsafe {
-            libc::clone(child, stack_top, flags, (&raw mut shared).cast(), &raw mut pidfd)
+            libc::clone(
+                child,
+                stack_top,
+                flags,
+                (&raw mut shared).cast(),
+                &raw mut pidfd,
+            )
         };
         if pid < 0 {
             return Err((Step::Create, Errno::last()));
@@ -109,7 +121,10 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
 /// Returns only on failure. It must not allocate, lock or unwind.
 fn become_task(shared: &Shared<'_>) -> Step {
     let request = shared.request;
-    let limit = libc::rlimit { rlim_cur: request.open_files.0, rlim_max: request.open_files.1 };
+    let limit = libc::rlimit {
+        rlim_cur: request.open_files.0,
+        rlim_max: request.open_files.1,
+    };
     // SAFETY: these are async-signal-safe calls on descriptors, C strings and null-terminated
     // arrays that outlive them. All zeros is the empty signal set.
     unsafe {
@@ -126,8 +141,10 @@ fn become_task(shared: &Shared<'_>) -> Step {
             return Step::Enter;
         }
         // When memory runs out, the kernel is to take a task and not the executor.
-        let score =
-            libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+        let score = libc::open(
+            c"/proc/self/oom_score_adj".as_ptr(),
+            libc::O_WRONLY | libc::O_CLOEXEC,
+        );
         libc::write(score, c"800".as_ptr().cast(), 3);
         libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
         let none: libc::sigset_t = std::mem::zeroed();

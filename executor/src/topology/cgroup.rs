@@ -21,7 +21,10 @@ pub fn memory_limit() -> Option<u64> {
                 .parse::<u64>()
                 .ok()
         };
-        Path::new(group.pathname.trim_start_matches('/')).ancestors().filter_map(read).min()
+        Path::new(group.pathname.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(read)
+            .min()
     };
     groups.into_iter().filter_map(limit_of).min()
 }

@@ -55,7 +55,9 @@ impl Driver {
 pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, HwlocError> {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut evidence = Evidence {
-        variables: std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect(),
+        variables: std::env::vars_os()
+            .map(|(name, value)| (lossy(name), lossy(value)))
+            .collect(),
         cgroup_memory: cgroup::memory_limit(),
         step,
         allotment,
@@ -69,11 +71,21 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
         Driver::Amd(_) => &[ROCR, "HIP_VISIBLE_DEVICES", CUDA],
         Driver::Missing(_) => &[CUDA, ROCR, LEVEL_ZERO],
     };
-    let ids =
-        our_gpus(evidence.gpu_claim(lists), &driver.ids(), &evidence.allotment.gpus, &mut notes);
-    let inherited = lists.iter().copied().filter(|name| evidence.variables.contains_key(*name));
-    let mut gpu_variables: Vec<_> =
-        if matches!(driver, Driver::Missing(_)) { inherited.collect() } else { Vec::new() };
+    let ids = our_gpus(
+        evidence.gpu_claim(lists),
+        &driver.ids(),
+        &evidence.allotment.gpus,
+        &mut notes,
+    );
+    let inherited = lists
+        .iter()
+        .copied()
+        .filter(|name| evidence.variables.contains_key(*name));
+    let mut gpu_variables: Vec<_> = if matches!(driver, Driver::Missing(_)) {
+        inherited.collect()
+    } else {
+        Vec::new()
+    };
     if gpu_variables.is_empty() {
         gpu_variables.push(lists[0]);
     }
@@ -84,7 +96,9 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
     evidence.affinity = binding::cpus().map_or_else(|_| machine.allowed(), CpuSet::from_iter);
     let mut share = evidence.share(&layout, &mut notes);
     let locate = |id: String| Gpu {
-        location: driver.address(&id).and_then(|address| machine.locate(address)),
+        location: driver
+            .address(&id)
+            .and_then(|address| machine.locate(address)),
         id,
     };
     share.gpus = ids.into_iter().map(locate).collect();
@@ -98,7 +112,12 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
             "cannot learn which CPUs are next to each GPU ({cause}); GPU tasks take any CPUs"
         ));
     }
-    Ok(Node { layout, share, gpu_variables, notes })
+    Ok(Node {
+        layout,
+        share,
+        gpu_variables,
+        notes,
+    })
 }
 
 /// `visible` are those that the driver shows, and `allotted` the job's.
@@ -130,7 +149,14 @@ fn our_gpus(
 pub fn recorded(path: &Path) -> Result<Node, HwlocError> {
     let machine = Machine::from_xml(path)?;
     let layout = machine.layout();
-    let share =
-        Share { gpus: machine.recorded_gpus(), ..Share::of_cpus(&layout, &machine.allowed()) };
-    Ok(Node { layout, share, gpu_variables: vec![CUDA], notes: Vec::new() })
+    let share = Share {
+        gpus: machine.recorded_gpus(),
+        ..Share::of_cpus(&layout, &machine.allowed())
+    };
+    Ok(Node {
+        layout,
+        share,
+        gpu_variables: vec![CUDA],
+        notes: Vec::new(),
+    })
 }

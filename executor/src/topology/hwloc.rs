@@ -50,14 +50,18 @@ impl Machine {
     pub fn from_xml(path: &Path) -> Result<Self, HwlocError> {
         let subject = format!("{} (it should come from `lstopo --of xml`)", path.display());
         Self::load(&subject, true, |builder| {
-            builder.from_xml_file(path).map_err(|error| error.to_string())
+            builder
+                .from_xml_file(path)
+                .map_err(|error| error.to_string())
         })
     }
 
     /// A machine described as for `lstopo --input`, such as `pack:2 numa:4 core:16 pu:2`.
     pub fn synthetic(description: &str) -> Result<Self, HwlocError> {
         Self::load(description, false, |builder| {
-            builder.from_synthetic(description).map_err(|error| error.to_string())
+            builder
+                .from_synthetic(description)
+                .map_err(|error| error.to_string())
         })
     }
 
@@ -66,7 +70,11 @@ impl Machine {
         with_devices: bool,
         source: impl FnOnce(TopologyBuilder) -> Result<TopologyBuilder, String>,
     ) -> Result<Self, HwlocError> {
-        let devices = if with_devices { TypeFilter::KeepAll } else { TypeFilter::KeepNone };
+        let devices = if with_devices {
+            TypeFilter::KeepAll
+        } else {
+            TypeFilter::KeepNone
+        };
         let build = || -> Result<Topology, Box<dyn std::error::Error>> {
             let builder =
                 source(Topology::builder())?.with_flags(BuildFlags::INCLUDE_DISALLOWED)?;
@@ -79,7 +87,9 @@ impl Machine {
 
         let mut cores: Vec<Vec<u32>> = Vec::new();
         for thread in topology.objects_with_type(ObjectType::PU) {
-            let core = thread.ancestors().find(|object| object.object_type() == ObjectType::Core);
+            let core = thread
+                .ancestors()
+                .find(|object| object.object_type() == ObjectType::Core);
             let threads = cpus_of(core.unwrap_or(thread));
             if cores.last() != Some(&threads) {
                 cores.push(threads);
@@ -89,18 +99,32 @@ impl Machine {
         let core_of_cpu = numbered
             .flat_map(|(core, threads)| threads.iter().map(move |&cpu| (cpu, core)))
             .collect();
-        Ok(Self { topology, cores, core_of_cpu })
+        Ok(Self {
+            topology,
+            cores,
+            core_of_cpu,
+        })
     }
 
     /// The CPUs that the cpuset allows.
     pub fn allowed(&self) -> CpuSet {
-        self.topology.allowed_cpuset().iter_set().map(|cpu| usize::from(cpu) as u32).collect()
+        self.topology
+            .allowed_cpuset()
+            .iter_set()
+            .map(|cpu| usize::from(cpu) as u32)
+            .collect()
     }
 
     fn cores_of(&self, object: &TopologyObject) -> Range<usize> {
-        let cores: Vec<usize> =
-            cpus_of(object).iter().filter_map(|cpu| self.core_of_cpu.get(cpu).copied()).collect();
-        cores.iter().min().zip(cores.iter().max()).map_or(0..0, |(&first, &last)| first..last + 1)
+        let cores: Vec<usize> = cpus_of(object)
+            .iter()
+            .filter_map(|cpu| self.core_of_cpu.get(cpu).copied())
+            .collect();
+        cores
+            .iter()
+            .min()
+            .zip(cores.iter().max())
+            .map_or(0..0, |(&first, &last)| first..last + 1)
     }
 
     pub fn layout(&self) -> Layout {
@@ -111,8 +135,11 @@ impl Machine {
         depths.dedup();
         for object in objects.into_iter().rev() {
             let cores = self.cores_of(object);
-            let level =
-                depths.iter().rev().position(|depth| *depth == object.depth()).unwrap_or(0) as u32;
+            let level = depths
+                .iter()
+                .rev()
+                .position(|depth| *depth == object.depth())
+                .unwrap_or(0) as u32;
             let name = format!("{} {}", object.object_type(), object.logical_index());
             match domains.iter_mut().find(|domain| domain.cores == cores) {
                 Some(same) if object.object_type() == ObjectType::Package => same.name = name,
@@ -121,19 +148,33 @@ impl Machine {
             }
         }
         domains.reverse();
-        Layout { cores: self.cores.clone(), domains, memory: self.memory() }
+        Layout {
+            cores: self.cores.clone(),
+            domains,
+            memory: self.memory(),
+        }
     }
 
     fn memory(&self) -> Vec<MemoryNode> {
-        let allowed: Vec<usize> =
-            self.topology.allowed_nodeset().iter_set().map(usize::from).collect();
-        let mut nodes: Vec<&TopologyObject> =
-            self.topology.objects_with_type(ObjectType::NUMANode).collect();
+        let allowed: Vec<usize> = self
+            .topology
+            .allowed_nodeset()
+            .iter_set()
+            .map(usize::from)
+            .collect();
+        let mut nodes: Vec<&TopologyObject> = self
+            .topology
+            .objects_with_type(ObjectType::NUMANode)
+            .collect();
         nodes.retain(|node| node.total_memory() > 0 && node.subtype() != Some(c"GPUMemory"));
         nodes.sort_by_key(|node| node.subtype().is_some_and(|kind| kind != c"DRAM"));
         let describe = |node: &TopologyObject| {
             let id = node.os_index().filter(|id| allowed.contains(id))? as u32;
-            Some(MemoryNode { id, bytes: node.total_memory(), cores: self.cores_of(node) })
+            Some(MemoryNode {
+                id,
+                bytes: node.total_memory(),
+                cores: self.cores_of(node),
+            })
         };
         nodes.into_iter().filter_map(describe).collect()
     }
@@ -143,7 +184,9 @@ impl Machine {
             .ancestors()
             .map(|object| self.cores_of(object))
             .find(|cores| !cores.is_empty())?;
-        let bridges = device.ancestors().take_while(|object| object.cpuset().is_none());
+        let bridges = device
+            .ancestors()
+            .take_while(|object| object.cpuset().is_none());
         let mut path: Vec<u64> = [device]
             .into_iter()
             .chain(bridges)
@@ -156,9 +199,16 @@ impl Machine {
     pub fn locate(&self, address: PciAddress) -> Option<Location> {
         let is_it = |device: &&TopologyObject| match device.attributes() {
             Some(ObjectAttributes::PCIDevice(pci)) => {
-                let (domain, bus, device) =
-                    (pci.domain().into(), pci.bus_id().into(), pci.bus_device().into());
-                PciAddress { domain, bus, device } == address
+                let (domain, bus, device) = (
+                    pci.domain().into(),
+                    pci.bus_id().into(),
+                    pci.bus_device().into(),
+                );
+                PciAddress {
+                    domain,
+                    bus,
+                    device,
+                } == address
             }
             _ => false,
         };
@@ -169,7 +219,13 @@ impl Machine {
     pub fn recorded_gpus(&self) -> Vec<Gpu> {
         let numbered_by = |driver: &str| -> BTreeMap<u32, &TopologyObject> {
             let number = |device: &TopologyObject| {
-                device.name()?.to_str().ok()?.strip_prefix(driver)?.parse().ok()
+                device
+                    .name()?
+                    .to_str()
+                    .ok()?
+                    .strip_prefix(driver)?
+                    .parse()
+                    .ok()
             };
             self.topology
                 .os_devices()
@@ -177,9 +233,14 @@ impl Machine {
                 .collect()
         };
         let drivers = ["nvml", "rsmi", "cuda", "opencl0d"];
-        let devices = drivers.into_iter().map(numbered_by).find(|devices| !devices.is_empty());
+        let devices = drivers
+            .into_iter()
+            .map(numbered_by)
+            .find(|devices| !devices.is_empty());
         let devices = devices.unwrap_or_else(|| {
-            (0..).zip(self.topology.pci_devices().filter(|device| is_gpu(device))).collect()
+            (0..)
+                .zip(self.topology.pci_devices().filter(|device| is_gpu(device)))
+                .collect()
         });
         let describe = |(number, device): (u32, _)| Gpu {
             id: number.to_string(),

@@ -21,8 +21,10 @@ impl Driver {
     /// Reads the tree under `root`. There is no driver to speak of if it shows no GPU.
     pub fn load(root: &Path) -> Option<Self> {
         let nodes = (0..).map(|number: u32| root.join(NODES).join(number.to_string()));
-        let agents: Vec<Agent> =
-            nodes.take_while(|node| node.exists()).filter_map(|node| agent(root, &node)).collect();
+        let agents: Vec<Agent> = nodes
+            .take_while(|node| node.exists())
+            .filter_map(|node| agent(root, &node))
+            .collect();
         (!agents.is_empty()).then_some(Self(agents))
     }
 
@@ -43,7 +45,9 @@ impl Driver {
 fn agent(root: &Path, node: &Path) -> Option<Agent> {
     let properties = fs::read_to_string(node.join("properties")).ok()?;
     let property = |name: &str| -> Option<u64> {
-        properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        properties
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     };
     property("simd_count").filter(|&count| count > 0)?;
     fs::File::open(root.join(format!("dev/dri/renderD{}", property("drm_render_minor")?))).ok()?;
@@ -52,7 +56,11 @@ fn agent(root: &Path, node: &Path) -> Option<Agent> {
     let domain = property("domain").unwrap_or(0) as u32;
     Some(Agent {
         uuid: format!("GPU-{:016x}", property("unique_id").unwrap_or(0)),
-        address: PciAddress { domain, bus: location >> 8 & 0xff, device: location >> 3 & 0x1f },
+        address: PciAddress {
+            domain,
+            bus: location >> 8 & 0xff,
+            device: location >> 3 & 0x1f,
+        },
     })
 }
 
@@ -64,7 +72,12 @@ mod tests {
     fn partitions_share_their_gpus_address_and_hidden_gpus_take_no_number() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("dev/dri")).unwrap();
-        let nodes = [(0, 0, true), (304, 0x1b00, false), (152, 0xc100, true), (152, 0xc101, true)];
+        let nodes = [
+            (0, 0, true),
+            (304, 0x1b00, false),
+            (152, 0xc100, true),
+            (152, 0xc101, true),
+        ];
         for (number, (simds, location, visible)) in nodes.into_iter().enumerate() {
             let node = root.path().join(NODES).join(number.to_string());
             fs::create_dir_all(&node).unwrap();
@@ -79,7 +92,14 @@ mod tests {
         let driver = Driver::load(root.path()).unwrap();
         assert_eq!(driver.ids(), ["0", "1"]);
         for id in ["0", "1", "GPU-0000000000000003"] {
-            assert_eq!(driver.address(id), Some(PciAddress { domain: 1, bus: 0xc1, device: 0 }));
+            assert_eq!(
+                driver.address(id),
+                Some(PciAddress {
+                    domain: 1,
+                    bus: 0xc1,
+                    device: 0
+                })
+            );
         }
         assert_eq!(driver.address("2"), None);
     }

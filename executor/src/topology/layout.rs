@@ -55,18 +55,32 @@ impl Layout {
     }
 
     pub fn cpus_of(&self, cores: &Range<usize>) -> CpuSet {
-        self.cores.get(cores.clone()).into_iter().flatten().flatten().copied().collect()
+        self.cores
+            .get(cores.clone())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .copied()
+            .collect()
     }
 
     /// The cores that have a thread in `cpus`.
     pub fn cores_in<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a Vec<u32>> {
-        self.cores.iter().filter(|core| core.iter().any(|cpu| cpus.contains(cpu)))
+        self.cores
+            .iter()
+            .filter(|core| core.iter().any(|cpu| cpus.contains(cpu)))
     }
 
     /// The memory that is local to `cpus`, or all of it if they have none of their own.
     pub fn memory_near(&self, cpus: &CpuSet) -> u64 {
         let is_local = |node: &&MemoryNode| !self.cpus_of(&node.cores).is_disjoint(cpus);
-        match self.memory.iter().filter(is_local).map(|node| node.bytes).sum() {
+        match self
+            .memory
+            .iter()
+            .filter(is_local)
+            .map(|node| node.bytes)
+            .sum()
+        {
             0 => self.memory.iter().map(|node| node.bytes).sum(),
             bytes => bytes,
         }

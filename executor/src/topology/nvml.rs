@@ -15,19 +15,32 @@ impl Driver {
     /// The ids of all that this process can see. A partitioned GPU counts as its partitions.
     pub fn ids(&self) -> Vec<String> {
         let ids_of = |index: u32| {
-            let Ok(gpu) = self.0.device_by_index(index) else { return Vec::new() };
+            let Ok(gpu) = self.0.device_by_index(index) else {
+                return Vec::new();
+            };
             let slots = 0..gpu.mig_device_count().unwrap_or(0);
-            let partitions: Vec<String> =
-                slots.filter_map(|slot| gpu.mig_device_by_index(slot).ok()?.uuid().ok()).collect();
-            if partitions.is_empty() { vec![index.to_string()] } else { partitions }
+            let partitions: Vec<String> = slots
+                .filter_map(|slot| gpu.mig_device_by_index(slot).ok()?.uuid().ok())
+                .collect();
+            if partitions.is_empty() {
+                vec![index.to_string()]
+            } else {
+                partitions
+            }
         };
-        (0..self.0.device_count().unwrap_or(0)).flat_map(ids_of).collect()
+        (0..self.0.device_count().unwrap_or(0))
+            .flat_map(ids_of)
+            .collect()
     }
 
     /// Where the GPU behind an entry of `CUDA_VISIBLE_DEVICES` is plugged in.
     pub fn address(&self, id: &str) -> Option<PciAddress> {
         let pci = self.physical(id)?.pci_info().ok()?;
-        Some(PciAddress { domain: pci.domain, bus: pci.bus, device: pci.device })
+        Some(PciAddress {
+            domain: pci.domain,
+            bus: pci.bus,
+            device: pci.device,
+        })
     }
 
     fn physical(&self, id: &str) -> Option<Device<'_>> {

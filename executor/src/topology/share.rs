@@ -104,15 +104,19 @@ impl Evidence {
             Some(shape) => self.step_cpus(layout, shape, notes),
             None => Share::of_cpus(layout, &self.affinity),
         };
-        share.memory =
-            self.step_memory().unwrap_or(share.memory).min(self.cgroup_memory.unwrap_or(u64::MAX));
+        share.memory = self
+            .step_memory()
+            .unwrap_or(share.memory)
+            .min(self.cgroup_memory.unwrap_or(u64::MAX));
         share
     }
 
     fn step_cpus(&self, layout: &Layout, shape: StepShape, notes: &mut Vec<String>) -> Share {
         let cores = |cpus: &CpuSet| layout.cores_in(cpus).count();
         let mut cpus = self.rank_masks().unwrap_or_else(|| self.affinity.clone());
-        let counted = self.number("SLURM_CPUS_ON_NODE").map_or(cpus.len(), |count| count as usize);
+        let counted = self
+            .number("SLURM_CPUS_ON_NODE")
+            .map_or(cpus.len(), |count| count as usize);
 
         // The ranks' masks can cover less than the step; then only a cpuset of its size is proof.
         let threads_of_cores: usize = layout.cores_in(&cpus).map(Vec::len).sum();
@@ -140,20 +144,29 @@ impl Evidence {
                 "Slurm does not say which {counted} CPUs are this job's (it has no task/affinity or task/cgroup), so tasks are counted but not pinned"
             ));
         }
-        let ranks = self.text("SLURM_GTIDS").map_or(1, |ids| ids.split(',').count() as u32);
-        let asked = shape.cpus_per_rank.map_or(u32::MAX, |each| each.saturating_mul(ranks));
+        let ranks = self
+            .text("SLURM_GTIDS")
+            .map_or(1, |ids| ids.split(',').count() as u32);
+        let asked = shape
+            .cpus_per_rank
+            .map_or(u32::MAX, |each| each.saturating_mul(ranks));
         share.cpu_limit = share.cpu_limit.min(counted as u32).min(asked);
         share
     }
 
     /// The union of the masks of all ranks on this node.
     fn rank_masks(&self) -> Option<CpuSet> {
-        self.text("SLURM_CPU_BIND_TYPE").filter(|kind| kind.starts_with("mask_cpu"))?;
+        self.text("SLURM_CPU_BIND_TYPE")
+            .filter(|kind| kind.starts_with("mask_cpu"))?;
         let mut cpus = CpuSet::new();
         for mask in self.text("SLURM_CPU_BIND_LIST")?.split(',') {
             for (place, digit) in (0..).zip(mask.trim_start_matches("0x").chars().rev()) {
                 let bits = digit.to_digit(16)?;
-                cpus.extend((0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| place * 4 + bit));
+                cpus.extend(
+                    (0..4)
+                        .filter(|bit| bits >> bit & 1 == 1)
+                        .map(|bit| place * 4 + bit),
+                );
             }
         }
         cpus.retain(|cpu| self.allowed.contains(cpu));
@@ -175,8 +188,9 @@ impl Evidence {
     /// Which GPUs are ours, given the variables that can list them, most telling first.
     pub fn gpu_claim(&self, lists: &[&str]) -> GpuClaim {
         let from_plugin = self.step.and_then(|_| self.text("SLURM_HQT_STEP_GPUS"));
-        let listed =
-            from_plugin.or_else(|| lists.iter().find_map(|name| self.text(name))).map(device_list);
+        let listed = from_plugin
+            .or_else(|| lists.iter().find_map(|name| self.text(name)))
+            .map(device_list);
         let in_job = self.step.is_some() || self.variables.contains_key("SLURM_JOB_ID");
         let counted = self.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
         match listed {

@@ -17,8 +17,11 @@ fn sbatch_obeys_the_files_sbatch_lines_and_is_out_of_reach_of_later_edits() {
         .says("1 task queued");
     assert_eq!(lab.status("t")["state"], "starting");
     lab.write("t", "echo edited\n");
-    lab.run("srun --hq-tasks=t").exits(2).says("in use by Slurm job 1");
-    lab.ok("scontrol release 1; hqt wait t; hqt cat t").prints("mine 2\n");
+    lab.run("srun --hq-tasks=t")
+        .exits(2)
+        .says("in use by Slurm job 1");
+    lab.ok("scontrol release 1; hqt wait t; hqt cat t")
+        .prints("mine 2\n");
     lab.until("grep -q '1 succeeded' log.1");
 }
 
@@ -26,10 +29,13 @@ fn sbatch_obeys_the_files_sbatch_lines_and_is_out_of_reach_of_later_edits() {
 fn sbatch_runs_a_command_over_inputs_and_can_wait() {
     let lab = Lab::slurm();
     lab.write("inputs", "a b.txt\n$(touch x).c\n");
-    lab.ok("sbatch --parsable --wait --hq-tasks=inputs echo {.}").prints("1\n");
+    lab.ok("sbatch --parsable --wait --hq-tasks=inputs echo {.}")
+        .prints("1\n");
     lab.ok("hqt cat inputs").prints("a b\n$(touch x)\n");
     lab.run("sbatch --wait --hq-tasks=inputs false").exits(1);
-    lab.run("sbatch -p none --hq-tasks=inputs true").exits(2).says("invalid partition");
+    lab.run("sbatch -p none --hq-tasks=inputs true")
+        .exits(2)
+        .says("invalid partition");
 }
 
 #[test]
@@ -70,8 +76,11 @@ fn a_job_that_is_cancelled_in_the_queue_leaves_a_stopped_run() {
     lab.write("t", "true\ntrue\n");
     lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t 1; scancel 1");
     lab.run("hqt wait t").exits(3);
-    lab.ok("hqt why t").shows("Slurm job 1 ended without running it");
-    lab.ok("sbatch --hold --hq-tasks=t; hqt drain t").says("its job 2 is cancelled");
-    lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t --all").says("cancelled 2 tasks");
+    lab.ok("hqt why t")
+        .shows("Slurm job 1 ended without running it");
+    lab.ok("sbatch --hold --hq-tasks=t; hqt drain t")
+        .says("its job 2 is cancelled");
+    lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t --all")
+        .says("cancelled 2 tasks");
     lab.until("[ -z \"$(squeue -h)\" ]");
 }

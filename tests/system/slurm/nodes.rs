@@ -78,19 +78,29 @@ fn a_task_that_takes_three_nodes_down_fails() {
         "t",
         "until hqt status t | grep -q '1 running'; do sleep 0.05; done; sleep 0.3; kill -9 $PPID\n",
     );
-    lab.run("srun -N3 --hq-tasks=t").exits(1).says("it was running on 3 nodes that were lost");
+    lab.run("srun -N3 --hq-tasks=t")
+        .exits(1)
+        .says("it was running on 3 nodes that were lost");
 }
 
 #[test]
 fn a_node_on_which_everything_fails_is_set_aside() {
     let lab = Lab::slurm();
     let task = "[ $HQT_NODE != n2 ] || { echo no licence >&2; exit 1; }; sleep 0.05; echo $i";
-    lab.write("t", format!("#HQ --name=a --for i=1..60\n{task}\n#HQ --after=a\necho 61\n"));
-    lab.ok("srun -N3 --hq-tasks=t").says("node n2 is set aside").says("61 tasks: 61 succeeded");
+    lab.write(
+        "t",
+        format!("#HQ --name=a --for i=1..60\n{task}\n#HQ --after=a\necho 61\n"),
+    );
+    lab.ok("srun -N3 --hq-tasks=t")
+        .says("node n2 is set aside")
+        .says("61 tasks: 61 succeeded");
     lab.ok("hqt cat t").prints(seq(61));
     assert_eq!(lab.status("t")["causes"], serde_json::json!([]));
     lab.write("u", "#HQ --for i=1..60\nfalse\n");
-    lab.run("srun -N3 --hq-tasks=u").exits(1).says("60 failed").says_times("set aside", 0);
+    lab.run("srun -N3 --hq-tasks=u")
+        .exits(1)
+        .says("60 failed")
+        .says_times("set aside", 0);
 }
 
 #[test]
@@ -100,7 +110,10 @@ fn a_node_is_not_blamed_for_tasks_that_no_other_could_try() {
         "t",
         "#HQ --name=a --for i=1..20\nsleep 0.05\n#HQ --after=a --for i=1..300 --cpus=2\nfalse\n",
     );
-    lab.run("srun -N2 -n3 --hq-tasks=t").exits(1).says("300 failed").says_times("set aside", 0);
+    lab.run("srun -N2 -n3 --hq-tasks=t")
+        .exits(1)
+        .says("300 failed")
+        .says_times("set aside", 0);
 }
 
 #[test]
@@ -110,16 +123,21 @@ fn allocations_of_other_shapes_join_a_live_run() {
     let run = lab.start("srun -w n1 --hq-tasks=t");
     lab.ok("hqt wait t --ready");
     lab.run("srun --hq-tasks=t").exits(2).says("--hq-join");
-    lab.ok("sbatch -w n2 --hq-join=t").shows("Submitted batch job");
+    lab.ok("sbatch -w n2 --hq-join=t")
+        .shows("Submitted batch job");
     lab.until_lines("started", 2);
     let joined = lab.start("srun -w n3 -c2 --hq-join=t");
     lab.until_lines("started", 3);
     lab.ok("hqt add t --cpus=2 -- 'echo $HQT_NODE'; touch go");
-    run.finish().exits(0).says("1 node of job 3 joined, with 2 CPUs");
+    run.finish()
+        .exits(0)
+        .says("1 node of job 3 joined, with 2 CPUs");
     joined.finish().exits(0);
     lab.ok("hqt cat t").prints(seq(3) + "n3\n");
     lab.until("[ -z \"$(squeue -h)\" ]");
-    lab.run("srun --hq-join=t").exits(2).says("the run is finished");
+    lab.run("srun --hq-join=t")
+        .exits(2)
+        .says("the run is finished");
 }
 
 #[test]
@@ -130,7 +148,8 @@ fn idle_nodes_go_back_to_slurm_in_the_tail_unless_they_are_to_be_kept() {
     lab.ok("hqt wait kept --ready");
     let run = lab.start("srun -N3 -J shrunk --hq-tasks=t");
     lab.until("[ \"$(squeue -h -n shrunk -o %D)\" -lt 3 ]");
-    lab.ok("squeue -h -n kept -o %D; ls slurm_job* 2>/dev/null || true").prints("3\n");
+    lab.ok("squeue -h -n kept -o %D; ls slurm_job* 2>/dev/null || true")
+        .prints("3\n");
     lab.write("go", "");
     run.finish().exits(0).says("back to Slurm");
     kept.finish().exits(0).says_times("back to Slurm", 0);

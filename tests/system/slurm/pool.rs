@@ -18,7 +18,9 @@ fn the_queue_never_holds_more_than_max_queued_and_is_emptied_at_the_end() {
     let mut most = 0;
     until("three jobs run and two wait", || {
         most = most.max(jobs(&lab, "PD"));
-        lab.run("hqt why t").text().contains("no more than 2 in the queue; Slurm's reason")
+        lab.run("hqt why t")
+            .text()
+            .contains("no more than 2 in the queue; Slurm's reason")
             && jobs(&lab, "R") == 3
     });
     lab.write("go", "");
@@ -40,7 +42,9 @@ fn it_submits_only_what_the_tasks_can_use() {
     run.until_it_says("would fill 50% of an allocation, and --min-utilization is 0.9");
     assert_eq!(jobs(&lab, "all"), 0);
     lab.ok("hqt add run --wait -- true; hqt add run --cpus=3 -- true; hqt close run");
-    run.finish().exits(1).says("needs 3 CPUs; the largest node has 2");
+    run.finish()
+        .exits(1)
+        .says("needs 3 CPUs; the largest node has 2");
     assert_eq!(jobs(&lab, "all"), 1);
 }
 
@@ -57,7 +61,10 @@ fn an_idle_allocation_is_given_back() {
 
 #[test]
 fn a_full_controller_means_wait() {
-    let lab = Lab::with(&Cluster { settings: "MaxJobCount=3\nMinJobAge=2", ..Cluster::default() });
+    let lab = Lab::with(&Cluster {
+        settings: "MaxJobCount=3\nMinJobAge=2",
+        ..Cluster::default()
+    });
     lab.write("t", "true\n");
     lab.ok("sbatch --hold --wrap=true; sbatch --hold --wrap=true");
     let mut run = lab.start("hqt run t --slurm=-n1 --allocations=2");
@@ -72,8 +79,11 @@ fn a_full_controller_means_wait() {
 fn repeated_failure_stops_the_run_with_slurms_words() {
     let lab = Lab::slurm();
     lab.write("t", "true\n");
-    let run = lab.run("hqt run t --slurm='-p none' --allocations=2").exits(2);
-    run.says("3 allocations in a row have failed").says("Invalid partition name specified");
+    let run = lab
+        .run("hqt run t --slurm='-p none' --allocations=2")
+        .exits(2);
+    run.says("3 allocations in a row have failed")
+        .says("Invalid partition name specified");
 }
 
 #[test]
@@ -86,7 +96,8 @@ fn a_job_whose_coordinator_has_died_exits_at_once() {
     run.finish();
     lab.ok("scontrol release 1");
     lab.until("squeue -h -t FAILED | grep -q .");
-    lab.ok("test ! -e ran; cat t.hq/allocations.log").shows("the run is stopped");
+    lab.ok("test ! -e ran; cat t.hq/allocations.log")
+        .shows("the run is stopped");
 }
 
 #[test]
@@ -98,7 +109,9 @@ fn when_the_program_is_replaced_later_allocations_start_or_name_the_mismatch() {
     lab.until("hqt status run");
     lab.root("cd $LAB/bin; cp hqt new; mv new hqt");
     lab.ok("hqt add run --wait -- true");
-    lab.ok(&format!("perl -pe 's/\\Q{version}/{other}/g' $LAB/bin/hqt >other; chmod +x other"));
+    lab.ok(&format!(
+        "perl -pe 's/\\Q{version}/{other}/g' $LAB/bin/hqt >other; chmod +x other"
+    ));
     let mismatch = format!("this is hqt {other}, and the run's coordinator is hqt {version}");
     lab.run("./other join run").exits(2).says(&mismatch);
     lab.ok("hqt close run");
@@ -112,7 +125,11 @@ fn between_allocations_a_task_is_judged_by_what_a_new_one_would_have() {
     lab.ok("hqt wait run --ready; hqt add run --wait -- true; scancel 1");
     lab.until("hqt status run | grep -q 'done'");
     lab.run("hqt add run --wait --cpus=999 -- true").exits(1);
-    lab.run("hqt add run --wait --time-request=6m -- true").exits(1);
+    lab.run("hqt add run --wait --time-request=6m -- true")
+        .exits(1);
     lab.ok("hqt add run --wait --time-request=4m -- true; hqt close run");
-    run.finish().exits(1).says("needs 999 CPUs").says("needs 6m of time");
+    run.finish()
+        .exits(1)
+        .says("needs 999 CPUs")
+        .says("needs 6m of time");
 }

@@ -15,38 +15,59 @@ fn slurms_options_size_the_run_and_its_tasks() {
     for (options, has, task) in [
         ("-n1", "1 node (1 CPU, 500.0 MiB), 1 at a time", "1 1\n"),
         ("-N2 -n4", "2 nodes (4 CPUs, 2.0 GiB), 4 at a time", "1 1\n"),
-        ("-N2 -c2 --mem=300", "2 nodes (4 CPUs, 600.0 MiB), 2 at a time", "2 2\n"),
-        ("-N1 --exclusive -n1 --mem=1G", "1 node (1 CPU, 1.0 GiB), 1 at a time", "1 1\n"),
+        (
+            "-N2 -c2 --mem=300",
+            "2 nodes (4 CPUs, 600.0 MiB), 2 at a time",
+            "2 2\n",
+        ),
+        (
+            "-N1 --exclusive -n1 --mem=1G",
+            "1 node (1 CPU, 1.0 GiB), 1 at a time",
+            "1 1\n",
+        ),
         (
             "-N3 --ntasks-per-node=2 --mem-per-cpu=100",
             "3 nodes (6 CPUs, 600.0 MiB), 6 at a time",
             "1 1\n",
         ),
     ] {
-        lab.ok(&format!("srun {options} --hq-tasks=t --hq-fresh --hq-print"))
-            .says(has)
-            .prints(task);
+        lab.ok(&format!(
+            "srun {options} --hq-tasks=t --hq-fresh --hq-print"
+        ))
+        .says(has)
+        .prints(task);
     }
     let cpus = lab.ok("sinfo -h -o %c").number();
     for options in ["-N1 --exclusive", "-N1 --exclusive -c1"] {
-        lab.ok(&format!("srun {options} --hq-tasks=t --hq-fresh")).says(&format!("({cpus} CPUs"));
-        lab.ok(&format!("sbatch -W -o log {options} --hq-tasks=t --hq-fresh; cat log"))
-            .shows(&format!("({cpus} CPUs"));
+        lab.ok(&format!("srun {options} --hq-tasks=t --hq-fresh"))
+            .says(&format!("({cpus} CPUs"));
+        lab.ok(&format!(
+            "sbatch -W -o log {options} --hq-tasks=t --hq-fresh; cat log"
+        ))
+        .shows(&format!("({cpus} CPUs"));
     }
 }
 
 #[test]
 fn another_jobs_cpus_and_gpus_are_left_alone() {
-    let lab = Lab::with(&Cluster { gpus: 3, ..Cluster::default() });
+    let lab = Lab::with(&Cluster {
+        gpus: 3,
+        ..Cluster::default()
+    });
     let show = "echo $(grep Cpus_allowed_list /proc/self/status | cut -f2) $CUDA_VISIBLE_DEVICES";
-    let other = lab.start(&format!("srun -w n1 --gres=gpu:1 sh -c '{show} >other; {UNTIL_GO}'"));
+    let other = lab.start(&format!(
+        "srun -w n1 --gres=gpu:1 sh -c '{show} >other; {UNTIL_GO}'"
+    ));
     lab.until_lines("other", 1);
     lab.write("t", format!("#HQ --for i=1..20\n{show}\n"));
-    lab.ok("srun -w n1 --gres=gpu:2 --hq-tasks=t").says("(1 CPU, 2 GPUs");
+    lab.ok("srun -w n1 --gres=gpu:2 --hq-tasks=t")
+        .says("(1 CPU, 2 GPUs");
     let theirs = lab.lines("other").remove(0);
     for ours in lab.ok("hqt cat t").lines() {
         assert!(
-            ours.split(' ').zip(theirs.split(' ')).all(|(ours, theirs)| ours != theirs),
+            ours.split(' ')
+                .zip(theirs.split(' '))
+                .all(|(ours, theirs)| ours != theirs),
             "{ours}"
         );
     }
@@ -57,8 +78,15 @@ fn another_jobs_cpus_and_gpus_are_left_alone() {
 #[test]
 fn every_gpu_is_used_and_none_is_held_twice() {
     for without_plugin in [false, true] {
-        let lab = Lab::with(&Cluster { gpus: 2, without_plugin, ..Cluster::default() });
-        lab.write("t", format!("#HQ --for i=1..16 --env at_once=4\n{HOLD_GPUS}\n"));
+        let lab = Lab::with(&Cluster {
+            gpus: 2,
+            without_plugin,
+            ..Cluster::default()
+        });
+        lab.write(
+            "t",
+            format!("#HQ --for i=1..16 --env at_once=4\n{HOLD_GPUS}\n"),
+        );
         for options in [
             "-N2 -n4 --gpus-per-task=1",
             "-N2 -n4 --gres=gpu:2",
@@ -80,7 +108,11 @@ fn every_gpu_is_used_and_none_is_held_twice() {
                 let used: std::collections::BTreeSet<_> =
                     gpus.split(' ').zip(nodes.split(' ')).collect();
                 assert_eq!(used.len(), 4, "{command}: {used:?}");
-                assert_eq!(distinct(&lab.list("t"), "gpus"), ["[0]", "[1]"], "{command}");
+                assert_eq!(
+                    distinct(&lab.list("t"), "gpus"),
+                    ["[0]", "[1]"],
+                    "{command}"
+                );
             }
         }
     }
@@ -88,12 +120,21 @@ fn every_gpu_is_used_and_none_is_held_twice() {
 
 #[test]
 fn a_task_without_gpus_sees_none_and_an_unknown_place_is_said_once() {
-    let lab = Lab::with(&Cluster { gpus: 2, ..Cluster::default() });
+    let lab = Lab::with(&Cluster {
+        gpus: 2,
+        ..Cluster::default()
+    });
     let show = "echo \"[${CUDA_VISIBLE_DEVICES-unset}]\"";
-    lab.write("t", format!("{show}\n#HQ --gpus=2\n{show}\n#HQ --gpus=3\n{show}\n"));
-    let run =
-        lab.run("srun -N3 --gres=gpu:2 --hq-tasks=t --hq-print").exits(1).prints("[]\n[0,1]\n");
-    run.says("needs 3 GPUs; the largest node has 2").says_times("cannot learn which CPUs", 1);
+    lab.write(
+        "t",
+        format!("{show}\n#HQ --gpus=2\n{show}\n#HQ --gpus=3\n{show}\n"),
+    );
+    let run = lab
+        .run("srun -N3 --gres=gpu:2 --hq-tasks=t --hq-print")
+        .exits(1)
+        .prints("[]\n[0,1]\n");
+    run.says("needs 3 GPUs; the largest node has 2")
+        .says_times("cannot learn which CPUs", 1);
     lab.run("CUDA_VISIBLE_DEVICES=0,1 srun --hq-tasks=t --hq-fresh")
         .exits(1)
         .says("the largest node has 0");

@@ -12,8 +12,12 @@ fn thousands_of_real_files_are_each_done_once_on_all_nodes() {
     lab.ok("find /usr/share /usr/include -type f -readable -size -200k >all 2>/dev/null || true");
     lab.ok("head -n 2500 all >files");
     assert_eq!(lab.lines("files").len(), 2500);
-    lab.write("one", "#!/bin/sh\necho \"$1\" >>log; sha256sum \"$1\"; gzip -nc \"$1\"\n");
-    lab.ok("srun -N3 -n6 --hq-tasks=files ./one").says("2500 tasks on 3 nodes (6 CPUs");
+    lab.write(
+        "one",
+        "#!/bin/sh\necho \"$1\" >>log; sha256sum \"$1\"; gzip -nc \"$1\"\n",
+    );
+    lab.ok("srun -N3 -n6 --hq-tasks=files ./one")
+        .says("2500 tasks on 3 nodes (6 CPUs");
     lab.ok("cmp <(sort log) <(sort files)");
     lab.ok("xargs -d '\\n' -n1 ./one <files >serial; hqt cat files | cmp - serial");
     assert_eq!(distinct(&lab.list("files"), "node"), ["n1", "n2", "n3"]);
@@ -23,24 +27,39 @@ fn thousands_of_real_files_are_each_done_once_on_all_nodes() {
 #[test]
 fn the_exit_status_is_the_runs_and_so_is_the_jobs_state() {
     let lab = Lab::slurm();
-    lab.write("t", "echo $SLURM_JOB_ID ${SLURM_PROCID-no} ${SLURM_NTASKS-rank}\ntest -e mended\n");
-    let run = lab.run("srun -N2 --hq-tasks=t --hq-print").exits(1).prints("1 no rank\n");
-    run.says("Run the rest again: srun -N2 --hq-tasks=t --hq-print").says_times("srun: error", 0);
+    lab.write(
+        "t",
+        "echo $SLURM_JOB_ID ${SLURM_PROCID-no} ${SLURM_NTASKS-rank}\ntest -e mended\n",
+    );
+    let run = lab
+        .run("srun -N2 --hq-tasks=t --hq-print")
+        .exits(1)
+        .prints("1 no rank\n");
+    run.says("Run the rest again: srun -N2 --hq-tasks=t --hq-print")
+        .says_times("srun: error", 0);
     lab.ok("touch mended; srun -N2 --hq-tasks t").says("1 kept");
     lab.ok("srun -N2 --hq-tasks=t").says("--rerun");
     lab.until("[ \"$(squeue -h -t all -S i -o %T | xargs)\" = 'FAILED COMPLETED' ]");
-    lab.run("srun -N9 --hq-tasks=t --hq-fresh -p none").exits(2).says("invalid partition");
+    lab.run("srun -N9 --hq-tasks=t --hq-fresh -p none")
+        .exits(2)
+        .says("invalid partition");
 }
 
 #[test]
 fn without_the_plugin_hqt_does_the_same() {
-    let lab = Lab::with(&Cluster { without_plugin: true, ..Cluster::default() });
+    let lab = Lab::with(&Cluster {
+        without_plugin: true,
+        ..Cluster::default()
+    });
     lab.write("t", "#HQ --for i=1..40\necho $i\n");
     lab.ok("hqt run t --slurm='-N3 -n6' --print")
         .says("on 3 nodes (6 CPUs, 2.9 GiB)")
         .prints(seq(40));
-    lab.ok("salloc -N2 -n4 hqt run t --fresh --print").says("on 2 nodes (4 CPUs").prints(seq(40));
-    lab.ok("salloc -N2 hqt run t --fresh --local").says("on 1 node");
+    lab.ok("salloc -N2 -n4 hqt run t --fresh --print")
+        .says("on 2 nodes (4 CPUs")
+        .prints(seq(40));
+    lab.ok("salloc -N2 hqt run t --fresh --local")
+        .says("on 1 node");
     lab.ok("hqt submit t --fresh --slurm=-N2; hqt wait t; hqt cat t >out")
         .shows("Submitted batch job");
     lab.ok("cat out").prints(seq(40));
@@ -49,7 +68,10 @@ fn without_the_plugin_hqt_does_the_same() {
 #[test]
 fn srun_in_a_batch_script_uses_the_jobs_nodes() {
     let lab = Lab::slurm();
-    lab.write("t", "echo $SLURM_CPUS_PER_TASK\nsrun --overlap -N1 -n1 echo nested\n");
+    lab.write(
+        "t",
+        "echo $SLURM_CPUS_PER_TASK\nsrun --overlap -N1 -n1 echo nested\n",
+    );
     lab.write(
         "job",
         "#!/bin/sh\n#SBATCH -N2 -c2 -o out\nsrun --hq-tasks=t\nsrun -n1 -N1 echo after\n",
@@ -57,7 +79,9 @@ fn srun_in_a_batch_script_uses_the_jobs_nodes() {
     lab.ok("sbatch job; hqt wait t; hqt cat t >got");
     assert_eq!(lab.lines("got"), ["2", "nested"]);
     lab.until("grep -qx after out");
-    lab.ok("cat out").shows("on 2 nodes (4 CPUs").shows("2 at a time");
+    lab.ok("cat out")
+        .shows("on 2 nodes (4 CPUs")
+        .shows("2 at a time");
 }
 
 #[test]
@@ -69,7 +93,9 @@ fn chdir_is_for_the_tasks_and_o_and_e_get_the_runs_own_output() {
     run.prints("").says_times("succeeded", 0);
     assert_eq!(lab.lines("out.1"), [lab.path("there").to_str().unwrap()]);
     lab.ok("cat err").shows("1 succeeded");
-    lab.run("srun -D nowhere --hq-tasks=t").exits(2).says("is not a directory");
+    lab.run("srun -D nowhere --hq-tasks=t")
+        .exits(2)
+        .says("is not a directory");
 }
 
 #[test]
@@ -138,7 +164,13 @@ fn a_queued_run_is_starting_and_leaves_the_queue_with_its_command() {
 
 #[test]
 fn the_port_is_within_the_sites_range() {
-    let lab = Lab::with(&Cluster { settings: "SrunPortRange=40100-40120", ..Cluster::default() });
-    lab.write("t", "ss -Hltnp | grep '\"hqt\"' | grep -o ':401[0-2][0-9] '\n");
+    let lab = Lab::with(&Cluster {
+        settings: "SrunPortRange=40100-40120",
+        ..Cluster::default()
+    });
+    lab.write(
+        "t",
+        "ss -Hltnp | grep '\"hqt\"' | grep -o ':401[0-2][0-9] '\n",
+    );
     lab.ok("srun --hq-tasks=t");
 }

@@ -21,7 +21,8 @@ fn a_chain_goes_on_through_the_time_limit_until_it_makes_no_progress() {
     );
     lab.until_lines("started", 2);
     [1, 2].into_iter().for_each(|job| run_out(&lab, job));
-    lab.ok("hqt wait u; cat u.log").shows("the run continues in job");
+    lab.ok("hqt wait u; cat u.log")
+        .shows("the run continues in job");
     lab.until_lines("started", 3);
     run_out(&lab, lab.ok("squeue -h -n t -t R -o %A").number() as u32);
     lab.run("hqt wait t").exits(3);
@@ -41,5 +42,9 @@ fn the_time_limit_stops_srun_with_the_grace_period() {
     let run = lab.start("srun -N2 -t 1 --hq-tasks=t --hq-print --hq-keep-nodes");
     lab.until_lines("started", 1);
     run_out(&lab, 1);
-    run.finish().exits(3).prints("tidy\n").says("time limit").says("0 succeeded, 1 waiting");
+    run.finish()
+        .exits(3)
+        .prints("tidy\n")
+        .says("time limit")
+        .says("0 succeeded, 1 waiting");
 }

@@ -53,11 +53,17 @@ impl VirtualNode {
     }
 
     pub fn description(&self) -> Description {
-        Description { capacity: self.state.capacity(), max_running: MAX_RUNNING, notes: Vec::new() }
+        Description {
+            capacity: self.state.capacity(),
+            max_running: MAX_RUNNING,
+            notes: Vec::new(),
+        }
     }
 
     pub fn running(&self) -> impl Iterator<Item = TaskId> {
-        self.running.iter().map(|(launch, _)| launch.queued.task.attempt.task)
+        self.running
+            .iter()
+            .map(|(launch, _)| launch.queued.task.attempt.task)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -67,7 +73,11 @@ impl VirtualNode {
     /// Does one of the things that its threads might do next.
     pub fn step(&mut self, random: &mut Rng, scenario: &Scenario, now: Duration) {
         match random.u8(..6) {
-            0 | 1 => self.inbox.pop_front().into_iter().for_each(|message| self.obey(message)),
+            0 | 1 => self
+                .inbox
+                .pop_front()
+                .into_iter()
+                .for_each(|message| self.obey(message)),
             2 | 3 if !self.running.is_empty() => {
                 self.finish(random.usize(..self.running.len()), scenario, now)
             }
@@ -96,14 +106,19 @@ impl VirtualNode {
         let is_worth_sending =
             self.outbox.is_empty() || !news.started.is_empty() || !news.exited.is_empty();
         self.outbox.extend(
-            is_worth_sending.then_some(ToCoordinator::Progress(news)).into_iter().chain(message),
+            is_worth_sending
+                .then_some(ToCoordinator::Progress(news))
+                .into_iter()
+                .chain(message),
         );
     }
 
     fn obey(&mut self, message: ToExecutor) {
         let (tasks, cancels) = match message {
             ToExecutor::Run(batches) => {
-                return batches.into_iter().for_each(|batch| self.state.accept(batch));
+                return batches
+                    .into_iter()
+                    .for_each(|batch| self.state.accept(batch));
             }
             ToExecutor::Recall(tasks) => (tasks, false),
             ToExecutor::Cancel(tasks) => (tasks, true),

@@ -28,7 +28,10 @@ impl Scenario {
     pub fn random(random: &mut Rng) -> Self {
         let (mut part, width) = (Part::default(), random.u32(1..=12));
         for group in 0..random.u32(1..=5) {
-            let need = Resources { cpus: random.u32(1..=2), ..Resources::default() };
+            let need = Resources {
+                cpus: random.u32(1..=2),
+                ..Resources::default()
+            };
             part.specs.push(Spec {
                 profile: Arc::new(Profile {
                     need,
@@ -46,7 +49,14 @@ impl Scenario {
                 pools: Vec::from_iter((random.u8(..4) == 0).then(|| ("db".to_owned(), 1))),
                 ..Spec::default()
             });
-            let waits = [Some(Wait::Success), Some(Wait::End), Some(Wait::Each), None, None, None];
+            let waits = [
+                Some(Wait::Success),
+                Some(Wait::End),
+                Some(Wait::Each),
+                None,
+                None,
+                None,
+            ];
             let after = (0..group)
                 .filter_map(|input| Some((random.choice(waits)??, input.to_string())))
                 .collect();
@@ -62,8 +72,18 @@ impl Scenario {
         let odds = random.choice([0.0, 0.05, 0.7]).unwrap();
         let doomed = (1..=part.count()).filter(|_| random.f64() < odds).collect();
         let jobs = (random.u8(..5) == 0).then(|| random.u32(1..=3));
-        let limits = Limits { jobs, pools: vec![("db".to_owned(), POOL_SIZE)], max_fails: None };
-        Self { limits, doomed, allows_cancelling: random.bool(), part, width }
+        let limits = Limits {
+            jobs,
+            pools: vec![("db".to_owned(), POOL_SIZE)],
+            max_fails: None,
+        };
+        Self {
+            limits,
+            doomed,
+            allows_cancelling: random.bool(),
+            part,
+            width,
+        }
     }
 
     pub fn workload(&self) -> Workload {
@@ -81,16 +101,19 @@ impl Scenario {
     }
 
     pub fn may_start(&self, task: TaskId, phase: impl Fn(TaskId) -> Phase) -> bool {
-        self.part.groups[self.group_of(task)].after.iter().all(|(wait, input)| {
-            let first = input.parse::<u32>().unwrap() * self.width + 1;
-            match wait {
-                Wait::Success => {
-                    (first..first + self.width).all(|input| phase(input) == Phase::Succeeded)
+        self.part.groups[self.group_of(task)]
+            .after
+            .iter()
+            .all(|(wait, input)| {
+                let first = input.parse::<u32>().unwrap() * self.width + 1;
+                match wait {
+                    Wait::Success => {
+                        (first..first + self.width).all(|input| phase(input) == Phase::Succeeded)
+                    }
+                    Wait::End => (first..first + self.width).all(|input| phase(input).has_ended()),
+                    Wait::Each => phase(first + (task - 1) % self.width) == Phase::Succeeded,
                 }
-                Wait::End => (first..first + self.width).all(|input| phase(input).has_ended()),
-                Wait::Each => phase(first + (task - 1) % self.width) == Phase::Succeeded,
-            }
-        })
+            })
     }
 
     /// How each task ends if they run one after another on a sound machine.

@@ -22,13 +22,25 @@ const STEPS: [u64; 24] = [
 ];
 
 pub fn short_time(time: Duration) -> String {
-    let units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms")];
-    let (size, unit) =
-        units.into_iter().find(|(size, _)| time.as_secs_f64() >= *size).unwrap_or((1e-3, "ms"));
+    let units = [
+        (86_400.0, "d"),
+        (3600.0, "h"),
+        (60.0, "min"),
+        (1.0, "s"),
+        (1e-3, "ms"),
+    ];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| time.as_secs_f64() >= *size)
+        .unwrap_or((1e-3, "ms"));
     let amount = time.as_secs_f64() / size;
     format!(
         "{} {unit}",
-        if amount >= 10.0 { amount.round() } else { (amount * 10.0).round() / 10.0 }
+        if amount >= 10.0 {
+            amount.round()
+        } else {
+            (amount * 10.0).round() / 10.0
+        }
     )
 }
 
@@ -60,9 +72,15 @@ fn label(svg: &mut String, x: f64, y: f64, anchor: &str, text: &str) {
 
 /// Wraps a plot of this height, and puts the time axis under it.
 fn over_time(figures: &Figures, height: f64, plot: &str) -> String {
-    let mut svg = format!("<svg role=\"img\" viewBox=\"0 0 1000 {}\">{plot}", height + 22.0);
+    let mut svg = format!(
+        "<svg role=\"img\" viewBox=\"0 0 1000 {}\">{plot}",
+        height + 22.0
+    );
     let length = figures.length.as_millis().max(1) as u64;
-    let step = STEPS.into_iter().find(|step| length / step < 9).unwrap_or(length / 8);
+    let step = STEPS
+        .into_iter()
+        .find(|step| length / step < 9)
+        .unwrap_or(length / 8);
     for moment in (0..=length).step_by(step as usize) {
         let x = LEFT + WIDTH * moment as f64 / length as f64;
         let _ = write!(
@@ -75,10 +93,19 @@ fn over_time(figures: &Figures, height: f64, plot: &str) -> String {
             x,
             height + 18.0,
             "middle",
-            &if moment == 0 { "0".to_owned() } else { short_time(Duration::from_millis(moment)) },
+            &if moment == 0 {
+                "0".to_owned()
+            } else {
+                short_time(Duration::from_millis(moment))
+            },
         );
     }
-    for x in figures.seams.iter().take(100).map(|seam| LEFT + WIDTH * seam) {
+    for x in figures
+        .seams
+        .iter()
+        .take(100)
+        .map(|seam| LEFT + WIDTH * seam)
+    {
         let _ = write!(
             svg,
             "<line class=\"seam\" x1=\"{x:.1}\" x2=\"{x:.1}\" y1=\"0\" y2=\"{height}\"/>"
@@ -99,7 +126,13 @@ pub fn timeline(figures: &Figures, describe: &mut dyn FnMut(TaskId) -> Option<St
     let mut plot = String::new();
     for (index, row) in figures.rows.iter().enumerate() {
         let top = index as f64 * (band + 4.0);
-        label(&mut plot, LEFT - 8.0, top + band / 2.0 + 4.0, "end", &shortened(&row.label, 12));
+        label(
+            &mut plot,
+            LEFT - 8.0,
+            top + band / 2.0 + 4.0,
+            "end",
+            &shortened(&row.label, 12),
+        );
         rectangle(&mut plot, "band", [LEFT, top, WIDTH, band], "", &row.label);
         if has_bars {
             bars(&mut plot, row, (top, band), figures.length, describe)
@@ -116,8 +149,11 @@ pub fn timeline(figures: &Figures, describe: &mut dyn FnMut(TaskId) -> Option<St
             key("other", "interrupted or cancelled"),
         ]
         .concat(),
-        false => [key("good", "CPUs held by tasks (darker is more)"), key("bad", "tasks failed")]
-            .concat(),
+        false => [
+            key("good", "CPUs held by tasks (darker is more)"),
+            key("bad", "tasks failed"),
+        ]
+        .concat(),
     };
     let seams = if figures.seams.is_empty() {
         ""
@@ -159,8 +195,10 @@ fn bars(
             Phase::Failed => "bad",
             _ => "other",
         };
-        let (span, command) =
-            (bar.time.end - bar.time.start, shortened(&describe(bar.task).unwrap_or_default(), 70));
+        let (span, command) = (
+            bar.time.end - bar.time.start,
+            shortened(&describe(bar.task).unwrap_or_default(), 70),
+        );
         let tip = format!(
             "task {}, {}: {command}",
             bar.task,
@@ -182,8 +220,11 @@ fn bars(
 }
 
 fn shades(plot: &mut String, row: &Row, (top, band): (f64, f64), most: f64) {
-    let tenths: Vec<(u8, bool)> =
-        row.held.iter().map(|held| ((held[0] / most * 10.0).ceil() as u8, held[1] > 0.0)).collect();
+    let tenths: Vec<(u8, bool)> = row
+        .held
+        .iter()
+        .map(|held| ((held[0] / most * 10.0).ceil() as u8, held[1] > 0.0))
+        .collect();
     let mut x = LEFT;
     for run in tenths.chunk_by(|one, other| one == other) {
         let (width, (tenths, has_failures)) = (COLUMN * run.len() as f64, run[0]);
@@ -197,7 +238,13 @@ fn shades(plot: &mut String, row: &Row, (top, band): (f64, f64), most: f64) {
             );
         }
         if has_failures {
-            rectangle(plot, "bad", [x, top + band * 0.7, width, band * 0.3], "", "");
+            rectangle(
+                plot,
+                "bad",
+                [x, top + band * 0.7, width, band * 0.3],
+                "",
+                "",
+            );
         }
         x += width;
     }
@@ -206,14 +253,24 @@ fn shades(plot: &mut String, row: &Row, (top, band): (f64, f64), most: f64) {
 /// `kind` is 0 for CPUs and 1 for GPUs.
 pub fn use_over_time(figures: &Figures, kind: usize) -> String {
     const HEIGHT: f64 = 110.0;
-    let most = figures.offered[kind].iter().chain(&figures.held[kind]).copied().fold(1.0, f64::max);
+    let most = figures.offered[kind]
+        .iter()
+        .chain(&figures.held[kind])
+        .copied()
+        .fold(1.0, f64::max);
     let mut plot = String::new();
-    for (class, values) in [("band", &figures.offered[kind]), ("good", &figures.held[kind])] {
+    for (class, values) in [
+        ("band", &figures.offered[kind]),
+        ("good", &figures.held[kind]),
+    ] {
         let steps: String = values
             .iter()
             .map(|value| format!("V{:.1}h{COLUMN}", HEIGHT - (HEIGHT - 6.0) * value / most))
             .collect();
-        let _ = write!(plot, "<path class=\"{class}\" d=\"M{LEFT} {HEIGHT}{steps}V{HEIGHT}z\"/>");
+        let _ = write!(
+            plot,
+            "<path class=\"{class}\" d=\"M{LEFT} {HEIGHT}{steps}V{HEIGHT}z\"/>"
+        );
     }
     label(&mut plot, LEFT - 8.0, 12.0, "end", &format!("{most:.0}"));
     label(&mut plot, LEFT - 8.0, HEIGHT, "end", "0");
@@ -223,8 +280,14 @@ pub fn use_over_time(figures: &Figures, kind: usize) -> String {
 /// `counts` is by power of two, and `name` puts a value into words.
 pub fn histogram(counts: &BTreeMap<u32, u64>, name: impl Fn(u64) -> String) -> String {
     let (first, last) = (
-        counts.keys().next().map_or(0, |first| first.saturating_sub(1)),
-        counts.keys().next_back().map_or(0, |last| (last + 1).min(50)),
+        counts
+            .keys()
+            .next()
+            .map_or(0, |first| first.saturating_sub(1)),
+        counts
+            .keys()
+            .next_back()
+            .map_or(0, |last| (last + 1).min(50)),
     );
     let (most, width) = (
         counts.values().copied().max().unwrap_or(1) as f64,
@@ -245,7 +308,13 @@ pub fn histogram(counts: &BTreeMap<u32, u64>, name: impl Fn(u64) -> String) -> S
                 &format!("{count} from {} to {}", name(1 << power), name(2 << power)),
             );
             if width > 7.0 * count.to_string().len() as f64 {
-                label(&mut svg, x + width / 2.0, 124.0 - height, "middle", &count.to_string());
+                label(
+                    &mut svg,
+                    x + width / 2.0,
+                    124.0 - height,
+                    "middle",
+                    &count.to_string(),
+                );
             }
         }
         if index.is_multiple_of((60.0 / width).ceil() as usize) {

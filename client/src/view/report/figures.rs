@@ -75,8 +75,12 @@ fn millis(end: &End) -> Range<f64> {
 /// Calls `add` with each column that `time` touches, and the part of it that is covered.
 fn spread(time: &Range<f64>, mut add: impl FnMut(usize, f64)) {
     let (start, end) = (time.start * COLUMNS as f64, time.end * COLUMNS as f64);
-    (start as usize..(end.ceil() as usize).min(COLUMNS))
-        .for_each(|column| add(column, end.min(column as f64 + 1.0) - start.max(column as f64)));
+    (start as usize..(end.ceil() as usize).min(COLUMNS)).for_each(|column| {
+        add(
+            column,
+            end.min(column as f64 + 1.0) - start.max(column as f64),
+        )
+    });
 }
 
 fn spread_resources(time: &Range<f64>, resources: &Resources, onto: &mut [Vec<f64>; 2]) {
@@ -88,26 +92,42 @@ fn spread_resources(time: &Range<f64>, resources: &Resources, onto: &mut [Vec<f6
 
 impl Figures {
     pub fn gather(run: &RunDir, workload: &Workload) -> Result<Self, RunDirError> {
-        let (mut epochs, mut names, mut figures) =
-            (BTreeMap::<u32, Range<f64>>::new(), BTreeSet::new(), Self::default());
+        let (mut epochs, mut names, mut figures) = (
+            BTreeMap::<u32, Range<f64>>::new(),
+            BTreeSet::new(),
+            Self::default(),
+        );
         replay(
             run,
             |_| {},
             |epoch, node, end| {
-                let (time, known) =
-                    (millis(end), epochs.entry(epoch).or_insert_with(|| millis(end)));
+                let (time, known) = (
+                    millis(end),
+                    epochs.entry(epoch).or_insert_with(|| millis(end)),
+                );
                 *known = known.start.min(time.start)..known.end.max(time.end);
                 names.insert((node.len(), node.to_owned()));
                 figures.attempts += 1;
             },
         )?;
-        let total: f64 = epochs.values().map(|time| time.end - time.start).sum::<f64>().max(0.001);
+        let total: f64 = epochs
+            .values()
+            .map(|time| time.end - time.start)
+            .sum::<f64>()
+            .max(0.001);
         let fraction = |moment: f64| {
-            epochs.values().map(|time| moment.clamp(time.start, time.end) - time.start).sum::<f64>()
+            epochs
+                .values()
+                .map(|time| moment.clamp(time.start, time.end) - time.start)
+                .sum::<f64>()
                 / total
         };
         figures.length = Duration::try_from_secs_f64(total / 1e3).unwrap_or_default();
-        figures.seams = epochs.values().skip(1).map(|time| fraction(time.start)).collect();
+        figures.seams = epochs
+            .values()
+            .skip(1)
+            .map(|time| fraction(time.start))
+            .collect();
 
         let names: Vec<String> = names.into_iter().map(|(_, name)| name).collect();
         let per_row = names.len().div_ceil(MAX_ROWS).max(1);
@@ -132,20 +152,28 @@ impl Figures {
             })
             .collect();
         figures.nodes = names.len();
-        (figures.held, figures.offered) =
-            ([(); 2].map(|()| vec![0.0; COLUMNS]), [(); 2].map(|()| vec![0.0; COLUMNS]));
+        (figures.held, figures.offered) = (
+            [(); 2].map(|()| vec![0.0; COLUMNS]),
+            [(); 2].map(|()| vec![0.0; COLUMNS]),
+        );
 
         let (mut present, mut stays) = (HashMap::new(), Vec::new());
         let entry = |entry: &Entry| {
             let (node, moment, capacity) = match entry {
-                Entry::Joined { node, capacity, unix_millis } => {
-                    (node, unix_millis, Some(*capacity))
-                }
+                Entry::Joined {
+                    node,
+                    capacity,
+                    unix_millis,
+                } => (node, unix_millis, Some(*capacity)),
                 Entry::Left { node, unix_millis } => (node, unix_millis, None),
                 _ => return,
             };
             let now = fraction(*moment as f64);
-            stays.extend(present.remove(node).map(|(since, capacity)| (since..now, capacity)));
+            stays.extend(
+                present
+                    .remove(node)
+                    .map(|(since, capacity)| (since..now, capacity)),
+            );
             present.extend(capacity.map(|capacity| (node.clone(), (now, capacity))));
         };
         replay(run, entry, |_, node, end| {
@@ -154,12 +182,16 @@ impl Figures {
                 Phase::of(&end.outcome),
                 fraction(millis(end).start)..fraction(millis(end).end),
             );
-            let Some(row) = row_of.get(node).map(|&row| &mut figures.rows[row]) else { return };
-            let placed =
-                Resources { cpus: end.start.place.cpus.len() as u32, ..Resources::default() };
-            let need = workload
-                .origin_of(task)
-                .map_or(placed, |origin| workload.groups[origin.group].spec.profile.need);
+            let Some(row) = row_of.get(node).map(|&row| &mut figures.rows[row]) else {
+                return;
+            };
+            let placed = Resources {
+                cpus: end.start.place.cpus.len() as u32,
+                ..Resources::default()
+            };
+            let need = workload.origin_of(task).map_or(placed, |origin| {
+                workload.groups[origin.group].spec.profile.need
+            });
             spread_resources(&time, &need, &mut figures.held);
             spread(&time, |column, part| {
                 let cpus = part * f64::from(need.cpus.max(1));
@@ -168,15 +200,21 @@ impl Figures {
                     row.held[column][1] + if phase == Phase::Failed { cpus } else { 0.0 },
                 ];
             });
-            row.bars.extend((figures.attempts <= MAX_BARS && per_row == 1).then_some(Bar {
-                task,
-                phase,
-                time,
-            }));
-            *figures.durations.entry(end.usage.wall_micros.max(1).ilog2()).or_default() += 1;
-            *figures.memory.entry(end.usage.max_rss_kib.max(1024).ilog2()).or_default() += 1;
+            row.bars.extend(
+                (figures.attempts <= MAX_BARS && per_row == 1).then_some(Bar { task, phase, time }),
+            );
+            *figures
+                .durations
+                .entry(end.usage.wall_micros.max(1).ilog2())
+                .or_default() += 1;
+            *figures
+                .memory
+                .entry(end.usage.max_rss_kib.max(1024).ilog2())
+                .or_default() += 1;
         })?;
-        let still_there = present.into_values().map(|(since, capacity)| (since..1.0, capacity));
+        let still_there = present
+            .into_values()
+            .map(|(since, capacity)| (since..1.0, capacity));
         stays
             .into_iter()
             .chain(still_there)

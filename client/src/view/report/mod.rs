@@ -30,8 +30,11 @@ pub fn page(run: &RunDir, summary: &Summary) -> Result<String, RunDirError> {
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>{title}: hq-tasks report</title><style>{style}</style>\n<main><h1>{title}</h1>"
     );
-    let reason =
-        summary.reason.as_ref().map(|reason| format!(": {}", escaped(reason))).unwrap_or_default();
+    let reason = summary
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {}", escaped(reason)))
+        .unwrap_or_default();
     let when = words::moment(summary.updated_millis);
     let _ = write!(
         page,
@@ -50,12 +53,26 @@ pub fn page(run: &RunDir, summary: &Summary) -> Result<String, RunDirError> {
     if figures.attempts > 0 {
         let mut describe = |task| {
             let position = catalog.workload.ids.position(task)?;
-            Some(words::brief(&catalog.lines.task(&catalog.workload, position, 0).ok()?.0))
+            Some(words::brief(
+                &catalog.lines.task(&catalog.workload, position, 0).ok()?.0,
+            ))
         };
-        let _ = write!(page, "<h2>Timeline</h2>{}", charts::timeline(&figures, &mut describe));
-        let _ = write!(page, "<h2>CPUs in use</h2>{}", charts::use_over_time(&figures, 0));
+        let _ = write!(
+            page,
+            "<h2>Timeline</h2>{}",
+            charts::timeline(&figures, &mut describe)
+        );
+        let _ = write!(
+            page,
+            "<h2>CPUs in use</h2>{}",
+            charts::use_over_time(&figures, 0)
+        );
         if figures.held[1].iter().any(|&gpus| gpus > 0.0) {
-            let _ = write!(page, "<h2>GPUs in use</h2>{}", charts::use_over_time(&figures, 1));
+            let _ = write!(
+                page,
+                "<h2>GPUs in use</h2>{}",
+                charts::use_over_time(&figures, 1)
+            );
         }
         let durations = charts::histogram(&figures.durations, |micros| {
             charts::short_time(Duration::from_micros(micros))
@@ -87,13 +104,19 @@ fn tiles(summary: &Summary, figures: &Figures) -> String {
         .filter(|&(count, label)| count > 0 || label == "succeeded")
         .map(|(count, label)| (count.to_string(), label));
     let others = [
-        (figures.nodes.to_string(), if figures.nodes == 1 { "node" } else { "nodes" }),
+        (
+            figures.nodes.to_string(),
+            if figures.nodes == 1 { "node" } else { "nodes" },
+        ),
         (words::duration(figures.length), "running time"),
     ];
     let tile = |(value, label): (String, &str)| {
         format!("<div class=\"{label}\"><b>{value}</b>{label}</div>")
     };
-    format!("<div class=\"tiles\">{}</div>", counts.chain(others).map(tile).collect::<String>())
+    format!(
+        "<div class=\"tiles\">{}</div>",
+        counts.chain(others).map(tile).collect::<String>()
+    )
 }
 
 fn causes(summary: &Summary) -> String {
@@ -104,8 +127,11 @@ fn causes(summary: &Summary) -> String {
     });
     for cause in summary.causes.iter().take(CAUSES_SHOWN) {
         let quote = words::quoted(&cause.last_words, 6, "").replace("\n| ", "\n");
-        let (name, example, quote) =
-            (escaped(&cause.cause), escaped(&cause.description), escaped(quote.trim_start()));
+        let (name, example, quote) = (
+            escaped(&cause.cause),
+            escaped(&cause.description),
+            escaped(quote.trim_start()),
+        );
         let _ = write!(
             text,
             "<div class=\"cause\"><b>{}</b><div>{name}<p class=\"note\">{example}</p><pre>{quote}</pre></div></div>",

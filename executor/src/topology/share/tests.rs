@@ -36,22 +36,40 @@ fn the_share_is_the_union_of_the_ranks_masks() {
     ];
     let (share, notes) = share_of(&step(&masks, [0, 36]));
     assert_eq!(share.cpus, [0, 2, 36, 38].into());
-    assert_eq!((share.cpu_limit, share.by_core, share.pinned, notes.len()), (4, false, true, 0));
+    assert_eq!(
+        (share.cpu_limit, share.by_core, share.pinned, notes.len()),
+        (4, false, true, 0)
+    );
 }
 
 #[test]
 fn cores_are_cpus_where_slurm_counts_them_so() {
     let (share, _) = share_of(&step(&[("SLURM_CPUS_ON_NODE", "36")], 0..72));
-    assert_eq!((share.cpus.len(), share.cpu_limit, share.by_core), (72, 36, true));
+    assert_eq!(
+        (share.cpus.len(), share.cpu_limit, share.by_core),
+        (72, 36, true)
+    );
 }
 
 #[test]
 fn thirty_six_ranks_on_seventy_two_threads_use_thirty_six() {
-    let ranks = (0..36).map(|rank| rank.to_string()).collect::<Vec<_>>().join(",");
-    let mut evidence = step(&[("SLURM_CPUS_ON_NODE", "72"), ("SLURM_GTIDS", &ranks)], 0..72);
-    evidence.step = Some(StepShape { cpus_per_rank: Some(1), one_thread_per_core: false });
+    let ranks = (0..36)
+        .map(|rank| rank.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
+    let mut evidence = step(
+        &[("SLURM_CPUS_ON_NODE", "72"), ("SLURM_GTIDS", &ranks)],
+        0..72,
+    );
+    evidence.step = Some(StepShape {
+        cpus_per_rank: Some(1),
+        one_thread_per_core: false,
+    });
     let (share, _) = share_of(&evidence);
-    assert_eq!((share.cpus.len(), share.cpu_limit, share.by_core), (72, 36, false));
+    assert_eq!(
+        (share.cpus.len(), share.cpu_limit, share.by_core),
+        (72, 36, false)
+    );
 }
 
 #[test]
@@ -82,14 +100,19 @@ fn an_unconfined_step_is_counted_but_not_pinned() {
 
 #[test]
 fn a_mask_on_one_socket_offers_only_that_sockets_memory() {
-    let evidence = Evidence { step: None, ..step(&[], 0..4) };
+    let evidence = Evidence {
+        step: None,
+        ..step(&[], 0..4)
+    };
     assert_eq!(share_of(&evidence).0.memory, 64 << 30);
 }
 
 #[test]
 fn memory_is_the_steps_within_its_cgroup() {
-    let mut evidence =
-        step(&[("SLURM_MEM_PER_CPU", "500"), ("SLURM_CPUS_ON_NODE", "4")], [0, 1, 36, 37]);
+    let mut evidence = step(
+        &[("SLURM_MEM_PER_CPU", "500"), ("SLURM_CPUS_ON_NODE", "4")],
+        [0, 1, 36, 37],
+    );
     assert_eq!(share_of(&evidence).0.memory, 2000 << 20);
     evidence.cgroup_memory = Some(1 << 30);
     assert_eq!(share_of(&evidence).0.memory, 1 << 30);
@@ -107,7 +130,11 @@ fn only_gpus_that_are_known_to_be_ours_are_claimed() {
     assert_eq!(claim(&[("SLURM_GPUS_ON_NODE", "2")]), GpuClaim::Counted(2));
     assert_eq!(claim(&[]), GpuClaim::Counted(0));
     let outside = |variables: &[(&str, &str)]| {
-        Evidence { step: None, ..step(variables, [0]) }.gpu_claim(&[CUDA])
+        Evidence {
+            step: None,
+            ..step(variables, [0])
+        }
+        .gpu_claim(&[CUDA])
     };
     assert_eq!(outside(&[]), GpuClaim::All);
     assert_eq!(outside(&[(CUDA, "1,1,-1,2")]), listed(&["1"]));
