@@ -148,7 +148,7 @@ fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, say: &impl Fn(T
             .into_iter()
             .chain(to_store.try_iter().take(256).flatten())
         {
-            let (place, usage, streams, last_words) = Default::default();
+            let (place, usage, streams, stderr_tail) = Default::default();
             let start = Start {
                 attempt,
                 unix_millis: 0,
@@ -160,7 +160,7 @@ fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, say: &impl Fn(T
                 outcome: Outcome::Succeeded,
                 usage,
                 streams,
-                last_words,
+                stderr_tail,
             };
             reports.push(Report::from(end.clone()));
             backlog.push(Record::Ended(end));

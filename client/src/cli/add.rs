@@ -51,16 +51,16 @@ pub fn main(
     let environment = std::env::vars_os()
         .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
         .collect();
-    let (part, mut draft) = builder.finish(&Defaults {
+    let (submission, mut draft) = builder.finish(&Defaults {
         cwd: current_dir()?,
         environment: Some(environment),
         ..Defaults::default()
     })?;
     let (mut lines, mut size) = (
         Vec::new(),
-        postcard::to_stdvec(&part).map_or(0, |bytes| bytes.len()),
+        postcard::to_stdvec(&submission).map_or(0, |bytes| bytes.len()),
     );
-    for index in 0..part.groups.iter().map(|group| group.lines).sum() {
+    for index in 0..submission.groups.iter().map(|group| group.lines).sum() {
         lines.push(draft.lines.get(index)?.clone());
         size += postcard::to_stdvec(&lines.last()).map_or(0, |bytes| bytes.len());
         if size > MAX_REQUEST {
@@ -70,7 +70,14 @@ pub fn main(
         }
     }
 
-    let (reply, mut call) = ask(&run, &Request::Add { part, lines, wait })?;
+    let (reply, mut call) = ask(
+        &run,
+        &Request::Add {
+            submission,
+            lines,
+            wait,
+        },
+    )?;
     let Reply::Added(ids) = reply else {
         return usage(format!("the run gave an unexpected answer: {reply:?}"));
     };

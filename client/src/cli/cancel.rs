@@ -12,7 +12,7 @@ use crate::rundir::journal::Entry;
 use crate::rundir::layout::RunDir;
 use crate::rundir::reconcile::{Rerun, Takeover};
 use crate::rundir::summary::{State, Summary};
-use crate::rundir::view::glance;
+use crate::rundir::view::read_summary;
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::view::console::tell;
 use crate::view::words::counted;
@@ -32,7 +32,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&Catalog::load(&run)?.workload, &run)?;
-    let summary = glance(&run, slurm::has_job)?;
+    let summary = read_summary(&run, slurm::has_job)?;
     let count = match (!summary.parked)
         .then(|| ask(&run, &Request::Cancel(tasks.iter().cloned().collect())))
     {
@@ -89,7 +89,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         epoch: owned.claim.epoch,
         tasks: scheduler.counts(),
         contact: None,
-        guardian: None,
+        supervisor: None,
         is_provisional: false,
         ..owned.previous.unwrap_or_default()
     };
@@ -106,9 +106,8 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
             Some(u8::from(summary.tasks.succeeded < summary.tasks.total)),
             false,
         );
-        slurm::cancel(queued_job.as_slice()).unwrap_or_else(|complaint| {
-            tell(format_args!("cannot cancel the run's job: {complaint}"))
-        });
+        slurm::cancel(queued_job.as_slice())
+            .unwrap_or_else(|error| tell(format_args!("cannot cancel the run's job: {error}")));
     } else if queued_job.is_none() {
         (summary.state, summary.exit_status) = (State::Stopped, Some(super::error::STOPPED));
     }

@@ -10,7 +10,7 @@ use super::error::Exit;
 use super::task_args::{IdsArg, RunArg};
 use crate::launch::slurm;
 use crate::rundir::catalog::Catalog;
-use crate::rundir::view::glance;
+use crate::rundir::view::read_summary;
 use crate::view::output::Printer;
 
 #[derive(clap::Args)]
@@ -43,8 +43,10 @@ pub fn main(arguments: &Arguments) -> Exit {
         },
     );
     if arguments.follow {
-        let is_over =
-            || !glance(&run, slurm::has_job_rarely).is_ok_and(|summary| !summary.state.has_ended());
+        let is_over = || {
+            !read_summary(&run, slurm::has_job_rarely)
+                .is_ok_and(|summary| !summary.state.has_ended())
+        };
         printer.follow(
             &run,
             &arguments.ids.or_all(),

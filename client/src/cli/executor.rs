@@ -7,55 +7,55 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use hqt_executor::node::{self, Connection};
-use hqt_executor::process::guardian;
+use hqt_executor::process::supervisor;
 use hqt_executor::protocol::channel::Key;
 use hqt_executor::protocol::messages::Origin;
 
 use super::error::{CliError, Exit};
-use crate::launch::step::{Directions, ourselves};
+use crate::launch::step::{ExecutorArgs, ourselves};
 use crate::rundir::layout::RunDir;
 
 /// Thousands of nodes connect at once, and the coordinator may drop some of them.
 const CONNECT_TRIES: u32 = 4;
 
-pub fn guard(directions: &Directions) -> Exit {
+pub fn guard(executor_args: &ExecutorArgs) -> Exit {
     // Slurm starts as many ranks as the user's options say, and one on each node is enough.
-    if directions.step && std::env::var("SLURM_LOCALID").is_ok_and(|rank| rank != "0") {
+    if executor_args.step && std::env::var("SLURM_LOCALID").is_ok_and(|rank| rank != "0") {
         return Ok(0);
     }
-    guardian::guard(ourselves("executor", directions))
+    supervisor::guard(ourselves("executor", executor_args))
         .map_err(|error| CliError::OnNode(format!("cannot start the executor: {error}").into()))
 }
 
-pub fn execute(directions: &Directions) -> Exit {
+pub fn execute(executor_args: &ExecutorArgs) -> Exit {
     let serve = || -> Result<u8, Box<dyn Error>> {
-        let run = RunDir::find(&directions.run).map_err(|_| {
+        let run = RunDir::find(&executor_args.run).map_err(|_| {
             format!(
                 "cannot see {}. Put the run where every node can read and write, with --dir",
-                directions.run.display()
+                executor_args.run.display()
             )
         })?;
-        let connection = connect(directions, &run.key()?)?;
-        guardian::take_charge()?;
+        let connection = connect(executor_args, &run.key()?)?;
+        supervisor::take_charge()?;
         Ok(node::run(
             connection,
             Origin {
-                launch: directions.launch,
-                shape: directions.shape(),
+                launch: executor_args.launch,
+                shape: executor_args.shape(),
             },
         )?)
     };
     serve().map_err(CliError::OnNode)
 }
 
-fn connect(directions: &Directions, key: &Key) -> Result<Connection, Box<dyn Error>> {
-    let Some(port) = directions.port else {
+fn connect(executor_args: &ExecutorArgs, key: &Key) -> Result<Connection, Box<dyn Error>> {
+    let Some(port) = executor_args.port else {
         return Ok(Connection::over(
             io::stdin().as_fd().try_clone_to_owned()?,
             key,
         )?);
     };
-    let host = directions
+    let host = executor_args
         .host
         .clone()
         .or_else(|| std::env::var("SLURM_LAUNCH_NODE_IPADDR").ok())

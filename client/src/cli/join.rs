@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hqt_executor::process::guardian;
+use hqt_executor::process::supervisor;
 use hqt_executor::sys::path_bytes;
 
 use super::error::{Exit, STOPPED, trying, usage};
@@ -11,9 +11,9 @@ use super::task_args::RunArg;
 use crate::coordinator::request::{Reply, Request, reach};
 use crate::launch::sbatch::Job;
 use crate::launch::slurm;
-use crate::launch::step::{Directions, ourselves, srun};
+use crate::launch::step::{ExecutorArgs, ourselves, srun};
 use crate::rundir::epoch;
-use crate::rundir::view::glance;
+use crate::rundir::view::read_summary;
 use crate::view::console::tell;
 
 /// The launch number of a pool's allocations.
@@ -46,7 +46,7 @@ pub fn main(arguments: &Arguments) -> Exit {
         return usage("the coordinator that submitted this job is gone, so there is nothing to do");
     }
     if arguments.batch {
-        let state = glance(&run, slurm::has_job)?.state;
+        let state = read_summary(&run, slurm::has_job)?.state;
         if state.has_ended() {
             return Err(crate::coordinator::request::ReachError::NotLive(state).into());
         }
@@ -82,17 +82,17 @@ pub fn main(arguments: &Arguments) -> Exit {
         call.address.map(|address| address.port()),
     );
     drop(call);
-    let directions = Directions {
+    let executor_args = ExecutorArgs {
         host,
         port,
-        ..Directions::to(&run.path, arguments.epoch.map(|_| POOL_LAUNCH))
+        ..ExecutorArgs::to(&run.path, arguments.epoch.map(|_| POOL_LAUNCH))
     };
     tell(format_args!("joining {}", run.path.display()));
     if !arguments.slurm.is_given() && (!is_in_allocation() || arguments.local) {
-        return guardian::guard(ourselves("executor", &directions))
+        return supervisor::guard(ourselves("executor", &executor_args))
             .map_err(trying("start the executor"));
     }
-    let mut srun = srun(&program()?, &options, step_shape(&options), directions);
+    let mut srun = srun(&program()?, &options, step_shape(&options), executor_args);
     Ok(srun
         .status()
         .map_err(trying("run srun"))?

@@ -7,7 +7,7 @@ use super::task_args::{IdsArg, RunArg};
 use crate::launch::slurm;
 use crate::rundir::catalog::Catalog;
 use crate::rundir::details::{Details, windows};
-use crate::rundir::view::glance;
+use crate::rundir::view::read_summary;
 use crate::view::task::{TaskRow, phase_of};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
-    let (summary, mut catalog) = (glance(&run, slurm::has_job)?, Catalog::load(&run)?);
+    let (summary, mut catalog) = (read_summary(&run, slurm::has_job)?, Catalog::load(&run)?);
     let tasks = arguments.ids.among(&catalog.workload, &run)?;
     let mut output = BufWriter::new(std::io::stdout().lock());
     if !arguments.json && console::user_attended() {

@@ -33,7 +33,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use self::error::{CliError, REFUSED};
 use crate::coordinator::request::Request;
-use crate::launch::step::Directions;
+use crate::launch::step::ExecutorArgs;
 use crate::view::console::tell;
 
 /// Runs very many small commands in one Slurm allocation, or on this machine.
@@ -81,10 +81,10 @@ enum Cli {
 enum Internal {
     #[command(hide = true)]
     Continue(submit::Continuation),
+    #[command(hide = true, name = "guardian")]
+    Supervisor(ExecutorArgs),
     #[command(hide = true)]
-    Guardian(Directions),
-    #[command(hide = true)]
-    Executor(Directions),
+    Executor(ExecutorArgs),
     #[command(hide = true)]
     Checkup(crate::doctor::nodes::Checkup),
     #[command(hide = true)]
@@ -108,7 +108,7 @@ pub fn main() -> u8 {
         .init();
     if !matches!(
         cli,
-        Cli::Internal(Internal::Guardian(_) | Internal::Executor(_))
+        Cli::Internal(Internal::Supervisor(_) | Internal::Executor(_))
     ) {
         // srun hands over with most signals blocked. This one, blocked, becomes an error from `write`.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_set_mask();
@@ -135,8 +135,8 @@ pub fn main() -> u8 {
         }
         Cli::Internal(Internal::Manuals(arguments)) => manuals::main(&arguments, &Cli::command()),
         Cli::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
-        Cli::Internal(Internal::Guardian(directions)) => executor::guard(&directions),
-        Cli::Internal(Internal::Executor(directions)) => executor::execute(&directions),
+        Cli::Internal(Internal::Supervisor(executor_args)) => executor::guard(&executor_args),
+        Cli::Internal(Internal::Executor(executor_args)) => executor::execute(&executor_args),
     };
     outcome.unwrap_or_else(|error| match error {
         CliError::Output(error) if error.kind() == ErrorKind::BrokenPipe => 0,

@@ -18,7 +18,7 @@ use super::task_args::{TaskArgs, current_dir, finish};
 use crate::launch::options::SlurmOptions;
 use crate::ledger::Ledger;
 use crate::ledger::causes::Causes;
-use crate::rundir::catalog::Draft;
+use crate::rundir::catalog::DraftLines;
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::taskfile::builder::Defaults;
 use crate::taskfile::values;
@@ -70,12 +70,12 @@ pub fn main(arguments: Arguments) -> Exit {
         pools: undeclared.chain(arguments.pool).collect(),
         max_fails: None,
     };
-    let (part, mut draft) = finish(builder, &defaults, &limits, false)?;
+    let (submission, mut draft) = finish(builder, &defaults, &limits, false)?;
     let node = machine(arguments.topology, arguments.cpuset)?;
     node.notes.iter().for_each(tell);
 
     let (mut workload, mut ledger) = (Workload::default(), Ledger::default());
-    workload.append(part, false);
+    workload.append(submission, false);
     ledger.admit(&workload.all_ids());
     let mut scheduler = Scheduler::new(workload, ledger, Causes::default(), 1, &limits);
     let started = first_tasks(&mut scheduler, &mut draft, &node)?;
@@ -143,7 +143,7 @@ fn machine(recording: Option<PathBuf>, cpuset: Option<IdSet>) -> Result<Node, Cl
 
 fn first_tasks(
     scheduler: &mut Scheduler,
-    draft: &mut Draft,
+    draft: &mut DraftLines,
     node: &Node,
 ) -> Result<Vec<(Task, Place)>, CliError> {
     let mut state = NodeState::new(Placer::new(&node.layout, &node.share), MOST_AT_ONCE);

@@ -22,7 +22,7 @@ use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::words::{self, counted};
-use crate::workload::group::Part;
+use crate::workload::group::Submission;
 use crate::workload::ids::everything;
 
 #[derive(clap::Args)]
@@ -180,18 +180,19 @@ impl RunArgs {
         }
     }
 
-    fn rerun(&self, part: Option<&Part>) -> Result<Rerun, CliError> {
+    fn rerun(&self, submission: Option<&Submission>) -> Result<Rerun, CliError> {
         let mut rerun = Rerun::default();
         let names = || {
-            part.iter()
-                .flat_map(|part| &part.groups)
+            submission
+                .iter()
+                .flat_map(|submission| &submission.groups)
                 .filter_map(|group| group.name.as_deref())
         };
         for word in self.rerun.iter().flat_map(|list| list.split(',')) {
             match values::ids(word) {
                 Ok(ids) => rerun.ids.extend(ids),
                 Err(_) if word == "all" => rerun.ids = everything(),
-                Err(_) if part.is_none() || names().any(|name| name == word) => {
+                Err(_) if submission.is_none() || names().any(|name| name == word) => {
                     rerun.groups.push(word.to_owned())
                 }
                 Err(_) => {
@@ -222,11 +223,11 @@ impl RunArgs {
         let tasks = builder
             .map(|builder| finish(builder, &defaults, &settings.limits, self.open))
             .transpose()?;
-        let rerun = self.rerun(tasks.as_ref().map(|(part, _)| part))?;
+        let rerun = self.rerun(tasks.as_ref().map(|(submission, _)| submission))?;
         if !self.fresh
-            && let Some((part, _)) = &tasks
+            && let Some((submission, _)) = &tasks
         {
-            compare_with_last_time(&self.folder()?, part, &rerun)?;
+            compare_with_last_time(&self.folder()?, submission, &rerun)?;
         }
         let takeover = Takeover {
             folder: &self.folder()?,
@@ -242,7 +243,11 @@ impl RunArgs {
 }
 
 /// Catches the slips that are easy to make in continuing a run, before it is touched.
-fn compare_with_last_time(folder: &Path, part: &Part, rerun: &Rerun) -> Result<(), CliError> {
+fn compare_with_last_time(
+    folder: &Path,
+    submission: &Submission,
+    rerun: &Rerun,
+) -> Result<(), CliError> {
     let Ok(catalog) = RunDir::find(folder).and_then(|run| Catalog::load(&run)) else {
         return Ok(());
     };
@@ -257,7 +262,10 @@ fn compare_with_last_time(folder: &Path, part: &Part, rerun: &Rerun) -> Result<(
             unused - 1
         ));
     }
-    let Some((before, now)) = before.filter(|group| !group.added).zip(part.specs.first()) else {
+    let Some((before, now)) = before
+        .filter(|group| !group.added)
+        .zip(submission.specs.first())
+    else {
         return Ok(());
     };
     if before.spec.template.is_some() && now.template.is_none() {

@@ -6,7 +6,7 @@ use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
 use crate::launch::slurm;
 use crate::rundir::layout::RunDir;
 use crate::rundir::summary::State;
-use crate::rundir::view::glance;
+use crate::rundir::view::read_summary;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]
@@ -28,12 +28,12 @@ pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
 
 pub fn main(arguments: &Arguments, request: &Request) -> Exit {
     let run = arguments.run.find()?;
-    let summary = glance(&run, slurm::has_job)?;
+    let summary = read_summary(&run, slurm::has_job)?;
     if let (Request::Drain, State::Starting, true, Some(job)) =
         (request, summary.state, summary.parked, summary.job)
     {
         slurm::cancel(&[job])
-            .or_else(|complaint| usage(format!("cannot cancel job {job}: {complaint}")))?;
+            .or_else(|error| usage(format!("cannot cancel job {job}: {error}")))?;
         tell(format_args!(
             "the run had not started, so its job {job} is cancelled"
         ));

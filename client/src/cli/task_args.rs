@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use super::error::{CliError, trying, usage};
 use super::slurm_args::bytes;
 use crate::launch::options::JobShape;
-use crate::rundir::catalog::Draft;
+use crate::rundir::catalog::DraftLines;
 use crate::rundir::layout::RunDir;
 use crate::scheduler::{Limits, check_pools};
 use crate::taskfile::builder::{Builder, Defaults};
@@ -20,7 +20,7 @@ use crate::taskfile::{self, Format, values};
 use crate::view::console::tell;
 use crate::workload::Workload;
 use crate::workload::check::check;
-use crate::workload::group::Part;
+use crate::workload::group::Submission;
 use crate::workload::ids::{IdSet, everything};
 use crate::workload::template::Template;
 
@@ -135,24 +135,25 @@ pub fn finish(
     defaults: &Defaults,
     limits: &Limits,
     may_be_empty: bool,
-) -> Result<(Part, Draft), CliError> {
-    let (part, draft) = builder.finish(defaults)?;
+) -> Result<(Submission, DraftLines), CliError> {
+    let (submission, draft) = builder.finish(defaults)?;
     let mistake = |line_number, message| {
-        Diagnostic::new(&part.source.to_string(), message).on_line(line_number)
+        Diagnostic::new(&submission.source.to_string(), message).on_line(line_number)
     };
-    if part.groups.is_empty() && !may_be_empty {
+    if submission.groups.is_empty() && !may_be_empty {
         return Err(mistake(
             0,
             "it has no tasks. Write a command on each line".to_owned(),
         )
         .into());
     }
-    for group in &part.groups {
-        check_pools(&part.specs[group.spec as usize], limits)
+    for group in &submission.groups {
+        check_pools(&submission.specs[group.spec as usize], limits)
             .map_err(|cause| mistake(group.line_number, cause))?;
     }
-    check(&part, &Workload::default()).map_err(|flaw| mistake(flaw.line_number, flaw.message))?;
-    Ok((part, draft))
+    check(&submission, &Workload::default())
+        .map_err(|flaw| mistake(flaw.line_number, flaw.message))?;
+    Ok((submission, draft))
 }
 
 #[derive(Args)]

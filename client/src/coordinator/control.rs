@@ -8,11 +8,11 @@ use super::request::{Reply, Request};
 use super::state::{Coordinator, Stage, Waiter};
 use crate::ledger::Phase;
 use crate::ledger::decision::Reason;
-use crate::rundir::catalog::Drafting;
+use crate::rundir::catalog::CatalogDraft;
 use crate::scheduler::check_pools;
 use crate::workload::MAX_TASKS;
 use crate::workload::check::check;
-use crate::workload::group::{Line, Part};
+use crate::workload::group::{Line, Submission};
 
 impl Coordinator {
     pub fn on_request(&mut self, peer: PeerId, version: &str, body: &[u8]) {
@@ -22,8 +22,12 @@ impl Coordinator {
             )),
             Err(error) => Reply::Refused(format!("the request cannot be read: {error}")),
             Ok(Request::Ping) => Reply::Done,
-            Ok(Request::Add { part, lines, wait }) => self
-                .add(peer, part, lines, wait)
+            Ok(Request::Add {
+                submission,
+                lines,
+                wait,
+            }) => self
+                .add(peer, submission, lines, wait)
                 .unwrap_or_else(Reply::Refused),
             Ok(Request::Cancel(tasks)) => Reply::Cancelled(
                 self.scheduler.cancel(
@@ -57,7 +61,7 @@ impl Coordinator {
     fn add(
         &mut self,
         peer: PeerId,
-        mut part: Part,
+        mut submission: Submission,
         lines: Vec<Line>,
         wait: bool,
     ) -> Result<Reply, String> {
@@ -65,24 +69,26 @@ impl Coordinator {
             return Err("the run is coming to its end, and takes no more tasks".to_owned());
         }
         let workload = &self.scheduler.workload;
-        part.specs
+        submission
+            .specs
             .iter()
             .try_for_each(|spec| check_pools(spec, &self.settings.limits))?;
-        check(&part, workload).map_err(|flaw| flaw.message)?;
-        if workload.count().saturating_add(part.count()) > MAX_TASKS {
+        check(&submission, workload).map_err(|flaw| flaw.message)?;
+        if workload.count().saturating_add(submission.count()) > MAX_TASKS {
             return Err("the run would have more than the limit of 100 million tasks".to_owned());
         }
         let first = workload.ids.next_id().max(self.scheduler.ledger.next_id());
-        let tasks = first..first + part.count();
-        part.number_from(first);
+        let tasks = first..first + submission.count();
+        submission.number_from(first);
 
         let store = || {
-            let mut drafting = Drafting::new()?;
-            lines.into_iter().try_for_each(|line| drafting.push(line))?;
-            self.shelf.store(&part, &mut drafting.finish()?, true)
+            let mut draft = CatalogDraft::new()?;
+            lines.into_iter().try_for_each(|line| draft.push(line))?;
+            self.catalog_writer
+                .store(&submission, &mut draft.finish()?, true)
         };
         store().map_err(|error| error.to_string())?;
-        self.scheduler.append(part);
+        self.scheduler.append(submission);
         self.waiters.extend(wait.then(|| Waiter {
             peer,
             tasks: tasks.clone(),
@@ -107,10 +113,9 @@ impl Coordinator {
     pub fn answer_waiters(&mut self, is_over: bool) {
         let ledger = &self.scheduler.ledger;
         self.waiters.retain_mut(|waiter| {
-            while !waiter.tasks.is_empty() && ledger.standing(waiter.tasks.start).phase.has_ended()
-            {
+            while !waiter.tasks.is_empty() && ledger.status(waiter.tasks.start).phase.has_ended() {
                 waiter.status = waiter.status.max(u8::from(
-                    ledger.standing(waiter.tasks.start).phase != Phase::Succeeded,
+                    ledger.status(waiter.tasks.start).phase != Phase::Succeeded,
                 ));
                 waiter.tasks.start += 1;
             }

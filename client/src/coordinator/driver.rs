@@ -18,7 +18,7 @@ use super::scribe::Scribe;
 use super::settings::RunSettings;
 use super::state::{Coordinator, Ending, OWN_LAUNCH, Stage, StartError};
 use crate::launch::slurm;
-use crate::launch::step::{Directions, srun};
+use crate::launch::step::{ExecutorArgs, srun};
 use crate::rundir::reconcile::Owned;
 use crate::rundir::summary::{Contact, State, Summary, now_millis};
 use crate::scheduler::Scheduler;
@@ -29,7 +29,7 @@ const OPEN_IDLE: Duration = Duration::from_secs(600);
 /// Beyond the grace period, how long executors get to store their last results.
 const STORING: Duration = Duration::from_secs(60);
 /// How long srun gets to end by itself once the executors have. After a node is lost it never does.
-const SRUN_PATIENCE: Duration = Duration::from_secs(10);
+const SRUN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Conducts the run until it ends, and returns its last summary and why it ended. `program` is
 /// this program's path, for other nodes.
@@ -66,7 +66,7 @@ impl Coordinator {
             run,
             claim,
             workload,
-            shelf,
+            catalog_writer,
             source,
             ledger,
             causes,
@@ -120,7 +120,7 @@ impl Coordinator {
             plan,
             run,
             source,
-            shelf,
+            catalog_writer,
             events,
             network,
             spools,
@@ -171,12 +171,12 @@ impl Coordinator {
                     errors: options.take("error"),
                     job_name: options.value("job-name").cloned(),
                 });
-                let directions = Directions {
+                let executor_args = ExecutorArgs {
                     port: Some(self.listen()?),
-                    ..Directions::to(&self.run.path, Some(OWN_LAUNCH))
+                    ..ExecutorArgs::to(&self.run.path, Some(OWN_LAUNCH))
                 };
                 let launcher =
-                    Launcher::start(srun(program, &options, shape, directions), &self.events);
+                    Launcher::start(srun(program, &options, shape, executor_args), &self.events);
                 self.launcher = Some(launcher.map_err(|error| {
                     StartError::System(
                         "run srun (--local runs the tasks here, without Slurm)",
@@ -341,16 +341,16 @@ impl Coordinator {
             .get_or_insert_with(Instant::now)
             .elapsed();
         let patience = if self.has_lost_a_node || self.started_millis == 0 {
-            SRUN_PATIENCE / 10
+            SRUN_TIMEOUT / 10
         } else {
-            SRUN_PATIENCE
+            SRUN_TIMEOUT
         };
         match self
             .launcher
             .as_ref()
             .filter(|launcher| !launcher.has_ended)
         {
-            Some(launcher) if waited > patience + SRUN_PATIENCE / 2 => {
+            Some(launcher) if waited > patience + SRUN_TIMEOUT / 2 => {
                 launcher.signal(Signal::SIGKILL)
             }
             Some(launcher) if waited > patience => {
@@ -364,12 +364,12 @@ impl Coordinator {
     }
 
     fn conclude(mut self, ending: &Ending) -> Summary {
-        if let Err(complaint) = self
+        if let Err(error) = self
             .pool
             .as_ref()
             .map_or(Ok(()), |pool| slurm::cancel(&pool.planner.pending()))
         {
-            self.console.warn(format_args!("cannot cancel the queued allocations, which will exit as soon as they start: {complaint}"));
+            self.console.warn(format_args!("cannot cancel the queued allocations, which will exit as soon as they start: {error}"));
         }
         self.carry_out_effects();
         self.scribe.record(std::mem::take(&mut self.entries));

@@ -21,7 +21,7 @@ const BYTES_PER_MESSAGE: usize = 4 << 20;
 /// Further causes are left to the summary.
 const CAUSES_ANNOUNCED: usize = 20;
 /// A pause is explained once there are fresh figures, or without them after this long.
-const FIGURES_PATIENCE: Duration = Duration::from_millis(300);
+const FIGURES_TIMEOUT: Duration = Duration::from_millis(300);
 /// A run that goes on and pauses again within this long does not say so again.
 const PAUSE_ECHO: Duration = Duration::from_secs(60);
 
@@ -41,7 +41,7 @@ impl Coordinator {
                     let cause = self.scheduler.causes.get(index).clone();
                     let (example, quote) = (
                         self.describe(&cause.example),
-                        words::quoted(&cause.example.last_words, 1, "    "),
+                        words::quoted(&cause.example.stderr_tail, 1, "    "),
                     );
                     self.console.warn(format_args!(
                         "new failure: {}\n    {example}{quote}",
@@ -123,7 +123,7 @@ impl Coordinator {
             }
             let tasks = picks.iter().map(|pick| {
                 Ok(self
-                    .shelf
+                    .catalog_writer
                     .lines
                     .task(workload, pick.position, pick.attempt)?
                     .0)
@@ -170,7 +170,7 @@ impl Coordinator {
             .1
             .is_some_and(|told| told.elapsed() < PAUSE_ECHO)
             && since.elapsed() < PAUSE_ECHO / 12;
-        if !self.pause_told.0 && ((since.elapsed() >= FIGURES_PATIENCE && !is_echo) || is_over) {
+        if !self.pause_told.0 && ((since.elapsed() >= FIGURES_TIMEOUT && !is_echo) || is_over) {
             self.console
                 .warn(self.room.explain_pause(self.settings.quota_wait));
             self.pause_told = (true, Some(Instant::now()));

@@ -18,7 +18,7 @@ use super::event::{Event, Events};
 use super::network::Network;
 use crate::launch::allocations::PoolLimits;
 use crate::launch::options::{JobShape, SlurmOptions};
-use crate::launch::step::{Directions, ourselves};
+use crate::launch::step::{ExecutorArgs, ourselves};
 
 const MAX_LINE: u64 = 4096;
 
@@ -54,7 +54,7 @@ impl Launcher {
     ) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         network.adopt(ours)?;
-        let mut command = ourselves("guardian", &Directions::to(run, Some(launch)));
+        let mut command = ourselves("guardian", &ExecutorArgs::to(run, Some(launch)));
         detach_until_parent_dies(command.stdin(OwnedFd::from(theirs)));
         Self::start(command, events)
     }

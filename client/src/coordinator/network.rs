@@ -28,7 +28,7 @@ use super::event::{Event, Events, Link, Outgoing, PeerId};
 
 const TICK: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const GREETING_PATIENCE: Duration = Duration::from_secs(20);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Beyond this many connections that have not greeted, the oldest is dropped. Idle ones thus cannot
 /// lock anyone out, and those who have the key greet at once.
 const MAX_STRANGERS: u64 = 512;
@@ -226,7 +226,7 @@ impl Network {
             None => stream.read_exact(&mut greeting).await.is_ok(),
             Some(eviction) => tokio::select! {
                 biased;
-                read = timeout(GREETING_PATIENCE, stream.read_exact(&mut greeting)) => matches!(read, Ok(Ok(_))),
+                read = timeout(GREETING_TIMEOUT, stream.read_exact(&mut greeting)) => matches!(read, Ok(Ok(_))),
                 _ = eviction => false,
             },
         };
@@ -245,7 +245,7 @@ impl Network {
                 .await
                 .and(receive(&mut reader, &mut opener).await)
         };
-        let Ok(Ok(first)) = timeout(GREETING_PATIENCE, first).await else {
+        let Ok(Ok(first)) = timeout(GREETING_TIMEOUT, first).await else {
             return;
         };
 

@@ -126,14 +126,14 @@ impl Pool {
     }
 
     /// What Slurm and the job itself have to say about a job that achieved nothing.
-    pub fn complaint(&self, job: u32) -> String {
+    pub fn error(&self, job: u32) -> String {
         let log = std::fs::read(self.run.file(ALLOCATIONS_LOG)).unwrap_or_default();
-        let last_words =
+        let stderr_tail =
             String::from_utf8_lossy(&log[log.len().saturating_sub(2000)..]).into_owned();
         format!(
             "job {job} ended as {} before any task did{}",
             slurm::fate(job),
-            crate::view::words::quoted(&last_words, 3, "    ")
+            crate::view::words::quoted(&stderr_tail, 3, "    ")
         )
     }
 }

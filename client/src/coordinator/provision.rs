@@ -105,8 +105,8 @@ impl Coordinator {
         if let Some((pool, job)) = self.pool.as_mut().zip(job).filter(|_| {
             executor.hello.launch.is_some() && !matches!(self.stage, Stage::Ending { .. })
         }) {
-            let complaint = (!has_achieved).then(|| pool.complaint(job));
-            pool.planner.ended(job, complaint, now);
+            let error = (!has_achieved).then(|| pool.error(job));
+            pool.planner.ended(job, error, now);
             pool.changed(now);
         }
     }
@@ -209,10 +209,10 @@ impl Coordinator {
             );
             self.console.inform(format_args!("giving {released} back to Slurm, since no task is left to start (--keep-nodes would keep them)"));
             let shrink = move || {
-                slurm::shrink(job, &kept).map_err(|complaint| {
+                slurm::shrink(job, &kept).map_err(|error| {
                     events
                         .blocking_send(Event::Warning(format!(
-                            "Slurm did not take {released} back: {complaint}"
+                            "Slurm did not take {released} back: {error}"
                         )))
                         .is_ok()
                 })
@@ -303,12 +303,12 @@ impl Coordinator {
         match listing {
             Ok(jobs) => {
                 for job in pool.planner.listed(|job| jobs.get(&job).cloned()) {
-                    pool.planner.ended(job, Some(pool.complaint(job)), now);
+                    pool.planner.ended(job, Some(pool.error(job)), now);
                 }
             }
-            Err(complaint) => self.warn_once(format!(
-                "cannot ask Slurm about the allocations: {complaint}"
-            )),
+            Err(error) => {
+                self.warn_once(format!("cannot ask Slurm about the allocations: {error}"))
+            }
         }
     }
 }

@@ -112,7 +112,7 @@ impl Coordinator {
         );
         let mut describe = || {
             let position = workload.ids.position(task)?;
-            let (found, line) = self.shelf.lines.task(workload, position, 0).ok()?;
+            let (found, line) = self.catalog_writer.lines.task(workload, position, 0).ok()?;
             let origin = if workload.groups[workload.origin(position).group].added {
                 "added".to_owned()
             } else {
@@ -142,7 +142,7 @@ impl Coordinator {
             cause: cause.text,
             count: cause.count,
             example: cause.example.task,
-            last_words: cause.example.last_words,
+            stderr_tail: cause.example.stderr_tail,
         };
         let causes = causes.into_iter().map(cause_summary).collect();
         let (state, reason) = match &self.stage {
@@ -196,7 +196,7 @@ impl Coordinator {
             contact: Some(self.contact.clone()),
             job: self.job,
             is_on_demand: self.pool.is_some() && self.settings.is_open,
-            guardian: self
+            supervisor: self
                 .launcher
                 .as_ref()
                 .filter(|_| matches!(self.plan, Plan::ThisMachine))

@@ -14,19 +14,19 @@ use hqt_executor::task::TaskId;
 use serde::{Deserialize, Serialize};
 
 use crate::launch::slurm;
-use crate::rundir::layout::{Doing, KNOCK, RunDir, RunDirError};
+use crate::rundir::layout::{Doing, LISTEN_REQUEST, RunDir, RunDirError};
 use crate::rundir::summary::{Contact, State};
-use crate::rundir::view::glance;
-use crate::workload::group::{Line, Part};
+use crate::rundir::view::read_summary;
+use crate::workload::group::{Line, Submission};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A knock and its answer both cross a filesystem that may cache what it has seen for a minute.
-const KNOCK_PATIENCE: Duration = Duration::from_secs(150);
+const KNOCK_TIMEOUT: Duration = Duration::from_secs(150);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Add {
-        part: Part,
+        submission: Submission,
         lines: Vec<Line>,
         wait: bool,
     },
@@ -83,7 +83,7 @@ fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
     addresses.sort_by_key(|address| address.ip().is_loopback());
     let mut last_error = io::Error::other("it has no address");
     for address in addresses {
-        match TcpStream::connect_timeout(&address, CONNECT_PATIENCE)
+        match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
             .and_then(|stream| Connection::over_tcp(stream, key))
         {
             Ok(connection) => {
@@ -103,7 +103,7 @@ fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
 pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
     let (mut knocked, mut has_told, mut pause) = (None, false, Duration::from_millis(10));
     loop {
-        let summary = glance(run, slurm::has_job_rarely)?;
+        let summary = read_summary(run, slurm::has_job_rarely)?;
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
         }
@@ -129,11 +129,12 @@ pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
                     });
                 }
                 (_, Some(port)) => return over_network(&contact, port, &key).map_err(unreachable),
-                _ if knocked.is_some_and(|at: Instant| at.elapsed() > KNOCK_PATIENCE) => {
+                _ if knocked.is_some_and(|at: Instant| at.elapsed() > KNOCK_TIMEOUT) => {
                     return Err(unreachable(io::ErrorKind::TimedOut.into()));
                 }
                 _ if knocked.is_none() => {
-                    std::fs::write(run.file(KNOCK), "").doing("create", &run.file(KNOCK))?;
+                    std::fs::write(run.file(LISTEN_REQUEST), "")
+                        .doing("create", &run.file(LISTEN_REQUEST))?;
                     knocked = Some(Instant::now());
                 }
                 _ => {}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::event::{Event, Events};
 use crate::rundir::epoch::Claim;
 use crate::rundir::journal::{Entry, Journal};
-use crate::rundir::layout::{KNOCK, RunDir};
+use crate::rundir::layout::{LISTEN_REQUEST, RunDir};
 use crate::rundir::summary::{Summary, SummaryWriter};
 
 /// How often it wakes to write what has gathered.
@@ -16,7 +16,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Entries beyond this, gathered while the disk is full, are dropped. The next resume decides afresh.
 const MAX_UNWRITTEN: usize = 200_000;
 /// How long a caller waits for a disk that does not answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 enum Job {
     Entries(Vec<Entry>),
@@ -77,7 +77,7 @@ impl Scribe {
         let _ = self
             .0
             .send(Job::Summary(Box::new(summary), Some(done)))
-            .map(|()| wait.recv_timeout(PATIENCE));
+            .map(|()| wait.recv_timeout(TIMEOUT));
     }
 }
 
@@ -123,9 +123,11 @@ impl Desk {
                 .as_ref()
                 .and_then(|summary| summary.contact.as_ref())
                 .is_some_and(|contact| contact.port.is_none());
-            if is_local && self.run.file(KNOCK).exists() && events.try_send(Event::Knocked).is_ok()
+            if is_local
+                && self.run.file(LISTEN_REQUEST).exists()
+                && events.try_send(Event::Knocked).is_ok()
             {
-                let _ = std::fs::remove_file(self.run.file(KNOCK));
+                let _ = std::fs::remove_file(self.run.file(LISTEN_REQUEST));
             }
         }
     }

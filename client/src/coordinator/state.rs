@@ -15,7 +15,7 @@ use super::pool::Pool;
 use super::room::Room;
 use super::scribe::Scribe;
 use super::settings::RunSettings;
-use crate::rundir::catalog::Shelf;
+use crate::rundir::catalog::CatalogWriter;
 use crate::rundir::journal::Entry;
 use crate::rundir::layout::{RunDir, RunDirError};
 use crate::rundir::summary::{Contact, NodeSummary};
@@ -98,7 +98,7 @@ pub struct Coordinator {
     pub epoch: u32,
     pub source: String,
     pub scheduler: Scheduler,
-    pub shelf: Shelf,
+    pub catalog_writer: CatalogWriter,
     pub stage: Stage,
     pub began: Instant,
     /// When tasks began to run.

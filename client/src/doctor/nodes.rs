@@ -10,7 +10,7 @@ use super::{Finding, machine, problem};
 use crate::launch::options::SlurmOptions;
 use crate::launch::slurm;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Runs where `hqt` may not be. A line that is only a node's name says that it is not.
 const SCRIPT: &str =
     r#"[ "$SLURM_LOCALID" = 0 ] || exit 0; [ -x "$0" ] && exec "$0" "$@"; echo "$SLURMD_NODENAME""#;
@@ -92,7 +92,7 @@ impl Checkup {
                     self.port,
                 )
                     .into(),
-                CONNECT_PATIENCE,
+                CONNECT_TIMEOUT,
             )
         };
         findings.push(match connect() {

@@ -15,9 +15,9 @@ pub fn findings() -> Vec<Finding> {
                 "there is no srun on PATH, so `hqt run` uses this machine alone".into(),
             )];
         }
-        Err(complaint) => {
+        Err(error) => {
             return vec![problem(
-                format!("Slurm does not answer: {complaint}"),
+                format!("Slurm does not answer: {error}"),
                 "Try `sinfo`, and ask your administrator",
             )];
         }
@@ -35,23 +35,23 @@ pub fn findings() -> Vec<Finding> {
 
 /// `help` is all that `srun --help` prints.
 fn plugin(help: &str, release: &str) -> Finding {
-    let complaint = |about: &str| {
+    let error = |about: &str| {
         help.lines()
             .find(|line| line.contains(about) && line.contains("hq_tasks"))
     };
     if help.contains("--hq-tasks") {
         Finding::Fine("srun has the plugin".into())
-    } else if let Some(complaint) = complaint("ncompatible") {
+    } else if let Some(error) = error("ncompatible") {
         problem(
-            format!("the plugin was built for another release of Slurm: {complaint}"),
+            format!("the plugin was built for another release of Slurm: {error}"),
             format!("Ask your administrator for the one built for Slurm {release}. {MEANWHILE}"),
         )
     } else {
-        let complaint = complaint("")
-            .map(|complaint| format!(": {complaint}"))
+        let error = error("")
+            .map(|error| format!(": {error}"))
             .unwrap_or_default();
         problem(
-            format!("srun does not have the plugin{complaint}"),
+            format!("srun does not have the plugin{error}"),
             format!(
                 "Ask your administrator to install it and add it to plugstack.conf. {MEANWHILE}"
             ),

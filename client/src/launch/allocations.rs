@@ -47,21 +47,21 @@ pub struct Planner {
     size_is_known: bool,
     jobs: BTreeMap<u32, Stage>,
     failures: u32,
-    last_complaint: String,
+    last_error: String,
     delay: Duration,
     not_before: Duration,
 }
 
 impl Planner {
     pub fn new(limits: PoolLimits, guess: Resources) -> Self {
-        let (jobs, last_complaint, delay, not_before) = Default::default();
+        let (jobs, last_error, delay, not_before) = Default::default();
         Self {
             limits,
             size: guess,
             size_is_known: false,
             jobs,
             failures: 0,
-            last_complaint,
+            last_error,
             delay,
             not_before,
         }
@@ -95,10 +95,10 @@ impl Planner {
         }
     }
 
-    fn back_off(&mut self, complaint: String, is_failure: bool, now: Duration) {
+    fn back_off(&mut self, error: String, is_failure: bool, now: Duration) {
         self.failures += u32::from(is_failure);
         self.delay = (self.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
-        (self.last_complaint, self.not_before) = (complaint, now + self.delay);
+        (self.last_error, self.not_before) = (error, now + self.delay);
     }
 
     /// `state` tells whether Slurm still has a job, and why it is pending if it is. Returns the
@@ -127,13 +127,13 @@ impl Planner {
         (self.size, self.size_is_known) = (size, true);
     }
 
-    /// A job is over, with a `complaint` if it achieved nothing.
-    pub fn ended(&mut self, job: u32, complaint: Option<String>, now: Duration) {
+    /// A job is over, with a `error` if it achieved nothing.
+    pub fn ended(&mut self, job: u32, error: Option<String>, now: Duration) {
         self.jobs
             .entry(job)
             .and_modify(|stage| *stage = Stage::Ending);
-        match complaint {
-            Some(complaint) => self.back_off(complaint, true, now),
+        match error {
+            Some(error) => self.back_off(error, true, now),
             None => (self.failures, self.delay, self.not_before) = (0, Duration::ZERO, now),
         }
     }
@@ -174,7 +174,7 @@ impl Planner {
         Verdict::Wait(if self.failures >= MAX_FAILURES {
             let reason = format!(
                 "{MAX_FAILURES} allocations in a row have failed. The last: {}",
-                self.last_complaint
+                self.last_error
             );
             if is_all_over {
                 return Verdict::GiveUp(reason);
@@ -210,7 +210,7 @@ impl Planner {
             }
             reason
         } else if now < self.not_before {
-            format!("waiting to try again after: {}", self.last_complaint)
+            format!("waiting to try again after: {}", self.last_error)
         } else {
             return Verdict::Submit;
         })

@@ -12,13 +12,13 @@ use super::options::JobShape;
 use crate::taskfile::values::{ids, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
-const PATIENCE_SECONDS: &str = "20";
+const TIMEOUT_SECONDS: &str = "20";
 
-/// What the command printed, or its complaint.
+/// What the command printed, or its error.
 pub fn ask(words: &[&str]) -> Result<String, String> {
     let mut command = Command::new("timeout");
     command
-        .arg(PATIENCE_SECONDS)
+        .arg(TIMEOUT_SECONDS)
         .args(words)
         .stdin(Stdio::null());
     // The user's own defaults could hide jobs, or change the output.
@@ -36,7 +36,7 @@ pub fn ask(words: &[&str]) -> Result<String, String> {
     match output.status.code() {
         Some(0) => Ok(text(&output.stdout)),
         Some(124) => Err(format!(
-            "{} did not answer in {PATIENCE_SECONDS} s",
+            "{} did not answer in {TIMEOUT_SECONDS} s",
             words[0]
         )),
         _ => Err(text(&output.stderr)),
@@ -73,7 +73,7 @@ pub fn has_job(job: u32) -> Option<bool> {
     ];
     match job_field(job, "%T") {
         Ok(state) => Some(!OVER.contains(&state.as_str())),
-        Err(complaint) => complaint.contains("Invalid job id").then_some(false),
+        Err(error) => error.contains("Invalid job id").then_some(false),
     }
 }
 
@@ -110,7 +110,7 @@ pub fn has_run_out_of_time(job: u32) -> bool {
 
 /// What Slurm has to say of a job, such as `FAILED (NonZeroExitCode)`.
 pub fn fate(job: u32) -> String {
-    job_field(job, "%T (%r)").unwrap_or_else(|complaint| complaint)
+    job_field(job, "%T (%r)").unwrap_or_else(|error| error)
 }
 
 /// All of this user's jobs that are not over, each with the reason if it is pending.

@@ -12,7 +12,7 @@ use super::slurm;
 
 /// How an executor is told where it belongs.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Directions {
+pub struct ExecutorArgs {
     /// The run directory
     #[arg(long)]
     pub run: PathBuf,
@@ -34,7 +34,7 @@ pub struct Directions {
     pub one_thread_per_core: bool,
 }
 
-impl Directions {
+impl ExecutorArgs {
     pub fn to(run: &Path, launch: Option<u32>) -> Self {
         Self {
             run: run.to_owned(),
@@ -77,11 +77,11 @@ impl Directions {
 }
 
 /// This very program, even if its file has been replaced, about to run one of its commands.
-pub fn ourselves(name: &str, directions: &Directions) -> Command {
+pub fn ourselves(name: &str, executor_args: &ExecutorArgs) -> Command {
     let mut command = Command::new("/proc/self/exe");
     std::os::unix::process::CommandExt::arg0(&mut command, "hqt")
         .arg(name)
-        .args(directions.words());
+        .args(executor_args.words());
     command
 }
 
@@ -91,7 +91,7 @@ pub fn srun(
     options: &SlurmOptions,
     shape: JobShape,
 
-    directions: Directions,
+    executor_args: ExecutorArgs,
 ) -> Command {
     let mut command = Command::new("srun");
     let is_in_job = slurm::current_job().is_some();
@@ -140,11 +140,11 @@ pub fn srun(
         one_thread_per_core,
     } = shape.for_step();
     command.arg(program).arg("guardian").args(
-        Directions {
+        ExecutorArgs {
             step: true,
             cpus_per_rank,
             one_thread_per_core,
-            ..directions
+            ..executor_args
         }
         .words(),
     );

@@ -23,7 +23,7 @@ pub struct Example {
     pub task: TaskId,
     pub unix_millis: u64,
     pub node: Option<String>,
-    pub last_words: String,
+    pub stderr_tail: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,9 +74,9 @@ impl Causes {
 }
 
 /// The cause of a failure, without what is particular to its task.
-pub fn describe(failure: &Failure, last_words: &[u8]) -> String {
+pub fn describe(failure: &Failure, stderr_tail: &[u8]) -> String {
     match failure {
-        Failure::Exit(_) | Failure::Signal(_) => match last_line(last_words) {
+        Failure::Exit(_) | Failure::Signal(_) => match last_line(stderr_tail) {
             Some(line) => format!("{failure}: {}", shape(&line)),
             None => failure.to_string(),
         },
@@ -88,8 +88,8 @@ pub fn describe(failure: &Failure, last_words: &[u8]) -> String {
 }
 
 /// The last line that says something: not a progress bar's leavings, a stack frame or R's farewell.
-pub fn last_line(last_words: &[u8]) -> Option<String> {
-    let text = last_words.to_str_lossy();
+pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
+    let text = stderr_tail.to_str_lossy();
     let says_something = |line: &&str| {
         line.chars().any(char::is_alphanumeric)
             && !line.starts_with("at ")
@@ -145,8 +145,8 @@ fn shape(line: &str) -> String {
 mod tests {
     use super::*;
 
-    fn cause(last_words: &str) -> String {
-        describe(&Failure::Exit(1), last_words.as_bytes())
+    fn cause(stderr_tail: &str) -> String {
+        describe(&Failure::Exit(1), stderr_tail.as_bytes())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hqt_executor::task::TaskId;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Phase, Standing};
+use super::{Ledger, Phase, TaskStatus};
 
 /// Stored in the journal. Add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum Reason {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub tasks: Range<TaskId>,
-    pub standing: Standing,
+    pub status: TaskStatus,
     pub reason: Reason,
 }
 
@@ -42,18 +42,18 @@ impl Ledger {
         reason: &Reason,
     ) -> Vec<Decision> {
         let chosen = self
-            .standings(tasks)
+            .statuses(tasks)
             .into_iter()
-            .filter(|(_, standing)| eligible(standing.phase));
-        let decide = |(tasks, standing): (_, Standing)| Decision {
+            .filter(|(_, status)| eligible(status.phase));
+        let decide = |(tasks, status): (_, TaskStatus)| Decision {
             tasks,
-            standing: standing.then(epoch, phase),
+            status: status.then(epoch, phase),
             reason: reason.clone(),
         };
         let decisions: Vec<Decision> = chosen.map(decide).collect();
         decisions
             .iter()
-            .for_each(|decision| self.apply(decision.tasks.clone(), decision.standing));
+            .for_each(|decision| self.apply(decision.tasks.clone(), decision.status));
         decisions
     }
 }

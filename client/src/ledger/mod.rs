@@ -1,6 +1,6 @@
 //! What is true of each task, whichever file says so and in whatever order the files are read.
 //!
-//! Every fact is a [`Standing`], standings are ordered, and a task has the greatest one that any
+//! Every fact is a [`TaskStatus`], statuses are ordered, and a task has the greatest one that any
 //! fact gives it. That one rule serves the live run and every replay, and it keeps a node that comes
 //! back from recording a stale result over a newer one.
 
@@ -30,7 +30,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Standing {
+pub struct TaskStatus {
     pub epoch: u32,
     pub attempt: u32,
     pub phase: Phase,
@@ -76,7 +76,7 @@ impl Phase {
     }
 }
 
-impl Standing {
+impl TaskStatus {
     pub fn of_attempt(epoch: u32, attempt: u32, phase: Phase) -> Self {
         Self {
             epoch,
@@ -91,7 +91,7 @@ impl Standing {
         self.attempt.saturating_add(self.began.into())
     }
 
-    /// What follows this standing when the coordinator of `epoch` decides on `phase`.
+    /// What follows this status when the coordinator of `epoch` decides on `phase`.
     pub fn then(self, epoch: u32, phase: Phase) -> Self {
         Self {
             epoch,
@@ -130,10 +130,10 @@ impl Counts {
     }
 }
 
-/// Neighbours with the same standing share an entry, so a regular run takes next to no memory.
+/// Neighbours with the same status share an entry, so a regular run takes next to no memory.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    standings: RangeMap<TaskId, Standing>,
+    statuses: RangeMap<TaskId, TaskStatus>,
     /// The tasks that count: those that are in the workload now.
     live: IdSet,
     counts: Counts,
@@ -144,27 +144,27 @@ pub fn overlap(one: &Range<u32>, other: &Range<u32>) -> Range<u32> {
 }
 
 impl Ledger {
-    pub fn standing(&self, task: TaskId) -> Standing {
-        self.standings.get(&task).copied().unwrap_or_default()
+    pub fn status(&self, task: TaskId) -> TaskStatus {
+        self.statuses.get(&task).copied().unwrap_or_default()
     }
 
-    /// The standings of all of `tasks`, in order.
-    pub fn standings(&self, tasks: Range<TaskId>) -> Vec<(Range<TaskId>, Standing)> {
+    /// The statuses of all of `tasks`, in order.
+    pub fn statuses(&self, tasks: Range<TaskId>) -> Vec<(Range<TaskId>, TaskStatus)> {
         let (mut all, mut next) = (Vec::new(), tasks.start);
-        for (range, standing) in self.standings.overlapping(&tasks) {
+        for (range, status) in self.statuses.overlapping(&tasks) {
             let range = overlap(range, &tasks);
-            all.extend((next < range.start).then_some((next..range.start, Standing::default())));
+            all.extend((next < range.start).then_some((next..range.start, TaskStatus::default())));
             next = range.end;
-            all.push((range, *standing));
+            all.push((range, *status));
         }
-        all.extend((next < tasks.end).then_some((next..tasks.end, Standing::default())));
+        all.extend((next < tasks.end).then_some((next..tasks.end, TaskStatus::default())));
         all
     }
 
     /// Applies a fact to those of `tasks` of which nothing newer is known.
-    pub fn apply(&mut self, tasks: Range<TaskId>, fact: Standing) {
+    pub fn apply(&mut self, tasks: Range<TaskId>, fact: TaskStatus) {
         for (range, before) in self
-            .standings(tasks)
+            .statuses(tasks)
             .into_iter()
             .filter(|(_, before)| *before < fact)
         {
@@ -175,7 +175,7 @@ impl Ledger {
                 .sum();
             *self.counts.of(before.phase) -= counted;
             *self.counts.of(fact.phase) += counted;
-            self.standings.insert(range, fact);
+            self.statuses.insert(range, fact);
         }
     }
 
@@ -186,8 +186,8 @@ impl Ledger {
             .flat_map(|range| self.live.gaps(range).collect::<Vec<_>>())
             .collect();
         for range in new {
-            for (part, standing) in self.standings(range.clone()) {
-                *self.counts.of(standing.phase) += part.len() as u32;
+            for (part, status) in self.statuses(range.clone()) {
+                *self.counts.of(status.phase) += part.len() as u32;
             }
             self.counts.total += range.len() as u32;
             self.live.insert(range);
@@ -204,7 +204,7 @@ impl Ledger {
 
     /// The lowest id above all that any fact has mentioned.
     pub fn next_id(&self) -> TaskId {
-        self.standings
+        self.statuses
             .last_range_value()
             .map_or(1, |(range, _)| range.end)
     }
@@ -230,7 +230,7 @@ mod tests {
                 let first = random.u32(1..30);
                 (
                     first..first + random.u32(1..8),
-                    Standing::of_attempt(
+                    TaskStatus::of_attempt(
                         random.u32(1..3),
                         random.u32(..3),
                         phases[random.usize(..6)],
@@ -250,8 +250,8 @@ mod tests {
                 .for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
             replay.admit(&live);
             assert_eq!(
-                (live_run.standings(1..40), live_run.counts()),
-                (replay.standings(1..40), replay.counts())
+                (live_run.statuses(1..40), live_run.counts()),
+                (replay.statuses(1..40), replay.counts())
             );
         }
     }

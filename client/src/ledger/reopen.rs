@@ -59,20 +59,20 @@ impl Reopening<'_> {
 
 /// The tasks of `group` that depend on one that is going to run.
 fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
-    let standings = |group| {
+    let statuses = |group| {
         workload
             .ids_of(group)
-            .flat_map(|tasks| ledger.standings(tasks))
+            .flat_map(|tasks| ledger.statuses(tasks))
     };
     let mut outdated = IdSet::new();
     if workload.groups[group].after.is_empty()
-        || standings(group).all(|(_, standing)| standing.phase != Phase::Succeeded)
+        || statuses(group).all(|(_, status)| status.phase != Phase::Succeeded)
     {
         return outdated;
     }
     for &(wait, input) in &workload.groups[group].after {
-        let mut to_run = standings(input)
-            .filter(|(_, standing)| !standing.phase.has_ended())
+        let mut to_run = statuses(input)
+            .filter(|(_, status)| !status.phase.has_ended())
             .flat_map(|(tasks, _)| tasks);
         if wait != Wait::Each {
             if to_run.next().is_some() {

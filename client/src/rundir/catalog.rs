@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::layout::{CATALOG, Doing, RunDir, RunDirError};
-use crate::workload::group::{Line, Part};
+use crate::workload::group::{Line, Submission};
 use crate::workload::{Position, Workload};
 
 /// A list of [`Line`]s.
 const LINES: Kind = Kind(16);
-/// A stretch of an encoded [`Part`], which can be larger than a frame.
+/// A stretch of an encoded [`Submission`], which can be larger than a frame.
 const STRETCH: Kind = Kind(17);
 /// A [`Record`], written after all that it names.
 const RECORD: Kind = Kind(18);
@@ -107,17 +107,17 @@ impl Lines {
             .ok_or_else(|| self.damaged())
     }
 
-    /// The stem of each line of `workload`, whose lines these start with.
-    pub fn stems(&mut self, workload: &Workload) -> Result<Vec<u64>, RunDirError> {
+    /// The line_hash of each line of `workload`, whose lines these start with.
+    pub fn line_hashes(&mut self, workload: &Workload) -> Result<Vec<u64>, RunDirError> {
         let lines = workload
             .groups
             .iter()
             .flat_map(|group| group.lines.clone().map(move |index| (&group.spec, index)));
-        let stems = lines
-            .map(|(spec, index)| Ok(spec.stem(self.get(index)?)))
+        let line_hashes = lines
+            .map(|(spec, index)| Ok(spec.line_hash(self.get(index)?)))
             .collect();
         self.cache.clear();
-        stems
+        line_hashes
     }
 
     /// Attempt number `attempt` at the task at `position`, and the number of its line in the file.
@@ -143,7 +143,7 @@ impl Lines {
 }
 
 /// Takes the lines of a task file while it is checked, before anything of the run is touched.
-pub struct Drafting {
+pub struct CatalogDraft {
     file: File,
     appender: Appender,
     open_block: Vec<Line>,
@@ -153,13 +153,13 @@ pub struct Drafting {
 }
 
 /// Lines that are not in a catalog yet.
-pub struct Draft {
+pub struct DraftLines {
     pub lines: Lines,
     blocks: Vec<Block>,
     digest: u64,
 }
 
-impl Drafting {
+impl CatalogDraft {
     pub fn new() -> Result<Self, RunDirError> {
         let create = || {
             let file = tempfile::tempfile()?;
@@ -212,11 +212,11 @@ impl Drafting {
         )
     }
 
-    pub fn finish(mut self) -> Result<Draft, RunDirError> {
+    pub fn finish(mut self) -> Result<DraftLines, RunDirError> {
         self.close_block()?;
         let mut lines = Lines::new(FrameFile::new(self.file, RunId(0)), std::env::temp_dir());
         lines.extend(&self.blocks);
-        Ok(Draft {
+        Ok(DraftLines {
             lines,
             blocks: self.blocks,
             digest: self.digest,
@@ -224,10 +224,10 @@ impl Drafting {
     }
 }
 
-impl Draft {
+impl DraftLines {
     /// A hash of these lines together with `part`, whatever its ids.
-    pub fn digest_with(&self, part: &Part) -> u64 {
-        crate::workload::group::digest(&(self.digest, &part.specs, &part.groups))
+    pub fn digest_with(&self, submission: &Submission) -> u64 {
+        crate::workload::group::digest(&(self.digest, &submission.specs, &submission.groups))
     }
 }
 
@@ -274,13 +274,15 @@ impl Catalog {
             run: run.clone(),
         };
         for record in last_version.into_iter().chain(additions) {
-            match catalog.part(&record) {
-                Ok(part) => {
-                    catalog.source = catalog
-                        .source
-                        .or((!record.added).then(|| (part.source.to_string(), record.digest)));
+            match catalog.submission(&record) {
+                Ok(submission) => {
+                    catalog.source =
+                        catalog
+                            .source
+                            .or((!record.added)
+                                .then(|| (submission.source.to_string(), record.digest)));
                     catalog.lines.extend(&record.blocks);
-                    catalog.workload.append(part, record.added);
+                    catalog.workload.append(submission, record.added);
                 }
                 Err(RunDirError::Damaged(_)) => {}
                 Err(error) => return Err(error),
@@ -289,7 +291,7 @@ impl Catalog {
         Ok(catalog)
     }
 
-    fn part(&mut self, record: &Record) -> Result<Part, RunDirError> {
+    fn submission(&mut self, record: &Record) -> Result<Submission, RunDirError> {
         let mut bytes = Vec::new();
         for &offset in &record.stretches {
             bytes.extend(
@@ -328,10 +330,10 @@ impl Catalog {
         strike().doing("check", &path)
     }
 
-    pub fn into_parts(self) -> (Workload, Shelf) {
+    pub fn into_parts(self) -> (Workload, CatalogWriter) {
         (
             self.workload,
-            Shelf {
+            CatalogWriter {
                 lines: self.lines,
                 run: self.run,
                 appender: None,
@@ -341,13 +343,13 @@ impl Catalog {
 }
 
 /// A catalog's lines, and the means to add to it. Only the owner of the epoch may.
-pub struct Shelf {
+pub struct CatalogWriter {
     pub lines: Lines,
     run: RunDir,
     appender: Option<Appender>,
 }
 
-impl Shelf {
+impl CatalogWriter {
     /// Creates the catalog's file if there is none.
     pub fn ensure(run: &RunDir) -> Result<(), RunDirError> {
         let path = run.file(CATALOG);
@@ -357,12 +359,12 @@ impl Shelf {
     /// Stores a part with its lines durably, and makes the lines readable after those that are.
     pub fn store(
         &mut self,
-        part: &Part,
-        draft: &mut Draft,
+        submission: &Submission,
+        draft: &mut DraftLines,
         added: bool,
     ) -> Result<(), RunDirError> {
         let path = self.run.file(CATALOG);
-        if part
+        if submission
             .specs
             .iter()
             .any(|spec| spec.profile.environment.is_some())
@@ -381,7 +383,7 @@ impl Shelf {
             added,
             stretches: Vec::new(),
             blocks: Vec::new(),
-            digest: draft.digest_with(part),
+            digest: draft.digest_with(submission),
         };
         let write = |file: &mut Appender| {
             for block in &draft.blocks {
@@ -394,7 +396,7 @@ impl Shelf {
                     .payload(block.offset)
                     .map_err(io::Error::other)?])?;
             }
-            for stretch in postcard::to_stdvec(part)
+            for stretch in postcard::to_stdvec(submission)
                 .map_err(io::Error::other)?
                 .chunks(STRETCH_BYTES)
             {

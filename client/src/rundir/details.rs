@@ -11,7 +11,7 @@ use super::history::{Event, FileId, History};
 use super::journal::Entry;
 use super::layout::{RunDir, RunDirError};
 use crate::ledger::decision::Reason;
-use crate::ledger::{Standing, overlap};
+use crate::ledger::{TaskStatus, overlap};
 use crate::workload::ids::IdSet;
 
 /// Details are gathered for this many tasks at a time, which bounds a reader's memory.
@@ -41,7 +41,7 @@ pub struct Stored {
 pub struct Details {
     pub history: History,
     pub attempts: BTreeMap<TaskId, LastAttempt>,
-    reasons: RangeMap<TaskId, (Standing, Reason)>,
+    reasons: RangeMap<TaskId, (TaskStatus, Reason)>,
     wanted: IdSet,
 }
 
@@ -97,7 +97,7 @@ impl Details {
                 for tasks in wanted.overlapping(&decision.tasks) {
                     reasons.insert(
                         overlap(tasks, &decision.tasks),
-                        (decision.standing, decision.reason.clone()),
+                        (decision.status, decision.reason.clone()),
                     );
                 }
             }
@@ -116,15 +116,15 @@ impl Details {
         self.wanted.remove(task..task + 1);
     }
 
-    pub fn standing(&self, task: TaskId) -> Standing {
-        self.history.ledger.standing(task)
+    pub fn status(&self, task: TaskId) -> TaskStatus {
+        self.history.ledger.status(task)
     }
 
-    /// The coordinator's reason for the task's standing, if it was the coordinator that decided it.
+    /// The coordinator's reason for the task's status, if it was the coordinator that decided it.
     pub fn reason(&self, task: TaskId) -> Option<&Reason> {
         self.reasons
             .get(&task)
-            .filter(|(standing, _)| *standing == self.standing(task))
+            .filter(|(status, _)| *status == self.status(task))
             .map(|(_, reason)| reason)
     }
 }

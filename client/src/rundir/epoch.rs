@@ -17,14 +17,15 @@ const LEASE: Duration = Duration::from_secs(180);
 /// Between creating its file and filling it, an owner is given this long.
 const BIRTH: Duration = Duration::from_secs(2);
 /// How long to wait for an owner that is on its way out.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Owner {
     host: String,
     /// The same for exactly those processes that can see each other's numbers.
-    realm: String,
+    #[serde(rename = "realm")]
+    pid_namespace: String,
     process: ProcessMark,
     /// The Slurm job that it runs in, and how often that had been requeued.
     job: Option<(u32, u32)>,
@@ -35,7 +36,7 @@ pub type JobCheck = fn(u32) -> Option<bool>;
 
 /// What is known of a run's last owner.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Tenancy {
+pub enum OwnerState {
     Free,
     Held(String),
     /// The coordinator is dead, and its executor is still storing the last results.
@@ -95,7 +96,7 @@ impl Owner {
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned(),
-            realm: format!("{} {}", boot.trim(), namespace.display()),
+            pid_namespace: format!("{} {}", boot.trim(), namespace.display()),
             process: mark_of(std::process::id()).unwrap_or_default(),
             job: number("SLURM_JOB_ID")
                 .map(|job| (job, number("SLURM_RESTART_COUNT").unwrap_or(0))),
@@ -127,23 +128,23 @@ fn owner_of(file: &Path) -> Option<Owner> {
 }
 
 /// What has become of the owner of `epoch`, whose last word was `summary`.
-pub fn tenancy(
+pub fn owner_state(
     folder: &Path,
     epoch: u32,
     summary: Option<&Summary>,
     has_job: JobCheck,
     trusted_for: Duration,
-) -> Tenancy {
+) -> OwnerState {
     let summary = summary.filter(|summary| summary.epoch == epoch);
     let job = summary.and_then(|summary| summary.job);
     match (summary, job) {
         (Some(summary), _) if summary.state.has_ended() && !summary.is_provisional => {
-            return Tenancy::Free;
+            return OwnerState::Free;
         }
         (Some(Summary { parked: true, .. }), Some(job)) if has_job(job) == Some(false) => {
-            return Tenancy::Free;
+            return OwnerState::Free;
         }
-        (Some(Summary { parked: true, .. }), Some(job)) => return Tenancy::Parked(job),
+        (Some(Summary { parked: true, .. }), Some(job)) => return OwnerState::Parked(job),
         _ => {}
     }
     let file = epoch_file(folder, epoch);
@@ -155,18 +156,18 @@ pub fn tenancy(
         });
     let Some(owner) = owner_of(&file) else {
         return if age < BIRTH {
-            Tenancy::Leaving
+            OwnerState::Leaving
         } else {
-            Tenancy::Free
+            OwnerState::Free
         };
     };
-    let held = Tenancy::Held(format!("process {} on {}", owner.process.pid, owner.host));
+    let held = OwnerState::Held(format!("process {} on {}", owner.process.pid, owner.host));
     let us = Owner::this_process();
-    if owner.realm == us.realm {
-        return match summary.and_then(|summary| summary.guardian) {
+    if owner.pid_namespace == us.pid_namespace {
+        return match summary.and_then(|summary| summary.supervisor) {
             _ if is_running(owner.process) => held,
-            Some(guardian) if is_running(guardian) => Tenancy::Leaving,
-            _ => Tenancy::Free,
+            Some(supervisor) if is_running(supervisor) => OwnerState::Leaving,
+            _ => OwnerState::Free,
         };
     }
     let silence = summary.map_or(age, |summary| {
@@ -181,7 +182,7 @@ pub fn tenancy(
     };
     // A fresh heartbeat spares Slurm the question, but for those who want the run itself.
     if owner.was_requeued_as(&us) || silence >= LEASE || (silence >= trusted_for && job_is_gone()) {
-        Tenancy::Free
+        OwnerState::Free
     } else {
         held
     }
@@ -194,7 +195,7 @@ pub fn claim(
     claimant: Claimant,
     has_job: JobCheck,
 ) -> Result<Claim, RunDirError> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let last = current(folder)?;
         let in_use = |owner| {
@@ -204,21 +205,21 @@ pub fn claim(
             })
         };
         let summary = run.and_then(summary::read);
-        match tenancy(folder, last, summary.as_ref(), has_job, Duration::ZERO) {
-            Tenancy::Free => {}
-            Tenancy::Parked(job)
+        match owner_state(folder, last, summary.as_ref(), has_job, Duration::ZERO) {
+            OwnerState::Free => {}
+            OwnerState::Parked(job)
                 if claimant == Claimant::Job(job) || claimant == Claimant::Visitor => {}
-            Tenancy::Parked(job) => return in_use(format!("Slurm job {job}, which is queued")),
+            OwnerState::Parked(job) => return in_use(format!("Slurm job {job}, which is queued")),
             // A job can start before the command that submitted it has parked the run.
-            Tenancy::Held(owner)
+            OwnerState::Held(owner)
                 if !matches!(claimant, Claimant::Job(_)) || Instant::now() > deadline =>
             {
                 return in_use(owner);
             }
-            Tenancy::Leaving if Instant::now() > deadline => {
+            OwnerState::Leaving if Instant::now() > deadline => {
                 return in_use("an executor that is still ending its tasks".to_owned());
             }
-            Tenancy::Held(_) | Tenancy::Leaving => {
+            OwnerState::Held(_) | OwnerState::Leaving => {
                 std::thread::sleep(Duration::from_millis(20));
                 continue;
             }

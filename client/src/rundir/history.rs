@@ -15,7 +15,7 @@ use super::journal::{self, Entry};
 use super::layout::{Doing, RunDir, RunDirError, results_file, results_numbers};
 use crate::ledger::causes::{Causes, Example, describe};
 use crate::ledger::decision::{Decision, Reason};
-use crate::ledger::{Ledger, Phase, Standing, overlap};
+use crate::ledger::{Ledger, Phase, TaskStatus, overlap};
 use crate::workload::ids::{IdSet, everything};
 
 pub type FileId = usize;
@@ -44,13 +44,13 @@ pub struct History {
 }
 
 /// What a record says of its task.
-fn fact(epoch: u32, record: &Record) -> Standing {
+fn fact(epoch: u32, record: &Record) -> TaskStatus {
     let phase = if let Record::Ended(end) = record {
         Phase::of(&end.outcome)
     } else {
         Phase::Running
     };
-    Standing::of_attempt(epoch, record.attempt().number, phase)
+    TaskStatus::of_attempt(epoch, record.attempt().number, phase)
 }
 
 impl History {
@@ -72,7 +72,7 @@ impl History {
         self.journal_read_to = journal::read(&self.run, self.journal_read_to, |entry| {
             match &entry {
                 Entry::Decided(decision) => {
-                    self.ledger.apply(decision.tasks.clone(), decision.standing)
+                    self.ledger.apply(decision.tasks.clone(), decision.status)
                 }
                 Entry::Spool(folder) if !self.spools.iter().any(|known| known == path(folder)) => {
                     self.spools.push(path(folder).to_owned())
@@ -202,8 +202,8 @@ impl Audit {
             }
         })?;
         let is_current = |&(epoch, attempt): &(u32, Attempt)| {
-            history.ledger.standing(attempt.task)
-                == Standing::of_attempt(epoch, attempt.number, Phase::Succeeded)
+            history.ledger.status(attempt.task)
+                == TaskStatus::of_attempt(epoch, attempt.number, Phase::Succeeded)
         };
         let incomplete = audit
             .open
@@ -266,12 +266,12 @@ impl Audit {
 
 /// The causes of the failures that stand in `ledger`.
 pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
-    let standings = ledger
+    let statuses = ledger
         .live()
         .iter()
-        .flat_map(|tasks| ledger.standings(tasks.clone()));
-    let failed: IdSet = standings
-        .filter(|(_, standing)| standing.phase == Phase::Failed)
+        .flat_map(|tasks| ledger.statuses(tasks.clone()));
+    let failed: IdSet = statuses
+        .filter(|(_, status)| status.phase == Phase::Failed)
         .map(|(tasks, _)| tasks)
         .collect();
     let mut causes = Causes::default();
@@ -281,13 +281,13 @@ pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
     History::new(run, failed.clone()).catch_up(|event| match event {
         Event::Entry(Entry::Decided(Decision {
             tasks,
-            standing,
+            status,
             reason: Reason::Impossible(cause),
         })) => {
             for tasks in failed
                 .overlapping(tasks)
                 .map(|failed| overlap(failed, tasks))
-                .filter(|tasks| ledger.standing(tasks.start) == *standing)
+                .filter(|tasks| ledger.status(tasks.start) == *status)
             {
                 causes.add(
                     cause,
@@ -306,15 +306,15 @@ pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
                 if let Record::Ended(end) = record
                     && let Outcome::Failed(failure) = &end.outcome
                     && failed.contains(&task)
-                    && ledger.standing(task) == fact(page.epoch, record)
+                    && ledger.status(task) == fact(page.epoch, record)
                 {
                     let example = Example {
                         task,
                         unix_millis: end.start.unix_millis,
                         node: Some(page.node.clone()),
-                        last_words: end.last_words.to_string(),
+                        stderr_tail: end.stderr_tail.to_string(),
                     };
-                    causes.add(&describe(failure, &end.last_words), 1, example);
+                    causes.add(&describe(failure, &end.stderr_tail), 1, example);
                 }
             }
         }

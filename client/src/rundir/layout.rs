@@ -20,7 +20,7 @@ pub const SUMMARY: &str = "summary";
 /// Room that is given up to say why a run stopped when the disk is full.
 pub const RESERVE: &str = "reserve";
 /// Asks a local run to listen on the network.
-pub const KNOCK: &str = "knock";
+pub const LISTEN_REQUEST: &str = "knock";
 /// What the jobs of `--allocations` print.
 pub const ALLOCATIONS_LOG: &str = "allocations.log";
 const KEY: &str = "key";
@@ -140,7 +140,7 @@ fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 /// Makes the folder for a run unless it is there, and returns its absolute path with the run in it.
-pub fn make_room(folder: &Path) -> Result<(PathBuf, Option<RunDir>), RunDirError> {
+pub fn create_dir(folder: &Path) -> Result<(PathBuf, Option<RunDir>), RunDirError> {
     fs::create_dir_all(folder).doing("create", folder)?;
     let path = folder.canonicalize().doing("open", folder)?;
     let id = marked_id(&path)?;
@@ -257,7 +257,7 @@ impl RunDir {
             JOURNAL,
             SUMMARY,
             RESERVE,
-            KNOCK,
+            LISTEN_REQUEST,
             ALLOCATIONS_LOG,
             KEY,
         ]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hqt_executor::sys::path_bytes;
 use hqt_executor::task::TaskId;
 
-use super::catalog::{Catalog, Draft, Shelf};
+use super::catalog::{Catalog, CatalogWriter, DraftLines};
 use super::epoch::{self, Claim, Claimant, JobCheck};
 use super::history::{self, Audit};
 use super::journal::{self, Entry, Journal};
@@ -17,7 +17,7 @@ use crate::ledger::Ledger;
 use crate::ledger::causes::Causes;
 use crate::ledger::reopen::Reopening;
 use crate::workload::Workload;
-use crate::workload::group::Part;
+use crate::workload::group::Submission;
 use crate::workload::identity::{Version, recognise};
 use crate::workload::ids::{IdSet, size};
 
@@ -33,7 +33,7 @@ pub struct Takeover<'a> {
     pub claimant: Claimant,
     pub has_job: JobCheck,
     /// The task file as it is now. Without it, the run goes on with the tasks that it has.
-    pub tasks: Option<(Part, Draft)>,
+    pub tasks: Option<(Submission, DraftLines)>,
     pub fresh: bool,
     pub rerun: Rerun,
     pub spools: &'a [bstr::BString],
@@ -44,7 +44,7 @@ pub struct Owned {
     pub run: RunDir,
     pub claim: Claim,
     pub workload: Workload,
-    pub shelf: Shelf,
+    pub catalog_writer: CatalogWriter,
     pub source: String,
     pub ledger: Ledger,
     pub causes: Causes,
@@ -72,11 +72,11 @@ pub struct Changes {
 
 impl Takeover<'_> {
     pub fn perform(self) -> Result<Owned, RunDirError> {
-        let (path, existing) = layout::make_room(self.folder)?;
+        let (path, existing) = layout::create_dir(self.folder)?;
         let claim = epoch::claim(&path, existing.as_ref(), self.claimant, self.has_job)?;
         // What a submission asked for was done then. A requeue must not do it again.
         let is_submission = self.claimant == Claimant::Anyone && !claim.is_requeue;
-        let run = match layout::make_room(&path)?.1 {
+        let run = match layout::create_dir(&path)?.1 {
             Some(run) if self.fresh && is_submission => run
                 .clone()
                 .delete(&journal::spools(&run)?)
@@ -87,7 +87,7 @@ impl Takeover<'_> {
         let previous = summary::read(&run);
         let summary = SummaryWriter::open(&run)?;
 
-        Shelf::ensure(&run)?;
+        CatalogWriter::ensure(&run)?;
         let has_lost_tasks = self.tasks.is_some() && Catalog::strike_damaged(&run)?;
         let mut catalog = Catalog::load(&run)?;
         let before = catalog.workload.all_ids();
@@ -98,9 +98,9 @@ impl Takeover<'_> {
         let had_tasks = !before.is_empty() || history.ledger.next_id() > 1;
         let intact = before
             .iter()
-            .flat_map(|tasks| history.ledger.standings(tasks.clone()));
+            .flat_map(|tasks| history.ledger.statuses(tasks.clone()));
         let intact: usize = intact
-            .filter(|(_, standing)| standing.phase == Phase::Succeeded)
+            .filter(|(_, status)| status.phase == Phase::Succeeded)
             .map(|(tasks, _)| tasks.len())
             .sum();
         let missing = previous.as_ref().map_or(0, |previous| {
@@ -168,7 +168,7 @@ impl Takeover<'_> {
             .clone()
             .map(|(name, _)| name)
             .unwrap_or_default();
-        let (workload, shelf) = catalog.into_parts();
+        let (workload, catalog_writer) = catalog.into_parts();
         Ok(Owned {
             causes: history::causes(&run, &ledger)?,
             spools: [vec![run.path.clone()], fallbacks].concat(),
@@ -176,7 +176,7 @@ impl Takeover<'_> {
             run,
             claim,
             workload,
-            shelf,
+            catalog_writer,
             source,
             ledger,
             journal,
@@ -191,7 +191,7 @@ impl Takeover<'_> {
 fn update(
     run: &RunDir,
     mut catalog: Catalog,
-    (mut part, mut draft): (Part, Draft),
+    (mut submission, mut draft): (Submission, DraftLines),
     retired: Vec<(u64, TaskId)>,
     next_id: TaskId,
     damaged: &mut IdSet,
@@ -199,20 +199,20 @@ fn update(
     if catalog
         .source
         .as_ref()
-        .is_some_and(|(_, digest)| *digest == draft.digest_with(&part))
+        .is_some_and(|(_, digest)| *digest == draft.digest_with(&submission))
     {
         return Ok(catalog);
     }
-    part.number_from(1);
+    submission.number_from(1);
     if next_id > 1 || catalog.workload.count() > 0 {
         let mut new = Workload::default();
-        new.append(part.clone(), false);
+        new.append(submission.clone(), false);
         if catalog.source.is_none() {
             // If there was an earlier version, it is lost. So a result counts only if it is of the task
             // that now has its id.
-            part.number_around(&catalog.workload.all_ids());
+            submission.number_around(&catalog.workload.all_ids());
             new = Workload::default();
-            new.append(part.clone(), false);
+            new.append(submission.clone(), false);
             for (fingerprint, task) in retired {
                 if let Some(position) = new.ids.position(task)
                     && draft.lines.task(&new, position, 0)?.0.fingerprint != fingerprint
@@ -223,23 +223,26 @@ fn update(
         } else {
             let next_id = next_id.max(catalog.workload.ids.next_id());
             catalog.workload.groups.retain(|group| !group.added);
-            let (old_stems, new_stems) = (
-                catalog.lines.stems(&catalog.workload)?,
-                draft.lines.stems(&new)?,
+            let (old_hashes, new_hashes) = (
+                catalog.lines.line_hashes(&catalog.workload)?,
+                draft.lines.line_hashes(&new)?,
             );
             let (old, new) = (
                 Version {
                     workload: &catalog.workload,
-                    stems: &old_stems,
+                    line_hashes: &old_hashes,
                 },
                 Version {
                     workload: &new,
-                    stems: &new_stems,
+                    line_hashes: &new_hashes,
                 },
             );
-            part.ids = recognise(&old, &new, retired, next_id);
+            submission.ids = recognise(&old, &new, retired, next_id);
         }
     }
-    catalog.into_parts().1.store(&part, &mut draft, false)?;
+    catalog
+        .into_parts()
+        .1
+        .store(&submission, &mut draft, false)?;
     Catalog::load(run)
 }

@@ -65,7 +65,8 @@ pub struct Summary {
     /// It has stopped, but its owner has yet to decide whether to queue another job for it.
     pub is_provisional: bool,
     /// The executor's guardian, if it is on the coordinator's machine.
-    pub guardian: Option<ProcessMark>,
+    #[serde(rename = "guardian")]
+    pub supervisor: Option<ProcessMark>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,7 +89,8 @@ pub struct CauseSummary {
     pub example: TaskId,
     /// The example's line, command, variables and node, in a line.
     pub description: String,
-    pub last_words: String,
+    #[serde(rename = "last_words")]
+    pub stderr_tail: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! A run as a reader sees it, without contacting or locking it.
 
 use super::catalog::Catalog;
-use super::epoch::{self, JobCheck, Tenancy};
+use super::epoch::{self, JobCheck, OwnerState};
 use super::history::{self, History};
 use super::layout::{RunDir, RunDirError};
 use super::summary::{self, CauseSummary, State, Summary};
@@ -11,11 +11,11 @@ use crate::workload::ids::everything;
 const HEARTBEAT_TRUSTED: std::time::Duration = std::time::Duration::from_secs(25);
 
 /// The summary, corrected if its writer has died. It takes the same time whatever the size of the run.
-pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
+pub fn read_summary(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
     loop {
         let epoch = epoch::current(&run.path)?;
         let written = summary::read(run);
-        let tenancy = epoch::tenancy(
+        let owner_state = epoch::owner_state(
             &run.path,
             epoch,
             written.as_ref(),
@@ -24,15 +24,15 @@ pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
         );
         let mut summary = written.clone().unwrap_or_default();
         let is_current = summary.epoch == epoch;
-        match tenancy {
-            Tenancy::Free if is_current && summary.state.has_ended() => {}
+        match owner_state {
+            OwnerState::Free if is_current && summary.state.has_ended() => {}
             // The owner may have said its last word and left between the two looks.
-            Tenancy::Free
+            OwnerState::Free
                 if summary::read(run) != written || epoch::current(&run.path)? != epoch =>
             {
                 continue;
             }
-            Tenancy::Free => {
+            OwnerState::Free => {
                 let reason = match summary.job.filter(|_| summary.parked) {
                     Some(job) => format!("Slurm job {job} ended without running it"),
                     None => "its coordinator died".to_owned(),
@@ -55,10 +55,10 @@ pub fn glance(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
     }
 }
 
-/// Like [`glance`], but after a crash the counts and causes come from the records themselves,
+/// Like [`read_summary`], but after a crash the counts and causes come from the records themselves,
 /// which may be ahead of the dead coordinator's last summary.
 pub fn status(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
-    let mut summary = glance(run, has_job)?;
+    let mut summary = read_summary(run, has_job)?;
     if summary.state == State::Stopped && summary.exit_status.is_none() {
         let mut history = History::new(run, everything());
         history.catch_up(|_| {})?;
@@ -71,7 +71,7 @@ pub fn status(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
             count: cause.count,
             example: cause.example.task,
             description: format!("task {}", cause.example.task),
-            last_words: cause.example.last_words.clone(),
+            stderr_tail: cause.example.stderr_tail.clone(),
         };
         summary.causes = history::causes(run, &history.ledger)?
             .earliest_first()

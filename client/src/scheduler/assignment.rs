@@ -61,7 +61,7 @@ impl Scheduler {
                 .ready
                 .take(class, room, &self.workload, &self.graph, &self.ledger);
             let (count, kind) = (tickets.len() as u32, self.ready.class(class));
-            let starting = count.min(outlook.room_for(kind));
+            let starting = count.min(outlook.how_many_fit(kind));
             outlook.start(kind, starting);
             outlook
                 .waiting
@@ -69,7 +69,7 @@ impl Scheduler {
             self.pools.take(&kind.pools, count);
             for ticket in tickets {
                 let task = self.workload.ids.id(ticket.position);
-                let attempt = self.ledger.standing(task).attempts();
+                let attempt = self.ledger.status(task).attempts();
                 self.nodes
                     .get_mut(&id)
                     .into_iter()
@@ -129,10 +129,13 @@ impl Scheduler {
                 class
                     .pools
                     .iter()
-                    .filter(|&&share| self.pools.room_for(&[share]) == 0)
+                    .filter(|&&share| self.pools.how_many_fit(&[share]) == 0)
                     .map(|&(pool, _)| pool),
             );
-            let (in_pools, at_once) = (self.pools.room_for(&class.pools), outlook.room_for(class));
+            let (in_pools, at_once) = (
+                self.pools.how_many_fit(&class.pools),
+                outlook.how_many_fit(class),
+            );
             let lacks_gpus = class.need.gpus > outlook.free.gpus;
             if in_pools > 0 && at_once > 0 {
                 return Some((candidate, in_pools.min(at_once)));
@@ -212,7 +215,7 @@ impl Scheduler {
                     .iter_mut()
                     .filter(|(taker, _)| self.nodes[taker].could_run(class, now))
                 {
-                    let count = outlook.room_for(class).min(waiting - moved);
+                    let count = outlook.how_many_fit(class).min(waiting - moved);
                     outlook.start(class, count);
                     moved += count;
                 }

@@ -85,19 +85,19 @@ impl Graph {
         ledger: &Ledger,
         groups: Range<GroupId>,
     ) -> Vec<Consequence> {
-        let standings = |group| {
+        let statuses = |group| {
             workload
                 .ids_of(group)
-                .flat_map(|tasks| ledger.standings(tasks))
+                .flat_map(|tasks| ledger.statuses(tasks))
         };
         let is_bad = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
         for group in groups.clone() {
-            let left = standings(group)
-                .filter(|(_, standing)| !standing.phase.has_ended())
+            let left = statuses(group)
+                .filter(|(_, status)| !status.phase.has_ended())
                 .map(|(tasks, _)| tasks.len() as u32)
                 .sum();
-            let first_cause = standings(group)
-                .find(|(_, standing)| is_bad(standing.phase))
+            let first_cause = statuses(group)
+                .find(|(_, status)| is_bad(status.phase))
                 .map(|(tasks, _)| tasks.start);
             self.0.push(Vertex {
                 rank: group as u32,
@@ -130,8 +130,8 @@ impl Graph {
                     });
                     let link = self.0[input].each.len() - 1;
                     let is_needed = self.0[group].left > 0;
-                    for (tasks, standing) in standings(input)
-                        .filter(|(_, standing)| is_needed && standing.phase.has_ended())
+                    for (tasks, status) in
+                        statuses(input).filter(|(_, status)| is_needed && status.phase.has_ended())
                     {
                         for (task, position) in tasks
                             .clone()
@@ -141,7 +141,7 @@ impl Graph {
                                 workload,
                                 (input, link),
                                 position,
-                                is_bad(standing.phase).then_some(task),
+                                is_bad(status.phase).then_some(task),
                                 &mut consequences,
                             );
                         }
@@ -157,7 +157,7 @@ impl Graph {
             }
             self.0[group]
                 .held
-                .retain(|&position| !ledger.standing(workload.ids.id(position)).phase.has_ended());
+                .retain(|&position| !ledger.status(workload.ids.id(position)).phase.has_ended());
             self.meet(group, &mut consequences);
         }
         self.rank_producers(workload, groups);

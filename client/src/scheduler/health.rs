@@ -12,13 +12,13 @@ const SUSPECT_IF_PROVEN: usize = 100;
 /// A suspect node waits this long for another to show how tasks fare there, and is then tried again.
 pub const QUARANTINE: Duration = Duration::from_secs(30);
 /// This many of its tasks failing elsewhere too, and none succeeding, clears a node.
-const ALIBIS: u32 = 3;
+const FAILURES_ELSEWHERE_TO_CLEAR: u32 = 3;
 /// Older failures in a streak than this many are final.
 const MAX_STREAK: usize = 50_000;
 
 /// A failure that can still be taken back.
 #[derive(Clone, Copy, Debug)]
-pub struct Doubt {
+pub struct ProvisionalFailure {
     pub ticket: Ticket,
     pub cause: usize,
     /// Its dependants have not been told.
@@ -35,10 +35,10 @@ pub struct Health {
     /// What a node needs to try the failed tasks too.
     pub largest_failed: Resources,
     streak: usize,
-    doubts: Vec<Doubt>,
+    doubts: Vec<ProvisionalFailure>,
     withheld: usize,
     /// While it is set aside: how many of its tasks have failed elsewhere, or `None` once one has not.
-    alibis: Option<u32>,
+    failed_elsewhere: Option<u32>,
     /// It has been set aside wrongly once.
     is_cleared: bool,
 }
@@ -59,7 +59,7 @@ impl Health {
         self.succeeded == 0 && !self.is_cleared
     }
 
-    pub fn doubt(&mut self, doubt: Doubt) {
+    pub fn doubt(&mut self, doubt: ProvisionalFailure) {
         if doubt.is_withheld || (self.doubts.len() < MAX_STREAK && !self.is_cleared) {
             self.withheld += usize::from(doubt.is_withheld);
             self.doubts.push(doubt);
@@ -81,21 +81,29 @@ impl Health {
     }
 
     /// Gives a node that has sat out its quarantine a few more tasks.
-    pub fn parole(&mut self) {
+    pub fn end_quarantine(&mut self) {
         self.streak = 0;
     }
 
     /// Ends the streak, and returns its failures.
-    pub fn settle(&mut self) -> Vec<Doubt> {
-        (self.streak, self.failing_since, self.withheld, self.alibis) = (0, None, 0, Some(0));
+    pub fn settle(&mut self) -> Vec<ProvisionalFailure> {
+        (
+            self.streak,
+            self.failing_since,
+            self.withheld,
+            self.failed_elsewhere,
+        ) = (0, None, 0, Some(0));
         self.largest_failed = Resources::default();
         std::mem::take(&mut self.doubts)
     }
 
     /// Notes how one of its tasks did elsewhere, and returns whether that clears the node.
     pub fn note_retrial(&mut self, succeeded: bool) -> bool {
-        self.alibis = self.alibis.filter(|_| !succeeded).map(|alibis| alibis + 1);
-        self.is_cleared |= self.alibis == Some(ALIBIS);
-        self.alibis == Some(ALIBIS)
+        self.failed_elsewhere = self
+            .failed_elsewhere
+            .filter(|_| !succeeded)
+            .map(|failed_elsewhere| failed_elsewhere + 1);
+        self.is_cleared |= self.failed_elsewhere == Some(FAILURES_ELSEWHERE_TO_CLEAR);
+        self.failed_elsewhere == Some(FAILURES_ELSEWHERE_TO_CLEAR)
     }
 }

@@ -28,7 +28,7 @@ use self::ready::{Ready, Ticket};
 use crate::ledger::causes::{Causes, Example};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Counts, Ledger, Phase};
-use crate::workload::group::Part;
+use crate::workload::group::Submission;
 use crate::workload::ids::IdSet;
 use crate::workload::{GroupId, Position, Workload};
 
@@ -71,7 +71,7 @@ pub enum Effect {
 
 /// What has befallen a task that has not ended. Most have no entry.
 #[derive(Clone, Copy, Debug, Default)]
-struct Mishaps {
+struct AttemptCounts {
     failures: u32,
     lost_nodes: u32,
     full_folders: u32,
@@ -94,7 +94,7 @@ pub struct Scheduler {
     graph: Graph,
     ready: Ready,
     pools: Pools,
-    mishaps: HashMap<TaskId, Mishaps>,
+    attempt_counts: HashMap<TaskId, AttemptCounts>,
     /// Nodes that have changed since they were last offered tasks.
     changed: BTreeSet<NodeId>,
     /// Nodes that would have taken more.
@@ -119,8 +119,18 @@ impl Scheduler {
         epoch: u32,
         limits: &Limits,
     ) -> Self {
-        let (nodes, graph, ready, mishaps, changed, wanting, crowded, recalling, failing, effects) =
-            Default::default();
+        let (
+            nodes,
+            graph,
+            ready,
+            attempt_counts,
+            changed,
+            wanting,
+            crowded,
+            recalling,
+            failing,
+            effects,
+        ) = Default::default();
         let pools = Pools::new(limits);
         let groups = 0..workload.groups.len();
         let mut scheduler = Self {
@@ -135,7 +145,7 @@ impl Scheduler {
             graph,
             ready,
             pools,
-            mishaps,
+            attempt_counts,
             changed,
             wanting,
             crowded,
@@ -151,8 +161,8 @@ impl Scheduler {
     }
 
     /// Takes in added tasks.
-    pub fn append(&mut self, part: Part) {
-        let groups = self.workload.append(part, true);
+    pub fn append(&mut self, submission: Submission) {
+        let groups = self.workload.append(submission, true);
         self.ledger.admit(
             &groups
                 .clone()
@@ -263,11 +273,11 @@ impl Scheduler {
     /// Cancels those of `tasks` that have not ended, and returns how many they are.
     pub fn cancel(&mut self, tasks: &IdSet, reason: &Reason) -> u32 {
         let mut unheld: IdSet = tasks.intersection(self.ledger.live()).collect();
-        let standings = unheld
+        let statuses = unheld
             .iter()
-            .flat_map(|tasks| self.ledger.standings(tasks.clone()));
-        let count = standings
-            .filter(|(_, standing)| !standing.phase.has_ended())
+            .flat_map(|tasks| self.ledger.statuses(tasks.clone()));
+        let count = statuses
+            .filter(|(_, status)| !status.phase.has_ended())
             .map(|(tasks, _)| tasks.len() as u32)
             .sum();
         for (&id, node) in &mut self.nodes {
@@ -337,7 +347,7 @@ impl Scheduler {
             .sizes(&self.graph)
             .filter(|(class, _)| shape.is_none_or(|shape| shape.covers(&class.need)))
         {
-            let possible = waiting.min(pools.room_for(&class.pools));
+            let possible = waiting.min(pools.how_many_fit(&class.pools));
             pools.take(&class.pools, possible);
             (total, count) = (
                 total.plus(&class.need.times(possible)),

@@ -64,7 +64,7 @@ pub(super) struct Outlook {
 }
 
 impl Outlook {
-    pub fn room_for(&self, class: &Class) -> u32 {
+    pub fn how_many_fit(&self, class: &Class) -> u32 {
         self.free.holds(&class.need).min(self.slots.into()) as u32
     }
 
@@ -188,7 +188,7 @@ impl Node {
             std::cmp::Reverse((ready.class(class).priority, ready.class(class).uses_gpus()))
         });
         for (id, count) in queued {
-            let starting = count.min(outlook.room_for(ready.class(id)));
+            let starting = count.min(outlook.how_many_fit(ready.class(id)));
             outlook.start(ready.class(id), starting);
             outlook
                 .waiting

@@ -79,7 +79,7 @@ impl Pools {
     }
 
     /// How many more tasks with these shares may run.
-    pub fn room_for(&self, shares: &[Share]) -> u32 {
+    pub fn how_many_fit(&self, shares: &[Share]) -> u32 {
         shares
             .iter()
             .map(|&(pool, amount)| {

@@ -250,7 +250,7 @@ impl Ready {
                         + nth % lines * sweep.count()
                         + sweep.reordered(nesting, nth / lines)
                 });
-                if !ledger.standing(workload.ids.id(position)).phase.has_ended() {
+                if !ledger.status(workload.ids.id(position)).phase.has_ended() {
                     tickets.push(Ticket {
                         position,
                         group: *group,

@@ -8,12 +8,12 @@ use hqt_executor::protocol::messages::Report;
 use hqt_executor::task::{Failure, Interruption, Outcome, TaskId};
 
 use super::dependencies::Consequence;
-use super::health::{Doubt, QUARANTINE};
+use super::health::{ProvisionalFailure, QUARANTINE};
 use super::nodes::{Held, NodeId, Service, Stage};
 use super::{Effect, Scheduler};
 use crate::ledger::causes::{Example, describe};
 use crate::ledger::decision::{Decision, Reason};
-use crate::ledger::{Phase, Standing};
+use crate::ledger::{Phase, TaskStatus};
 use crate::workload::Position;
 use crate::workload::ids::{IdSet, everything};
 
@@ -37,7 +37,7 @@ impl Scheduler {
             };
             self.ledger.apply(
                 task..task + 1,
-                Standing::of_attempt(self.epoch, held.attempt, Phase::of(&report.outcome)),
+                TaskStatus::of_attempt(self.epoch, held.attempt, Phase::of(&report.outcome)),
             );
             match &report.outcome {
                 Outcome::Succeeded => {
@@ -45,7 +45,7 @@ impl Scheduler {
                         .get_mut(&id)
                         .into_iter()
                         .for_each(|node| node.health.note_success(now));
-                    self.acquit(id);
+                    self.confirm_failures(id);
                     self.conclude(task, &held, &report.outcome);
                     self.pass_on(held.ticket.position, None);
                 }
@@ -56,10 +56,10 @@ impl Scheduler {
                 }
                 Outcome::Interrupted(interruption) => {
                     if let Interruption::Full(folder) = interruption {
-                        let mishaps = self.mishaps.entry(task).or_default();
-                        mishaps.full_folders += 1;
+                        let attempt_counts = self.attempt_counts.entry(task).or_default();
+                        attempt_counts.full_folders += 1;
                         self.effects.extend(
-                            (mishaps.full_folders >= MAX_FULL_FOLDERS)
+                            (attempt_counts.full_folders >= MAX_FULL_FOLDERS)
                                 .then(|| Effect::KeepsFilling(task, folder.to_string())),
                         );
                     }
@@ -84,15 +84,16 @@ impl Scheduler {
         };
         if node.service == Service::SetAside && !held.is_cancelled {
             let reason = Reason::NodeSetAside(node.name.clone());
-            self.mishaps.entry(task).or_default().blamed_on = Some(id);
+            self.attempt_counts.entry(task).or_default().blamed_on = Some(id);
             return self.again(task, held.ticket, &reason);
         }
         node.health
             .note_failure(&self.workload.groups[group].spec.profile.need, now);
         self.failing.insert(id);
-        let mishaps = self.mishaps.entry(task).or_default();
-        mishaps.failures += 1;
-        if mishaps.failures <= self.workload.groups[group].spec.retries && !held.is_cancelled {
+        let attempt_counts = self.attempt_counts.entry(task).or_default();
+        attempt_counts.failures += 1;
+        if attempt_counts.failures <= self.workload.groups[group].spec.retries && !held.is_cancelled
+        {
             return self.again(task, held.ticket, &Reason::Retry);
         }
 
@@ -100,19 +101,19 @@ impl Scheduler {
             task,
             unix_millis: report.unix_millis,
             node: Some(node.name.clone()),
-            last_words: report.last_words.to_str_lossy().into_owned(),
+            stderr_tail: report.stderr_tail.to_str_lossy().into_owned(),
         };
         let (cause, is_new) = self
             .causes
-            .add(&describe(failure, &report.last_words), 1, example);
+            .add(&describe(failure, &report.stderr_tail), 1, example);
         let is_awaited = self.graph.is_awaited(group);
         let is_revocable = has_company
-            && mishaps.blamed_on.is_none()
+            && attempt_counts.blamed_on.is_none()
             && !held.is_cancelled
             && !self.workload.groups[group].added;
         let is_withheld = is_revocable && is_awaited && node.health.is_unproven();
         if is_withheld || (is_revocable && !is_awaited) {
-            node.health.doubt(Doubt {
+            node.health.doubt(ProvisionalFailure {
                 ticket: held.ticket,
                 cause,
                 is_withheld,
@@ -139,9 +140,9 @@ impl Scheduler {
                 .push(Effect::AddedTaskEnded(task, outcome.clone()));
         }
         let blamed_on = self
-            .mishaps
+            .attempt_counts
             .remove(&task)
-            .and_then(|mishaps| mishaps.blamed_on);
+            .and_then(|attempt_counts| attempt_counts.blamed_on);
         if let Some((id, node)) = blamed_on.and_then(|id| Some((id, self.nodes.get_mut(&id)?)))
             && node.service == Service::SetAside
             && node.health.note_retrial(*outcome == Outcome::Succeeded)
@@ -235,7 +236,7 @@ impl Scheduler {
     /// The node is gone. Whatever it held runs elsewhere, under a new attempt number even if it was
     /// not known to have started, so that nothing that the node still writes can count.
     pub fn lost(&mut self, id: NodeId, was_expected: bool) {
-        self.acquit(id);
+        self.confirm_failures(id);
         let Some(node) = self.nodes.get(&id) else {
             return;
         };
@@ -244,20 +245,20 @@ impl Scheduler {
             let Some(held) = self.take_from(id, task) else {
                 continue;
             };
-            let standing = Standing::of_attempt(self.epoch, held.attempt, Phase::Interrupted);
-            self.ledger.apply(task..task + 1, standing);
+            let status = TaskStatus::of_attempt(self.epoch, held.attempt, Phase::Interrupted);
+            self.ledger.apply(task..task + 1, status);
             self.effects.push(Effect::Record(Decision {
                 tasks: task..task + 1,
-                standing,
+                status,
                 reason: Reason::NodeLost(name.clone()),
             }));
             if held.stage == Stage::Running && !was_expected {
-                self.mishaps.entry(task).or_default().lost_nodes += 1;
+                self.attempt_counts.entry(task).or_default().lost_nodes += 1;
             }
             if self
-                .mishaps
+                .attempt_counts
                 .get(&task)
-                .is_some_and(|mishaps| mishaps.lost_nodes >= MAX_LOST_NODES)
+                .is_some_and(|attempt_counts| attempt_counts.lost_nodes >= MAX_LOST_NODES)
             {
                 self.fail_unrun(
                     only(task),
@@ -279,7 +280,7 @@ impl Scheduler {
     }
 
     /// The node's failures are the tasks' own.
-    fn acquit(&mut self, id: NodeId) {
+    fn confirm_failures(&mut self, id: NodeId) {
         let Some(node) = self.nodes.get_mut(&id).filter(|_| self.failing.remove(&id)) else {
             return;
         };
@@ -309,7 +310,7 @@ impl Scheduler {
                 if node.held.is_empty()
                     && (self.ready.is_empty() || self.is_draining || !self.changed.contains(&id))
                 {
-                    self.acquit(id);
+                    self.confirm_failures(id);
                 }
                 continue;
             }
@@ -330,20 +331,20 @@ impl Scheduler {
                 continue;
             };
             match node.service {
-                Service::Leaving | Service::SetAside => self.acquit(id),
+                Service::Leaving | Service::SetAside => self.confirm_failures(id),
                 _ if self.is_draining
                     || self
                         .limits
                         .max_fails
                         .is_some_and(|most| self.failures >= most) =>
                 {
-                    self.acquit(id)
+                    self.confirm_failures(id)
                 }
                 _ if has_witness => self.set_aside(id),
-                _ if !awaits_witness => self.acquit(id),
+                _ if !awaits_witness => self.confirm_failures(id),
                 Service::Quarantined(until) if until <= now => {
                     node.service = Service::Working;
-                    node.health.parole();
+                    node.health.end_quarantine();
                     self.changed.insert(id);
                 }
                 Service::Quarantined(_) => {}
@@ -369,7 +370,7 @@ impl Scheduler {
             Effect::Recall(id, node.queued_tasks()),
             Effect::SetAside(id, doubts.len()),
         ]);
-        for Doubt {
+        for ProvisionalFailure {
             ticket,
             cause,
             is_withheld,
@@ -381,7 +382,7 @@ impl Scheduler {
             }
             self.causes.retract(cause);
             self.failures -= 1;
-            self.mishaps.entry(task).or_default().blamed_on = Some(id);
+            self.attempt_counts.entry(task).or_default().blamed_on = Some(id);
             self.again(task, ticket, &reason);
         }
     }

@@ -18,7 +18,7 @@ use super::{Effect, Pick, Scheduler};
 use crate::ledger::causes::Causes;
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::reopen::Reopening;
-use crate::ledger::{Ledger, Phase, Standing};
+use crate::ledger::{Ledger, Phase, TaskStatus};
 use crate::workload::ids::IdSet;
 
 const HISTORIES: u64 = 3000;
@@ -76,13 +76,13 @@ impl World {
         ledger.admit(&self.scheduler.workload.all_ids());
         self.journal
             .iter()
-            .for_each(|fact| ledger.apply(fact.tasks.clone(), fact.standing));
+            .for_each(|fact| ledger.apply(fact.tasks.clone(), fact.status));
         self.results()
-            .for_each(|(task, standing)| ledger.apply(task..task + 1, standing));
+            .for_each(|(task, status)| ledger.apply(task..task + 1, status));
         ledger
     }
 
-    fn results(&self) -> impl Iterator<Item = (TaskId, Standing)> {
+    fn results(&self) -> impl Iterator<Item = (TaskId, TaskStatus)> {
         self.nodes.values().flat_map(|node| {
             node.disk.iter().map(
                 |Report {
@@ -90,7 +90,7 @@ impl World {
                  }| {
                     (
                         attempt.task,
-                        Standing::of_attempt(node.epoch, attempt.number, Phase::of(outcome)),
+                        TaskStatus::of_attempt(node.epoch, attempt.number, Phase::of(outcome)),
                     )
                 },
             )
@@ -125,7 +125,7 @@ impl World {
             .truncate(self.journal.len().saturating_sub(self.random.usize(..3)));
         self.epoch += 1;
         let (workload, mut ledger, none) = (self.scenario.workload(), self.replay(), IdSet::new());
-        let succeeded = |ledger: &Ledger, task| ledger.standing(task).phase == Phase::Succeeded;
+        let succeeded = |ledger: &Ledger, task| ledger.status(task).phase == Phase::Succeeded;
         assert!(
             self.settled.iter().all(|&task| succeeded(&ledger, task)),
             "a result was lost"
@@ -186,7 +186,7 @@ impl World {
         );
         assert!(
             self.scenario
-                .may_start(task, |input| ledger.standing(input).phase),
+                .may_start(task, |input| ledger.status(input).phase),
             "task {task} is early"
         );
         let (attempt, command) = (
@@ -269,7 +269,7 @@ impl World {
         for &task in scheduler.nodes.values().flat_map(|node| node.held.keys()) {
             assert!(held.insert(task), "task {task} is on two nodes");
             assert!(
-                !scheduler.ledger.standing(task).phase.has_ended(),
+                !scheduler.ledger.status(task).phase.has_ended(),
                 "task {task} is held after its end"
             );
         }
@@ -286,32 +286,29 @@ impl World {
                 .count() as u32
                 <= POOL_SIZE
         );
-        for (tasks, standing) in scheduler
-            .ledger
-            .standings(1..scheduler.workload.count() + 1)
-        {
+        for (tasks, status) in scheduler.ledger.statuses(1..scheduler.workload.count() + 1) {
             self.settled
-                .extend(tasks.filter(|_| standing.phase == Phase::Succeeded));
+                .extend(tasks.filter(|_| status.phase == Phase::Succeeded));
         }
     }
 
     fn check_the_end(&self) {
         let (replayed, expected) = (self.replay(), self.scenario.undisturbed());
         for task in 1..=self.scheduler.workload.count() {
-            let standing = self.scheduler.ledger.standing(task);
+            let status = self.scheduler.ledger.status(task);
             assert_eq!(
-                replayed.standing(task),
-                standing,
+                replayed.status(task),
+                status,
                 "task {task} reads differently from the files"
             );
             let counted = self
                 .results()
-                .filter(|result| *result == (task, standing))
+                .filter(|result| *result == (task, status))
                 .count();
-            assert_eq!(counted, usize::from(standing.began), "task {task}");
+            assert_eq!(counted, usize::from(status.began), "task {task}");
             assert!(
-                self.is_meddled_with || standing.phase == expected[&task],
-                "task {task}: {standing:?}"
+                self.is_meddled_with || status.phase == expected[&task],
+                "task {task}: {status:?}"
             );
         }
     }
@@ -354,7 +351,7 @@ fn in_any_history_every_task_ends_with_exactly_one_counted_result() {
         let lived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| world.live()));
         assert!(lived.is_ok(), "in history {seed}");
         seen.append(&mut world.seen);
-        seen.extend(world.results().map(|(_, standing)| standing.phase.name()));
+        seen.extend(world.results().map(|(_, status)| status.phase.name()));
     }
     let wanted = [
         "cancelled",

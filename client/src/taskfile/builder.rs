@@ -1,4 +1,4 @@
-//! Collects groups and lines, in whatever format they were written, into a checked [`Part`].
+//! Collects groups and lines, in whatever format they were written, into a checked [`Submission`].
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,9 @@ use hqt_executor::task::{Command, Gpus, Profile, Resources};
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
-use crate::rundir::catalog::{Draft, Drafting};
+use crate::rundir::catalog::{CatalogDraft, DraftLines};
 use crate::workload::MAX_TASKS;
-use crate::workload::group::{Group, Line, Part, Spec, Wait};
+use crate::workload::group::{Group, Line, Spec, Submission, Wait};
 use crate::workload::sweep::Sweep;
 use crate::workload::template::Template;
 
@@ -40,7 +40,7 @@ pub struct Builder {
     /// Each with its number of combinations.
     specs: Vec<(TaskOptions, u128)>,
     groups: Vec<Group>,
-    drafting: Drafting,
+    draft: CatalogDraft,
     total: u128,
     overridden: HashSet<&'static str>,
     has_noted_case: bool,
@@ -64,7 +64,7 @@ impl Builder {
             template,
             specs,
             groups,
-            drafting: Drafting::new()?,
+            draft: CatalogDraft::new()?,
             total: 0,
             has_noted_case: false,
             overridden,
@@ -160,7 +160,7 @@ impl Builder {
                 .on_line(number)
                 .into());
         }
-        Ok(self.drafting.push(Line { number, command })?)
+        Ok(self.draft.push(Line { number, command })?)
     }
 
     /// A spreadsheet's `Sample` would leave `$sample` empty without a word.
@@ -188,7 +188,7 @@ impl Builder {
         }
     }
 
-    pub fn finish(self, defaults: &Defaults) -> Result<(Part, Draft), TaskFileError> {
+    pub fn finish(self, defaults: &Defaults) -> Result<(Submission, DraftLines), TaskFileError> {
         let names_gpus = self.specs.iter().any(|(options, _)| options.gpus.is_some());
         let default_gpus = Gpus::whole(
             defaults
@@ -233,13 +233,13 @@ impl Builder {
                 pools: options.pools,
             }
         };
-        let mut part = Part {
+        let mut submission = Submission {
             source: self.source.into(),
             specs: self.specs.into_iter().map(spec).collect(),
             groups: self.groups,
             ids: Vec::new(),
         };
-        part.number_from(1);
-        Ok((part, self.drafting.finish()?))
+        submission.number_from(1);
+        Ok((submission, self.draft.finish()?))
     }
 }

@@ -21,11 +21,11 @@ fn tasks_with(
     };
     let mut builder = Builder::new(file.path(), TaskOptions::default(), None).unwrap();
     read(file.path(), Some(format), &mut builder).map_err(named)?;
-    let (part, mut draft) = builder.finish(defaults).map_err(named)?;
-    check(&part, &Workload::default())
+    let (submission, mut draft) = builder.finish(defaults).map_err(named)?;
+    check(&submission, &Workload::default())
         .map_err(|flaw| format!("f:{}: {}", flaw.line_number, flaw.message))?;
     let mut workload = Workload::default();
-    workload.append(part, false);
+    workload.append(submission, false);
     let describe = |position| {
         let (task, _) = draft.lines.task(&workload, position, 0).unwrap();
         let mut words = match task.command {

@@ -102,7 +102,7 @@ impl Printer {
                 .iter()
                 .cloned()
                 .flatten()
-                .any(|task| !details.standing(task).phase.has_ended())
+                .any(|task| !details.status(task).phase.has_ended())
         };
         if let Some(spool) = details.history.spools.iter().find(|spool| !spool.exists())
             && !self.met_damage
@@ -186,11 +186,11 @@ impl Printer {
     ) -> Result<(), OutputError> {
         let (mut offsets, mut shown, mut pause) = ([0; 2], None, Duration::ZERO);
         loop {
-            let (standing, last) = (details.standing(task), details.attempts.get(&task));
+            let (status, last) = (details.status(task), details.attempts.get(&task));
             let attempt = last
                 .map(|last| (last.epoch, last.number))
                 .filter(|&attempt| {
-                    attempt == (standing.epoch, standing.attempt) || standing.phase.has_ended()
+                    attempt == (status.epoch, status.attempt) || status.phase.has_ended()
                 });
             if attempt.is_some() {
                 if std::mem::replace(&mut shown, attempt) != attempt
@@ -203,10 +203,10 @@ impl Printer {
                 }
                 self.print(details, task, sinks, &mut offsets)?;
             }
-            let will_be_retried = standing.phase == Phase::Failed
-                && standing.began
+            let will_be_retried = status.phase == Phase::Failed
+                && status.began
                 && last.is_some_and(|last| last.failures <= retries);
-            if (standing.phase.has_ended() && !will_be_retried) || self.has_read_all {
+            if (status.phase.has_ended() && !will_be_retried) || self.has_read_all {
                 if attempt.is_some() {
                     self.account(details, task, sinks, &offsets)?;
                 }

@@ -65,11 +65,11 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
         cause,
         count,
         description,
-        last_words,
+        stderr_tail,
         ..
     } in summary.causes.iter().take(CAUSES_SHOWN)
     {
-        let quote = words::quoted(last_words, lines_quoted, "      ");
+        let quote = words::quoted(stderr_tail, lines_quoted, "      ");
         let _ = write!(
             text,
             "\n  {count} failed: {}\n      {description}{quote}",
@@ -110,7 +110,7 @@ pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
         .for_each(|advice| _ = write!(text, "\n  {advice}"));
     let mut next = Vec::new();
     if let Some(first) = summary.causes.first() {
-        next.push(match first.last_words.is_empty() {
+        next.push(match first.stderr_tail.is_empty() {
             true => ("Look into one:", format!("hqt why {run} {}", first.example)),
             false => (
                 "See an error whole:",

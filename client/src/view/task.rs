@@ -44,14 +44,14 @@ pub struct TaskRow {
 
 /// A task's phase. One that was running in an epoch that is over is not running now.
 pub fn phase_of(details: &Details, run: &Summary, task: TaskId) -> Phase {
-    match details.standing(task) {
-        standing
-            if standing.phase == Phase::Running
-                && (run.state.has_ended() || standing.epoch != run.epoch) =>
+    match details.status(task) {
+        status
+            if status.phase == Phase::Running
+                && (run.state.has_ended() || status.epoch != run.epoch) =>
         {
             Phase::Interrupted
         }
-        standing => standing.phase,
+        status => status.phase,
     }
 }
 
@@ -83,18 +83,18 @@ impl TaskRow {
         let name = catalog.workload.groups[catalog.workload.origin(position).group]
             .name
             .clone();
-        let (standing, phase) = (details.standing(id), phase_of(details, run, id));
+        let (status, phase) = (details.status(id), phase_of(details, run, id));
         let mut row = Self {
             name,
             line,
             state: phase.name(),
-            attempts: standing.attempts(),
+            attempts: status.attempts(),
             ..Self::of_task(&task)
         };
         row.cause = details.reason(id).and_then(reason_text);
 
         let is_current = |last: &&crate::rundir::details::LastAttempt| {
-            standing.began && (last.epoch, last.number) == (standing.epoch, standing.attempt)
+            status.began && (last.epoch, last.number) == (status.epoch, status.attempt)
         };
         let Some((last, start)) = details
             .attempts
@@ -138,7 +138,7 @@ impl TaskRow {
         row.cause = match &end.outcome {
             Outcome::Succeeded => None,
             Outcome::Failed(failure @ Failure::CannotStart(_)) => Some(failure.to_string()),
-            Outcome::Failed(failure) => Some(describe(failure, &end.last_words)),
+            Outcome::Failed(failure) => Some(describe(failure, &end.stderr_tail)),
             Outcome::Interrupted(Interruption::Stopped) => {
                 Some("interrupted when the run was stopped".to_owned())
             }

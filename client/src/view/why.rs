@@ -45,11 +45,11 @@ impl Inquiry {
     }
 
     fn first_in(&self, tasks: &IdSet, is_wanted: impl Fn(Phase) -> bool) -> Option<TaskId> {
-        let mut standings = tasks
+        let mut statuses = tasks
             .iter()
-            .flat_map(|tasks| self.ledger.standings(tasks.clone()));
-        standings
-            .find(|(_, standing)| is_wanted(standing.phase))
+            .flat_map(|tasks| self.ledger.statuses(tasks.clone()));
+        statuses
+            .find(|(_, status)| is_wanted(status.phase))
             .map(|(tasks, _)| tasks.start)
     }
 
@@ -58,8 +58,8 @@ impl Inquiry {
         ledger.admit(tasks);
         tasks
             .iter()
-            .flat_map(|tasks| self.ledger.standings(tasks.clone()))
-            .for_each(|(tasks, standing)| ledger.apply(tasks, standing));
+            .flat_map(|tasks| self.ledger.statuses(tasks.clone()))
+            .for_each(|(tasks, status)| ledger.apply(tasks, status));
         if self.summary.state.has_ended() {
             ledger.counts().with_running(0)
         } else {
@@ -138,16 +138,16 @@ impl Inquiry {
                 Phase::Cancelled => format!("was {cause}"),
                 Phase::Failed if row.node.is_none() => format!("failed: {cause}"),
                 Phase::Failed => {
-                    let last_words = details
+                    let stderr_tail = details
                         .attempts
                         .get(&task)
                         .and_then(|last| last.end.as_ref())
-                        .map(|end| end.last_words.to_string())
+                        .map(|end| end.stderr_tail.to_string())
                         .unwrap_or_default();
                     format!(
                         "failed{place} after {time}, on attempt {}: {cause}{}",
                         row.attempts,
-                        words::quoted(&last_words, 8, "    ")
+                        words::quoted(&stderr_tail, 8, "    ")
                     )
                 }
                 Phase::Skipped => {

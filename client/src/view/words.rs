@@ -118,8 +118,8 @@ pub fn brief(task: &Task) -> String {
 }
 
 /// The last few lines of a task's errors, each after `margin`.
-pub fn quoted(last_words: &str, lines: usize, margin: &str) -> String {
-    let text = console::strip_ansi_codes(last_words);
+pub fn quoted(stderr_tail: &str, lines: usize, margin: &str) -> String {
+    let text = console::strip_ansi_codes(stderr_tail);
     let all: Vec<&str> = text
         .lines()
         .filter_map(|line| line.trim_end().rsplit('\r').next())

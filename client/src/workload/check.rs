@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Workload;
-use super::group::{Group, Part, Wait};
+use super::group::{Group, Submission, Wait};
 use super::pairing::Pairing;
 
 const NAMES_SHOWN: usize = 8;
@@ -33,8 +33,8 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 /// Checks `part`, whose groups may also wait for those of `earlier`.
-pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
-    if part
+pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
+    if submission
         .groups
         .iter()
         .all(|group| group.name.is_none() && group.after.is_empty())
@@ -48,7 +48,7 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
         })
     };
     let mut named: HashMap<&str, &Group> = HashMap::new();
-    for group in &part.groups {
+    for group in &submission.groups {
         if let Some(name) = group
             .name
             .as_ref()
@@ -72,8 +72,8 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
         }
     }
 
-    let sweep_of = |group: &Group| &part.specs[group.spec as usize].sweep;
-    for group in &part.groups {
+    let sweep_of = |group: &Group| &submission.specs[group.spec as usize].sweep;
+    for group in &submission.groups {
         for (wait, name) in &group.after {
             let before = earlier.named(name).map(|id| &earlier.groups[id].spec.sweep);
             let Some(producers) =
@@ -117,15 +117,15 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
     }
 
     let mut alone = Workload::default();
-    let groups = alone.append(part.clone(), false);
+    let groups = alone.append(submission.clone(), false);
     let Err(cycle) = alone.in_dependency_order(groups) else {
         return Ok(());
     };
     let step = |&id: &usize| {
         format!(
             "`{}` (line {})",
-            part.groups[id].name.as_deref().unwrap_or_default(),
-            part.groups[id].line_number
+            submission.groups[id].name.as_deref().unwrap_or_default(),
+            submission.groups[id].line_number
         )
     };
     let mut steps: Vec<String> = cycle.iter().take(NAMES_SHOWN).map(step).collect();
@@ -133,7 +133,7 @@ pub fn check(part: &Part, earlier: &Workload) -> Result<(), Flaw> {
         .extend((cycle.len() > NAMES_SHOWN).then(|| format!("{} more", cycle.len() - NAMES_SHOWN)));
     steps.push(step(&cycle[0]));
     flaw(
-        &part.groups[cycle[0]],
+        &submission.groups[cycle[0]],
         format!(
             "the dependencies form a cycle, so none of these could start: {}",
             steps.join(" waits for ")

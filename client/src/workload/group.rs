@@ -57,7 +57,7 @@ pub struct Line {
 
 /// The tasks of one version of the task file, or of one `hqt add`, without their lines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct Submission {
     /// The file, as the user named it.
     pub source: BString,
     pub specs: Vec<Spec>,
@@ -72,7 +72,7 @@ pub fn digest(value: &impl Serialize) -> u64 {
 
 impl Spec {
     /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
-    pub fn stem(&self, line: &Line) -> u64 {
+    pub fn line_hash(&self, line: &Line) -> u64 {
         digest(&(
             &line.command,
             &self.template,
@@ -82,16 +82,19 @@ impl Spec {
     }
 
     /// A hash of what a task is: its command, declared variables, entry and directory.
-    pub fn fingerprint(stem: u64, swept: &[Variable]) -> u64 {
+    pub fn fingerprint(line_hash: u64, swept: &[Variable]) -> u64 {
         // A sum, so that the order of the `--for` options does not matter.
-        swept.iter().fold(stem, |sum, variable| {
-            sum.wrapping_add(xxh3_64_with_seed(&digest(variable).to_le_bytes(), stem))
+        swept.iter().fold(line_hash, |sum, variable| {
+            sum.wrapping_add(xxh3_64_with_seed(
+                &digest(variable).to_le_bytes(),
+                line_hash,
+            ))
         })
     }
 
     pub fn task(&self, line: &Line, combination: u32, attempt: Attempt) -> Task {
         let swept = self.sweep.variables(combination);
-        let fingerprint = Self::fingerprint(self.stem(line), &swept);
+        let fingerprint = Self::fingerprint(self.line_hash(line), &swept);
         let mut variables = [self.variables.clone(), swept].concat();
         let command = match (&self.template, &line.command) {
             (Some(template), Command::Shell(entry)) => {
@@ -108,7 +111,7 @@ impl Spec {
     }
 }
 
-impl Part {
+impl Submission {
     pub fn count(&self) -> u32 {
         self.groups
             .iter()

@@ -11,41 +11,41 @@ use super::group::{Spec, digest};
 use super::ids::IdRun;
 use super::{Position, Workload};
 
-/// A workload, with the [stem](Spec::stem) of each of its lines.
+/// A workload, with the [line_hash](Spec::line_hash) of each of its lines.
 pub struct Version<'a> {
     pub workload: &'a Workload,
-    pub stems: &'a [u64],
+    pub line_hashes: &'a [u64],
 }
 
 /// A line's tasks.
 #[derive(Clone, Copy)]
 struct Block<'a> {
-    stem: u64,
+    line_hash: u64,
     first: Position,
     spec: &'a Spec,
     sweep: u64,
 }
 
 impl<'a> Version<'a> {
-    /// Lines with the same stem are neighbours here, in file order.
+    /// Lines with the same line_hash are neighbours here, in file order.
     fn blocks(&self) -> impl Iterator<Item = Block<'a>> {
         let groups = &self.workload.groups;
         let mut digests = HashMap::new();
-        let digest_of = |group: &'a super::Placed| {
+        let digest_of = |group: &'a super::TaskGroup| {
             *digests
                 .entry(std::sync::Arc::as_ptr(&group.spec))
                 .or_insert_with(|| digest(&group.spec.sweep))
         };
         let sweeps: Vec<u64> = groups.iter().map(digest_of).collect();
-        let mut lines: Vec<u32> = (0..self.stems.len() as u32).collect();
-        lines.sort_unstable_by_key(|&line| (self.stems[line as usize], line));
+        let mut lines: Vec<u32> = (0..self.line_hashes.len() as u32).collect();
+        lines.sort_unstable_by_key(|&line| (self.line_hashes[line as usize], line));
         lines.into_iter().map(move |line| {
             let index = groups.partition_point(|group| group.lines.end <= line);
             let group = &groups[index];
             let first =
                 group.positions.start + (line - group.lines.start) * group.spec.sweep.count();
             Block {
-                stem: self.stems[line as usize],
+                line_hash: self.line_hashes[line as usize],
                 first,
                 spec: &group.spec,
                 sweep: sweeps[index],
@@ -59,7 +59,7 @@ impl Block<'_> {
         let sweep = &self.spec.sweep;
         (0..sweep.count()).map(move |combination| {
             (
-                Spec::fingerprint(self.stem, &sweep.variables(combination)),
+                Spec::fingerprint(self.line_hash, &sweep.variables(combination)),
                 self.first + combination,
             )
         })
@@ -81,11 +81,14 @@ pub fn recognise(
     retired.sort_unstable();
     retired.dedup();
 
-    while let Some(&Block { stem, .. }) = new_blocks.peek() {
-        while old_blocks.next_if(|block| block.stem < stem).is_some() {}
+    while let Some(&Block { line_hash, .. }) = new_blocks.peek() {
+        while old_blocks
+            .next_if(|block| block.line_hash < line_hash)
+            .is_some()
+        {}
         // Identical twins pair off in order, until the first difference between the two versions.
         while let (Some(before), Some(now)) = (old_blocks.peek(), new_blocks.peek())
-            && (before.stem, now.stem, before.sweep) == (stem, stem, now.sweep)
+            && (before.line_hash, now.line_hash, before.sweep) == (line_hash, line_hash, now.sweep)
         {
             let mut position = now.first;
             for ids in old
@@ -104,11 +107,11 @@ pub fn recognise(
             new_blocks.next();
         }
         unmatched.extend(std::iter::from_fn(|| {
-            new_blocks.next_if(|block| block.stem == stem)
+            new_blocks.next_if(|block| block.line_hash == line_hash)
         }));
         candidates.clear();
         while let Some(block) =
-            old_blocks.next_if(|block| block.stem == stem && !unmatched.is_empty())
+            old_blocks.next_if(|block| block.line_hash == line_hash && !unmatched.is_empty())
         {
             block.tasks().for_each(|(fingerprint, position)| {
                 candidates
@@ -174,12 +177,12 @@ fn with_new_ids(mut known: Vec<IdRun>, count: u32, mut next_id: TaskId) -> Vec<I
 
 #[cfg(test)]
 mod tests {
-    use super::super::group::{Group, Part};
+    use super::super::group::{Group, Submission};
     use super::super::sweep::{Dimension, Sweep};
     use super::*;
 
-    /// Each line is a stem, swept over a range of numbers.
-    fn part(lines: &[(u64, i64, u32)]) -> Part {
+    /// Each line is a line_hash, swept over a range of numbers.
+    fn submission(lines: &[(u64, i64, u32)]) -> Submission {
         let spec = |&(_, first, count): &(u64, i64, u32)| Spec {
             sweep: Sweep(vec![Dimension::Numbers {
                 name: "n".into(),
@@ -197,13 +200,13 @@ mod tests {
             lines: 1,
             after: Vec::new(),
         });
-        let mut part = Part {
+        let mut submission = Submission {
             specs: lines.iter().map(spec).collect(),
             groups: groups.collect(),
-            ..Part::default()
+            ..Submission::default()
         };
-        part.number_from(1);
-        part
+        submission.number_from(1);
+        submission
     }
 
     fn ids_after_edit(
@@ -213,7 +216,7 @@ mod tests {
     ) -> Vec<IdRun> {
         let load = |lines: &[(u64, i64, u32)]| {
             let mut workload = Workload::default();
-            workload.append(part(lines), false);
+            workload.append(submission(lines), false);
             (
                 workload,
                 lines.iter().map(|line| line.0).collect::<Vec<u64>>(),
@@ -223,11 +226,11 @@ mod tests {
         recognise(
             &Version {
                 workload: &old.0,
-                stems: &old.1,
+                line_hashes: &old.1,
             },
             &Version {
                 workload: &new.0,
-                stems: &new.1,
+                line_hashes: &new.1,
             },
             retired,
             1000,
@@ -253,8 +256,8 @@ mod tests {
             let tasks = |lines: &[(u64, i64, u32)]| -> Vec<_> {
                 lines
                     .iter()
-                    .flat_map(|&(stem, first, count)| {
-                        (first..first + i64::from(count)).map(move |n| (stem, n))
+                    .flat_map(|&(line_hash, first, count)| {
+                        (first..first + i64::from(count)).map(move |n| (line_hash, n))
                     })
                     .collect()
             };

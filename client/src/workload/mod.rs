@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use hqt_executor::task::TaskId;
 
-use self::group::{Group, Part, Spec, Wait};
+use self::group::{Group, Spec, Submission, Wait};
 use self::ids::{IdMap, IdSet};
 
 pub const MAX_TASKS: u32 = 100_000_000;
@@ -30,7 +30,7 @@ pub type GroupId = usize;
 
 /// A group in its place among the others.
 #[derive(Debug)]
-pub struct Placed {
+pub struct TaskGroup {
     pub name: Option<String>,
     pub spec: Arc<Spec>,
     pub positions: Range<Position>,
@@ -52,7 +52,7 @@ pub struct Origin {
 
 #[derive(Debug, Default)]
 pub struct Workload {
-    pub groups: Vec<Placed>,
+    pub groups: Vec<TaskGroup>,
     pub ids: IdMap,
     names: HashMap<String, GroupId>,
     /// Added tasks mostly have the same options and environment, which are then kept once.
@@ -70,19 +70,19 @@ impl Workload {
 
     /// Puts a part's groups after those that are here. A dependency on a name that is not here, as
     /// when the file has lost a group that an added task waited for, is dropped.
-    pub fn append(&mut self, part: Part, added: bool) -> Range<GroupId> {
+    pub fn append(&mut self, submission: Submission, added: bool) -> Range<GroupId> {
         let first = self.groups.len();
-        self.ids.append(self.count(), &part.ids);
+        self.ids.append(self.count(), &submission.ids);
         let share = |spec: Spec| {
             self.last_spec
                 .clone()
                 .filter(|last| **last == spec)
                 .unwrap_or_else(|| Arc::new(spec))
         };
-        let specs: Vec<Arc<Spec>> = part.specs.into_iter().map(share).collect();
+        let specs: Vec<Arc<Spec>> = submission.specs.into_iter().map(share).collect();
         self.last_spec = specs.last().cloned();
         let named = (first..)
-            .zip(&part.groups)
+            .zip(&submission.groups)
             .filter_map(|(id, group)| Some((group.name.clone()?, id)));
         named.for_each(|(name, id)| _ = self.names.entry(name).or_insert(id));
 
@@ -92,11 +92,11 @@ impl Workload {
             lines,
             after,
             ..
-        } in part.groups
+        } in submission.groups
         {
             let spec = specs.get(spec as usize).cloned().unwrap_or_default();
             let (position, line) = (self.count(), self.line_count());
-            self.groups.push(Placed {
+            self.groups.push(TaskGroup {
                 name,
                 positions: position..position + lines * spec.sweep.count(),
                 lines: line..line + lines,
@@ -124,7 +124,7 @@ impl Workload {
         let group = self
             .groups
             .partition_point(|group| group.positions.end <= position);
-        let Placed {
+        let TaskGroup {
             positions,
             lines,
             spec,
@@ -150,7 +150,7 @@ impl Workload {
         group: GroupId,
         combination: u32,
     ) -> impl Iterator<Item = Position> + use<> {
-        let Placed {
+        let TaskGroup {
             positions, spec, ..
         } = &self.groups[group];
         positions

@@ -20,9 +20,9 @@ use super::shared::{Case, Cue, Floor, STOPPED, Shared};
 use super::state::NodeState;
 use super::{examiner, slot};
 use crate::placement::Placer;
-use crate::process::guardian;
 use crate::process::monitor::Monitor;
 use crate::process::spawn::{Launcher, Surroundings};
+use crate::process::supervisor;
 use crate::protocol::messages::{
     Description, Hello, Origin, Settings, Step, ToCoordinator, ToExecutor, VERSION,
 };
@@ -263,7 +263,7 @@ fn serve(
     let _ = (shared.examiner.send(Case::NoMore), examiner.join());
     shared.outbox.close();
     let _ = keeper.join();
-    guardian::kill_descendants();
+    supervisor::kill_descendants();
     let _ = (shared.speaker.send(Cue::HangUp), speaker.join());
     // Closing a socket with unread heartbeats in it would reset it, and take the last reports along.
     let deadline = Instant::now() + Duration::from_secs(2);
@@ -275,7 +275,7 @@ fn serve(
 
 /// Acts on signals and reaps orphans until the executor is stopping.
 fn await_stop(shared: &Shared, alarm: &OwnedFd) -> io::Result<()> {
-    let awaited: SigSet = guardian::SIGNALS.into_iter().collect();
+    let awaited: SigSet = supervisor::SIGNALS.into_iter().collect();
     let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut last_passed: Option<(Signal, Instant)> = None;
     while !shared.is_stopping() {
@@ -283,7 +283,7 @@ fn await_stop(shared: &Shared, alarm: &OwnedFd) -> io::Result<()> {
             [signals.as_fd(), alarm.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
         // Being interrupted is as good as a tick.
         let _ = poll(&mut sources, TICK_MILLIS);
-        guardian::reap_orphans();
+        supervisor::reap_orphans();
         match signals
             .read_signal()?
             .and_then(|info| Signal::try_from(info.ssi_signo.cast_signed()).ok())

@@ -73,7 +73,7 @@ impl Trials {
 }
 
 fn complains_of_room(end: &End) -> bool {
-    let said = &end.last_words;
+    let said = &end.stderr_tail;
     said.contains_str("No space left on device") || said.contains_str("uota exceeded")
 }
 

@@ -20,7 +20,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a full spool is passed over while a later one has room.
 const PASS_OVER: Duration = Duration::from_secs(30);
 /// How long to wait for a new allowance before writing without one.
-const ALLOWANCE_PATIENCE: Duration = Duration::from_secs(15);
+const ALLOWANCE_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Spool {
     path: PathBuf,
@@ -189,7 +189,7 @@ fn allowed(shared: &Shared, spool: usize, chunks: &[Packed]) -> Option<usize> {
         Some(Allowance::Refused) => 0,
         Some(Allowance::Unknown) | None => chunks.len(),
     };
-    let deadline = Instant::now() + ALLOWANCE_PATIENCE;
+    let deadline = Instant::now() + ALLOWANCE_TIMEOUT;
     let mut allowances = shared.allowances.lock();
     let mut has_asked = false;
     loop {

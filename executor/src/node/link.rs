@@ -22,7 +22,7 @@ use crate::task::{Outcome, TaskId};
 const NEWS_INTERVAL: Duration = Duration::from_millis(100);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the coordinator has to answer before any lease is agreed.
-const FIRST_PATIENCE: Duration = Duration::from_secs(120);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// An authenticated connection to a coordinator.
 pub struct Connection {
@@ -42,7 +42,7 @@ impl Connection {
 
     pub fn over(socket: OwnedFd, key: &Key) -> io::Result<Self> {
         let mut stream = UnixStream::from(socket);
-        stream.set_read_timeout(Some(FIRST_PATIENCE))?;
+        stream.set_read_timeout(Some(FIRST_TIMEOUT))?;
         let (sealer, opener) = channel::call(key, |greeting| {
             let mut answer = [0; GREETING_SIZE];
             stream

@@ -167,10 +167,10 @@ fn run(
     }
     let errors = &recorder.captures[Stream::Stderr as usize];
     End {
-        last_words: match &outcome {
+        stderr_tail: match &outcome {
             Outcome::Succeeded => <_>::default(),
             Outcome::Failed(Failure::CannotStart(cause)) => cause.as_str().into(),
-            _ => errors.last_words().into(),
+            _ => errors.stderr_tail().into(),
         },
         streams: recorder.captures.each_ref().map(Capture::tally),
         start: recorder.start,

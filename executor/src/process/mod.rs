@@ -7,7 +7,7 @@ mod scratch;
 mod tree;
 
 pub mod control;
-pub mod guardian;
 pub mod monitor;
 pub mod spawn;
+pub mod supervisor;
 pub mod watch;

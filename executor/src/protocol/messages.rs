@@ -131,7 +131,7 @@ pub struct Report {
     pub unix_millis: u64,
     pub usage: Usage,
     pub output_bytes: u64,
-    pub last_words: BString,
+    pub stderr_tail: BString,
 }
 
 impl From<End> for Report {
@@ -142,7 +142,7 @@ impl From<End> for Report {
             unix_millis: end.start.unix_millis,
             usage: end.usage,
             output_bytes: end.streams.iter().map(|tally| tally.kept).sum(),
-            last_words: end.last_words,
+            stderr_tail: end.stderr_tail,
         }
     }
 }

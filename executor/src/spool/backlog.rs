@@ -30,7 +30,7 @@ impl Chunk {
 fn weight_of(record: &Record) -> usize {
     RECORD_BYTES
         + if let Record::Ended(end) = record {
-            end.last_words.len()
+            end.stderr_tail.len()
         } else {
             0
         }

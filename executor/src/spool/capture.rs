@@ -6,7 +6,7 @@ use super::record::Tally;
 
 /// The end is held in memory for each stream of each running task, so it has a bound of its own.
 const MAX_END: u64 = 64 << 10;
-const LAST_WORDS: usize = 1024;
+const STDERR_TAIL: usize = 1024;
 
 #[derive(Debug)]
 pub struct Capture {
@@ -31,7 +31,7 @@ impl Capture {
     pub fn admit<'a>(&mut self, bytes: &'a [u8]) -> (u64, &'a [u8]) {
         let offset = self.seen;
         self.seen += bytes.len() as u64;
-        let remembered = self.end_size.max(LAST_WORDS);
+        let remembered = self.end_size.max(STDERR_TAIL);
         let newest = &bytes[bytes.len().saturating_sub(remembered)..];
         self.recent
             .drain(..(self.recent.len() + newest.len()).saturating_sub(remembered));
@@ -64,8 +64,8 @@ impl Capture {
         }
     }
 
-    pub fn last_words(&self) -> Vec<u8> {
-        self.last(LAST_WORDS)
+    pub fn stderr_tail(&self) -> Vec<u8> {
+        self.last(STDERR_TAIL)
     }
 
     fn last(&self, count: usize) -> Vec<u8> {

@@ -61,7 +61,7 @@ pub struct End {
     /// For each [`Stream`].
     pub streams: [Tally; 2],
     /// The end of the error stream, if the attempt did not succeed.
-    pub last_words: BString,
+    pub stderr_tail: BString,
 }
 
 /// How many bytes of a stream were stored, and how many `--max-output` dropped.

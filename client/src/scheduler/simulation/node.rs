@@ -141,14 +141,14 @@ impl VirtualNode {
             _ => Outcome::Succeeded,
         };
         self.state.finish(attempt, launch.placement, fails, now);
-        let (unix_millis, usage, output_bytes, last_words) = Default::default();
+        let (unix_millis, usage, output_bytes, stderr_tail) = Default::default();
         self.unsynced.push(Report {
             attempt,
             outcome,
             unix_millis,
             usage,
             output_bytes,
-            last_words,
+            stderr_tail,
         });
     }
 }

@@ -9,7 +9,7 @@ use hqt_executor::task::{Profile, Resources, TaskId};
 use crate::ledger::Phase;
 use crate::scheduler::Limits;
 use crate::workload::Workload;
-use crate::workload::group::{Group, Part, Spec, Wait};
+use crate::workload::group::{Group, Spec, Submission, Wait};
 use crate::workload::sweep::{Dimension, Sweep};
 
 pub const POOL_SIZE: u32 = 2;
@@ -20,19 +20,19 @@ pub struct Scenario {
     /// The tasks that fail wherever they run.
     pub doomed: BTreeSet<TaskId>,
     pub allows_cancelling: bool,
-    part: Part,
+    submission: Submission,
     width: u32,
 }
 
 impl Scenario {
     pub fn random(random: &mut Rng) -> Self {
-        let (mut part, width) = (Part::default(), random.u32(1..=12));
+        let (mut submission, width) = (Submission::default(), random.u32(1..=12));
         for group in 0..random.u32(1..=5) {
             let need = Resources {
                 cpus: random.u32(1..=2),
                 ..Resources::default()
             };
-            part.specs.push(Spec {
+            submission.specs.push(Spec {
                 profile: Arc::new(Profile {
                     need,
                     priority: random.i32(0..=1),
@@ -60,7 +60,7 @@ impl Scenario {
             let after = (0..group)
                 .filter_map(|input| Some((random.choice(waits)??, input.to_string())))
                 .collect();
-            part.groups.push(Group {
+            submission.groups.push(Group {
                 name: Some(group.to_string()),
                 line_number: 0,
                 spec: group,
@@ -68,9 +68,11 @@ impl Scenario {
                 after,
             });
         }
-        part.number_from(1);
+        submission.number_from(1);
         let odds = random.choice([0.0, 0.05, 0.7]).unwrap();
-        let doomed = (1..=part.count()).filter(|_| random.f64() < odds).collect();
+        let doomed = (1..=submission.count())
+            .filter(|_| random.f64() < odds)
+            .collect();
         let jobs = (random.u8(..5) == 0).then(|| random.u32(1..=3));
         let limits = Limits {
             jobs,
@@ -81,14 +83,14 @@ impl Scenario {
             limits,
             doomed,
             allows_cancelling: random.bool(),
-            part,
+            submission,
             width,
         }
     }
 
     pub fn workload(&self) -> Workload {
         let mut workload = Workload::default();
-        workload.append(self.part.clone(), false);
+        workload.append(self.submission.clone(), false);
         workload
     }
 
@@ -97,11 +99,11 @@ impl Scenario {
     }
 
     pub fn uses_pool(&self, task: TaskId) -> bool {
-        !self.part.specs[self.group_of(task)].pools.is_empty()
+        !self.submission.specs[self.group_of(task)].pools.is_empty()
     }
 
     pub fn may_start(&self, task: TaskId, phase: impl Fn(TaskId) -> Phase) -> bool {
-        self.part.groups[self.group_of(task)]
+        self.submission.groups[self.group_of(task)]
             .after
             .iter()
             .all(|(wait, input)| {
@@ -119,7 +121,7 @@ impl Scenario {
     /// How each task ends if they run one after another on a sound machine.
     pub fn undisturbed(&self) -> BTreeMap<TaskId, Phase> {
         let mut phases = BTreeMap::new();
-        for task in 1..=self.part.count() {
+        for task in 1..=self.submission.count() {
             let phase = match self.may_start(task, |input| phases[&input]) {
                 false => Phase::Skipped,
                 true if self.doomed.contains(&task) => Phase::Failed,

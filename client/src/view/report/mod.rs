@@ -126,7 +126,7 @@ fn causes(summary: &Summary) -> String {
         "<h2>Causes of failure, earliest first</h2>"
     });
     for cause in summary.causes.iter().take(CAUSES_SHOWN) {
-        let quote = words::quoted(&cause.last_words, 6, "").replace("\n| ", "\n");
+        let quote = words::quoted(&cause.stderr_tail, 6, "").replace("\n| ", "\n");
         let (name, example, quote) = (
             escaped(&cause.cause),
             escaped(&cause.description),

@@ -27,7 +27,7 @@ pub const SIGNALS: [Signal; 6] = [
 ];
 
 /// A process stuck in a dead filesystem cannot be killed, and must not keep us for ever.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes this process adopt its descendants' orphans, and take [`SIGNALS`] only when it asks for
 /// them. Call it before starting any thread.
@@ -84,7 +84,7 @@ pub fn reap_orphans() -> bool {
 }
 
 pub fn kill_descendants() {
-    let deadline = Instant::now() + KILL_PATIENCE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     while reap_orphans() && Instant::now() < deadline {
         tree::descendants()
             .iter()
