@@ -2,17 +2,11 @@
 //!
 //! A module imports only those declared above it. `docs/architecture.md` has the picture.
 
-mod workload;
-
-mod ledger;
-
-mod rundir;
-
 mod taskfile;
 
 mod scheduler;
 
-mod launch;
+mod slurm;
 
 mod view;
 

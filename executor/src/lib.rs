@@ -5,8 +5,6 @@
 
 pub mod sys;
 
-pub mod task;
-
 pub mod topology;
 
 pub mod placement;
@@ -16,7 +14,5 @@ pub mod process;
 pub mod spool;
 
 pub mod quota;
-
-pub mod protocol;
 
 pub mod node;

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hqt_core::task::{Attempt, Batch, Command, Gpus, Profile, Resources, Task};
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
-use hqt_executor::task::{Attempt, Batch, Command, Gpus, Profile, Resources, Task};
 use hqt_executor::topology::hwloc::Machine;
 use hqt_executor::topology::layout::{Gpu, Location};
 use hqt_executor::topology::share::Share;

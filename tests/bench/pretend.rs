@@ -9,14 +9,14 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Barrier, Mutex};
 
-use hqt_executor::protocol::channel::{self, GREETING_SIZE, Key};
-use hqt_executor::protocol::messages::{
+use hqt_core::protocol::channel::{self, GREETING_SIZE, Key};
+use hqt_core::protocol::messages::{
     Description, Hello, Progress, Report, Step, ToCoordinator, ToExecutor, VERSION,
 };
+use hqt_core::rundir::results::record::{End, Record, Start};
+use hqt_core::task::{Outcome, Resources, Task};
 use hqt_executor::spool::backlog::Backlog;
-use hqt_executor::spool::record::{End, Record, Start};
 use hqt_executor::spool::writer::{Author, Packed, SpoolWriter};
-use hqt_executor::task::{Outcome, Resources, Task};
 
 const CPUS: u32 = 128;
 
@@ -100,7 +100,7 @@ fn serve(fleet: &Fleet, number: u32) {
         epoch: settings.epoch,
         node,
     };
-    let writer = SpoolWriter::open(hqt_executor::sys::path(&settings.files[0]), author).unwrap();
+    let writer = SpoolWriter::open(hqt_core::paths::path(&settings.files[0]), author).unwrap();
     let capacity = Resources {
         cpus: CPUS,
         ..Resources::default()

@@ -4,6 +4,8 @@ use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use hqt_core::workload::template::command_of;
+
 use super::error::{Exit, STOPPED, usage};
 use super::slurm_args::bytes;
 use super::steer::ask;
@@ -11,7 +13,6 @@ use super::task_args::{RunArg, TaskArgs, current_dir};
 use crate::coordinator::request::{Reply, Request};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::view::console::tell;
-use crate::workload::template::command_of;
 
 /// One request has to fit in one message.
 const MAX_REQUEST: usize = 24 << 20;

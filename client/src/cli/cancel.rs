@@ -1,22 +1,23 @@
 //! `hqt cancel`.
 
+use hqt_core::ids::IdSet;
+use hqt_core::ledger::decision::Reason;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::epoch::Claimant;
+use hqt_core::rundir::journal::Entry;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::status::read_summary;
+use hqt_core::rundir::summary::{State, Summary};
+use hqt_core::rundir::takeover::{Rerun, Takeover};
+
 use super::error::{CliError, Exit, usage};
 use super::steer::ask;
 use super::task_args::{IdsArg, RunArg};
 use crate::coordinator::request::{ReachError, Reply, Request};
-use crate::launch::slurm;
-use crate::ledger::decision::Reason;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::epoch::Claimant;
-use crate::rundir::journal::Entry;
-use crate::rundir::layout::RunDir;
-use crate::rundir::reconcile::{Rerun, Takeover};
-use crate::rundir::summary::{State, Summary};
-use crate::rundir::view::read_summary;
 use crate::scheduler::{Effect, Limits, Scheduler};
+use crate::slurm::commands as slurm;
 use crate::view::console::tell;
 use crate::view::words::counted;
-use crate::workload::ids::IdSet;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::os::fd::AsFd;
 
-use hqt_executor::task::Stream;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::status::read_summary;
+use hqt_core::task::Stream;
 
 use super::error::Exit;
 use super::task_args::{IdsArg, RunArg};
-use crate::launch::slurm;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::view::read_summary;
+use crate::slurm::commands as slurm;
 use crate::view::output::Printer;
 
 #[derive(clap::Args)]

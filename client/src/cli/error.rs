@@ -2,14 +2,15 @@
 
 use std::io;
 
+use hqt_core::rundir::layout::RunDirError;
+use hqt_core::workload::template::DataAsCode;
+
 use crate::coordinator::StartError;
 use crate::coordinator::request::ReachError;
-use crate::launch::options::OptionError;
-use crate::launch::sbatch::Refusal;
-use crate::rundir::layout::RunDirError;
+use crate::slurm::options::OptionError;
+use crate::slurm::sbatch::Refusal;
 use crate::taskfile::diagnostic::{Diagnostic, TaskFileError};
 use crate::view::output::OutputError;
-use crate::workload::template::DataAsCode;
 
 /// The exit statuses that are not simply success or failure.
 pub const REFUSED: u8 = 2;

@@ -6,14 +6,14 @@ use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use hqt_core::protocol::channel::Key;
+use hqt_core::protocol::messages::Origin;
+use hqt_core::rundir::layout::RunDir;
 use hqt_executor::node::{self, Connection};
 use hqt_executor::process::supervisor;
-use hqt_executor::protocol::channel::Key;
-use hqt_executor::protocol::messages::Origin;
 
 use super::error::{CliError, Exit};
-use crate::launch::step::{ExecutorArgs, ourselves};
-use crate::rundir::layout::RunDir;
+use crate::slurm::step::{ExecutorArgs, ourselves};
 
 /// Thousands of nodes connect at once, and the coordinator may drop some of them.
 const CONNECT_TRIES: u32 = 4;

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
-use hqt_executor::task::Stream;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::{Details, windows};
+use hqt_core::task::Stream;
 
 use super::error::{Exit, trying};
 use super::task_args::{IdsArg, RunArg};
-use crate::rundir::catalog::Catalog;
-use crate::rundir::details::{Details, windows};
 use crate::view::output::Printer;
 
 #[derive(clap::Args)]

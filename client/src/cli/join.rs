@@ -2,18 +2,18 @@
 
 use std::io::Write;
 
+use hqt_core::paths::path_bytes;
+use hqt_core::rundir::epoch;
+use hqt_core::rundir::status::read_summary;
 use hqt_executor::process::supervisor;
-use hqt_executor::sys::path_bytes;
 
 use super::error::{Exit, STOPPED, trying, usage};
 use super::slurm_args::{SlurmArgs, is_in_allocation, program, step_shape};
 use super::task_args::RunArg;
 use crate::coordinator::request::{Reply, Request, reach};
-use crate::launch::sbatch::Job;
-use crate::launch::slurm;
-use crate::launch::step::{ExecutorArgs, ourselves, srun};
-use crate::rundir::epoch;
-use crate::rundir::view::read_summary;
+use crate::slurm::commands as slurm;
+use crate::slurm::sbatch::Job;
+use crate::slurm::step::{ExecutorArgs, ourselves, srun};
 use crate::view::console::tell;
 
 /// The launch number of a pool's allocations.

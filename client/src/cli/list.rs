@@ -2,12 +2,13 @@
 
 use std::io::{BufWriter, Write};
 
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::{Details, windows};
+use hqt_core::rundir::status::read_summary;
+
 use super::error::Exit;
 use super::task_args::{IdsArg, RunArg};
-use crate::launch::slurm;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::details::{Details, windows};
-use crate::rundir::view::read_summary;
+use crate::slurm::commands as slurm;
 use crate::view::task::{TaskRow, phase_of};
 
 #[derive(clap::Args)]

@@ -33,7 +33,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use self::error::{CliError, REFUSED};
 use crate::coordinator::request::Request;
-use crate::launch::step::ExecutorArgs;
+use crate::slurm::step::ExecutorArgs;
 use crate::view::console::tell;
 
 /// Runs very many small commands in one Slurm allocation, or on this machine.

@@ -5,27 +5,27 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hqt_core::ids::IdSet;
+use hqt_core::ledger::Ledger;
+use hqt_core::ledger::causes::Causes;
+use hqt_core::protocol::messages::Description;
+use hqt_core::rundir::catalog::DraftLines;
+use hqt_core::task::{Batch, Place, Task};
+use hqt_core::workload::Workload;
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
-use hqt_executor::protocol::messages::Description;
-use hqt_executor::task::{Batch, Place, Task};
 use hqt_executor::topology::share::Share;
 use hqt_executor::topology::{self, Node};
 
 use super::error::{CliError, Exit, usage};
 use super::slurm_args::split;
 use super::task_args::{TaskArgs, current_dir, finish};
-use crate::launch::options::SlurmOptions;
-use crate::ledger::Ledger;
-use crate::ledger::causes::Causes;
-use crate::rundir::catalog::DraftLines;
 use crate::scheduler::{Effect, Limits, Scheduler};
+use crate::slurm::options::SlurmOptions;
 use crate::taskfile::builder::Defaults;
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::words::{self, counted};
-use crate::workload::Workload;
-use crate::workload::ids::IdSet;
 
 /// Tasks that need no CPU would all start at once.
 const MOST_AT_ONCE: u32 = 4096;

@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use hqt_core::rundir::status;
+
 use super::error::{Exit, trying};
 use super::task_args::RunArg;
-use crate::launch::slurm;
-use crate::rundir::view;
+use crate::slurm::commands as slurm;
 use crate::view::console::tell;
 use crate::view::report::page;
 
@@ -21,7 +22,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, output }: &Arguments) -> Exit {
     let run = run.find()?;
-    let page = page(&run, &view::status(&run, slurm::has_job)?)?;
+    let page = page(&run, &status::status(&run, slurm::has_job)?)?;
     let file = output.clone().unwrap_or_else(|| {
         format!(
             "{}.html",

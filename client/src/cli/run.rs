@@ -2,16 +2,17 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use hqt_core::rundir::summary::Summary;
+use hqt_core::rundir::takeover::Owned;
+
 use super::error::{CliError, Exit, REFUSED, usage};
 use super::run_args::{RunArgs, take_directory};
 use super::slurm_args::{is_in_allocation, program, step_shape};
 use crate::coordinator::settings::RunSettings;
 use crate::coordinator::{Ending, Plan, coordinate};
-use crate::launch::allocations::PoolLimits;
-use crate::launch::options::JobShape;
-use crate::launch::slurm;
-use crate::rundir::reconcile::Owned;
-use crate::rundir::summary::Summary;
+use crate::slurm::allocations::PoolLimits;
+use crate::slurm::commands as slurm;
+use crate::slurm::options::JobShape;
 use crate::view::console::tell;
 use crate::view::output::print_both;
 use crate::view::summary::closing;

@@ -1,29 +1,28 @@
 //! What `hqt run` and `hqt submit` have in common: from their arguments to a run that is ours.
 
-use crate::rundir::catalog::Catalog;
-use crate::rundir::layout::RunDir;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hqt_executor::sys::{path, path_bytes};
+use hqt_core::ids::everything;
+use hqt_core::paths::{path, path_bytes};
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::epoch::Claimant;
+use hqt_core::rundir::layout::{RunDir, beside};
+use hqt_core::rundir::summary::{State, Summary};
+use hqt_core::rundir::takeover::{Changes, Owned, Rerun, Takeover};
+use hqt_core::workload::group::Submission;
 
 use super::error::{CliError, usage};
 use super::slurm_args::SlurmArgs;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::coordinator::settings::RunSettings;
-use crate::launch::options::{JobShape, SlurmOptions};
-use crate::launch::slurm;
-use crate::rundir::epoch::Claimant;
-use crate::rundir::layout::beside;
-use crate::rundir::reconcile::{Changes, Owned, Rerun, Takeover};
-use crate::rundir::summary::{State, Summary};
 use crate::scheduler::Limits;
+use crate::slurm::commands as slurm;
+use crate::slurm::options::{JobShape, SlurmOptions};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::words::{self, counted};
-use crate::workload::group::Submission;
-use crate::workload::ids::everything;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Run options", args_override_self = true)]
@@ -196,7 +195,7 @@ impl RunArgs {
                     rerun.groups.push(word.to_owned())
                 }
                 Err(_) => {
-                    let hint = crate::workload::check::nearest(word, names())
+                    let hint = hqt_core::workload::check::nearest(word, names())
                         .map(|name| format!("; did you mean `{name}`?"))
                         .unwrap_or_default();
                     return usage(format!(

@@ -8,8 +8,8 @@ use std::time::Duration;
 use bstr::BString;
 
 use super::error::{CliError, trying, usage};
-use crate::launch::options::{JobShape, SlurmOptions};
-use crate::launch::slurm;
+use crate::slurm::commands as slurm;
+use crate::slurm::options::{JobShape, SlurmOptions};
 use crate::taskfile::values;
 use crate::view::words;
 

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::time::Duration;
 
 use console::Term;
+use hqt_core::rundir::status;
 
 use super::error::Exit;
 use super::task_args::RunArg;
-use crate::launch::slurm;
-use crate::rundir::view;
+use crate::slurm::commands as slurm;
 use crate::view::status::{json, text};
 
 const REFRESH: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ pub fn main(arguments: &Arguments) -> Exit {
     let redraws = arguments.watch && !arguments.json && terminal.is_term();
     let (mut last, mut lines_drawn) = (None, 0);
     loop {
-        let summary = view::status(&run, slurm::has_job_rarely)?;
+        let summary = status::status(&run, slurm::has_job_rarely)?;
         let is_last = !arguments.watch || summary.state.has_ended();
         let (rows, columns) = terminal.size();
         let mut shown = if arguments.json {

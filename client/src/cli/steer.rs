@@ -1,12 +1,13 @@
 //! `hqt drain` and `hqt close`, and the asking that they share with `add` and `cancel`.
 
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::status::read_summary;
+use hqt_core::rundir::summary::State;
+
 use super::error::{CliError, Exit, trying, usage};
 use super::task_args::RunArg;
 use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
-use crate::launch::slurm;
-use crate::rundir::layout::RunDir;
-use crate::rundir::summary::State;
-use crate::rundir::view::read_summary;
+use crate::slurm::commands as slurm;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]

@@ -4,7 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bstr::BString;
-use hqt_executor::sys::path_bytes;
+use hqt_core::paths::path_bytes;
+use hqt_core::rundir::epoch::Claimant;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::summary::{State, Summary, SummaryWriter};
+use hqt_core::rundir::takeover::{Rerun, Takeover};
 use serde::{Deserialize, Serialize};
 
 use super::error::{CliError, Exit, REFUSED, usage};
@@ -14,13 +18,9 @@ use super::slurm_args::{program, split};
 use super::wait::until_ended;
 use crate::coordinator::settings::RunSettings;
 use crate::coordinator::{Ending, Plan};
-use crate::launch::options::SlurmOptions;
-use crate::launch::sbatch::Job;
-use crate::launch::slurm;
-use crate::rundir::epoch::Claimant;
-use crate::rundir::layout::RunDir;
-use crate::rundir::reconcile::{Rerun, Takeover};
-use crate::rundir::summary::{State, Summary, SummaryWriter};
+use crate::slurm::commands as slurm;
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::Job;
 use crate::view::console::tell;
 use crate::view::words::counted;
 

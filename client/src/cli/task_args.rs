@@ -1,28 +1,27 @@
 //! The arguments that describe tasks, and those that pick some tasks of a run.
 
-use crate::workload::ids::all_in;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
+use hqt_core::ids::{IdSet, all_in, everything};
+use hqt_core::rundir::catalog::DraftLines;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::workload::Workload;
+use hqt_core::workload::check::check;
+use hqt_core::workload::group::Submission;
+use hqt_core::workload::template::Template;
 
 use super::error::{CliError, trying, usage};
 use super::slurm_args::bytes;
-use crate::launch::options::JobShape;
-use crate::rundir::catalog::DraftLines;
-use crate::rundir::layout::RunDir;
 use crate::scheduler::{Limits, check_pools};
+use crate::slurm::options::JobShape;
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::diagnostic::Diagnostic;
 use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
 use crate::taskfile::{self, Format, values};
 use crate::view::console::tell;
-use crate::workload::Workload;
-use crate::workload::check::check;
-use crate::workload::group::Submission;
-use crate::workload::ids::{IdSet, everything};
-use crate::workload::template::Template;
 
 /// The task options that were given, in order.
 pub struct GivenOptions(Vec<(&'static OptionInfo, OsString)>);
@@ -197,7 +196,7 @@ impl IdsArg {
         };
         let mut next_id = workload.ids.next_id();
         if ids.last().is_some_and(|last| last.end > next_id) {
-            let mut history = crate::rundir::history::History::new(run, ids.clone());
+            let mut history = hqt_core::rundir::history::History::new(run, ids.clone());
             history.catch_up(|_| {})?;
             next_id = next_id.max(history.ledger.next_id());
         }
@@ -222,7 +221,7 @@ impl IdsArg {
                     };
                     among
                         .overlapping(range)
-                        .map(|ids| crate::ledger::overlap(ids, range))
+                        .map(|ids| hqt_core::ledger::overlap(ids, range))
                         .collect::<Vec<_>>()
                 };
                 Ok(self

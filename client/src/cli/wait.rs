@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::status;
+use hqt_core::rundir::summary::State;
+
 use super::error::{Exit, STOPPED};
 use super::task_args::RunArg;
-use crate::launch::slurm;
-use crate::rundir::layout::{RunDir, RunDirError};
-use crate::rundir::summary::State;
-use crate::rundir::view;
+use crate::slurm::commands as slurm;
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::words;
@@ -41,7 +42,7 @@ fn wait(name: &Path, until_ready: bool, timeout: Option<Duration>) -> Exit {
     let began = Instant::now();
     loop {
         let summary =
-            match RunDir::find(name).and_then(|run| view::status(&run, slurm::has_job_rarely)) {
+            match RunDir::find(name).and_then(|run| status::status(&run, slurm::has_job_rarely)) {
                 Err(RunDirError::Missing(_)) => None,
                 summary => Some(summary?),
             };

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use hqt_executor::task::TaskId;
+use hqt_core::ids::TaskId;
+use hqt_core::rundir::status;
 
 use super::error::{Exit, usage};
 use super::task_args::RunArg;
-use crate::launch::slurm;
-use crate::rundir::view;
+use crate::slurm::commands as slurm;
 use crate::view::why::Inquiry;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, id }: &Arguments) -> Exit {
     let run = run.find()?;
-    let summary = view::status(&run, slurm::has_job)?;
+    let summary = status::status(&run, slurm::has_job)?;
     let mut inquiry = Inquiry::open(run, summary)?;
     let answer = match *id {
         Some(id) => inquiry.about_task(id)?.map_or_else(

@@ -1,18 +1,19 @@
 //! Answers the commands that steer a run.
 
-use hqt_executor::protocol::messages::VERSION;
-use hqt_executor::task::{Failure, Outcome, TaskId};
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::Phase;
+use hqt_core::ledger::decision::Reason;
+use hqt_core::protocol::messages::VERSION;
+use hqt_core::rundir::catalog::CatalogDraft;
+use hqt_core::task::{Failure, Outcome};
+use hqt_core::workload::MAX_TASKS;
+use hqt_core::workload::check::check;
+use hqt_core::workload::group::{Line, Submission};
 
 use super::event::PeerId;
 use super::request::{Reply, Request};
 use super::state::{Coordinator, Stage, Waiter};
-use crate::ledger::Phase;
-use crate::ledger::decision::Reason;
-use crate::rundir::catalog::CatalogDraft;
 use crate::scheduler::check_pools;
-use crate::workload::MAX_TASKS;
-use crate::workload::check::check;
-use crate::workload::group::{Line, Submission};
 
 impl Coordinator {
     pub fn on_request(&mut self, peer: PeerId, version: &str, body: &[u8]) {

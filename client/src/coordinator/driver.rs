@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use hqt_executor::protocol::messages::ToExecutor;
+use hqt_core::paths::path;
+use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::rundir::summary::{Contact, State, Summary, now_millis};
+use hqt_core::rundir::takeover::Owned;
 use hqt_executor::sys::inheritance::raise_open_files;
-use hqt_executor::sys::path;
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc;
 
@@ -17,11 +19,9 @@ use super::room::Room;
 use super::scribe::Scribe;
 use super::settings::RunSettings;
 use super::state::{Coordinator, Ending, OWN_LAUNCH, Stage, StartError};
-use crate::launch::slurm;
-use crate::launch::step::{ExecutorArgs, srun};
-use crate::rundir::reconcile::Owned;
-use crate::rundir::summary::{Contact, State, Summary, now_millis};
 use crate::scheduler::Scheduler;
+use crate::slurm::commands as slurm;
+use crate::slurm::step::{ExecutorArgs, srun};
 use crate::view::console::Console;
 
 const EVENTS_BOUND: usize = 1024;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hqt_executor::protocol::messages::ToExecutor;
-use hqt_executor::quota::trial::Blockage;
-use hqt_executor::task::{Batch, Profile};
+use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::rundir::journal::Entry;
+use hqt_core::rundir::layout::RunDirError;
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::task::{Batch, Profile};
 
 use super::event::PeerId;
 use super::state::{Coordinator, Ending};
-use crate::rundir::journal::Entry;
-use crate::rundir::layout::RunDirError;
 use crate::scheduler::{Effect, Pick};
 use crate::taskfile::diagnostic::printable;
 use crate::view::words::{self, counted};
@@ -59,7 +59,7 @@ impl Coordinator {
                     self.name_of(node)
                 )),
                 Effect::KeepsFilling(task, folder) => {
-                    let example = self.describe(&crate::ledger::causes::Example {
+                    let example = self.describe(&hqt_core::ledger::causes::Example {
                         task,
                         ..Default::default()
                     });

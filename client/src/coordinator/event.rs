@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use hqt_executor::protocol::messages::{Report, ToCoordinator, ToExecutor};
-use hqt_executor::quota::headroom::Headroom;
+use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
+use hqt_core::storage::headroom::Headroom;
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc;
 
 use super::request::Reply;
-use crate::launch::sbatch::Refusal;
+use crate::slurm::sbatch::Refusal;
 
 /// A connection. An executor's is also its node's id.
 pub type PeerId = u32;

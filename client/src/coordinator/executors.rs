@@ -3,22 +3,23 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use hqt_executor::protocol::messages::{
+use hqt_core::ids::TaskId;
+use hqt_core::paths::path_bytes;
+use hqt_core::protocol::messages::{
     Description, Hello, Report, Settings, ToCoordinator, ToExecutor, VERSION,
 };
-use hqt_executor::spool::reader::SpoolReader;
-use hqt_executor::spool::record::Record;
-use hqt_executor::sys::path_bytes;
-use hqt_executor::task::{Outcome, TaskId};
+use hqt_core::rundir::journal::Entry;
+use hqt_core::rundir::layout::results_file;
+use hqt_core::rundir::results::reader::SpoolReader;
+use hqt_core::rundir::results::record::Record;
+use hqt_core::rundir::summary::now_millis;
+use hqt_core::task::Outcome;
 use nix::sys::signal::Signal;
 
 use super::event::{Event, PeerId};
 use super::fleet::Plan;
 use super::state::{Coordinator, Ending, Executor, OWN_LAUNCH, Stage};
-use crate::launch::slurm;
-use crate::rundir::journal::Entry;
-use crate::rundir::layout::results_file;
-use crate::rundir::summary::now_millis;
+use crate::slurm::commands as slurm;
 use crate::view::words::counted;
 
 impl Coordinator {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use bstr::{BString, ByteSlice};
-use hqt_executor::protocol::messages::Step;
+use hqt_core::protocol::messages::Step;
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -16,9 +16,9 @@ use nix::unistd::Pid;
 
 use super::event::{Event, Events};
 use super::network::Network;
-use crate::launch::allocations::PoolLimits;
-use crate::launch::options::{JobShape, SlurmOptions};
-use crate::launch::step::{ExecutorArgs, ourselves};
+use crate::slurm::allocations::PoolLimits;
+use crate::slurm::options::{JobShape, SlurmOptions};
+use crate::slurm::step::{ExecutorArgs, ourselves};
 
 const MAX_LINE: u64 = 4096;
 
@@ -176,6 +176,6 @@ impl Logs {
             name.extend([text, value.as_bytes()].concat());
             pattern = rest.get(1..).unwrap_or_default();
         }
-        hqt_executor::sys::path(&[&name, pattern].concat()).to_owned()
+        hqt_core::paths::path(&[&name, pattern].concat()).to_owned()
     }
 }

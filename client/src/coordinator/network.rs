@@ -2,7 +2,6 @@
 //!
 //! It never touches a disk, so heartbeats go on whatever a filesystem does.
 
-use nix::sys::resource::{Resource, getrlimit};
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -13,9 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use hqt_executor::protocol::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
-use hqt_executor::protocol::messages::{ToCoordinator, ToExecutor};
+use hqt_core::protocol::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
+use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
 use hqt_executor::sys::inheritance::is_ignored;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, UnixListener, UnixStream};

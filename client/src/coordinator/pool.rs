@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hqt_executor::sys::path_bytes;
-use hqt_executor::task::Resources;
+use hqt_core::paths::path_bytes;
+use hqt_core::rundir::layout::{ALLOCATIONS_LOG, RunDir};
+use hqt_core::task::Resources;
 
 use super::event::{Event, Events};
-use crate::launch::allocations::{Planner, PoolLimits};
-use crate::launch::options::SlurmOptions;
-use crate::launch::sbatch::Job;
-use crate::launch::slurm;
-use crate::rundir::layout::{ALLOCATIONS_LOG, RunDir};
+use crate::slurm::allocations::{Planner, PoolLimits};
+use crate::slurm::commands as slurm;
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::Job;
 
 /// Slurm is asked about the jobs soon after a change, and less and less often while there is none.
 const FIRST_POLL: Duration = Duration::from_secs(2);

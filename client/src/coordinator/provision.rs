@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use hqt_executor::protocol::messages::ToExecutor;
-use hqt_executor::task::Resources;
+use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::rundir::summary::now_millis;
+use hqt_core::task::Resources;
 
 use super::event::{Event, PeerId};
 use super::fleet::Plan;
 use super::state::{Coordinator, Ending, Executor, OWN_LAUNCH, Stage};
-use crate::launch::allocations::Verdict;
-use crate::launch::sbatch::Refusal;
-use crate::launch::slurm;
-use crate::rundir::summary::now_millis;
+use crate::slurm::allocations::Verdict;
+use crate::slurm::commands as slurm;
+use crate::slurm::sbatch::Refusal;
 use crate::view::words::{self, counted};
 
 /// How long the first node of an allocation waits for the last.

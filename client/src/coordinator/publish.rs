@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use hqt_executor::task::Resources;
+use hqt_core::ledger::causes::Example;
+use hqt_core::rundir::epoch::mark_of;
+use hqt_core::rundir::summary::{CauseSummary, NodeSummary, PoolSummary, State, Summary};
+use hqt_core::task::Resources;
 
 use super::fleet::Plan;
 use super::state::{Coordinator, Ending, Stage};
-use crate::ledger::causes::Example;
-use crate::rundir::epoch::mark_of;
-use crate::rundir::summary::{CauseSummary, NodeSummary, PoolSummary, State, Summary};
 use crate::scheduler::nodes::{Node, Service};
 use crate::view::words::{self, counted};
 
@@ -137,7 +137,7 @@ impl Coordinator {
             .into_iter()
             .cloned()
             .collect();
-        let cause_summary = |cause: crate::ledger::causes::Cause| CauseSummary {
+        let cause_summary = |cause: hqt_core::ledger::causes::Cause| CauseSummary {
             description: self.describe(&cause.example),
             cause: cause.text,
             count: cause.count,

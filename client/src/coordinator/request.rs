@@ -7,17 +7,17 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixStream};
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::channel::Key;
+use hqt_core::protocol::messages::{ToCoordinator, VERSION};
+use hqt_core::rundir::layout::{Doing, LISTEN_REQUEST, RunDir, RunDirError};
+use hqt_core::rundir::status::read_summary;
+use hqt_core::rundir::summary::{Contact, State};
+use hqt_core::workload::group::{Line, Submission};
 use hqt_executor::node::Connection;
-use hqt_executor::protocol::channel::Key;
-use hqt_executor::protocol::messages::{ToCoordinator, VERSION};
-use hqt_executor::task::TaskId;
 use serde::{Deserialize, Serialize};
 
-use crate::launch::slurm;
-use crate::rundir::layout::{Doing, LISTEN_REQUEST, RunDir, RunDirError};
-use crate::rundir::summary::{Contact, State};
-use crate::rundir::view::read_summary;
-use crate::workload::group::{Line, Submission};
+use crate::slurm::commands as slurm;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A knock and its answer both cross a filesystem that may cache what it has seen for a minute.

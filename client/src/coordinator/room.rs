@@ -6,12 +6,12 @@ use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use hqt_executor::quota::budget::{Allowance, divide};
-use hqt_executor::quota::headroom::{Headroom, Unit};
+use hqt_core::ids::TaskId;
+use hqt_core::paths::path;
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::storage::budget::{Allowance, divide};
+use hqt_core::storage::headroom::{Headroom, Unit};
 use hqt_executor::quota::probe;
-use hqt_executor::quota::trial::Blockage;
-use hqt_executor::sys::path;
-use hqt_executor::task::TaskId;
 
 use super::event::{Event, Events, PeerId};
 use crate::view::words;

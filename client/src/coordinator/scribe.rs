@@ -3,11 +3,12 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use hqt_core::rundir::epoch::Claim;
+use hqt_core::rundir::journal::{Entry, Journal};
+use hqt_core::rundir::layout::{LISTEN_REQUEST, RunDir};
+use hqt_core::rundir::summary::{Summary, SummaryWriter};
+
 use super::event::{Event, Events};
-use crate::rundir::epoch::Claim;
-use crate::rundir::journal::{Entry, Journal};
-use crate::rundir::layout::{LISTEN_REQUEST, RunDir};
-use crate::rundir::summary::{Summary, SummaryWriter};
 
 /// How often it wakes to write what has gathered.
 const ROUND: Duration = Duration::from_millis(250);

@@ -5,8 +5,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hqt_executor::protocol::messages::{Description, Hello, ToExecutor};
-use hqt_executor::task::TaskId;
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::messages::{Description, Hello, ToExecutor};
+use hqt_core::rundir::catalog::CatalogWriter;
+use hqt_core::rundir::journal::Entry;
+use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::summary::{Contact, NodeSummary};
 
 use super::event::{Events, Link, PeerId};
 use super::fleet::{Launcher, Logs, Plan};
@@ -15,10 +19,6 @@ use super::pool::Pool;
 use super::room::Room;
 use super::scribe::Scribe;
 use super::settings::RunSettings;
-use crate::rundir::catalog::CatalogWriter;
-use crate::rundir::journal::Entry;
-use crate::rundir::layout::{RunDir, RunDirError};
-use crate::rundir::summary::{Contact, NodeSummary};
 use crate::scheduler::Scheduler;
 use crate::view::console::Console;
 use crate::view::usage::Accounts;
@@ -78,7 +78,7 @@ pub struct Allocation {
     pub arrived: u32,
     pub deadline: Option<Duration>,
     /// For the nodes that have yet to arrive, where there is no plugin to tell them.
-    pub allotments: HashMap<String, hqt_executor::topology::share::Allotment>,
+    pub allotments: HashMap<String, hqt_core::protocol::messages::Allotment>,
     pub has_achieved: bool,
     pub is_complete: bool,
 }

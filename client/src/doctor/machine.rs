@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use hqt_executor::quota::headroom::{Scope, Unit};
+use hqt_core::protocol::messages::StepShape;
+use hqt_core::storage::headroom::{Scope, Unit};
 use hqt_executor::quota::probe;
-use hqt_executor::topology::{self, share::StepShape};
+use hqt_executor::topology;
 
 use super::{Finding, problem};
 use crate::view::words::{counted, resources};

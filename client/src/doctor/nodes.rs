@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::{Finding, machine, problem};
-use crate::launch::options::SlurmOptions;
-use crate::launch::slurm;
+use crate::slurm::commands as slurm;
+use crate::slurm::options::SlurmOptions;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Runs where `hqt` may not be. A line that is only a node's name says that it is not.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{Finding, problem};
-use crate::launch::slurm;
+use crate::slurm::commands as slurm;
 
 const MEANWHILE: &str = "`hqt run --slurm='...'` and `hqt submit` work without it";
 

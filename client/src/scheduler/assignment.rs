@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hqt_executor::task::Resources;
+use hqt_core::task::Resources;
 
 use super::nodes::{NodeId, Outlook, Service, Stage};
 use super::ready::{Class, ClassId};

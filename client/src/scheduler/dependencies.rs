@@ -4,12 +4,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use hqt_executor::task::TaskId;
-
-use crate::ledger::{Ledger, Phase};
-use crate::workload::group::Wait;
-use crate::workload::pairing::{Key, Pairing};
-use crate::workload::{GroupId, Position, Workload};
+use hqt_core::ids::{Position, TaskId};
+use hqt_core::ledger::{Ledger, Phase};
+use hqt_core::workload::group::Wait;
+use hqt_core::workload::pairing::{Key, Pairing};
+use hqt_core::workload::{GroupId, Workload};
 
 /// What follows from tasks' ends.
 #[derive(Debug, PartialEq)]

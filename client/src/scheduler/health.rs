@@ -1,7 +1,8 @@
 //! Tells a broken node, on which everything fails, from tasks that would fail anywhere.
 
-use hqt_executor::task::Resources;
 use std::time::Duration;
+
+use hqt_core::task::Resources;
 
 use super::ready::Ticket;
 

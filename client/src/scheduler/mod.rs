@@ -12,25 +12,25 @@ pub mod nodes;
 mod assignment;
 mod results;
 
-use crate::workload::ids::only;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_executor::protocol::messages::{Description, Progress};
-use hqt_executor::task::{Mebibytes, Outcome, Resources, TaskId};
+use hqt_core::ids::{IdSet, Position, TaskId, only};
+use hqt_core::ledger::causes::{Causes, Example};
+use hqt_core::ledger::decision::{Decision, Reason};
+use hqt_core::ledger::{Counts, Ledger, Phase};
+use hqt_core::protocol::messages::{Description, Progress};
+use hqt_core::task::{Mebibytes, Outcome, Resources};
+use hqt_core::workload::group::Submission;
+use hqt_core::workload::{GroupId, Workload};
 
 use self::dependencies::Graph;
 use self::nodes::{Node, NodeId, Service, Stage};
 use self::pools::Pools;
-pub use self::pools::check as check_pools;
 use self::ready::{Ready, Ticket};
-use crate::ledger::causes::{Causes, Example};
-use crate::ledger::decision::{Decision, Reason};
-use crate::ledger::{Counts, Ledger, Phase};
-use crate::workload::group::Submission;
-use crate::workload::ids::IdSet;
-use crate::workload::{GroupId, Position, Workload};
+
+pub use self::pools::check as check_pools;
 
 /// The run-wide options that bear on scheduling.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -331,9 +331,9 @@ impl Scheduler {
                 task: first.start,
                 ..Example::default()
             };
-            let (index, is_new) =
-                self.causes
-                    .add(&cause, crate::workload::ids::size(&failed), example);
+            let (index, is_new) = self
+                .causes
+                .add(&cause, hqt_core::ids::size(&failed), example);
             self.effects
                 .extend(is_new.then_some(Effect::NewCause(index)));
         }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hqt_executor::protocol::messages::Description;
-use hqt_executor::task::{Attempt, Resources, TaskId};
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::messages::Description;
+use hqt_core::task::{Attempt, Resources};
 
 use super::health::Health;
 use super::pools::Pools;

@@ -1,7 +1,8 @@
 //! Run-wide pools, such as licences. `--jobs` is one too, of which every task takes 1.
 
+use hqt_core::workload::group::Spec;
+
 use super::Limits;
-use crate::workload::group::Spec;
 
 /// A pool's index, and how much a task takes of it.
 pub type Share = (usize, u32);

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_executor::task::{Gpus, Resources};
+use hqt_core::ids::Position;
+use hqt_core::ledger::Ledger;
+use hqt_core::task::{Gpus, Resources};
+use hqt_core::workload::{GroupId, Workload};
 
 use super::dependencies::Graph;
 use super::pools::{Pools, Share};
-use crate::ledger::Ledger;
-use crate::workload::{GroupId, Position, Workload};
 
 /// Tasks that any node treats alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,21 +1,19 @@
 //! What follows when an attempt ends or a node is lost: retries, releases, skips and verdicts on nodes.
 
-use crate::workload::ids::only;
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use hqt_executor::protocol::messages::Report;
-use hqt_executor::task::{Failure, Interruption, Outcome, TaskId};
+use hqt_core::ids::{IdSet, Position, TaskId, everything, only};
+use hqt_core::ledger::causes::{Example, describe};
+use hqt_core::ledger::decision::{Decision, Reason};
+use hqt_core::ledger::{Phase, TaskStatus};
+use hqt_core::protocol::messages::Report;
+use hqt_core::task::{Failure, Interruption, Outcome};
 
 use super::dependencies::Consequence;
 use super::health::{ProvisionalFailure, QUARANTINE};
 use super::nodes::{Held, NodeId, Service, Stage};
 use super::{Effect, Scheduler};
-use crate::ledger::causes::{Example, describe};
-use crate::ledger::decision::{Decision, Reason};
-use crate::ledger::{Phase, TaskStatus};
-use crate::workload::Position;
-use crate::workload::ids::{IdSet, everything};
 
 /// A task that has been running on this many lost nodes is probably what takes them down.
 const MAX_LOST_NODES: u32 = 3;

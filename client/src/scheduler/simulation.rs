@@ -8,18 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use hqt_executor::protocol::messages::{Report, ToCoordinator, ToExecutor};
-use hqt_executor::task::{Attempt, Batch, Command, Task, TaskId};
+use hqt_core::ids::{IdSet, TaskId};
+use hqt_core::ledger::causes::Causes;
+use hqt_core::ledger::decision::{Decision, Reason};
+use hqt_core::ledger::reopen::Reopening;
+use hqt_core::ledger::{Ledger, Phase, TaskStatus};
+use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
+use hqt_core::task::{Attempt, Batch, Command, Task};
 
 use self::node::VirtualNode;
 use self::workload::{POOL_SIZE, Scenario};
 use super::nodes::NodeId;
 use super::{Effect, Pick, Scheduler};
-use crate::ledger::causes::Causes;
-use crate::ledger::decision::{Decision, Reason};
-use crate::ledger::reopen::Reopening;
-use crate::ledger::{Ledger, Phase, TaskStatus};
-use crate::workload::ids::IdSet;
 
 const HISTORIES: u64 = 3000;
 /// Faults happen only in a history's first steps, so that it has to end.

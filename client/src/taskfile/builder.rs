@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
-use hqt_executor::sys::{path, path_bytes};
-use hqt_executor::task::{Command, Gpus, Profile, Resources};
+use hqt_core::paths::{path, path_bytes};
+use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
+use hqt_core::task::{Command, Gpus, Profile, Resources};
+use hqt_core::workload::MAX_TASKS;
+use hqt_core::workload::group::{Group, Line, Spec, Submission, Wait};
+use hqt_core::workload::sweep::Sweep;
+use hqt_core::workload::template::Template;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
-use crate::rundir::catalog::{CatalogDraft, DraftLines};
-use crate::workload::MAX_TASKS;
-use crate::workload::group::{Group, Line, Spec, Submission, Wait};
-use crate::workload::sweep::Sweep;
-use crate::workload::template::Template;
 
 /// What tasks get where no option speaks.
 #[derive(Clone, Debug, Default)]

@@ -3,8 +3,7 @@
 use std::fmt;
 
 use bstr::ByteSlice;
-
-use crate::rundir::layout::RunDirError;
+use hqt_core::rundir::layout::RunDirError;
 
 /// How much of a long line is shown on each side of the mark.
 const CONTEXT: usize = 60;

@@ -1,6 +1,6 @@
 //! A file of data for a COMMAND: each line that is not blank is an entry, exactly as it stands.
 
-use hqt_executor::task::Command;
+use hqt_core::task::Command;
 
 use super::builder::Builder;
 use super::diagnostic::TaskFileError;

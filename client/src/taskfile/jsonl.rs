@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use hqt_executor::task::Command;
+use hqt_core::task::Command;
+use hqt_core::workload::check::nearest;
+use hqt_core::workload::sweep::Dimension;
 use serde_json::{Map, Value};
 
 use super::builder::{Builder, SpecId};
@@ -12,8 +14,6 @@ use super::options::{OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
 use super::pitfalls;
 use super::text::{MAX_COMMAND, MAX_JSON_LINE, TextLines};
 use super::values::variable_name;
-use crate::workload::check::nearest;
-use crate::workload::sweep::Dimension;
 
 /// The keys that are about one task's place in the graph. The others are mostly the same for many.
 const OWN_KEYS: [&str; 4] = ["name", "after", "after_any", "after_each"];

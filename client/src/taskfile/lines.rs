@@ -1,7 +1,7 @@
 //! The plain format: a bash command on each line, and `#HQ` lines that open groups.
 
 use bstr::ByteSlice;
-use hqt_executor::task::Command;
+use hqt_core::task::Command;
 
 use super::builder::Builder;
 use super::diagnostic::{Diagnostic, TaskFileError};

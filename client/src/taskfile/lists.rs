@@ -1,12 +1,12 @@
 //! `--for NAME=A..B[:STEP]`, `NAME=x,y,z` and `NAME=@FILE`.
 
 use bstr::{BString, ByteSlice};
-use hqt_executor::sys::path;
+use hqt_core::paths::path;
+use hqt_core::workload::MAX_TASKS;
+use hqt_core::workload::sweep::Dimension;
 
 use super::text::{MAX_COMMAND, TextLines};
 use super::values::variable_name;
-use crate::workload::MAX_TASKS;
-use crate::workload::sweep::Dimension;
 
 /// Lists and tables are held in memory.
 pub const MAX_LIST_BYTES: usize = 256 << 20;

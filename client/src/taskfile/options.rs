@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
-use hqt_executor::sys::path;
-use hqt_executor::task::{Affinity, Gpus, Variable};
+use hqt_core::paths::path;
+use hqt_core::task::{Affinity, Gpus, Variable};
+use hqt_core::workload::check::nearest;
+use hqt_core::workload::group::Wait;
+use hqt_core::workload::sweep::Dimension;
 
 use super::{lists, tables, values};
-use crate::workload::check::nearest;
-use crate::workload::group::Wait;
-use crate::workload::sweep::Dimension;
 
 pub struct OptionInfo {
     pub name: &'static str,

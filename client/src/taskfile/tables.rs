@@ -4,12 +4,12 @@ use std::io::Read;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
 use super::lists::{MAX_LIST_BYTES, TOO_LARGE, VALUE_OVERHEAD};
 use super::text::{NOT_TEXT, decoded, unreadable};
 use super::values::variable_name;
-use crate::workload::sweep::Dimension;
 
 const DELIMITERS: &[u8] = b",;\t|";
 

@@ -1,10 +1,10 @@
-use hqt_executor::task::{Command, Gpus};
+use hqt_core::task::{Command, Gpus};
+use hqt_core::workload::Workload;
+use hqt_core::workload::check::check;
 
 use super::builder::Defaults;
 use super::options::TaskOptions;
 use super::*;
-use crate::workload::Workload;
-use crate::workload::check::check;
 
 /// Each task as "command variables cpus", or the error.
 fn tasks_with(

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use hqt_executor::task::{Gpus, TaskId};
-
-use crate::workload::ids::IdSet;
+use hqt_core::ids::{IdSet, TaskId};
+use hqt_core::task::Gpus;
 
 /// Longer than any allocation, and short enough to add to any clock.
 const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use hqt_core::ledger::Counts;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::words;
-use crate::ledger::Counts;
 
 /// A log gets its first line of progress after this long, and then ever fewer.
 const FIRST_LINE: Duration = Duration::from_secs(10);

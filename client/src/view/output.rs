@@ -1,19 +1,18 @@
 //! Writes tasks' output in the order of their ids: what there is now, or as it comes.
 
-use crate::workload::ids::all_in;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hqt_executor::task::{Stream, TaskId};
+use hqt_core::ids::{IdSet, TaskId, all_in, everything};
+use hqt_core::ledger::Phase;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::{Details, WINDOW, windows};
+use hqt_core::rundir::layout::{CATALOG, RunDir, RunDirError};
+use hqt_core::rundir::output::OutputReader;
+use hqt_core::task::Stream;
 
 use super::console::tell;
-use crate::ledger::Phase;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::details::{Details, WINDOW, windows};
-use crate::rundir::layout::{CATALOG, RunDir, RunDirError};
-use crate::rundir::output::OutputReader;
-use crate::workload::ids::{IdSet, everything};
 
 /// A follower looks for more at first this often, and less and less often while there is none.
 const EAGER: Duration = Duration::from_millis(20);

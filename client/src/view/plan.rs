@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use console::{Color, style};
-use hqt_executor::task::{Place, Task};
+use hqt_core::task::{Place, Task};
 use hqt_executor::topology::Node;
 
 use super::words;

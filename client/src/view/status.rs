@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use console::style;
-use hqt_executor::task::Gpus;
+use hqt_core::rundir::summary::{CauseSummary, NodeSummary, Summary};
+use hqt_core::task::Gpus;
 use serde_json::{Value, json};
 
 use super::summary::{Destination, causes, headline};
-use crate::rundir::summary::{CauseSummary, NodeSummary, Summary};
 
 fn gpus(amount: Gpus) -> Value {
     if amount.0.is_multiple_of(Gpus::ONE.0) {

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use console::style;
+use hqt_core::rundir::summary::{CauseSummary, State, Summary};
 
 use super::words;
-use crate::rundir::summary::{CauseSummary, State, Summary};
 use crate::taskfile::diagnostic::printable;
 
 const CAUSES_SHOWN: usize = 10;

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use hqt_executor::task::{Failure, Interruption, Outcome, Task, TaskId};
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::Phase;
+use hqt_core::ledger::causes::describe;
+use hqt_core::ledger::decision::Reason;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::Details;
+use hqt_core::rundir::layout::RunDirError;
+use hqt_core::rundir::summary::{Summary, now_millis};
+use hqt_core::task::{Failure, Interruption, Outcome, Task};
 use serde::Serialize;
 
 use super::words;
-use crate::ledger::Phase;
-use crate::ledger::causes::describe;
-use crate::ledger::decision::Reason;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::details::Details;
-use crate::rundir::layout::RunDirError;
-use crate::rundir::summary::{Summary, now_millis};
 use crate::taskfile::diagnostic::printable;
 
 #[derive(Debug, Default, Serialize)]
@@ -93,7 +94,7 @@ impl TaskRow {
         };
         row.cause = details.reason(id).and_then(reason_text);
 
-        let is_current = |last: &&crate::rundir::details::LastAttempt| {
+        let is_current = |last: &&hqt_core::rundir::details::LastAttempt| {
             status.began && (last.epoch, last.number) == (status.epoch, status.attempt)
         };
         let Some((last, start)) = details

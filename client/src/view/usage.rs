@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hqt_executor::task::{Resources, Usage};
+use hqt_core::task::{Resources, Usage};
 
 use super::words::counted;
 

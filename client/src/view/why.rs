@@ -1,26 +1,25 @@
 //! `hqt why`: what a task or a run is waiting for, or how it came to its end.
 
-use crate::workload::ids::only;
 use std::fmt::Write;
 
-use hqt_executor::task::{Resources, TaskId};
+use hqt_core::ids::{IdSet, TaskId, everything, only};
+use hqt_core::ledger::decision::Reason;
+use hqt_core::ledger::{Counts, Ledger, Phase};
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::Details;
+use hqt_core::rundir::history::History;
+use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::summary::{NodeSummary, State, Summary};
+use hqt_core::task::Resources;
+use hqt_core::workload::group::Wait;
+use hqt_core::workload::pairing::Pairing;
+use hqt_core::workload::{GroupId, Origin};
 
 use super::summary::{Destination, causes, headline};
 use super::task::{TaskRow, phase_of};
 use super::words::{self, counted};
-use crate::ledger::decision::Reason;
-use crate::ledger::{Counts, Ledger, Phase};
-use crate::rundir::catalog::Catalog;
-use crate::rundir::details::Details;
-use crate::rundir::history::History;
-use crate::rundir::layout::{RunDir, RunDirError};
-use crate::rundir::summary::{NodeSummary, State, Summary};
 use crate::scheduler::too_large;
 use crate::taskfile::diagnostic::printable;
-use crate::workload::group::Wait;
-use crate::workload::ids::{IdSet, everything};
-use crate::workload::pairing::Pairing;
-use crate::workload::{GroupId, Origin};
 
 /// How far a chain of waiting is followed, and how many waiting groups are explained.
 const MOST_STEPS: usize = 8;

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
-use hqt_executor::task::{Command, Gpus, Resources, Task};
+use hqt_core::ledger::Counts;
+use hqt_core::task::{Command, Gpus, Resources, Task};
 
-use crate::ledger::Counts;
 use crate::taskfile::diagnostic::{printable, shortened};
 
 /// `1 task`, `2 tasks`.

@@ -8,6 +8,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
+use hqt_core::paths::path;
+use hqt_core::protocol::messages::{
+    Description, Hello, Origin, Settings, Step, ToCoordinator, ToExecutor, VERSION,
+};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -23,14 +27,11 @@ use crate::placement::Placer;
 use crate::process::monitor::Monitor;
 use crate::process::spawn::{Launcher, Surroundings};
 use crate::process::supervisor;
-use crate::protocol::messages::{
-    Description, Hello, Origin, Settings, Step, ToCoordinator, ToExecutor, VERSION,
-};
 use crate::spool::writer::Author;
-use crate::sys::path;
 use crate::sys::spawn::hide_inherited_descriptors;
+use crate::topology;
 use crate::topology::hwloc::HwlocError;
-use crate::topology::{self, share::CUDA};
+use crate::topology::share::CUDA;
 
 const TICK_MILLIS: u8 = 200;
 /// Slurm may send one signal both to the executor and to its guardian, which passes it on.

@@ -8,13 +8,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
+use hqt_core::paths::path;
+use hqt_core::rundir::results::record::End;
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::task::{Failure, Interruption, Outcome};
 
 use super::shared::{Case, Shared};
 use super::state::Hold;
-use crate::quota::trial::{self, Blockage};
-use crate::spool::record::End;
-use crate::sys::path;
-use crate::task::{Failure, Interruption, Outcome};
+use crate::quota::trial;
 
 /// How far apart Slurm's signals to a task and to the executor may be.
 const SIGNAL_SKEW: Duration = Duration::from_millis(100);

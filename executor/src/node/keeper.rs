@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
+use hqt_core::protocol::messages::{Report, ToCoordinator};
+use hqt_core::rundir::results::record::Record;
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::storage::budget::Allowance;
+use hqt_core::storage::headroom::Unit;
+
 use super::shared::{STOPPED, Shared};
 use super::state::Hold;
-use crate::protocol::messages::{Report, ToCoordinator};
-use crate::quota::budget::Allowance;
-use crate::quota::headroom::Unit;
-use crate::quota::trial::{Blockage, means_full};
-use crate::spool::record::Record;
+use crate::quota::trial::means_full;
 use crate::spool::writer::{Author, Packed, SpoolWriter};
 
 /// How often the spools are tried while all are full.

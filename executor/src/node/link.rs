@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
+use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
+use hqt_core::task::Outcome;
 use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 
 use super::shared::{Cue, STOPPED, Shared};
 use super::state::Hold;
-use crate::protocol::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
-use crate::protocol::messages::{ToCoordinator, ToExecutor};
-use crate::task::{Outcome, TaskId};
 
 /// News that is not urgent waits at most this long.
 const NEWS_INTERVAL: Duration = Duration::from_millis(100);

@@ -8,8 +8,10 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use hqt_core::ids::TaskId;
+use hqt_core::task::{Affinity, Batch, Gpus, Profile, Resources, Task};
+
 use crate::placement::{Placement, Placer, Reservation};
-use crate::task::{Affinity, Batch, Gpus, Profile, Resources, Task, TaskId};
 
 /// GPU tasks and released tasks go first, but a larger task lets only this many past it per CPU.
 const OVERTAKES_PER_CPU: u32 = 2;

@@ -6,6 +6,11 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use hqt_core::protocol::messages::{Settings, ToCoordinator};
+use hqt_core::rundir::results::record::{End, Record};
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::storage::budget::Allowance;
+use hqt_core::task::{Attempt, Interruption, Outcome, Profile};
 use parking_lot::{Condvar, Mutex};
 
 use super::outbox::Outbox;
@@ -13,11 +18,6 @@ use super::state::{Hold, Launch, NodeState};
 use crate::process::control::Control;
 use crate::process::monitor::Monitor;
 use crate::process::spawn::Launcher;
-use crate::protocol::messages::{Settings, ToCoordinator};
-use crate::quota::budget::Allowance;
-use crate::quota::trial::Blockage;
-use crate::spool::record::{End, Record};
-use crate::task::{Attempt, Interruption, Outcome, Profile};
 
 /// The exit status of an executor that leaves without being told to.
 pub const STOPPED: u8 = 3;

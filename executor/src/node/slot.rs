@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
+use hqt_core::rundir::results::record::{End, Record, Start};
+use hqt_core::task::{Failure, Outcome, Stream, Usage};
 use parking_lot::MutexGuard;
 
 use super::outbox::Outbox;
@@ -16,8 +18,6 @@ use crate::process::control::Control;
 use crate::process::spawn::Starter;
 use crate::process::watch::{Observer, Watch};
 use crate::spool::capture::Capture;
-use crate::spool::record::{End, Record, Start};
-use crate::task::{Failure, Outcome, Stream, Usage};
 
 const STACK_SIZE: usize = 256 << 10;
 /// A success this slow loses little by waiting to see whether Slurm was stopping the job.

@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::messages::Progress;
+use hqt_core::task::{Attempt, Batch, Resources};
+
 use super::queue::Queue;
-pub use super::queue::Queued;
 use crate::placement::{Placement, Placer};
-use crate::protocol::messages::Progress;
-use crate::task::{Attempt, Batch, Resources, TaskId};
+
+pub use super::queue::Queued;
 
 /// A node holds about as many tasks as it ends in this long, which covers a round trip many times.
 const LOOKAHEAD: Duration = Duration::from_millis(50);

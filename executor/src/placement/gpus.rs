@@ -1,9 +1,9 @@
 //! How much of each GPU is free, and which GPUs go well together.
 
 use fixedbitset::FixedBitSet;
+use hqt_core::task::Gpus;
 
 use super::seats::{DomainId, Seats};
-use crate::task::Gpus;
 use crate::topology::layout::Gpu;
 
 #[derive(Clone)]

@@ -8,11 +8,11 @@ mod memory;
 use std::collections::HashMap;
 
 use fixedbitset::FixedBitSet;
+use hqt_core::task::{Affinity, Gpus, Place, Resources};
 
 use self::gpus::GpuPool;
 use self::memory::{Charge, MemoryPool};
 use self::seats::{DomainId, Seats};
-use crate::task::{Affinity, Gpus, Place, Resources};
 use crate::topology::layout::Layout;
 use crate::topology::share::Share;
 

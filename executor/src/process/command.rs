@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
-
-use crate::task::{Command, Variable};
+use hqt_core::task::{Command, Variable};
 
 /// Bash's builtins and reserved words that are spelt with plain characters. A program of the same
 /// name (`echo`, `kill`, `time`) does not behave the same.

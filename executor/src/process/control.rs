@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::TaskId;
+use hqt_core::task::Outcome;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-
-use crate::task::{Outcome, TaskId};
 
 pub struct Control {
     pub task: TaskId,

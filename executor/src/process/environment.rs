@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString};
 
 use bstr::ByteSlice;
+use hqt_core::task::{Place, Profile, Task};
 
-use crate::task::{Place, Profile, Task};
 use crate::topology::share::{CUDA, LEVEL_ZERO, ROCR};
 
 /// Slurm's description of one rank of the executors' step, which no task is, and of the step's

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::TaskId;
+use hqt_core::task::{Failure, Outcome};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 
 use super::control::Control;
 use super::tree::{self, Descendant};
-use crate::task::{Failure, Outcome, TaskId};
 
 const WHEN_PRESSING: Duration = Duration::from_millis(100);
 const OTHERWISE: Duration = Duration::from_secs(1);

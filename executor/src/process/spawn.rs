@@ -9,18 +9,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::paths::path;
+use hqt_core::task::{Affinity, Command, Place, Profile, Task};
 use nix::errno::Errno;
-
 use nix::unistd::{AccessFlags, access};
 
 use super::command::{Shell, bash_arguments};
-pub use super::environment::Surroundings;
 use super::environment::{Environment, search_path};
 use super::scratch::Scratch;
 use crate::sys::binding::{self, MemoryPolicy};
+use crate::sys::inheritance;
 use crate::sys::spawn::{Child, Request, Spawner, Step};
-use crate::sys::{inheritance, path};
-use crate::task::{Affinity, Command, Place, Profile, Task};
+
+pub use super::environment::Surroundings;
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use hqt_core::ids::TaskId;
 use nix::unistd::Pid;
 use procfs::process::{Process, all_processes};
-
-use crate::task::TaskId;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Descendant {

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hqt_core::task::{Failure, Outcome, Stream, Usage};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -13,7 +14,6 @@ use super::control::Control;
 use super::monitor::Monitor;
 use super::spawn::Process;
 use crate::sys::spawn::reap;
-use crate::task::{Failure, Outcome, Stream, Usage};
 
 /// A task that ends sooner than this is not worth recording as started.
 const NOTICEABLE: Duration = Duration::from_millis(100);

@@ -1,6 +1,7 @@
 //! BeeGFS's user and group quotas, from `beegfs-ctl`.
 
-use super::headroom::{Limit, Scope, Unit};
+use hqt_core::storage::headroom::{Limit, Scope, Unit};
+
 use super::report::ask;
 
 pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::headroom::{Limit, Scope, Unit};
+use hqt_core::storage::headroom::{Limit, Scope, Unit};
 
 pub fn limits(folder: &Path) -> Vec<Limit> {
     collect(folder, |folder, name| {

@@ -1,6 +1,7 @@
 //! GPFS's user, group and fileset quotas, from `mmlsquota -Y`.
 
-use super::headroom::{Limit, Quota, Scope, Unit};
+use hqt_core::storage::headroom::{Limit, Quota, Scope, Unit};
+
 use super::report::ask;
 
 const TOOLS: &str = "/usr/lpp/mmfs/bin";

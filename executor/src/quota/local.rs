@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::SystemTime;
 
+use hqt_core::storage::headroom::{Limit, Quota, Scope, Unit};
 use nix::sys::statvfs::statvfs;
 
-use super::headroom::{Limit, Quota, Scope, Unit};
 use crate::sys::quotactl::{self, Holder};
 
 /// Asked of the folder itself, this shows its project quota where it has one.

@@ -1,6 +1,7 @@
 //! Lustre's user and group quotas, from `lfs quota`. Its project quotas show in `statvfs`.
 
-use super::headroom::{Limit, Scope};
+use hqt_core::storage::headroom::{Limit, Scope};
+
 use super::report::{ask, classic_table};
 
 pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {

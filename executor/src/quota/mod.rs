@@ -1,8 +1,5 @@
 //! How much may still be written to a folder, and who may write it.
 
-pub mod budget;
-pub mod headroom;
-
 mod report;
 
 mod beegfs;

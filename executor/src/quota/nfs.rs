@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::headroom::{Limit, Scope};
+use hqt_core::storage::headroom::{Limit, Scope};
+
 use super::report::{ask, classic_table};
 
 pub fn limits(mount: &str, group: u32) -> Vec<Limit> {

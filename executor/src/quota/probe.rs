@@ -3,10 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use hqt_core::storage::headroom::Headroom;
 use nix::unistd::{getegid, geteuid};
 use procfs::process::{MountInfo, Process};
 
-use super::headroom::Headroom;
 use super::{beegfs, ceph, gpfs, local, lustre, nfs};
 
 /// The limits on `folder`. A dead filesystem blocks this for ever, so call it on a thread that

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use super::headroom::{Limit, Quota, Scope, Unit};
+use hqt_core::storage::headroom::{Limit, Quota, Scope, Unit};
 
 /// What the tool printed within ten seconds. The exit status means little: `quota` fails when a
 /// limit is exceeded.

@@ -3,30 +3,9 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use bstr::BString;
-use serde::{Deserialize, Serialize};
-
-use super::headroom::Unit;
-use crate::spool::file::make_durable;
-use crate::sys::path_bytes;
-
-/// A place that takes no more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Blockage {
-    pub folder: BString,
-    pub unit: Unit,
-    pub cause: String,
-}
-
-impl Blockage {
-    pub fn new(folder: &Path, unit: Unit, cause: impl ToString) -> Self {
-        Self {
-            folder: path_bytes(folder),
-            unit,
-            cause: cause.to_string(),
-        }
-    }
-}
+use hqt_core::rundir::frame_file::make_durable;
+use hqt_core::storage::blockage::Blockage;
+use hqt_core::storage::headroom::Unit;
 
 /// Lustre reports a background write that met the quota as an I/O error.
 pub fn means_full(error: &io::Error) -> bool {

@@ -1,7 +1,7 @@
 //! Output and results that are waiting on the node to be stored, in chunks of one page each.
 
-use super::record::{Piece, Record};
-use crate::task::{Attempt, Stream};
+use hqt_core::rundir::results::record::{Piece, Record};
+use hqt_core::task::{Attempt, Stream};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Roughly what a record takes in memory, with what it points to.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::record::Tally;
+use hqt_core::rundir::results::record::Tally;
 
 /// The end is held in memory for each stream of each running task, so it has a bound of its own.
 const MAX_END: u64 = 64 << 10;

@@ -2,12 +2,7 @@
 //!
 //! The format is described in `docs/run-directory.md`.
 
-pub mod frames;
-pub mod record;
-
 pub mod backlog;
 pub mod capture;
 
-pub mod file;
-pub mod reader;
 pub mod writer;

@@ -4,11 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use hqt_core::format::frames::Payload;
+use hqt_core::ids::RunId;
+use hqt_core::rundir::frame_file::{Appender, open_for_writing};
+use hqt_core::rundir::results::reader::SpoolReader;
+use hqt_core::rundir::results::record::{CLOSED, INDEX, OUTPUT, PAGE, Page, Record, Span};
+
 use super::backlog::Chunk;
-use super::file::{Appender, open_for_writing};
-use super::frames::{Payload, RunId};
-use super::reader::SpoolReader;
-use super::record::{CLOSED, INDEX, OUTPUT, PAGE, Page, Record, Span};
 
 const MAX_SPANS: usize = 2048;
 /// A span is read whole, and none is worth an entry in the index while it is smaller than this.

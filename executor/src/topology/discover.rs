@@ -1,11 +1,12 @@
 //! Gathers the evidence about a node, and puts it together.
 
-use super::share::Allotment;
 use std::path::Path;
+
+use hqt_core::protocol::messages::{Allotment, StepShape};
 
 use super::hwloc::{HwlocError, Machine, PciAddress};
 use super::layout::{CpuSet, Gpu, Layout};
-use super::share::{CUDA, Evidence, GpuClaim, LEVEL_ZERO, ROCR, Share, StepShape};
+use super::share::{CUDA, Evidence, GpuClaim, LEVEL_ZERO, ROCR, Share};
 use super::{cgroup, kfd, nvml};
 use crate::sys::binding;
 

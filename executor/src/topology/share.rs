@@ -2,32 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use hqt_core::protocol::messages::{Allotment, StepShape};
+use hqt_core::task::{Gpus, Resources};
 
 use super::layout::{CpuSet, Gpu, Layout};
-use crate::task::{Gpus, Resources};
 
 /// Set by the plugin, for every step of ours.
 pub const STEP_MEMORY: &str = "SLURM_HQT_STEP_MEMORY";
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
-
-/// What the user's Slurm options imply beyond the size of the step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct StepShape {
-    /// With an explicit number of ranks, the CPUs that each stands for.
-    pub cpus_per_rank: Option<u32>,
-    pub one_thread_per_core: bool,
-}
-
-/// What Slurm's controller says that the job has on a node. It is asked only where there is no plugin.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Allotment {
-    pub mebibytes: u64,
-    /// By their place among all of the node's GPUs.
-    pub gpus: Vec<u32>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Share {

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use fastrand::Rng;
+use hqt_core::ids::TaskId;
+use hqt_core::protocol::messages::{Description, Report, ToCoordinator, ToExecutor};
+use hqt_core::task::{Failure, Outcome};
 use hqt_executor::node::state::{Launch, NodeState};
 use hqt_executor::placement::Placer;
-use hqt_executor::protocol::messages::{Description, Report, ToCoordinator, ToExecutor};
-use hqt_executor::task::{Failure, Outcome, TaskId};
 use hqt_executor::topology::layout::Layout;
 use hqt_executor::topology::share::Share;
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use hqt_executor::task::{Profile, Resources, TaskId};
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::Phase;
+use hqt_core::task::{Profile, Resources};
+use hqt_core::workload::Workload;
+use hqt_core::workload::group::{Group, Spec, Submission, Wait};
+use hqt_core::workload::sweep::{Dimension, Sweep};
 
-use crate::ledger::Phase;
 use crate::scheduler::Limits;
-use crate::workload::Workload;
-use crate::workload::group::{Group, Spec, Submission, Wait};
-use crate::workload::sweep::{Dimension, Sweep};
 
 pub const POOL_SIZE: u32 = 2;
 

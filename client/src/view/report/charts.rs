@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use hqt_executor::task::TaskId;
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::Phase;
 use html_escape::encode_text as escaped;
 
 use super::figures::{Bar, COLUMNS, Figures, Row};
-use crate::ledger::Phase;
 use crate::taskfile::diagnostic::shortened;
 
 /// The room for labels at the left, and the width of the plot beside it.

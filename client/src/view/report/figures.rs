@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_executor::spool::record::{End, Record};
-use hqt_executor::task::{Resources, TaskId};
-
-use crate::ledger::Phase;
-use crate::rundir::history::{Event, History};
-use crate::rundir::journal::Entry;
-use crate::rundir::layout::{RunDir, RunDirError};
-use crate::workload::Workload;
-use crate::workload::ids::everything;
+use hqt_core::ids::{TaskId, everything};
+use hqt_core::ledger::Phase;
+use hqt_core::rundir::history::{Event, History};
+use hqt_core::rundir::journal::Entry;
+use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::results::record::{End, Record};
+use hqt_core::task::Resources;
+use hqt_core::workload::Workload;
 
 /// Time is cut into this many columns.
 pub const COLUMNS: usize = 220;

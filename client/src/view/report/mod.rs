@@ -7,13 +7,13 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::summary::Summary;
 use html_escape::encode_quoted_attribute as escaped;
 
 use self::figures::Figures;
 use super::words;
-use crate::rundir::catalog::Catalog;
-use crate::rundir::layout::{RunDir, RunDirError};
-use crate::rundir::summary::Summary;
 
 const CAUSES_SHOWN: usize = 30;
 

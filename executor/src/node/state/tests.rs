@@ -1,8 +1,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use hqt_core::task::{Affinity, Attempt, Command, Gpus, Profile, Task};
+
 use super::*;
-use crate::task::{Affinity, Attempt, Command, Gpus, Profile, Task};
 use crate::topology::hwloc::Machine;
 use crate::topology::layout::{Gpu, Layout, Location};
 use crate::topology::share::Share;

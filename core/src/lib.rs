@@ -1,0 +1,20 @@
+//! What every part of hq-tasks shares: tasks and their states, the run directory, and the messages
+//! between a coordinator, its executors and the commands that steer it.
+//!
+//! A module imports only those declared above it.
+
+pub mod ids;
+pub mod paths;
+
+pub mod task;
+
+pub mod storage;
+pub mod workload;
+
+pub mod ledger;
+
+pub mod format;
+
+pub mod rundir;
+
+pub mod protocol;

@@ -1,0 +1,21 @@
+//! The run directory: its files, who may write them, and how they add up to the state of a run.
+//!
+//! `docs/run-directory.md` describes the format.
+
+pub mod frame_file;
+
+pub mod layout;
+pub mod results;
+
+pub mod catalog;
+pub mod journal;
+pub mod summary;
+
+pub mod epoch;
+pub mod history;
+
+pub mod details;
+pub mod output;
+
+pub mod status;
+pub mod takeover;

@@ -1,0 +1,5 @@
+//! An executor's file of output and results.
+
+pub mod record;
+
+pub mod reader;

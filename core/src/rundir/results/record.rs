@@ -1,0 +1,89 @@
+//! What an executor's file holds. These types are the format: add variants only at the end.
+
+use std::ops::{Range, RangeInclusive};
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::format::frames::Kind;
+use crate::ids::TaskId;
+use crate::task::{Attempt, Outcome, Place, Stream, Usage};
+
+/// The bytes of the [`Piece`]s of one page, end to end.
+pub const OUTPUT: Kind = Kind(1);
+/// A [`Page`].
+pub const PAGE: Kind = Kind(2);
+/// [`Span`]s that cover the file so far.
+pub const INDEX: Kind = Kind(3);
+/// The offset of the last index. A file that ends with this has no writer.
+pub const CLOSED: Kind = Kind(4);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub epoch: u32,
+    pub node: String,
+    /// The offset of the frame with its pieces' bytes, which was synced before any result here was written.
+    pub output_at: Option<u64>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    Piece(Piece),
+    /// Written only for attempts that take long enough to be seen running.
+    Started(Start),
+    Ended(End),
+}
+
+/// A stretch of an attempt's output.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    pub attempt: Attempt,
+    pub stream: Stream,
+    /// Where it starts among the bytes that are kept of the stream.
+    pub offset: u64,
+    pub length: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub attempt: Attempt,
+    pub unix_millis: u64,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub start: Start,
+    #[serde(with = "postcard::fixint::le")]
+    pub fingerprint: u64,
+    pub outcome: Outcome,
+    pub usage: Usage,
+    /// For each [`Stream`].
+    pub streams: [Tally; 2],
+    /// The end of the error stream, if the attempt did not succeed.
+    pub stderr_tail: BString,
+}
+
+/// How many bytes of a stream were stored, and how many `--max-output` dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub kept: u64,
+    pub dropped: u64,
+}
+
+/// A stretch of the file, and bounds on the tasks that its pages mention.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub bytes: Range<u64>,
+    pub tasks: RangeInclusive<TaskId>,
+}
+
+impl Record {
+    pub fn attempt(&self) -> Attempt {
+        match self {
+            Self::Piece(piece) => piece.attempt,
+            Self::Started(start) | Self::Ended(End { start, .. }) => start.attempt,
+        }
+    }
+}

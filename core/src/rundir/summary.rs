@@ -1,0 +1,243 @@
+//! The summary: the state of the run in a few kilobytes, which is also its coordinator's heartbeat.
+//!
+//! It is the one file that is overwritten, in place and in two slots by turns. So a reader always
+//! finds a whole copy, and a full disk does not keep it from being updated.
+
+use std::fs::File;
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
+use crate::format::frames::{Kind, Payload};
+use crate::ids::TaskId;
+use crate::ledger::Counts;
+use crate::rundir::frame_file::{FrameFile, make_durable, open_for_writing};
+use crate::task::Resources;
+
+/// A [`Summary`] as JSON, so that it can gain fields.
+const JSON: Kind = Kind(48);
+const SLOT_SIZE: u64 = 32 << 10;
+const RESERVE_SIZE: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Starting,
+    Running,
+    Paused,
+    Finished,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub epoch: u32,
+    /// Counts the updates within the epoch.
+    pub serial: u64,
+    pub updated_millis: u64,
+    pub started_millis: u64,
+    pub finished_millis: Option<u64>,
+    pub state: State,
+    /// Why it is paused or stopped, or what it is waiting for.
+    pub reason: Option<String>,
+    pub exit_status: Option<u8>,
+    pub tasks: Counts,
+    pub nodes: Vec<NodeSummary>,
+    pub causes: Vec<CauseSummary>,
+    /// The first task for whose sake others were skipped.
+    pub first_obstacle: Option<TaskId>,
+    pub pools: Vec<PoolSummary>,
+    /// The room that is left in each spool.
+    pub room: Vec<String>,
+    /// What the allocation was used for, and what might suit the tasks better.
+    pub advice: Vec<String>,
+    pub contact: Option<Contact>,
+    /// The Slurm job that runs the executors or, with `parked`, is queued to take the run over.
+    pub job: Option<u32>,
+    pub parked: bool,
+    /// It asks for nodes only once tasks are added, so it is ready without any.
+    pub is_on_demand: bool,
+    /// It has stopped, but its owner has yet to decide whether to queue another job for it.
+    pub is_provisional: bool,
+    /// The executor's guardian, if it is on the coordinator's machine.
+    #[serde(rename = "guardian")]
+    pub supervisor: Option<ProcessMark>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSummary {
+    pub name: String,
+    pub state: String,
+    pub capacity: Resources,
+    pub in_use: Resources,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CauseSummary {
+    pub cause: String,
+    pub count: u32,
+    pub example: TaskId,
+    /// The example's line, command, variables and node, in a line.
+    pub description: String,
+    #[serde(rename = "last_words")]
+    pub stderr_tail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PoolSummary {
+    pub name: String,
+    pub size: u32,
+    pub in_use: u32,
+}
+
+/// How to reach the coordinator.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Contact {
+    /// An abstract Unix socket, for those on its own machine.
+    pub socket: String,
+    pub host: String,
+    pub addresses: Vec<IpAddr>,
+    pub port: Option<u16>,
+}
+
+/// Tells a process from any other that has had or will have its number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessMark {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+pub fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Stopped)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Finished => "finished",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
+/// The newest whole copy, if there is one.
+pub fn read(run: &RunDir) -> Option<Summary> {
+    let mut file = FrameFile::open(&run.file(SUMMARY), run.id).ok()?;
+    let mut slot =
+        |offset| serde_json::from_slice::<Summary>(&file.payload_at(offset).ok()??.bytes()?).ok();
+    [slot(0), slot(SLOT_SIZE)]
+        .into_iter()
+        .flatten()
+        .max_by_key(|summary| (summary.epoch, summary.serial))
+}
+
+pub struct SummaryWriter {
+    run: RunDir,
+    file: File,
+    serial: u64,
+}
+
+fn noise(size: usize) -> Vec<u8> {
+    let mut noise = vec![0; size];
+    // Zeros would reserve no room on a filesystem that compresses, but do no other harm.
+    let _ = getrandom::fill(&mut noise);
+    noise
+}
+
+impl SummaryWriter {
+    pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
+        let path = run.file(SUMMARY);
+        let open = || {
+            let file = open_for_writing(&path)?;
+            let size = file.metadata()?.len();
+            file.write_all_at(&noise((2 * SLOT_SIZE).saturating_sub(size) as usize), size)
+                .map(|()| file)
+        };
+        let serial = read(run).map_or(0, |last| last.serial);
+        Ok(Self {
+            run: run.clone(),
+            file: open().doing("write", &path)?,
+            serial,
+        })
+    }
+
+    /// Sets room aside for filesystems that need some even to overwrite a file.
+    pub fn make_reserve(&self) {
+        if std::fs::write(self.run.file(RESERVE), noise(RESERVE_SIZE)).is_err() {
+            self.release_reserve();
+        }
+    }
+
+    pub fn release_reserve(&self) {
+        let _ = std::fs::remove_file(self.run.file(RESERVE));
+    }
+
+    /// Stamps and stores `summary`. It is `durable` if others are to act on it.
+    pub fn write(&mut self, mut summary: Summary, durable: bool) -> Result<(), RunDirError> {
+        (summary.serial, summary.updated_millis) = (self.serial + 1, now_millis());
+        let offset = summary.serial % 2 * SLOT_SIZE;
+        let write = || -> io::Result<()> {
+            let mut bytes = Vec::new();
+            fitting(summary.clone())?.frame(self.run.id, offset, &mut bytes);
+            self.file.write_all_at(&bytes, offset)?;
+            // Closing a descriptor is what shows the write to other NFS clients.
+            if durable {
+                make_durable(&self.file)
+            } else {
+                self.file.try_clone().map(drop)
+            }
+        };
+        let with_reserve = |error| {
+            if !durable {
+                return Err(error);
+            }
+            self.release_reserve();
+            // A copy-on-write filesystem gives the room back only when it commits.
+            let _ = nix::unistd::syncfs(&self.file);
+            write()
+        };
+        write()
+            .or_else(with_reserve)
+            .doing("write", &self.run.file(SUMMARY))?;
+        self.serial += 1;
+        Ok(())
+    }
+}
+
+/// Leaves out the last nodes and causes until the summary fits its slot.
+fn fitting(mut summary: Summary) -> io::Result<Payload> {
+    loop {
+        let payload = Payload::of_bytes(JSON, &serde_json::to_vec(&summary)?)?;
+        if payload.framed_size() <= SLOT_SIZE {
+            return Ok(payload);
+        } else if summary.causes.len() > 8 {
+            summary.causes.truncate(summary.causes.len() / 2);
+        } else if summary.nodes.is_empty() {
+            return Err(io::Error::other("the summary is too large"));
+        } else {
+            summary.nodes.truncate(summary.nodes.len() * 3 / 4);
+        }
+    }
+}

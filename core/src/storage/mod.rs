@@ -1,0 +1,6 @@
+//! Disk space: the limits on a folder, how executors share them, and what blocks a write.
+
+pub mod headroom;
+
+pub mod blockage;
+pub mod budget;

@@ -1,0 +1,302 @@
+//! The vocabulary of a task: its id, what it needs, what it runs and how it ended.
+//!
+//! These types are stored in run directories. Add enum variants only at the end, and no fields.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bstr::BString;
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::TaskId;
+
+/// One go at running a task. Attempts count from 0, across resumes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub task: TaskId,
+    pub number: u32,
+}
+
+/// An amount of GPU, in thousandths so that fractions add up exactly.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Gpus(pub u32);
+
+impl Gpus {
+    pub const NONE: Self = Self(0);
+    pub const ONE: Self = Self(1000);
+
+    pub fn whole(count: u32) -> Self {
+        Self(count.saturating_mul(Self::ONE.0))
+    }
+
+    /// How many devices this amount touches.
+    pub fn devices(self) -> u32 {
+        self.0.div_ceil(Self::ONE.0)
+    }
+
+    /// How much it takes of each of them.
+    pub fn per_device(self) -> u32 {
+        self.0.min(Self::ONE.0)
+    }
+}
+
+impl fmt::Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", f64::from(self.0) / f64::from(Self::ONE.0))
+    }
+}
+
+/// What a task needs, or what a node has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    pub cpus: u32,
+    pub gpus: Gpus,
+    /// Bytes. A task that names none is neither counted nor limited.
+    pub memory: u64,
+}
+
+impl Resources {
+    pub fn covers(&self, need: &Self) -> bool {
+        self.cpus >= need.cpus && self.gpus >= need.gpus && self.memory >= need.memory
+    }
+
+    /// How many tasks of this need fit side by side.
+    pub fn holds(&self, need: &Self) -> u64 {
+        let gpus = match need.gpus.per_device() {
+            0 => None,
+            // What is left over on one device cannot be joined to the rest of another.
+            part if need.gpus < Gpus::ONE => {
+                let (whole, rest) = (self.gpus.0 / Gpus::ONE.0, self.gpus.0 % Gpus::ONE.0);
+                Some(whole * (Gpus::ONE.0 / part) + rest / part)
+            }
+            _ => Some(self.gpus.0 / need.gpus.0),
+        };
+        let cpus = self.cpus.checked_div(need.cpus);
+        let limits = [
+            cpus.map(u64::from),
+            gpus.map(u64::from),
+            self.memory.checked_div(need.memory),
+        ];
+        limits.into_iter().flatten().min().unwrap_or(u64::MAX)
+    }
+
+    #[must_use]
+    pub fn plus(self, other: &Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_add(other.cpus),
+            gpus: Gpus(self.gpus.0.saturating_add(other.gpus.0)),
+            memory: self.memory.saturating_add(other.memory),
+        }
+    }
+
+    #[must_use]
+    pub fn minus(self, other: &Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_sub(other.cpus),
+            gpus: Gpus(self.gpus.0.saturating_sub(other.gpus.0)),
+            memory: self.memory.saturating_sub(other.memory),
+        }
+    }
+
+    #[must_use]
+    pub fn times(self, count: u32) -> Self {
+        Self {
+            cpus: self.cpus.saturating_mul(count),
+            gpus: Gpus(self.gpus.0.saturating_mul(count)),
+            memory: self.memory.saturating_mul(count.into()),
+        }
+    }
+}
+
+/// How closely a task is tied to its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Affinity {
+    /// The best that is free now; memory spills to other NUMA nodes.
+    #[default]
+    Near,
+    /// Waits for the best that the share allows, and binds memory.
+    Strict,
+    /// Counted, but not bound.
+    None,
+}
+
+/// A variable's name and value.
+pub type Variable = (String, BString);
+
+/// What the tasks of one group have in common, as far as a node cares.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Profile {
+    pub need: Resources,
+    pub affinity: Affinity,
+    pub priority: i32,
+    pub time_limit: Option<Duration>,
+    pub max_output: Option<u64>,
+    pub setup: Vec<BString>,
+    pub cwd: BString,
+    pub scratch: bool,
+    /// The whole environment, for a task that does not take the executor's own.
+    pub environment: Option<Vec<BString>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Command {
+    /// A line of bash.
+    Shell(BString),
+    /// A program and its arguments, which no shell interprets.
+    Words(Vec<BString>),
+}
+
+/// An attempt at a task, ready to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub attempt: Attempt,
+    /// A hash of what the task is. Stored with the result, it identifies it without the catalog.
+    pub fingerprint: u64,
+    pub command: Command,
+    pub variables: Vec<Variable>,
+}
+
+/// Tasks of one group, as they are handed to a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub profile: Arc<Profile>,
+    /// Others wait for these, so their results are stored at once.
+    pub awaited: bool,
+    /// They were waiting for a task that has just ended, and go ahead of the rest.
+    pub released: bool,
+    pub tasks: Vec<Task>,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Outcome {
+    Succeeded,
+    Failed(Failure),
+    /// Cut short through no fault of its own; the task still has to run.
+    Interrupted(Interruption),
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Failure {
+    Exit(i32),
+    Signal(i32),
+    TimeLimit(Duration),
+    MemoryLimit(u64),
+    /// The kernel chose it when the job or the node ran out of memory.
+    OutOfMemory,
+    CannotStart(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Interruption {
+    Stopped,
+    /// It failed while this folder was full.
+    Full(BString),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit(status) => write!(f, "exit status {status}"),
+            Self::Signal(number) => match Signal::try_from(*number) {
+                Ok(signal) => write!(f, "killed by {signal}"),
+                Err(_) => write!(f, "killed by signal {number}"),
+            },
+            Self::TimeLimit(limit) => {
+                write!(
+                    f,
+                    "over its time limit of {}",
+                    humantime::format_duration(*limit)
+                )
+            }
+            Self::MemoryLimit(limit) => {
+                write!(f, "out of memory: over its --mem of {}", Mebibytes(*limit))
+            }
+            Self::OutOfMemory => {
+                write!(
+                    f,
+                    "out of memory: killed by the kernel (give tasks --mem, so that fewer run at once)"
+                )
+            }
+            Self::CannotStart(cause) => write!(f, "could not start: {cause}"),
+        }
+    }
+}
+
+/// Bytes, shown as Slurm shows memory.
+pub struct Mebibytes(pub u64);
+
+impl fmt::Display for Mebibytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}M", self.0 >> 20)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+}
+
+/// Where on its node an attempt ran, in the operating system's numbers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub cpus: Vec<u32>,
+    pub gpus: Vec<String>,
+    pub numa: Vec<u32>,
+}
+
+/// What an attempt used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_micros: u64,
+    pub cpu_micros: u64,
+    pub max_rss_kib: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fractions_do_not_join_across_devices() {
+        let node = Resources {
+            cpus: 64,
+            gpus: Gpus::whole(2),
+            memory: 0,
+        };
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 1,
+                gpus: Gpus(400),
+                memory: 0
+            }),
+            4
+        );
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 40,
+                gpus: Gpus(250),
+                memory: 0
+            }),
+            1
+        );
+        assert_eq!(
+            node.holds(&Resources {
+                cpus: 1,
+                gpus: Gpus::whole(3),
+                memory: 0
+            }),
+            0
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! Which id the task at each position has, as runs of consecutive ids.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Position, TaskId};
+
+/// `length` tasks from `position` on have the ids from `id` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdRun {
+    pub position: Position,
+    pub id: TaskId,
+    pub length: u32,
+}
+
+impl IdRun {
+    /// Adds this to the end of `runs`, as part of the last one if it continues it.
+    pub fn push_onto(self, runs: &mut Vec<Self>) {
+        match runs.last_mut() {
+            Some(last)
+                if (last.position + last.length, last.id + last.length)
+                    == (self.position, self.id) =>
+            {
+                last.length += self.length
+            }
+            _ if self.length > 0 => runs.push(self),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct IdMap {
+    by_position: Vec<IdRun>,
+    by_id: Vec<IdRun>,
+}
+
+impl IdMap {
+    /// Adds `runs`, whose positions count from `base`.
+    pub fn append(&mut self, base: Position, runs: &[IdRun]) {
+        for run in runs {
+            let run = IdRun {
+                position: base + run.position,
+                ..*run
+            };
+            run.push_onto(&mut self.by_position);
+            run.push_onto(&mut self.by_id);
+        }
+        self.by_id.sort_by_key(|run| run.id);
+    }
+
+    pub fn id(&self, position: Position) -> TaskId {
+        self.ids_in(position..position + 1)
+            .next()
+            .map_or(0, |ids| ids.start)
+    }
+
+    pub fn position(&self, id: TaskId) -> Option<Position> {
+        let run = self
+            .by_id
+            .get(self.by_id.partition_point(|run| run.id + run.length <= id))?;
+        id.checked_sub(run.id).map(|offset| run.position + offset)
+    }
+
+    pub fn ids_in(&self, positions: Range<Position>) -> impl Iterator<Item = Range<TaskId>> {
+        let first = self
+            .by_position
+            .partition_point(|run| run.position + run.length <= positions.start);
+        self.by_position[first..]
+            .iter()
+            .take_while(move |run| run.position < positions.end)
+            .map(move |run| {
+                let (start, end) = (
+                    positions.start.max(run.position),
+                    positions.end.min(run.position + run.length),
+                );
+                run.id + (start - run.position)..run.id + (end - run.position)
+            })
+    }
+
+    pub fn positions_of(&self, ids: Range<TaskId>) -> impl Iterator<Item = Range<Position>> {
+        let first = self
+            .by_id
+            .partition_point(|run| run.id + run.length <= ids.start);
+        self.by_id[first..]
+            .iter()
+            .take_while(move |run| run.id < ids.end)
+            .map(move |run| {
+                let (start, end) = (ids.start.max(run.id), ids.end.min(run.id + run.length));
+                run.position + (start - run.id)..run.position + (end - run.id)
+            })
+    }
+
+    /// The lowest id above all that are here.
+    pub fn next_id(&self) -> TaskId {
+        self.by_id.last().map_or(1, |run| run.id + run.length)
+    }
+}
