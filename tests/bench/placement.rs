@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::TaskId;
 use hqt_core::task::{Attempt, Batch, Command, Gpus, Profile, Resources, Task};
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
@@ -47,7 +48,7 @@ fn micros(need: Resources) -> f64 {
         profile,
         awaited: false,
         released: false,
-        tasks: (0..WAITING + MEASURED).map(task).collect(),
+        tasks: (0..WAITING + MEASURED).map(TaskId).map(task).collect(),
     });
     let mut running: VecDeque<_> = std::iter::from_fn(|| state.launch()).collect();
     let began = Instant::now();

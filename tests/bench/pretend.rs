@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Barrier, Mutex};
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::channel::{self, GREETING_SIZE, Key};
 use hqt_core::protocol::messages::{
     Description, Hello, Progress, Report, Step, ToCoordinator, ToExecutor, VERSION,
@@ -80,7 +81,7 @@ fn serve(fleet: &Fleet, number: u32) {
     };
     let node = format!("p{number}");
     let step = Step {
-        job: 1,
+        job: JobId(1),
         number: 0,
         nodes: fleet.nodes,
         is_first: number == 0,

@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use hqt_core::ids::IdRange;
 use hqt_core::workload::template::command_of;
 
 use super::error::{Exit, STOPPED, usage};
@@ -84,7 +85,7 @@ pub fn main(
     };
     let mut output = BufWriter::new(std::io::stdout().lock());
     let printed = ids
-        .clone()
+        .iter()
         .try_for_each(|id| writeln!(output, "{id}"))
         .and_then(|()| output.flush());
     if !wait {
@@ -97,8 +98,8 @@ pub fn main(
     {
         Ok(Reply::Ended(0)) => Ok(0),
         Ok(Reply::Ended(status)) => {
-            let (run, last) = (run.path.display(), ids.end - 1);
-            match ids.len() {
+            let (run, last) = (run.path.display(), ids.end.0 - 1);
+            match ids.size() {
                 1 => tell(format_args!(
                     "task {last} did not succeed; see why with: hqt why {run} {last}"
                 )),

@@ -2,6 +2,7 @@
 
 use std::io::{BufWriter, Write};
 
+use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, windows};
 use hqt_core::rundir::status::read_summary;
@@ -35,14 +36,14 @@ pub fn main(arguments: &Arguments) -> Exit {
     }
     for window in windows(&tasks) {
         let details = Details::load(&run, window.clone())?;
-        let is_wanted = |&task: &u32| {
+        let is_wanted = |&task: &TaskId| {
             arguments.state.is_empty()
                 || arguments
                     .state
                     .iter()
                     .any(|state| state == phase_of(&details, &summary, task).name())
         };
-        for task in window.into_iter().flatten().filter(is_wanted) {
+        for task in window.iter().flat_map(IdRange::iter).filter(is_wanted) {
             match TaskRow::of(task, &mut catalog, &details, &summary)? {
                 Some(row) if arguments.json => writeln!(
                     output,

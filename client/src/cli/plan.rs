@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hqt_core::ids::IdSet;
+use hqt_core::ids::NodeId;
 use hqt_core::ledger::Ledger;
 use hqt_core::ledger::causes::Causes;
 use hqt_core::protocol::messages::Description;
@@ -38,8 +38,8 @@ pub struct Arguments {
     #[arg(long, value_name = "XML")]
     topology: Option<PathBuf>,
     /// Use only these CPUs, such as 0-15,64-79
-    #[arg(long, value_name = "LIST", value_parser = values::ids)]
-    cpuset: Option<IdSet>,
+    #[arg(long, value_name = "LIST", value_parser = values::numbers)]
+    cpuset: Option<rangemap::RangeSet<u32>>,
     /// Print a JSON object for each task that would start at once, one on each line
     #[arg(long)]
     json: bool,
@@ -112,7 +112,10 @@ pub fn main(arguments: Arguments) -> Exit {
     Ok(0)
 }
 
-fn machine(recording: Option<PathBuf>, cpuset: Option<IdSet>) -> Result<Node, CliError> {
+fn machine(
+    recording: Option<PathBuf>,
+    cpuset: Option<rangemap::RangeSet<u32>>,
+) -> Result<Node, CliError> {
     let mut node = recording.map_or_else(
         || topology::discover(None, <_>::default()),
         |path| topology::recorded(&path),
@@ -129,7 +132,7 @@ fn machine(recording: Option<PathBuf>, cpuset: Option<IdSet>) -> Result<Node, Cl
         if narrowed.cpus.is_empty() {
             return usage(format!(
                 "--cpuset names none of this machine's CPUs, which are {}",
-                values::id_list(&node.share.cpus.iter().map(|&cpu| cpu..cpu + 1).collect())
+                values::number_list(&node.share.cpus.iter().map(|&cpu| cpu..cpu + 1).collect())
             ));
         }
         node.share = Share {
@@ -148,7 +151,7 @@ fn first_tasks(
 ) -> Result<Vec<(Task, Place)>, CliError> {
     let mut state = NodeState::new(Placer::new(&node.layout, &node.share), MOST_AT_ONCE);
     scheduler.add_node(
-        0,
+        NodeId(0),
         String::new(),
         &Description {
             capacity: state.capacity(),

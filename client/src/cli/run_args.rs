@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hqt_core::ids::everything;
+use hqt_core::ids::{TaskId, everything};
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::epoch::Claimant;
@@ -254,11 +254,15 @@ fn compare_with_last_time(
         catalog.workload.ids.next_id(),
         catalog.workload.groups.first(),
     );
-    if let Some(ids) = rerun.ids.iter().find(|ids| ids.start >= unused.max(2)) {
+    if let Some(ids) = rerun
+        .ids
+        .iter()
+        .find(|ids| ids.start >= unused.max(TaskId::FIRST + 1))
+    {
         return usage(format!(
             "--rerun: there is no task {}; the run's ids go from 1 to {}",
             ids.start,
-            unused - 1
+            unused.0 - 1
         ));
     }
     let Some((before, now)) = before

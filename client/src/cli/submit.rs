@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bstr::BString;
+use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::layout::RunDir;
@@ -120,8 +121,8 @@ impl Order {
         run: &RunDir,
         writer: &mut SummaryWriter,
         summary: Summary,
-        after: Option<u32>,
-    ) -> Result<u32, CliError> {
+        after: Option<JobId>,
+    ) -> Result<JobId, CliError> {
         let order = serde_json::to_string(self)
             .or_else(|error| usage(format!("cannot put the run's options into a job: {error}")))?;
         let mut options = self.options.clone();

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
-use hqt_core::ids::{IdSet, all_in, everything};
+use hqt_core::ids::{IdSet, TaskId, all_in, everything};
 use hqt_core::rundir::catalog::DraftLines;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::workload::Workload;
@@ -203,17 +203,17 @@ impl IdsArg {
         // A range may reach past the end, as long as it starts at a task.
         match ids
             .iter()
-            .find(|range| range.start >= next_id || range.end <= 1)
+            .find(|range| range.start >= next_id || range.end <= TaskId::FIRST)
         {
             Some(range) => usage(format!(
                 "there is no task {}; the run's ids go from 1 to {}",
                 range.start,
-                next_id - 1
+                next_id.0 - 1
             )),
             None => {
                 // A range stands for the tasks that are in the file now, if it has any.
-                let (present, ever) = (workload.all_ids(), all_in(1..next_id));
-                let meant = |range: &std::ops::Range<u32>| {
+                let (present, ever) = (workload.all_ids(), all_in(TaskId::FIRST..next_id));
+                let meant = |range: &std::ops::Range<TaskId>| {
                     let among = if present.overlaps(range) {
                         &present
                     } else {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
 use hqt_core::storage::headroom::Headroom;
 use nix::sys::signal::Signal;
@@ -11,7 +12,7 @@ use super::request::Reply;
 use crate::slurm::sbatch::Refusal;
 
 /// A connection. An executor's is also its node's id.
-pub type PeerId = u32;
+pub type PeerId = hqt_core::ids::NodeId;
 
 pub type Events = mpsc::Sender<Event>;
 
@@ -30,8 +31,8 @@ pub enum Event {
     LauncherEnded,
     /// For each spool.
     Surveyed(Vec<Headroom>),
-    Submitted(Result<(u32, String), Refusal>),
-    Listed(Result<HashMap<u32, Option<String>>, String>),
+    Submitted(Result<(JobId, String), Refusal>),
+    Listed(Result<HashMap<JobId, Option<String>>, String>),
     /// Another host asks a local run to listen on the network.
     Knocked,
     /// Another coordinator has taken the run over, or it has been deleted.

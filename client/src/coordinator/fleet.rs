@@ -160,8 +160,8 @@ impl Logs {
                 )
             };
             let value = match rest.first() {
-                Some(b'j' | b'A') => padded(step.job),
-                Some(b'J') => format!("{}.{}", padded(step.job), step.number),
+                Some(b'j' | b'A') => padded(step.job.0),
+                Some(b'J') => format!("{}.{}", padded(step.job.0), step.number),
                 Some(b's') => padded(step.number),
                 Some(b'n' | b't') => padded(0),
                 Some(b'N') => node.to_owned(),

@@ -249,7 +249,7 @@ impl Network {
             return;
         };
 
-        let peer: PeerId = self.peers.fetch_add(1, Ordering::Relaxed);
+        let peer: PeerId = hqt_core::ids::NodeId(self.peers.fetch_add(1, Ordering::Relaxed));
         let (link, outgoing) = mpsc::channel(OUTGOING_BOUND);
         let is_executor = matches!(first, ToCoordinator::Hello(_));
         let listen = async {

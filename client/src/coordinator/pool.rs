@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::layout::{ALLOCATIONS_LOG, RunDir};
 use hqt_core::task::Resources;
@@ -126,7 +127,7 @@ impl Pool {
     }
 
     /// What Slurm and the job itself have to say about a job that achieved nothing.
-    pub fn error(&self, job: u32) -> String {
+    pub fn error(&self, job: JobId) -> String {
         let log = std::fs::read(self.run.file(ALLOCATIONS_LOG)).unwrap_or_default();
         let stderr_tail =
             String::from_utf8_lossy(&log[log.len().saturating_sub(2000)..]).into_owned();

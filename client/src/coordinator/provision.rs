@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::ToExecutor;
 use hqt_core::rundir::summary::now_millis;
 use hqt_core::task::Resources;
@@ -21,12 +22,12 @@ const POOL_IDLE: Duration = Duration::from_secs(60);
 /// In a run's tail, a node goes back to Slurm after this long without work.
 const TAIL_IDLE: Duration = Duration::from_secs(10);
 
-fn job_of(executor: &Executor) -> Option<u32> {
+fn job_of(executor: &Executor) -> Option<JobId> {
     executor.hello.step.as_ref().map(|step| step.job)
 }
 
 impl Coordinator {
-    fn members(&self, job: Option<u32>) -> impl Iterator<Item = (PeerId, &Executor)> {
+    fn members(&self, job: Option<JobId>) -> impl Iterator<Item = (PeerId, &Executor)> {
         self.executors
             .iter()
             .filter(move |(_, executor)| job_of(executor) == job)
@@ -34,7 +35,7 @@ impl Coordinator {
     }
 
     /// Puts an allocation to work once all its nodes are ready, or `regardless`.
-    pub fn check_allocation(&mut self, job: Option<u32>, regardless: bool) {
+    pub fn check_allocation(&mut self, job: Option<JobId>, regardless: bool) {
         let Some(allocation) = self
             .allocations
             .get(&job)
@@ -81,7 +82,7 @@ impl Coordinator {
     }
 
     /// Says that nodes have joined a run that is under way.
-    pub fn welcome(&mut self, nodes: usize, job: Option<u32>, total: &Resources) {
+    pub fn welcome(&mut self, nodes: usize, job: Option<JobId>, total: &Resources) {
         if !self.is_ending() {
             let job = job.map(|job| format!(" of job {job}")).unwrap_or_default();
             self.console.inform(format_args!(
@@ -121,7 +122,7 @@ impl Coordinator {
                 .is_some_and(|node| node.held.is_empty());
             executor.idle_since = is_idle.then(|| executor.idle_since.unwrap_or_else(Instant::now));
         }
-        let waiting: Vec<Option<u32>> = self
+        let waiting: Vec<Option<JobId>> = self
             .allocations
             .iter()
             .filter(|(_, allocation)| !allocation.is_complete)
@@ -152,7 +153,7 @@ impl Coordinator {
 
     fn release_idle_allocations(&mut self) {
         let idle = self.settings.idle.unwrap_or(POOL_IDLE);
-        let mut is_spent: HashMap<Option<u32>, bool> = HashMap::new();
+        let mut is_spent: HashMap<Option<JobId>, bool> = HashMap::new();
         for executor in self
             .executors
             .values()
@@ -285,7 +286,7 @@ impl Coordinator {
         }
     }
 
-    pub fn on_submitted(&mut self, outcome: Result<(u32, String), Refusal>) {
+    pub fn on_submitted(&mut self, outcome: Result<(JobId, String), Refusal>) {
         let now = self.now();
         let Some(pool) = &mut self.pool else { return };
         pool.is_busy = false;
@@ -296,7 +297,7 @@ impl Coordinator {
             .for_each(|(job, _)| self.console.inform(format_args!("submitted job {job}")));
     }
 
-    pub fn on_listed(&mut self, listing: Result<HashMap<u32, Option<String>>, String>) {
+    pub fn on_listed(&mut self, listing: Result<HashMap<JobId, Option<String>>, String>) {
         let now = self.now();
         let Some(pool) = &mut self.pool else { return };
         pool.is_busy = false;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{JobId, TaskId};
 use hqt_core::protocol::messages::{Description, Hello, ToExecutor};
 use hqt_core::rundir::catalog::CatalogWriter;
 use hqt_core::rundir::journal::Entry;
@@ -112,11 +112,11 @@ pub struct Coordinator {
     pub links: HashMap<PeerId, Link>,
     pub executors: BTreeMap<PeerId, Executor>,
     /// By Slurm job, if any.
-    pub allocations: HashMap<Option<u32>, Allocation>,
+    pub allocations: HashMap<Option<JobId>, Allocation>,
     pub waiters: Vec<Waiter>,
     pub launcher: Option<Launcher>,
     pub pool: Option<Pool>,
-    pub job: Option<u32>,
+    pub job: Option<JobId>,
     pub logs: Option<Logs>,
     /// The nodes of the run's own job that have been let go, and are still to be given back.
     pub released: Vec<String>,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use hqt_core::ids::NodeId;
 use hqt_core::task::Resources;
 
-use super::nodes::{NodeId, Outlook, Service, Stage};
+use super::nodes::{Outlook, Service, Stage};
 use super::ready::{Class, ClassId};
 use super::{Effect, Pick, Scheduler};
 

@@ -4,11 +4,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use hqt_core::ids::{Position, TaskId};
+use hqt_core::ids::{GroupId, IdRange, Position, TaskId};
 use hqt_core::ledger::{Ledger, Phase};
+use hqt_core::workload::Workload;
 use hqt_core::workload::group::Wait;
 use hqt_core::workload::pairing::{Key, Pairing};
-use hqt_core::workload::{GroupId, Workload};
 
 /// What follows from tasks' ends.
 #[derive(Debug, PartialEq)]
@@ -90,16 +90,16 @@ impl Graph {
                 .flat_map(|tasks| ledger.statuses(tasks))
         };
         let is_bad = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
-        for group in groups.clone() {
+        for group in groups.iter() {
             let left = statuses(group)
                 .filter(|(_, status)| !status.phase.has_ended())
-                .map(|(tasks, _)| tasks.len() as u32)
+                .map(|(tasks, _)| tasks.size())
                 .sum();
             let first_cause = statuses(group)
                 .find(|(_, status)| is_bad(status.phase))
                 .map(|(tasks, _)| tasks.start);
             self.0.push(Vertex {
-                rank: group as u32,
+                rank: group.0,
                 left,
                 first_cause,
                 ..Vertex::default()
@@ -107,7 +107,7 @@ impl Graph {
         }
 
         let mut consequences = Vec::new();
-        for group in groups.clone() {
+        for group in groups.iter() {
             self.0[group].each_inputs = workload.groups[group]
                 .after
                 .iter()
@@ -132,10 +132,12 @@ impl Graph {
                     for (tasks, status) in
                         statuses(input).filter(|(_, status)| is_needed && status.phase.has_ended())
                     {
-                        for (task, position) in tasks
-                            .clone()
-                            .zip(workload.ids.positions_of(tasks).flatten())
-                        {
+                        for (task, position) in tasks.iter().zip(
+                            workload
+                                .ids
+                                .positions_of(tasks)
+                                .flat_map(|positions| positions.iter()),
+                        ) {
                             self.pair(
                                 workload,
                                 (input, link),
@@ -166,7 +168,7 @@ impl Graph {
     /// Producers swap places among themselves, to run in the order that their consumers need them.
     fn rank_producers(&mut self, workload: &Workload, groups: Range<GroupId>) {
         let places: Vec<GroupId> = groups
-            .clone()
+            .iter()
             .filter(|&group| self.is_awaited(group))
             .collect();
         if !places.is_empty() {
@@ -175,7 +177,7 @@ impl Graph {
             needed_first
                 .into_iter()
                 .zip(places)
-                .for_each(|(group, place)| self.0[group].rank = place as u32);
+                .for_each(|(group, place)| self.0[group].rank = place.0);
         }
     }
 
@@ -191,12 +193,12 @@ impl Graph {
         for link in 0..self.0[group].each.len() {
             if self.0[self.0[group].each[link].consumer].left > 0 {
                 positions
-                    .clone()
+                    .iter()
                     .for_each(|position| self.pair(workload, (group, link), position, cause, into));
             }
         }
         let vertex = &mut self.0[group];
-        vertex.left = vertex.left.saturating_sub(positions.len() as u32);
+        vertex.left = vertex.left.saturating_sub(positions.size());
         let new_cause = cause.filter(|_| vertex.first_cause.is_none());
         vertex.first_cause = vertex.first_cause.or(cause);
         if vertex.left > 0 && new_cause.is_none() {
@@ -271,7 +273,7 @@ impl Graph {
         {
             let met = vertex.each_met.remove(&position).unwrap_or(0) + 1;
             match cause {
-                Some(cause) => into.push(Consequence::Skip(position..position + 1, cause)),
+                Some(cause) => into.push(Consequence::Skip(position.alone(), cause)),
                 None if met < vertex.each_inputs => _ = vertex.each_met.insert(position, met),
                 None if vertex.unmet > 0 => vertex.held.push(position),
                 None => into.push(Consequence::Release(consumer, position)),

@@ -16,17 +16,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_core::ids::{IdSet, Position, TaskId, only};
+use hqt_core::ids::{GroupId, IdRange, IdSet, NodeId, Position, TaskId, only};
 use hqt_core::ledger::causes::{Causes, Example};
 use hqt_core::ledger::decision::{Decision, Reason};
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::protocol::messages::{Description, Progress};
 use hqt_core::task::{Mebibytes, Outcome, Resources};
+use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
-use hqt_core::workload::{GroupId, Workload};
 
 use self::dependencies::Graph;
-use self::nodes::{Node, NodeId, Service, Stage};
+use self::nodes::{Node, Service, Stage};
 use self::pools::Pools;
 use self::ready::{Ready, Ticket};
 
@@ -132,7 +132,7 @@ impl Scheduler {
             effects,
         ) = Default::default();
         let pools = Pools::new(limits);
-        let groups = 0..workload.groups.len();
+        let groups = workload.group_ids();
         let mut scheduler = Self {
             workload,
             ledger,
@@ -151,7 +151,7 @@ impl Scheduler {
             crowded,
             recalling,
             failing,
-            checked: 0,
+            checked: GroupId(0),
             first_obstacle: None,
             is_draining: false,
             effects,
@@ -165,7 +165,7 @@ impl Scheduler {
         let groups = self.workload.append(submission, true);
         self.ledger.admit(
             &groups
-                .clone()
+                .iter()
                 .flat_map(|group| self.workload.ids_of(group))
                 .collect(),
         );
@@ -278,7 +278,7 @@ impl Scheduler {
             .flat_map(|tasks| self.ledger.statuses(tasks.clone()));
         let count = statuses
             .filter(|(_, status)| !status.phase.has_ended())
-            .map(|(tasks, _)| tasks.len() as u32)
+            .map(|(tasks, _)| tasks.size())
             .sum();
         for (&id, node) in &mut self.nodes {
             let mut doomed = Vec::new();
@@ -288,7 +288,7 @@ impl Scheduler {
                 .filter(|(task, _)| tasks.contains(task))
             {
                 held.is_cancelled = true;
-                unheld.remove(task..task + 1);
+                unheld.remove(task.alone());
                 doomed.push(task);
             }
             self.effects
@@ -311,8 +311,9 @@ impl Scheduler {
         if shapes.is_empty() {
             return;
         }
-        for group in std::mem::replace(&mut self.checked, self.workload.groups.len())..self.checked
-        {
+        let unchecked = self.checked..self.workload.group_ids().end;
+        self.checked = unchecked.end;
+        for group in unchecked.iter() {
             let spec = &self.workload.groups[group].spec;
             // The pools may have shrunk since a task was added.
             let lacks_pool = check_pools(spec, &self.limits).err();
@@ -397,7 +398,7 @@ impl Scheduler {
 
     /// Has an ended task run again.
     fn again(&mut self, task: TaskId, ticket: Ticket, reason: &Reason) {
-        self.decide(task..task + 1, |_| true, Phase::Waiting, reason);
+        self.decide(task.alone(), |_| true, Phase::Waiting, reason);
         self.ready.put_back(ticket);
     }
 }

@@ -11,8 +11,6 @@ use super::health::Health;
 use super::pools::Pools;
 use super::ready::{Class, ClassId, Ready, Ticket};
 
-pub type NodeId = u32;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Service {
     Working,

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_core::ids::Position;
+use hqt_core::ids::{GroupId, IdRange, Position};
 use hqt_core::ledger::Ledger;
 use hqt_core::task::{Gpus, Resources};
-use hqt_core::workload::{GroupId, Workload};
+use hqt_core::workload::Workload;
 
 use super::dependencies::Graph;
 use super::pools::{Pools, Share};
@@ -45,7 +45,7 @@ pub struct Ticket {
 /// Tasks of one group that have not been taken.
 struct Span {
     group: GroupId,
-    next: Range<u32>,
+    next: Range<Position>,
     /// If present, they go combination by combination, with the sweep nested like this.
     nesting: Option<Vec<usize>>,
 }
@@ -84,7 +84,8 @@ impl Ticket {
 
 impl Ready {
     pub fn classify(&mut self, workload: &Workload, groups: Range<GroupId>, pools: &Pools) {
-        for group in &workload.groups[groups] {
+        for group in groups.iter() {
+            let group = &workload.groups[group];
             let (spec, profile) = (&group.spec, &group.spec.profile);
             let class = Class {
                 priority: profile.priority,
@@ -125,7 +126,7 @@ impl Ready {
                 class,
                 spans
                     .values()
-                    .map(|span| (span.next.len() as u32).min(graph.left(span.group)))
+                    .map(|span| (span.next.size()).min(graph.left(span.group)))
                     .sum(),
             )
         })
@@ -155,7 +156,7 @@ impl Ready {
         let span = match task {
             Some(position) => Span {
                 group,
-                next: position..position + 1,
+                next: position.alone(),
                 nesting: None,
             },
             None => Span {
@@ -184,7 +185,7 @@ impl Ready {
             },
             Span {
                 group,
-                next: position..position + 1,
+                next: position.alone(),
                 nesting: None,
             },
         );
@@ -240,7 +241,8 @@ impl Ready {
             } = first.get_mut();
             let placed = &workload.groups[*group];
             while (tickets.len() as u32) < most && graph.left(*group) > 0 {
-                let Some(nth) = next.next() else { break };
+                let Some(nth) = next.iter().next() else { break };
+                next.start += 1;
                 let position = nesting.as_ref().map_or(nth, |nesting| {
                     let (nth, lines, sweep) = (
                         nth - placed.positions.start,

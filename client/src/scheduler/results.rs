@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use hqt_core::ids::{IdSet, Position, TaskId, everything, only};
+use hqt_core::ids::{IdSet, NodeId, Position, TaskId, everything, only};
 use hqt_core::ledger::causes::{Example, describe};
 use hqt_core::ledger::decision::{Decision, Reason};
 use hqt_core::ledger::{Phase, TaskStatus};
@@ -12,7 +12,7 @@ use hqt_core::task::{Failure, Interruption, Outcome};
 
 use super::dependencies::Consequence;
 use super::health::{ProvisionalFailure, QUARANTINE};
-use super::nodes::{Held, NodeId, Service, Stage};
+use super::nodes::{Held, Service, Stage};
 use super::{Effect, Scheduler};
 
 /// A task that has been running on this many lost nodes is probably what takes them down.
@@ -34,7 +34,7 @@ impl Scheduler {
                 continue;
             };
             self.ledger.apply(
-                task..task + 1,
+                task.alone(),
                 TaskStatus::of_attempt(self.epoch, held.attempt, Phase::of(&report.outcome)),
             );
             match &report.outcome {
@@ -157,7 +157,7 @@ impl Scheduler {
         self.graph.ended(
             &self.workload,
             self.workload.origin(position).group,
-            position..position + 1,
+            position.alone(),
             cause,
             &mut consequences,
         );
@@ -244,9 +244,9 @@ impl Scheduler {
                 continue;
             };
             let status = TaskStatus::of_attempt(self.epoch, held.attempt, Phase::Interrupted);
-            self.ledger.apply(task..task + 1, status);
+            self.ledger.apply(task.alone(), status);
             self.effects.push(Effect::Record(Decision {
-                tasks: task..task + 1,
+                tasks: task.alone(),
                 status,
                 reason: Reason::NodeLost(name.clone()),
             }));

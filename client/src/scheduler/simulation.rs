@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use hqt_core::ids::{IdSet, TaskId};
+use hqt_core::ids::{IdRange, IdSet, NodeId, TaskId};
 use hqt_core::ledger::causes::Causes;
 use hqt_core::ledger::decision::{Decision, Reason};
 use hqt_core::ledger::reopen::Reopening;
@@ -18,7 +18,6 @@ use hqt_core::task::{Attempt, Batch, Command, Task};
 
 use self::node::VirtualNode;
 use self::workload::{POOL_SIZE, Scenario};
-use super::nodes::NodeId;
 use super::{Effect, Pick, Scheduler};
 
 const HISTORIES: u64 = 3000;
@@ -78,7 +77,7 @@ impl World {
             .iter()
             .for_each(|fact| ledger.apply(fact.tasks.clone(), fact.status));
         self.results()
-            .for_each(|(task, status)| ledger.apply(task..task + 1, status));
+            .for_each(|(task, status)| ledger.apply(task.alone(), status));
         ledger
     }
 
@@ -99,7 +98,7 @@ impl World {
 
     fn join(&mut self) {
         let (id, node) = (
-            self.nodes.len() as NodeId,
+            NodeId(self.nodes.len() as u32),
             VirtualNode::random(&mut self.random, self.epoch),
         );
         self.scheduler
@@ -160,7 +159,7 @@ impl World {
                 .for_each(|id| self.lose(id)),
             9 => self.restart(),
             10 if self.scenario.allows_cancelling => {
-                let first = self.random.u32(1..=self.scheduler.workload.count());
+                let first = TaskId(self.random.u32(1..=self.scheduler.workload.count()));
                 let tasks = std::iter::once(first..first + self.random.u32(1..4)).collect();
                 self.is_meddled_with |= self.scheduler.cancel(&tasks, &Reason::Cancelled) > 0;
             }
@@ -286,15 +285,18 @@ impl World {
                 .count() as u32
                 <= POOL_SIZE
         );
-        for (tasks, status) in scheduler.ledger.statuses(1..scheduler.workload.count() + 1) {
+        for (tasks, status) in scheduler
+            .ledger
+            .statuses(TaskId::FIRST..TaskId::FIRST + scheduler.workload.count())
+        {
             self.settled
-                .extend(tasks.filter(|_| status.phase == Phase::Succeeded));
+                .extend(tasks.iter().filter(|_| status.phase == Phase::Succeeded));
         }
     }
 
     fn check_the_end(&self) {
         let (replayed, expected) = (self.replay(), self.scenario.undisturbed());
-        for task in 1..=self.scheduler.workload.count() {
+        for task in (1..=self.scheduler.workload.count()).map(TaskId) {
             let status = self.scheduler.ledger.status(task);
             assert_eq!(
                 replayed.status(task),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use hqt_core::ids::JobId;
 use hqt_core::task::Resources;
 
 use super::sbatch::Refusal;
@@ -45,7 +46,7 @@ pub struct Planner {
     /// What one allocation has in all: a guess, until one has been seen.
     size: Resources,
     size_is_known: bool,
-    jobs: BTreeMap<u32, Stage>,
+    jobs: BTreeMap<JobId, Stage>,
     failures: u32,
     last_error: String,
     delay: Duration,
@@ -68,7 +69,7 @@ impl Planner {
     }
 
     /// The jobs whose executors have not come up.
-    pub fn pending(&self) -> Vec<u32> {
+    pub fn pending(&self) -> Vec<JobId> {
         self.jobs
             .iter()
             .filter(|(_, stage)| matches!(stage, Stage::Queued(_) | Stage::Starting))
@@ -81,7 +82,7 @@ impl Planner {
         self.jobs.values().any(|stage| *stage != Stage::Working)
     }
 
-    pub fn submitted(&mut self, outcome: Result<u32, Refusal>, now: Duration) {
+    pub fn submitted(&mut self, outcome: Result<JobId, Refusal>, now: Duration) {
         match outcome {
             Ok(job) => {
                 self.jobs.entry(job).or_insert(Stage::Queued(None));
@@ -103,7 +104,7 @@ impl Planner {
 
     /// `state` tells whether Slurm still has a job, and why it is pending if it is. Returns the
     /// jobs that have gone without ever coming up.
-    pub fn listed(&mut self, state: impl Fn(u32) -> Option<Option<String>>) -> Vec<u32> {
+    pub fn listed(&mut self, state: impl Fn(JobId) -> Option<Option<String>>) -> Vec<JobId> {
         let mut vanished = Vec::new();
         self.jobs.retain(|&job, stage| {
             match (&stage, state(job)) {
@@ -122,13 +123,13 @@ impl Planner {
         vanished
     }
 
-    pub fn came_up(&mut self, job: u32, size: Resources) {
+    pub fn came_up(&mut self, job: JobId, size: Resources) {
         self.jobs.insert(job, Stage::Working);
         (self.size, self.size_is_known) = (size, true);
     }
 
     /// A job is over, with a `error` if it achieved nothing.
-    pub fn ended(&mut self, job: u32, error: Option<String>, now: Duration) {
+    pub fn ended(&mut self, job: JobId, error: Option<String>, now: Duration) {
         self.jobs
             .entry(job)
             .and_modify(|stage| *stage = Stage::Ending);
@@ -242,7 +243,7 @@ mod tests {
     fn submit_all(planner: &mut Planner, backlog: u32, first_job: u32) -> (u32, String) {
         for job in first_job.. {
             match planner.verdict(cpus(backlog), true, Duration::ZERO) {
-                Verdict::Submit => planner.submitted(Ok(job), Duration::ZERO),
+                Verdict::Submit => planner.submitted(Ok(JobId(job)), Duration::ZERO),
                 Verdict::Wait(reason) | Verdict::GiveUp(reason) => {
                     return (job - first_job, reason);
                 }
@@ -257,7 +258,7 @@ mod tests {
         assert_eq!(submit_all(&mut planner(200, 100, 0.5), 24, 0), (2, "the tasks that are ready would fill 40% of an allocation, and --min-utilization is 0.5".into()));
         let mut planner = planner(101, 100, 0.0);
         assert_eq!(submit_all(&mut planner, 9999, 0).0, 100);
-        (0..5).for_each(|job| planner.came_up(job, cpus(10)));
+        (0..5).for_each(|job| planner.came_up(JobId(job), cpus(10)));
         assert_eq!(submit_all(&mut planner, 9999, 100).0, 1);
     }
 

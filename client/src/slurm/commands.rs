@@ -7,10 +7,11 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::Allotment;
 
 use super::options::JobShape;
-use crate::taskfile::values::{ids, slurm_time};
+use crate::taskfile::values::{numbers, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
 const TIMEOUT_SECONDS: &str = "20";
@@ -44,11 +45,11 @@ pub fn ask(words: &[&str]) -> Result<String, String> {
     }
 }
 
-pub fn current_job() -> Option<u32> {
+pub fn current_job() -> Option<JobId> {
     std::env::var("SLURM_JOB_ID").ok()?.parse().ok()
 }
 
-fn job_field(job: u32, format: &str) -> Result<String, String> {
+fn job_field(job: JobId, format: &str) -> Result<String, String> {
     ask(&[
         "squeue",
         "--noheader",
@@ -59,7 +60,7 @@ fn job_field(job: u32, format: &str) -> Result<String, String> {
 }
 
 /// Whether the job is queued or still has processes, if Slurm can be asked.
-pub fn has_job(job: u32) -> Option<bool> {
+pub fn has_job(job: JobId) -> Option<bool> {
     const OVER: [&str; 10] = [
         "",
         "BOOT_FAIL",
@@ -79,9 +80,9 @@ pub fn has_job(job: u32) -> Option<bool> {
 }
 
 /// [`has_job`] for those who look at a run again and again: Slurm hears from them only now and then.
-pub fn has_job_rarely(job: u32) -> Option<bool> {
+pub fn has_job_rarely(job: JobId) -> Option<bool> {
     /// The job, the answer, when it came, and how long it will do.
-    type Answer = (u32, Option<bool>, Instant, Duration);
+    type Answer = (JobId, Option<bool>, Instant, Duration);
     thread_local!(static LAST: Cell<Option<Answer>> = const { Cell::new(None) });
     let pause = match LAST.get().filter(|&(last, ..)| last == job) {
         Some((_, answer, at, pause)) if at.elapsed() < pause => return answer,
@@ -94,7 +95,7 @@ pub fn has_job_rarely(job: u32) -> Option<bool> {
 }
 
 /// `None` if it has no limit.
-pub fn time_left(job: u32) -> Option<Duration> {
+pub fn time_left(job: JobId) -> Option<Duration> {
     let left = job_field(job, "%L").ok()?;
     // That is what squeue calls a time that has run out.
     if left == "INVALID" {
@@ -104,18 +105,18 @@ pub fn time_left(job: u32) -> Option<Duration> {
     }
 }
 
-pub fn has_run_out_of_time(job: u32) -> bool {
+pub fn has_run_out_of_time(job: JobId) -> bool {
     job_field(job, "%T %r")
         .is_ok_and(|state| state.contains("TIMEOUT") || state.contains("TimeLimit"))
 }
 
 /// What Slurm has to say of a job, such as `FAILED (NonZeroExitCode)`.
-pub fn fate(job: u32) -> String {
+pub fn fate(job: JobId) -> String {
     job_field(job, "%T (%r)").unwrap_or_else(|error| error)
 }
 
 /// All of this user's jobs that are not over, each with the reason if it is pending.
-pub fn queue() -> Result<HashMap<u32, Option<String>>, String> {
+pub fn queue() -> Result<HashMap<JobId, Option<String>>, String> {
     let listing = ask(&["squeue", "--noheader", "--all", "--me", "--format=%A %T %r"])?;
     let entry = |line: &str| {
         let (job, state) = line.split_once(' ')?;
@@ -127,7 +128,7 @@ pub fn queue() -> Result<HashMap<u32, Option<String>>, String> {
     Ok(listing.lines().filter_map(entry).collect())
 }
 
-pub fn cancel(jobs: &[u32]) -> Result<(), String> {
+pub fn cancel(jobs: &[JobId]) -> Result<(), String> {
     let jobs: Vec<String> = jobs.iter().map(ToString::to_string).collect();
     if jobs.is_empty() {
         Ok(())
@@ -142,7 +143,7 @@ pub fn cancel(jobs: &[u32]) -> Result<(), String> {
 }
 
 /// Gives back all of a job's nodes but those that are `kept`.
-pub fn shrink(job: u32, kept: &[String]) -> Result<(), String> {
+pub fn shrink(job: JobId, kept: &[String]) -> Result<(), String> {
     // It leaves scripts in its working directory.
     let litter = tempfile::tempdir().map_err(|error| error.to_string())?;
     let (folder, job, nodes) = (
@@ -177,7 +178,7 @@ pub fn port_range() -> Option<RangeInclusive<u16>> {
 }
 
 /// What a job has on each of its nodes, by name.
-pub fn allotments(job: u32) -> HashMap<String, Allotment> {
+pub fn allotments(job: JobId) -> HashMap<String, Allotment> {
     parse_allotments(
         &ask(&["scontrol", "--details", "show", "job", &job.to_string()]).unwrap_or_default(),
     )
@@ -198,7 +199,7 @@ fn parse_allotments(description: &str) -> HashMap<String, Allotment> {
                     .next()
                     .is_some_and(|name| name.starts_with("gpu:"))
             })
-            .flat_map(|(_, indices)| ids(indices).unwrap_or_default())
+            .flat_map(|(_, indices)| numbers(indices).unwrap_or_default())
             .flatten();
         let allotment = Allotment {
             mebibytes: field("Mem=")?.parse().ok()?,
@@ -223,7 +224,7 @@ pub fn most_cpus_on_a_node() -> Option<u32> {
 }
 
 /// What the job that this process is in was asked to have.
-pub fn shape_of_current_job(job: u32) -> JobShape {
+pub fn shape_of_current_job(job: JobId) -> JobShape {
     // A variable does not tell GPUs that were asked for from those that came with a whole node.
     let description =
         ask(&["scontrol", "--oneliner", "show", "job", &job.to_string()]).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use bstr::BString;
+use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
 
@@ -40,7 +41,7 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Returns the job's id, and what else sbatch had to say.
-    pub fn submit(&self) -> Result<(u32, String), Refusal> {
+    pub fn submit(&self) -> Result<(JobId, String), Refusal> {
         self.try_submit().unwrap_or_else(|error| {
             Err(Refusal {
                 message: format!("cannot run sbatch: {error}"),
@@ -49,7 +50,7 @@ impl Job<'_> {
         })
     }
 
-    fn try_submit(&self) -> std::io::Result<Result<(u32, String), Refusal>> {
+    fn try_submit(&self) -> std::io::Result<Result<(JobId, String), Refusal>> {
         let program = path_bytes(self.program);
         let line = shlex::bytes::try_join(
             [&program]

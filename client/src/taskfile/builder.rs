@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
+use hqt_core::ids::TaskId;
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
 use hqt_core::task::{Command, Gpus, Profile, Resources};
@@ -239,7 +240,7 @@ impl Builder {
             groups: self.groups,
             ids: Vec::new(),
         };
-        submission.number_from(1);
+        submission.number_from(TaskId::FIRST);
         Ok((submission, self.draft.finish()?))
     }
 }

@@ -1,3 +1,4 @@
+use hqt_core::ids::Position;
 use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::check;
@@ -43,7 +44,10 @@ fn tasks_with(
             .need;
         (words.join(" "), need.cpus, need.gpus)
     };
-    Ok((0..workload.count().min(50)).map(describe).collect())
+    Ok((0..workload.count().min(50))
+        .map(Position)
+        .map(describe)
+        .collect())
 }
 
 fn tasks(bytes: &[u8], format: Format) -> Result<Vec<String>, String> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hqt_core::ids::{IdSet, TaskId};
 use hqt_core::task::Gpus;
+use rangemap::RangeSet;
 
 /// Longer than any allocation, and short enough to add to any clock.
 const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -103,14 +104,22 @@ pub fn amount_of(text: &str) -> Result<(String, u32), String> {
     Ok((name.to_owned(), number(amount)?))
 }
 
-/// `7,10-20`. CPUs are listed the same way.
+/// Task ids, such as `7,10-20`.
 pub fn ids(text: &str) -> Result<IdSet, String> {
+    let ranges = numbers(text)?.into_iter();
+    Ok(ranges
+        .map(|range| TaskId(range.start)..TaskId(range.end))
+        .collect())
+}
+
+/// A list of numbers, such as the CPUs `7,10-20`.
+pub fn numbers(text: &str) -> Result<RangeSet<u32>, String> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last): (TaskId, TaskId) = (first.parse().ok()?, last.parse().ok()?);
+        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
         Some(first..last.checked_add(1).filter(|_| first <= last)?)
     };
-    let ids: Option<IdSet> = text
+    let ids: Option<RangeSet<u32>> = text
         .split([',', ' ', '\n'])
         .filter(|part| !part.is_empty())
         .map(range)
@@ -119,8 +128,8 @@ pub fn ids(text: &str) -> Result<IdSet, String> {
         .ok_or_else(|| format!("`{text}` is not a list of numbers such as 7,10-20"))
 }
 
-/// The inverse of [`ids`].
-pub fn id_list(ids: &IdSet) -> String {
+/// The inverse of [`numbers`].
+pub fn number_list(ids: &RangeSet<u32>) -> String {
     let range = |range: &std::ops::Range<u32>| {
         if range.len() == 1 {
             range.start.to_string()
@@ -223,7 +232,7 @@ mod tests {
             assert!(!gpus(&text).is_ok_and(|gpus| gpus > Gpus::ONE && gpus.0 % 1000 != 0));
             assert!(size(&text).is_err() || memory(&text).is_ok(), "{text}");
             assert!(
-                !ids(&text).is_ok_and(|set| ids(&id_list(&set)) != Ok(set)),
+                !numbers(&text).is_ok_and(|set| numbers(&number_list(&set)) != Ok(set)),
                 "{text}"
             );
         }

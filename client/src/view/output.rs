@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hqt_core::ids::{IdSet, TaskId, all_in, everything};
+use hqt_core::ids::{IdRange, IdSet, TaskId, all_in, everything};
 use hqt_core::ledger::Phase;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, WINDOW, windows};
@@ -99,8 +99,7 @@ impl Printer {
         let lacks_results = || {
             tasks
                 .iter()
-                .cloned()
-                .flatten()
+                .flat_map(IdRange::iter)
                 .any(|task| !details.status(task).phase.has_ended())
         };
         if let Some(spool) = details.history.spools.iter().find(|spool| !spool.exists())
@@ -141,7 +140,7 @@ impl Printer {
         sinks: &mut Sinks<'_>,
         is_over: &dyn Fn() -> bool,
     ) -> Result<(), OutputError> {
-        let (mut from, mut catalog_size, mut pause) = (1, None, EAGER);
+        let (mut from, mut catalog_size, mut pause) = (TaskId::FIRST, None, EAGER);
         let mut details = Details::load(run, IdSet::new())?;
         loop {
             let was_over = is_over();
@@ -156,14 +155,12 @@ impl Printer {
             }
             let workload = Catalog::load(run)?.workload;
             let mut tasks: IdSet = workload.all_ids().intersection(wanted).collect();
-            tasks.remove(0..from);
-            for task in tasks.into_iter().flatten() {
+            tasks.remove(TaskId(0)..from);
+            for task in tasks.iter().flat_map(IdRange::iter) {
                 if !details.covers(task) {
                     details = Details::load(
                         run,
-                        all_in(task..task.saturating_add(WINDOW))
-                            .intersection(wanted)
-                            .collect(),
+                        all_in(task..task + WINDOW).intersection(wanted).collect(),
                     )?;
                 }
                 let retries = workload

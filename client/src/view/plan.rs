@@ -9,7 +9,7 @@ use hqt_core::task::{Place, Task};
 use hqt_executor::topology::Node;
 
 use super::words;
-use crate::taskfile::values::id_list;
+use crate::taskfile::values::number_list;
 
 const MARKS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const COLOURS: [Color; 6] = [
@@ -30,7 +30,7 @@ fn mark(index: usize) -> String {
 }
 
 fn list(numbers: impl IntoIterator<Item = u32>) -> String {
-    id_list(
+    number_list(
         &numbers
             .into_iter()
             .map(|number| number..number + 1)

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hqt_core::ids::{IdSet, TaskId, everything, only};
+use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, everything, only};
 use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::rundir::catalog::Catalog;
@@ -11,9 +11,9 @@ use hqt_core::rundir::history::History;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::{NodeSummary, State, Summary};
 use hqt_core::task::Resources;
+use hqt_core::workload::Origin;
 use hqt_core::workload::group::Wait;
 use hqt_core::workload::pairing::Pairing;
-use hqt_core::workload::{GroupId, Origin};
 
 use super::summary::{Destination, causes, headline};
 use super::task::{TaskRow, phase_of};
@@ -86,7 +86,9 @@ impl Inquiry {
         let mut text = headline(&self.summary, Destination::Stdout) + &causes(&self.summary, 4);
         let is_waiting = |phase| matches!(phase, Phase::Waiting | Phase::Interrupted);
         let workload = &self.catalog.workload;
-        let groups = (0..workload.groups.len())
+        let groups = workload
+            .group_ids()
+            .iter()
             .map(|group| (group, workload.ids_of(group).collect::<IdSet>()));
         let waiting = groups.filter_map(|(group, tasks)| {
             Some((
@@ -201,7 +203,7 @@ impl Inquiry {
                     .flat_map(|combination| workload.with_combination(input, combination));
                 inputs = positions
                     .map(|position| workload.ids.id(position))
-                    .map(|id| id..id + 1)
+                    .map(|id| id.alone())
                     .collect();
             }
             if let Some(first) = self.first_in(&inputs, |phase| !phase.has_ended()) {

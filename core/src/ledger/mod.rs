@@ -13,7 +13,7 @@ use std::ops::Range;
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{IdSet, TaskId};
+use crate::ids::{IdRange, IdSet, TaskId};
 use crate::task::Outcome;
 
 /// Within one attempt, a later phase overrules an earlier one. The order is part of the format.
@@ -139,7 +139,7 @@ pub struct Ledger {
     counts: Counts,
 }
 
-pub fn overlap(one: &Range<u32>, other: &Range<u32>) -> Range<u32> {
+pub fn overlap(one: &Range<TaskId>, other: &Range<TaskId>) -> Range<TaskId> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
@@ -171,7 +171,7 @@ impl Ledger {
             let counted: u32 = self
                 .live
                 .overlapping(&range)
-                .map(|live| overlap(live, &range).len() as u32)
+                .map(|live| overlap(live, &range).size())
                 .sum();
             *self.counts.of(before.phase) -= counted;
             *self.counts.of(fact.phase) += counted;
@@ -187,9 +187,9 @@ impl Ledger {
             .collect();
         for range in new {
             for (part, status) in self.statuses(range.clone()) {
-                *self.counts.of(status.phase) += part.len() as u32;
+                *self.counts.of(status.phase) += part.size();
             }
-            self.counts.total += range.len() as u32;
+            self.counts.total += range.size();
             self.live.insert(range);
         }
     }
@@ -206,7 +206,7 @@ impl Ledger {
     pub fn next_id(&self) -> TaskId {
         self.statuses
             .last_range_value()
-            .map_or(1, |(range, _)| range.end)
+            .map_or(TaskId::FIRST, |(range, _)| range.end)
     }
 }
 
@@ -227,7 +227,7 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut fact = |_| {
-                let first = random.u32(1..30);
+                let first = TaskId(random.u32(1..30));
                 (
                     first..first + random.u32(1..8),
                     TaskStatus::of_attempt(
@@ -238,7 +238,9 @@ mod tests {
                 )
             };
             let mut facts: Vec<_> = (0..25).map(&mut fact).collect();
-            let live: IdSet = [1..10, 14..28].into_iter().collect();
+            let live: IdSet = [TaskId(1)..TaskId(10), TaskId(14)..TaskId(28)]
+                .into_iter()
+                .collect();
             let (mut live_run, mut replay) = (Ledger::default(), Ledger::default());
             live_run.admit(&live);
             facts
@@ -250,8 +252,8 @@ mod tests {
                 .for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
             replay.admit(&live);
             assert_eq!(
-                (live_run.statuses(1..40), live_run.counts()),
-                (replay.statuses(1..40), replay.counts())
+                (live_run.statuses(TaskId(1)..TaskId(40)), live_run.counts()),
+                (replay.statuses(TaskId(1)..TaskId(40)), replay.counts())
             );
         }
     }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use super::decision::{Decision, Reason};
 use super::{Ledger, Phase};
-use crate::ids::IdSet;
+use crate::ids::{GroupId, IdRange, IdSet};
+use crate::workload::Workload;
 use crate::workload::group::Wait;
 use crate::workload::pairing::Pairing;
-use crate::workload::{GroupId, Workload};
 
 pub struct Reopening<'a> {
     pub epoch: u32,
@@ -40,7 +40,7 @@ impl Reopening<'_> {
         }
         if ledger.counts().left() < ledger.counts().total {
             for group in workload
-                .in_dependency_order(0..workload.groups.len())
+                .in_dependency_order(workload.group_ids())
                 .unwrap_or_default()
             {
                 for tasks in outdated(workload, ledger, group) {
@@ -73,7 +73,7 @@ fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
     for &(wait, input) in &workload.groups[group].after {
         let mut to_run = statuses(input)
             .filter(|(_, status)| !status.phase.has_ended())
-            .flat_map(|(tasks, _)| tasks);
+            .flat_map(|(tasks, _)| tasks.iter());
         if wait != Wait::Each {
             if to_run.next().is_some() {
                 return workload.ids_of(group).collect();
@@ -97,7 +97,7 @@ fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
         outdated.extend(
             positions
                 .map(|position| workload.ids.id(position))
-                .map(|id| id..id + 1),
+                .map(|id| id.alone()),
         );
     }
     outdated

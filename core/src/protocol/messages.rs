@@ -6,7 +6,7 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{RunId, TaskId};
+use crate::ids::{JobId, RunId, TaskId};
 use crate::rundir::results::record::End;
 use crate::storage::blockage::Blockage;
 use crate::storage::budget::Allowance;
@@ -78,7 +78,7 @@ pub struct Hello {
 /// The Slurm step that an executor is part of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    pub job: u32,
+    pub job: JobId,
     pub number: u32,
     pub nodes: u32,
     /// It is on the step's first node.

@@ -113,7 +113,7 @@ impl Details {
     /// Drops what is known of a task, and ignores it from now on.
     pub fn forget(&mut self, task: TaskId) {
         self.attempts.remove(&task);
-        self.wanted.remove(task..task + 1);
+        self.wanted.remove(task.alone());
     }
 
     pub fn status(&self, task: TaskId) -> TaskStatus {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::ids::JobId;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Doing, EPOCH, RunDir, RunDirError, numbered};
@@ -28,11 +29,11 @@ struct Owner {
     pid_namespace: String,
     process: ProcessMark,
     /// The Slurm job that it runs in, and how often that had been requeued.
-    job: Option<(u32, u32)>,
+    job: Option<(JobId, u32)>,
 }
 
 /// Whether Slurm still has a job, if it can be asked.
-pub type JobCheck = fn(u32) -> Option<bool>;
+pub type JobCheck = fn(JobId) -> Option<bool>;
 
 /// What is known of a run's last owner.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +43,7 @@ pub enum OwnerState {
     /// The coordinator is dead, and its executor is still storing the last results.
     Leaving,
     /// It waits for this batch job.
-    Parked(u32),
+    Parked(JobId),
 }
 
 /// Who is asking for a run.
@@ -50,7 +51,7 @@ pub enum OwnerState {
 pub enum Claimant {
     Anyone,
     /// The batch job that it may be parked for.
-    Job(u32),
+    Job(JobId),
     /// A command that changes a parked run, and parks it again.
     Visitor,
 }
@@ -99,7 +100,7 @@ impl Owner {
             pid_namespace: format!("{} {}", boot.trim(), namespace.display()),
             process: mark_of(std::process::id()).unwrap_or_default(),
             job: number("SLURM_JOB_ID")
-                .map(|job| (job, number("SLURM_RESTART_COUNT").unwrap_or(0))),
+                .map(|job| (JobId(job), number("SLURM_RESTART_COUNT").unwrap_or(0))),
         }
     }
 

@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 
 use super::journal::{self, Entry};
 use super::layout::{Doing, RunDir, RunDirError, results_file, results_numbers};
-use crate::ids::{IdSet, TaskId, everything};
+use crate::ids::{IdRange, IdSet, TaskId, everything};
 use crate::ledger::causes::{Causes, Example, describe};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Ledger, Phase, TaskStatus, overlap};
@@ -87,8 +87,7 @@ impl History {
         self.find_files()?;
 
         let is_wanted = |tasks: &RangeInclusive<TaskId>| {
-            self.wanted
-                .overlaps(&(*tasks.start()..tasks.end().saturating_add(1)))
+            self.wanted.overlaps(&(*tasks.start()..*tasks.end() + 1))
         };
         let wants_all = self.wanted == everything();
         for (id, file) in self.files.iter_mut().enumerate() {
@@ -108,7 +107,7 @@ impl History {
                             .filter(|record| self.wanted.contains(&record.attempt().task))
                         {
                             let task = record.attempt().task;
-                            self.ledger.apply(task..task + 1, fact(page.epoch, record));
+                            self.ledger.apply(task.alone(), fact(page.epoch, record));
                         }
 
                         visit(Event::Page(id, &page));
@@ -212,7 +211,7 @@ impl Audit {
             .map(|(key, _)| key);
         let damaged = incomplete
             .filter(is_current)
-            .map(|(_, attempt)| attempt.task..attempt.task + 1)
+            .map(|(_, attempt)| attempt.task.alone())
             .collect();
         Ok((history, damaged))
     }
@@ -291,7 +290,7 @@ pub fn causes(run: &RunDir, ledger: &Ledger) -> Result<Causes, RunDirError> {
             {
                 causes.add(
                     cause,
-                    tasks.len() as u32,
+                    tasks.size(),
                     Example {
                         task: tasks.start,
                         ..Example::default()

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
 use crate::format::frames::{Kind, Payload};
-use crate::ids::TaskId;
+use crate::ids::{JobId, TaskId};
 use crate::ledger::Counts;
 use crate::rundir::frame_file::{FrameFile, make_durable, open_for_writing};
 use crate::task::Resources;
@@ -59,7 +59,7 @@ pub struct Summary {
     pub advice: Vec<String>,
     pub contact: Option<Contact>,
     /// The Slurm job that runs the executors or, with `parked`, is queued to take the run over.
-    pub job: Option<u32>,
+    pub job: Option<JobId>,
     pub parked: bool,
     /// It asks for nodes only once tasks are added, so it is ready without any.
     pub is_on_demand: bool,

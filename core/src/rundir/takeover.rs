@@ -8,7 +8,7 @@ use super::history::{self, Audit};
 use super::journal::{self, Entry, Journal};
 use super::layout::{self, RunDir, RunDirError};
 use super::summary::{self, Summary, SummaryWriter};
-use crate::ids::{IdSet, TaskId, size};
+use crate::ids::{IdRange, IdSet, TaskId, size};
 use crate::ledger::causes::Causes;
 use crate::ledger::reopen::Reopening;
 use crate::ledger::{Ledger, Phase};
@@ -91,16 +91,16 @@ impl Takeover<'_> {
         let (history, mut damaged) = Audit::replay(&run, |task, fingerprint| {
             retired.extend((!before.contains(&task)).then_some((fingerprint, task)))
         })?;
-        let had_tasks = !before.is_empty() || history.ledger.next_id() > 1;
+        let had_tasks = !before.is_empty() || history.ledger.next_id() > TaskId::FIRST;
         let intact = before
             .iter()
             .flat_map(|tasks| history.ledger.statuses(tasks.clone()));
-        let intact: usize = intact
+        let intact: u32 = intact
             .filter(|(_, status)| status.phase == Phase::Succeeded)
-            .map(|(tasks, _)| tasks.len())
+            .map(|(tasks, _)| tasks.size())
             .sum();
         let missing = previous.as_ref().map_or(0, |previous| {
-            previous.tasks.succeeded.saturating_sub(intact as u32)
+            previous.tasks.succeeded.saturating_sub(intact)
         });
         let mut outdated = IdSet::new();
         if let Some(tasks) = self.tasks {
@@ -199,8 +199,8 @@ fn update(
     {
         return Ok(catalog);
     }
-    submission.number_from(1);
-    if next_id > 1 || catalog.workload.count() > 0 {
+    submission.number_from(TaskId::FIRST);
+    if next_id > TaskId::FIRST || catalog.workload.count() > 0 {
         let mut new = Workload::default();
         new.append(submission.clone(), false);
         if catalog.source.is_none() {
@@ -213,7 +213,7 @@ fn update(
                 if let Some(position) = new.ids.position(task)
                     && draft.lines.task(&new, position, 0)?.0.fingerprint != fingerprint
                 {
-                    damaged.insert(task..task + 1);
+                    damaged.insert(task.alone());
                 }
             }
         } else {

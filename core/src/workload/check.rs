@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Workload;
 use super::group::{Group, Submission, Wait};
 use super::pairing::Pairing;
+use crate::ids::GroupId;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -121,7 +122,7 @@ pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
     let Err(cycle) = alone.in_dependency_order(groups) else {
         return Ok(());
     };
-    let step = |&id: &usize| {
+    let step = |&id: &GroupId| {
         format!(
             "`{}` (line {})",
             submission.groups[id].name.as_deref().unwrap_or_default(),

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use super::Workload;
 use super::group::Wait;
-use crate::ids::{IdSet, TaskId};
+use crate::ids::{IdRange, IdSet, TaskId};
 
 /// The ids of each named group of several tasks.
 pub type Members = HashMap<String, IdSet>;
 
 pub fn members(workload: &Workload) -> Members {
     let groups = workload
-        .groups
+        .group_ids()
         .iter()
-        .enumerate()
-        .filter(|(_, group)| group.positions.len() > 1);
+        .zip(&workload.groups)
+        .filter(|(_, group)| group.positions.size() > 1);
     groups
         .filter_map(|(id, group)| Some((group.name.clone()?, workload.ids_of(id).collect())))
         .collect()
@@ -28,7 +28,7 @@ pub fn outdated(now: &Workload, before: &IdSet, members: &Members, unused: TaskI
     // What was taken out for a while has kept its result, unless another task stood in for it and
     // may have written the same files, or its inputs may have been made again.
     let is_a_swap = has_shrunk(before);
-    for (id, group) in now.groups.iter().enumerate() {
+    for (id, group) in now.group_ids().iter().zip(&now.groups) {
         if is_a_swap || !group.after.is_empty() {
             let known = now
                 .ids_of(id)

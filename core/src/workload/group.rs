@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::sweep::Sweep;
 use super::template::Template;
-use crate::ids::IdSet;
+use crate::ids::{IdRange, IdSet, Position, TaskId};
 use crate::task::{Attempt, Command, Profile, Task, Variable};
 use crate::workload::id_map::IdRun;
 
@@ -122,10 +122,10 @@ impl Submission {
 
     /// Numbers the tasks in order, with the lowest ids that are not `taken`.
     pub fn number_around(&mut self, taken: &IdSet) {
-        let (count, mut position) = (self.count(), 0);
+        let (count, mut position) = (self.count(), Position(0));
         self.ids.clear();
-        for free in taken.gaps(&(1..u32::MAX)) {
-            let length = (free.end - free.start).min(count - position);
+        for free in taken.gaps(&(TaskId::FIRST..TaskId::MAX)) {
+            let length = free.size().min(count - position.0);
             IdRun {
                 position,
                 id: free.start,
@@ -137,10 +137,10 @@ impl Submission {
     }
 
     /// Numbers the tasks in order, from `first`.
-    pub fn number_from(&mut self, first: u32) {
+    pub fn number_from(&mut self, first: TaskId) {
         self.ids.clear();
         IdRun {
-            position: 0,
+            position: Position(0),
             id: first,
             length: self.count(),
         }

@@ -41,7 +41,7 @@ impl IdMap {
     pub fn append(&mut self, base: Position, runs: &[IdRun]) {
         for run in runs {
             let run = IdRun {
-                position: base + run.position,
+                position: base + run.position.0,
                 ..*run
             };
             run.push_onto(&mut self.by_position);
@@ -50,17 +50,18 @@ impl IdMap {
         self.by_id.sort_by_key(|run| run.id);
     }
 
+    /// `position` must be that of a task.
     pub fn id(&self, position: Position) -> TaskId {
-        self.ids_in(position..position + 1)
-            .next()
-            .map_or(0, |ids| ids.start)
+        let id = self.ids_in(position.alone()).next().map(|ids| ids.start);
+        debug_assert!(id.is_some(), "no task is at position {position}");
+        id.unwrap_or(TaskId::MAX)
     }
 
     pub fn position(&self, id: TaskId) -> Option<Position> {
         let run = self
             .by_id
             .get(self.by_id.partition_point(|run| run.id + run.length <= id))?;
-        id.checked_sub(run.id).map(|offset| run.position + offset)
+        (id >= run.id).then(|| run.position + (id - run.id))
     }
 
     pub fn ids_in(&self, positions: Range<Position>) -> impl Iterator<Item = Range<TaskId>> {
@@ -94,6 +95,8 @@ impl IdMap {
 
     /// The lowest id above all that are here.
     pub fn next_id(&self) -> TaskId {
-        self.by_id.last().map_or(1, |run| run.id + run.length)
+        self.by_id
+            .last()
+            .map_or(TaskId::FIRST, |run| run.id + run.length)
     }
 }

@@ -139,27 +139,27 @@ pub fn recognise(
             });
         }
     }
-    with_new_ids(known, new.workload.count(), next_id)
+    with_new_ids(known, new.workload.positions().end, next_id)
 }
 
 /// Takes the first retired task with this fingerprint. Those that are taken have the id 0, which
 /// keeps the list sorted.
 fn revive(retired: &mut [(u64, TaskId)], fingerprint: u64) -> Option<TaskId> {
-    let first = retired.partition_point(|&entry| entry <= (fingerprint, 0));
+    let first = retired.partition_point(|&entry| entry <= (fingerprint, TaskId(0)));
     retired
         .get_mut(first)
         .filter(|(other, _)| *other == fingerprint)
         .map(|(_, id)| std::mem::take(id))
 }
 
-fn with_new_ids(mut known: Vec<IdRun>, count: u32, mut next_id: TaskId) -> Vec<IdRun> {
+fn with_new_ids(mut known: Vec<IdRun>, end: Position, mut next_id: TaskId) -> Vec<IdRun> {
     known.sort_unstable_by_key(|run| run.position);
     known.push(IdRun {
-        position: count,
-        id: 0,
+        position: end,
+        id: TaskId(0),
         length: 0,
     });
-    let (mut runs, mut position) = (Vec::new(), 0);
+    let (mut runs, mut position) = (Vec::new(), Position(0));
     for run in known {
         IdRun {
             position,
@@ -204,7 +204,7 @@ mod tests {
             groups: groups.collect(),
             ..Submission::default()
         };
-        submission.number_from(1);
+        submission.number_from(TaskId::FIRST);
         submission
     }
 
@@ -232,7 +232,7 @@ mod tests {
                 line_hashes: &new.1,
             },
             retired,
-            1000,
+            TaskId(1000),
         )
     }
 
@@ -268,10 +268,10 @@ mod tests {
                     .map(|index| left.remove(index).1)
                     .or_else(|| fresh.next())
             };
-            let expected: Vec<TaskId> = tasks(&new).into_iter().filter_map(&mut take).collect();
-            let found: Vec<TaskId> = ids_after_edit(&old, &new, Vec::new())
+            let expected: Vec<u32> = tasks(&new).into_iter().filter_map(&mut take).collect();
+            let found: Vec<u32> = ids_after_edit(&old, &new, Vec::new())
                 .iter()
-                .flat_map(|run| run.id..run.id + run.length)
+                .flat_map(|run| run.id.0..run.id.0 + run.length)
                 .collect();
             assert_eq!(found, expected, "seed {seed}");
         }
@@ -287,8 +287,8 @@ mod tests {
         assert_eq!(
             runs[1],
             IdRun {
-                position: 1,
-                id: 1,
+                position: Position(1),
+                id: TaskId(1),
                 length: 99_000_000
             }
         );
@@ -297,9 +297,13 @@ mod tests {
     #[test]
     fn a_task_that_is_put_back_gets_its_old_id() {
         let fingerprint = Spec::fingerprint(5, &[("n".into(), "0".into())]);
-        let runs = ids_after_edit(&[], &[(5, 0, 1), (5, 0, 1)], vec![(fingerprint, 42)]);
+        let runs = ids_after_edit(
+            &[],
+            &[(5, 0, 1), (5, 0, 1)],
+            vec![(fingerprint, TaskId(42))],
+        );
         assert_eq!(
-            runs.iter().map(|run| run.id).collect::<Vec<_>>(),
+            runs.iter().map(|run| run.id.0).collect::<Vec<_>>(),
             [42, 1000]
         );
     }

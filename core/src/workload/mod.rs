@@ -19,12 +19,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::group::{Group, Spec, Submission, Wait};
-use crate::ids::{IdSet, Position, TaskId};
+use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
 use crate::workload::id_map::IdMap;
 
 pub const MAX_TASKS: u32 = 100_000_000;
-
-pub type GroupId = usize;
 
 /// A group in its place among the others.
 #[derive(Debug)]
@@ -59,7 +57,19 @@ pub struct Workload {
 
 impl Workload {
     pub fn count(&self) -> u32 {
-        self.groups.last().map_or(0, |group| group.positions.end)
+        self.positions().size()
+    }
+
+    pub fn positions(&self) -> Range<Position> {
+        Position(0)
+            ..self
+                .groups
+                .last()
+                .map_or(Position(0), |group| group.positions.end)
+    }
+
+    pub fn group_ids(&self) -> Range<GroupId> {
+        GroupId(0)..GroupId(self.groups.len() as u32)
     }
 
     pub fn line_count(&self) -> u32 {
@@ -69,8 +79,8 @@ impl Workload {
     /// Puts a part's groups after those that are here. A dependency on a name that is not here, as
     /// when the file has lost a group that an added task waited for, is dropped.
     pub fn append(&mut self, submission: Submission, added: bool) -> Range<GroupId> {
-        let first = self.groups.len();
-        self.ids.append(self.count(), &submission.ids);
+        let first = self.group_ids().end;
+        self.ids.append(self.positions().end, &submission.ids);
         let share = |spec: Spec| {
             self.last_spec
                 .clone()
@@ -79,7 +89,8 @@ impl Workload {
         };
         let specs: Vec<Arc<Spec>> = submission.specs.into_iter().map(share).collect();
         self.last_spec = specs.last().cloned();
-        let named = (first..)
+        let named = (first..GroupId::MAX)
+            .iter()
             .zip(&submission.groups)
             .filter_map(|(id, group)| Some((group.name.clone()?, id)));
         named.for_each(|(name, id)| _ = self.names.entry(name).or_insert(id));
@@ -93,7 +104,7 @@ impl Workload {
         } in submission.groups
         {
             let spec = specs.get(spec as usize).cloned().unwrap_or_default();
-            let (position, line) = (self.count(), self.line_count());
+            let (position, line) = (self.positions().end, self.line_count());
             self.groups.push(TaskGroup {
                 name,
                 positions: position..position + lines * spec.sweep.count(),
@@ -106,7 +117,7 @@ impl Workload {
                 added,
             });
         }
-        first..self.groups.len()
+        first..self.group_ids().end
     }
 
     pub fn named(&self, name: &str) -> Option<GroupId> {
@@ -119,9 +130,10 @@ impl Workload {
 
     /// `position` must be below [`count`](Self::count).
     pub fn origin(&self, position: Position) -> Origin {
-        let group = self
+        let groups_before = self
             .groups
             .partition_point(|group| group.positions.end <= position);
+        let group = GroupId(groups_before as u32);
         let TaskGroup {
             positions,
             lines,
@@ -152,7 +164,7 @@ impl Workload {
             positions, spec, ..
         } = &self.groups[group];
         positions
-            .clone()
+            .iter()
             .skip(combination as usize)
             .step_by(spec.sweep.count() as usize)
     }
@@ -162,7 +174,7 @@ impl Workload {
     }
 
     pub fn all_ids(&self) -> IdSet {
-        self.ids.ids_in(0..self.count()).collect()
+        self.ids.ids_in(self.positions()).collect()
     }
 
     /// The `groups`, each after all among them that it waits for and otherwise as their consumers
@@ -178,7 +190,8 @@ impl Workload {
             Done,
         }
         let first = groups.start;
-        let mut is_needed = vec![false; groups.len()];
+        let index = |group: GroupId| (group - first) as usize;
+        let mut is_needed = vec![false; groups.size() as usize];
         let inputs = |group: GroupId| {
             self.groups[group]
                 .after
@@ -187,26 +200,26 @@ impl Workload {
                 .filter(move |&input| input >= first)
         };
         groups
-            .clone()
+            .iter()
             .flat_map(inputs)
-            .for_each(|input| is_needed[input - first] = true);
+            .for_each(|input| is_needed[index(input)] = true);
 
         let (mut marks, mut order) = (
-            vec![Mark::New; groups.len()],
-            Vec::with_capacity(groups.len()),
+            vec![Mark::New; groups.size() as usize],
+            Vec::with_capacity(groups.size() as usize),
         );
         // Only a cycle leaves groups that no final consumer leads to.
         for root in groups
-            .clone()
-            .filter(|group| !is_needed[group - first])
-            .chain(groups.clone())
+            .iter()
+            .filter(|group| !is_needed[index(*group)])
+            .chain(groups.iter())
         {
             let mut path = Vec::new();
             let mut next = Some(root);
             loop {
-                match next.map(|group| (group, marks[group - first])) {
+                match next.map(|group| (group, marks[index(group)])) {
                     Some((group, Mark::New)) => {
-                        marks[group - first] = Mark::Open;
+                        marks[index(group)] = Mark::Open;
                         path.push((group, inputs(group)));
                     }
                     Some((group, Mark::Open)) => {
@@ -219,7 +232,7 @@ impl Workload {
                     Some((_, Mark::Done)) => {}
                     None => {
                         if let Some((group, _)) = path.pop() {
-                            marks[group - first] = Mark::Done;
+                            marks[index(group)] = Mark::Done;
                             order.push(group);
                         }
                     }

@@ -251,7 +251,7 @@ mod tests {
                 .map(|&word| word.into())
                 .collect();
             assert_eq!(
-                all.fill(entry.as_bytes(), 7, &mut Vec::new()),
+                all.fill(entry.as_bytes(), TaskId(7), &mut Vec::new()),
                 Command::Words(words)
             );
         }
@@ -295,7 +295,7 @@ mod tests {
             let entry: Vec<u8> = (0..random.usize(1..6))
                 .flat_map(|_| pieces[random.usize(..12)].to_vec())
                 .collect();
-            let Command::Shell(script) = line.fill(&entry, 1, &mut Vec::new()) else {
+            let Command::Shell(script) = line.fill(&entry, TaskId(1), &mut Vec::new()) else {
                 panic!("not a bash line")
             };
             let mut bash = std::process::Command::new("bash");

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
+use hqt_core::ids::JobId;
 use hqt_core::paths::path;
 use hqt_core::protocol::messages::{
     Description, Hello, Origin, Settings, Step, ToCoordinator, ToExecutor, VERSION,
@@ -108,7 +109,7 @@ fn hello(origin: Origin) -> Hello {
     let number = |name| std::env::var(name).ok()?.parse().ok();
     let step = || {
         Some(Step {
-            job: number("SLURM_JOB_ID")?,
+            job: JobId(number("SLURM_JOB_ID")?),
             number: number("SLURM_STEP_ID")?,
             nodes: number("SLURM_STEP_NUM_NODES")?,
             is_first: number("SLURM_NODEID")? == 0,

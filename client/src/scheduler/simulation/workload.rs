@@ -69,10 +69,11 @@ impl Scenario {
                 after,
             });
         }
-        submission.number_from(1);
+        submission.number_from(TaskId::FIRST);
         let odds = random.choice([0.0, 0.05, 0.7]).unwrap();
         let doomed = (1..=submission.count())
             .filter(|_| random.f64() < odds)
+            .map(TaskId)
             .collect();
         let jobs = (random.u8(..5) == 0).then(|| random.u32(1..=3));
         let limits = Limits {
@@ -96,7 +97,7 @@ impl Scenario {
     }
 
     fn group_of(&self, task: TaskId) -> usize {
-        ((task - 1) / self.width) as usize
+        ((task - TaskId::FIRST) / self.width) as usize
     }
 
     pub fn uses_pool(&self, task: TaskId) -> bool {
@@ -110,11 +111,16 @@ impl Scenario {
             .all(|(wait, input)| {
                 let first = input.parse::<u32>().unwrap() * self.width + 1;
                 match wait {
-                    Wait::Success => {
-                        (first..first + self.width).all(|input| phase(input) == Phase::Succeeded)
+                    Wait::Success => (first..first + self.width)
+                        .map(TaskId)
+                        .all(|input| phase(input) == Phase::Succeeded),
+                    Wait::End => (first..first + self.width)
+                        .map(TaskId)
+                        .all(|input| phase(input).has_ended()),
+                    Wait::Each => {
+                        phase(TaskId(first) + (task - TaskId::FIRST) % self.width)
+                            == Phase::Succeeded
                     }
-                    Wait::End => (first..first + self.width).all(|input| phase(input).has_ended()),
-                    Wait::Each => phase(first + (task - 1) % self.width) == Phase::Succeeded,
                 }
             })
     }
@@ -122,7 +128,7 @@ impl Scenario {
     /// How each task ends if they run one after another on a sound machine.
     pub fn undisturbed(&self) -> BTreeMap<TaskId, Phase> {
         let mut phases = BTreeMap::new();
-        for task in 1..=self.submission.count() {
+        for task in (1..=self.submission.count()).map(TaskId) {
             let phase = match self.may_start(task, |input| phases[&input]) {
                 false => Phase::Skipped,
                 true if self.doomed.contains(&task) => Phase::Failed,

@@ -8,10 +8,10 @@ use crate::topology::hwloc::Machine;
 use crate::topology::layout::{Gpu, Layout, Location};
 use crate::topology::share::Share;
 
-fn batch(id: TaskId, profile: Profile) -> Batch {
+fn batch(id: u32, profile: Profile) -> Batch {
     let task = Task {
         attempt: Attempt {
-            task: id,
+            task: TaskId(id),
             number: 0,
         },
         fingerprint: 0,
@@ -60,8 +60,8 @@ fn launches(state: &mut NodeState) -> Vec<Launch> {
     std::iter::from_fn(|| state.launch()).collect()
 }
 
-fn id(launch: &Launch) -> TaskId {
-    launch.queued.task.attempt.task
+fn id(launch: &Launch) -> u32 {
+    launch.queued.task.attempt.task.0
 }
 
 fn finish(state: &mut NodeState, launch: Launch) {
