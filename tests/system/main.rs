@@ -3,6 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "a test fails so")]
 
 mod basics;
+mod executor;
+mod logging;
+mod ownership;
+mod readers;
+mod refusals;
+mod scheduling;
+
 mod causes;
 mod crashes;
 mod doctor;

@@ -1,6 +1,11 @@
 //! Everything that needs a real Slurm cluster.
 
 mod batch;
+mod executor;
+mod orphans;
+mod ownership;
+mod scheduling;
+
 mod nodes;
 mod plugin;
 mod pool;

@@ -16,6 +16,7 @@ use super::task_args::{IdsArg, RunArg};
 use crate::coordinator::request::{ReachError, Reply, Request};
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::console::tell;
 use crate::view::words::counted;
 
@@ -33,7 +34,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&Catalog::load(&run)?.workload, &run)?;
-    let summary = read_summary(&run, slurm::has_job)?;
+    let summary = read_summary(&run, liveness::has_job)?;
     let count = match (!summary.parked)
         .then(|| ask(&run, &Request::Cancel(tasks.iter().cloned().collect())))
     {
@@ -56,7 +57,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
     let takeover = Takeover {
         folder: &run.path,
         claimant: Claimant::Visitor,
-        has_job: slurm::has_job,
+        has_job: liveness::has_job,
         tasks: None,
         fresh: false,
         rerun: Rerun::default(),

@@ -10,7 +10,7 @@ use hqt_core::task::Stream;
 
 use super::error::Exit;
 use super::task_args::{IdsArg, RunArg};
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::output::Printer;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn main(arguments: &Arguments) -> Exit {
     );
     if arguments.follow {
         let is_over = || {
-            !read_summary(&run, slurm::has_job_rarely)
+            !read_summary(&run, liveness::has_job_rarely)
                 .is_ok_and(|summary| !summary.state.has_ended())
         };
         printer.follow(

@@ -12,9 +12,7 @@ use crate::slurm::sbatch::Refusal;
 use crate::taskfile::diagnostic::{Diagnostic, TaskFileError};
 use crate::view::output::OutputError;
 
-/// The exit statuses that are not simply success or failure.
-pub const REFUSED: u8 = 2;
-pub const STOPPED: u8 = 3;
+pub use hqt_core::rundir::summary::{REFUSED, STOPPED};
 
 /// A command's exit status, or why it was refused.
 pub type Exit = Result<u8, CliError>;

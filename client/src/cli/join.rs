@@ -11,7 +11,7 @@ use super::error::{Exit, STOPPED, trying, usage};
 use super::slurm_args::{SlurmArgs, is_in_allocation, program, step_shape};
 use super::task_args::RunArg;
 use crate::coordinator::request::{Reply, Request, reach};
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::slurm::sbatch::Job;
 use crate::slurm::step::{ExecutorArgs, ourselves, srun};
 use crate::view::console::tell;
@@ -46,7 +46,7 @@ pub fn main(arguments: &Arguments) -> Exit {
         return usage("the coordinator that submitted this job is gone, so there is nothing to do");
     }
     if arguments.batch {
-        let state = read_summary(&run, slurm::has_job)?.state;
+        let state = read_summary(&run, liveness::has_job)?.state;
         if state.has_ended() {
             return Err(crate::coordinator::request::ReachError::NotLive(state).into());
         }

@@ -9,7 +9,7 @@ use hqt_core::rundir::status::read_summary;
 
 use super::error::Exit;
 use super::task_args::{IdsArg, RunArg};
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::task::{TaskRow, phase_of};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
-    let (summary, mut catalog) = (read_summary(&run, slurm::has_job)?, Catalog::load(&run)?);
+    let (summary, mut catalog) = (read_summary(&run, liveness::has_job)?, Catalog::load(&run)?);
     let tasks = arguments.ids.among(&catalog.workload, &run)?;
     let mut output = BufWriter::new(std::io::stdout().lock());
     if !arguments.json && console::user_attended() {

@@ -7,7 +7,7 @@ use hqt_core::rundir::status;
 
 use super::error::{Exit, trying};
 use super::task_args::RunArg;
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::console::tell;
 use crate::view::report::page;
 
@@ -22,7 +22,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, output }: &Arguments) -> Exit {
     let run = run.find()?;
-    let page = page(&run, &status::status(&run, slurm::has_job)?)?;
+    let page = page(&run, &status::status(&run, liveness::has_job)?)?;
     let file = output.clone().unwrap_or_else(|| {
         format!(
             "{}.html",

@@ -17,7 +17,7 @@ use super::slurm_args::SlurmArgs;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::coordinator::settings::RunSettings;
 use crate::scheduler::Limits;
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::slurm::options::{JobShape, SlurmOptions};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
@@ -231,7 +231,7 @@ impl RunArgs {
         let takeover = Takeover {
             folder: &self.folder()?,
             claimant: Claimant::Anyone,
-            has_job: slurm::has_job,
+            has_job: liveness::has_job,
             tasks,
             fresh: self.fresh,
             rerun,

@@ -8,7 +8,7 @@ use hqt_core::rundir::status;
 
 use super::error::Exit;
 use super::task_args::RunArg;
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::status::{json, text};
 
 const REFRESH: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ pub fn main(arguments: &Arguments) -> Exit {
     let redraws = arguments.watch && !arguments.json && terminal.is_term();
     let (mut last, mut lines_drawn) = (None, 0);
     loop {
-        let summary = status::status(&run, slurm::has_job_rarely)?;
+        let summary = status::status(&run, liveness::has_job_rarely)?;
         let is_last = !arguments.watch || summary.state.has_ended();
         let (rows, columns) = terminal.size();
         let mut shown = if arguments.json {

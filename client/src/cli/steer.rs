@@ -8,6 +8,7 @@ use super::error::{CliError, Exit, trying, usage};
 use super::task_args::RunArg;
 use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
 use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
 
 pub fn main(arguments: &Arguments, request: &Request) -> Exit {
     let run = arguments.run.find()?;
-    let summary = read_summary(&run, slurm::has_job)?;
+    let summary = read_summary(&run, liveness::has_job)?;
     if let (Request::Drain, State::Starting, true, Some(job)) =
         (request, summary.state, summary.parked, summary.job)
     {

@@ -20,6 +20,7 @@ use super::wait::until_ended;
 use crate::coordinator::settings::RunSettings;
 use crate::coordinator::{Ending, Plan};
 use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::sbatch::Job;
 use crate::view::console::tell;
@@ -181,7 +182,7 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
     let takeover = Takeover {
         folder: &run.path,
         claimant: Claimant::Job(job),
-        has_job: slurm::has_job,
+        has_job: liveness::has_job,
         tasks: None,
         fresh: false,
         rerun: Rerun::default(),

@@ -9,7 +9,7 @@ use hqt_core::rundir::summary::State;
 
 use super::error::{Exit, STOPPED};
 use super::task_args::RunArg;
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::words;
@@ -41,11 +41,12 @@ pub fn until_ended(run: &Path) -> Exit {
 fn wait(name: &Path, until_ready: bool, timeout: Option<Duration>) -> Exit {
     let began = Instant::now();
     loop {
-        let summary =
-            match RunDir::find(name).and_then(|run| status::status(&run, slurm::has_job_rarely)) {
-                Err(RunDirError::Missing(_)) => None,
-                summary => Some(summary?),
-            };
+        let summary = match RunDir::find(name)
+            .and_then(|run| status::status(&run, liveness::has_job_rarely))
+        {
+            Err(RunDirError::Missing(_)) => None,
+            summary => Some(summary?),
+        };
         match &summary {
             Some(summary)
                 if until_ready

@@ -7,7 +7,7 @@ use hqt_core::rundir::status;
 
 use super::error::{Exit, usage};
 use super::task_args::RunArg;
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::view::why::Inquiry;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, id }: &Arguments) -> Exit {
     let run = run.find()?;
-    let summary = status::status(&run, slurm::has_job)?;
+    let summary = status::status(&run, liveness::has_job)?;
     let mut inquiry = Inquiry::open(run, summary)?;
     let answer = match *id {
         Some(id) => inquiry.about_task(id)?.map_or_else(

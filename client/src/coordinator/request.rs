@@ -17,7 +17,7 @@ use hqt_core::workload::group::{Line, Submission};
 use hqt_executor::node::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A knock and its answer both cross a filesystem that may cache what it has seen for a minute.
@@ -103,7 +103,7 @@ fn over_network(contact: &Contact, port: u16, key: &Key) -> io::Result<Call> {
 pub fn reach(run: &RunDir, needs_address: bool) -> Result<Call, ReachError> {
     let (mut knocked, mut has_told, mut pause) = (None, false, Duration::from_millis(10));
     loop {
-        let summary = read_summary(run, slurm::has_job_rarely)?;
+        let summary = read_summary(run, liveness::has_job_rarely)?;
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
         }

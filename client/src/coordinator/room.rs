@@ -189,6 +189,7 @@ impl Room {
             folder,
             unit,
             cause,
+            ..
         } = self.blocked.values().next()?;
         let spent = |unit| {
             self.headroom_of(path(folder))?

@@ -1,11 +1,10 @@
 //! Questions to Slurm, through its own commands. None of them is asked per task.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::Allotment;
@@ -49,7 +48,7 @@ pub fn current_job() -> Option<JobId> {
     std::env::var("SLURM_JOB_ID").ok()?.parse().ok()
 }
 
-fn job_field(job: JobId, format: &str) -> Result<String, String> {
+pub fn job_field(job: JobId, format: &str) -> Result<String, String> {
     ask(&[
         "squeue",
         "--noheader",
@@ -57,41 +56,6 @@ fn job_field(job: JobId, format: &str) -> Result<String, String> {
         &format!("--jobs={job}"),
         &format!("--format={format}"),
     ])
-}
-
-/// Whether the job is queued or still has processes, if Slurm can be asked.
-pub fn has_job(job: JobId) -> Option<bool> {
-    const OVER: [&str; 10] = [
-        "",
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    ];
-    match job_field(job, "%T") {
-        Ok(state) => Some(!OVER.contains(&state.as_str())),
-        Err(error) => error.contains("Invalid job id").then_some(false),
-    }
-}
-
-/// [`has_job`] for those who look at a run again and again: Slurm hears from them only now and then.
-pub fn has_job_rarely(job: JobId) -> Option<bool> {
-    /// The job, the answer, when it came, and how long it will do.
-    type Answer = (JobId, Option<bool>, Instant, Duration);
-    thread_local!(static LAST: Cell<Option<Answer>> = const { Cell::new(None) });
-    let pause = match LAST.get().filter(|&(last, ..)| last == job) {
-        Some((_, answer, at, pause)) if at.elapsed() < pause => return answer,
-        Some((.., pause)) => (pause * 3 / 2).min(Duration::from_secs(60)),
-        None => Duration::from_secs(1),
-    };
-    let answer = has_job(job);
-    LAST.set(Some((job, answer, Instant::now(), pause)));
-    answer
 }
 
 /// `None` if it has no limit.

@@ -6,4 +6,5 @@ pub mod commands;
 pub mod sbatch;
 
 pub mod allocations;
+pub mod liveness;
 pub mod step;

@@ -60,7 +60,7 @@ fn reason_text(reason: &Reason) -> Option<String> {
     Some(match reason {
         Reason::Continued | Reason::Rerun => return None,
         Reason::Retry => "it failed, and has a retry left".to_owned(),
-        Reason::NodeLost(node) => format!("node {node} was lost"),
+        Reason::NodeLost(node) | Reason::LostWhileRunning(node) => format!("node {node} was lost"),
         Reason::NodeSetAside(node) => format!("it failed on node {node}, which was set aside"),
         Reason::Because(task) => format!("it depends on task {task}, which did not succeed"),
         Reason::Cancelled => "cancelled".to_owned(),

@@ -23,6 +23,17 @@ pub enum Reason {
     TooManyFailures,
     /// It cannot be run, for this cause.
     Impossible(String),
+    /// As `NodeLost`, but the task was running and the loss was unexpected, so it may be the cause.
+    LostWhileRunning(String),
+}
+
+/// The setbacks of a task that has not ended, since a user last started or continued the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Setbacks {
+    /// The failures after which it was retried.
+    pub retries: u32,
+    /// The nodes that were lost while it ran on them.
+    pub lost_nodes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ pub const RESERVE: &str = "reserve";
 pub const LISTEN_REQUEST: &str = "knock";
 /// What the jobs of `--allocations` print.
 pub const ALLOCATIONS_LOG: &str = "allocations.log";
+/// What has happened to the run, for `hqt log`.
+pub const LOG: &str = "log";
 const KEY: &str = "key";
 
 #[derive(Debug, thiserror::Error)]
@@ -259,6 +261,7 @@ impl RunDir {
             RESERVE,
             LISTEN_REQUEST,
             ALLOCATIONS_LOG,
+            LOG,
             KEY,
         ]
         .map(|name| self.file(name))

@@ -9,6 +9,7 @@ pub mod results;
 
 pub mod catalog;
 pub mod journal;
+pub mod log;
 pub mod summary;
 
 pub mod epoch;

@@ -68,6 +68,20 @@ pub struct Summary {
     /// The executor's guardian, if it is on the coordinator's machine.
     #[serde(rename = "guardian")]
     pub supervisor: Option<ProcessMark>,
+    /// The other executors that may be running tasks. None gets a task before it is listed here.
+    pub executors: Vec<Executors>,
+    /// Those executors have ended their tasks this long after they last reached the coordinator.
+    pub stop_within_millis: u64,
+}
+
+/// Executors that a later owner must see gone before it starts their tasks again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Executors {
+    /// Those of one Slurm step.
+    Step { job: JobId, step: u32 },
+    /// One that has joined without Slurm, and writes the results file with this number.
+    Machine { file: u32 },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -124,6 +138,19 @@ pub fn now_millis() -> u64 {
         .elapsed()
         .unwrap_or_default()
         .as_millis() as u64
+}
+
+/// The exit status of a run that was refused, and of one that has stopped with tasks left.
+pub const REFUSED: u8 = 2;
+pub const STOPPED: u8 = 3;
+
+/// The exit status of a run that has ended with these counts, unless it was refused.
+pub fn exit_status(tasks: &Counts) -> u8 {
+    if tasks.left() > 0 {
+        STOPPED
+    } else {
+        u8::from(tasks.succeeded < tasks.total)
+    }
 }
 
 impl State {

@@ -1,0 +1,1 @@
+//! The log: what has happened to a run, over all its continuations.

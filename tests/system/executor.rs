@@ -1,0 +1,1 @@
+//! An executor under suspension, limits and hostile tasks.

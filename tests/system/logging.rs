@@ -1,0 +1,1 @@
+//! `hqt log`, `-v` and `HQT_LOG`.

@@ -1,0 +1,1 @@
+//! Who may write a run, and what readers say of its owner.

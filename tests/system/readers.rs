@@ -1,0 +1,1 @@
+//! Readers name output that is missing, stale or damaged.

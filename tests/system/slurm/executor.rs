@@ -1,0 +1,1 @@
+//! Executors under Slurm's suspension and signals.

@@ -1,0 +1,1 @@
+//! Jobs whose coordinator or srun has died.

@@ -1,0 +1,1 @@
+//! Runs whose jobs are suspended, requeued or left behind, as other commands see them.

@@ -1,0 +1,1 @@
+//! Broken nodes, priorities and large tasks across real nodes.
