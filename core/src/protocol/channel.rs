@@ -13,6 +13,8 @@ use snow::{HandshakeState, StatelessTransportState};
 
 pub const GREETING_SIZE: usize = 48;
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+const LENGTH_SIZE: usize = 2;
+const READ_SIZE: usize = 8 << 10;
 const TAG_SIZE: usize = 16;
 const MAX_PART: usize = u16::MAX as usize - TAG_SIZE - 1;
 const MAX_MESSAGE: usize = 32 << 20;
@@ -38,7 +40,7 @@ fn greet(handshake: &mut HandshakeState) -> io::Result<Greeting> {
     Ok(greeting)
 }
 
-fn hear(handshake: &mut HandshakeState, greeting: &Greeting) -> io::Result<()> {
+fn check_greeting(handshake: &mut HandshakeState, greeting: &Greeting) -> io::Result<()> {
     handshake
         .read_message(greeting, &mut [])
         .map(drop)
@@ -55,6 +57,8 @@ fn split(handshake: HandshakeState) -> io::Result<(Sealer, Opener)> {
         Opener {
             keys,
             nonce: 0,
+            received: Vec::new(),
+            consumed: 0,
             message: Vec::new(),
         },
     ))
@@ -69,7 +73,7 @@ pub fn call(
         .and_then(snow::Builder::build_initiator)
         .map_err(invalid)?;
     let answer = exchange(&greet(&mut handshake)?)?;
-    hear(&mut handshake, &answer)?;
+    check_greeting(&mut handshake, &answer)?;
     split(handshake)
 }
 
@@ -78,11 +82,13 @@ pub fn answer(key: &Key, greeting: &Greeting) -> io::Result<(Greeting, Sealer, O
     let mut handshake = noise(key)
         .and_then(snow::Builder::build_responder)
         .map_err(invalid)?;
-    hear(&mut handshake, greeting)?;
+    check_greeting(&mut handshake, greeting)?;
     let answer = greet(&mut handshake)?;
-    split(handshake).map(|(sealer, opener)| (answer, sealer, opener))
+    let (sealer, opener) = split(handshake)?;
+    Ok((answer, sealer, opener))
 }
 
+/// Turns messages into the bytes to send.
 pub struct Sealer {
     keys: Arc<StatelessTransportState>,
     nonce: u64,
@@ -107,13 +113,45 @@ impl Sealer {
     }
 }
 
+/// Turns the bytes that arrive into messages.
+///
+/// Pass each piece of the stream to [`Self::feed`], then call [`Self::next_message`] until it
+/// returns `None`. Used in that way, it holds at most one piece, one packet and one message.
 pub struct Opener {
     keys: Arc<StatelessTransportState>,
     nonce: u64,
+    /// Bytes from the stream, of which the first `consumed` have been opened.
+    received: Vec<u8>,
+    consumed: usize,
+    /// The parts of a message whose last packet has not come yet.
     message: Vec<u8>,
 }
 
 impl Opener {
+    /// Takes the next bytes of the stream, which may end anywhere.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.received.drain(..self.consumed);
+        self.consumed = 0;
+        self.received.extend_from_slice(bytes);
+    }
+
+    /// The next message, if all of it has been fed. After an error the stream is unusable.
+    pub fn next_message<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        while let Some(packet) = self.next_packet() {
+            if let Some(message) = self.open(&packet)? {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_packet(&mut self) -> Option<Vec<u8>> {
+        let (length, rest) = self.received[self.consumed..].split_first_chunk::<LENGTH_SIZE>()?;
+        let packet = rest.get(..usize::from(u16::from_be_bytes(*length)))?;
+        self.consumed += LENGTH_SIZE + packet.len();
+        Some(packet.to_vec())
+    }
+
     /// Takes a packet without its length, and returns the message if that completes one.
     pub fn open<T: DeserializeOwned>(&mut self, packet: &[u8]) -> io::Result<Option<T>> {
         let mut plain = vec![0; packet.len()];
@@ -122,30 +160,33 @@ impl Opener {
             .read_message(self.nonce, packet, &mut plain)
             .map_err(invalid)?;
         self.nonce += 1;
-        let (&continues, part) = plain[..length]
-            .split_first()
-            .ok_or_else(|| invalid("an empty packet"))?;
+        let Some((&continues, part)) = plain[..length].split_first() else {
+            return Err(invalid("an empty packet"));
+        };
         if self.message.len() + part.len() > MAX_MESSAGE {
             return Err(invalid("an oversized message"));
         }
         self.message.extend_from_slice(part);
-        match continues {
-            0 => postcard::from_bytes(&std::mem::take(&mut self.message))
-                .map(Some)
-                .map_err(invalid),
-            _ => Ok(None),
+        if continues != 0 {
+            return Ok(None);
         }
+        let message = std::mem::take(&mut self.message);
+        postcard::from_bytes(&message).map(Some).map_err(invalid)
     }
 
-    /// Reads the next message from a blocking source.
+    /// Reads the next message from a blocking source. A read that times out loses nothing, so the
+    /// call may be repeated.
     pub fn receive<T: DeserializeOwned>(&mut self, source: &mut impl Read) -> io::Result<T> {
+        let mut piece = [0; READ_SIZE];
         loop {
-            let mut length = [0; 2];
-            source.read_exact(&mut length)?;
-            let mut packet = vec![0; u16::from_be_bytes(length).into()];
-            source.read_exact(&mut packet)?;
-            if let Some(message) = self.open(&packet)? {
+            if let Some(message) = self.next_message()? {
                 return Ok(message);
+            }
+            match source.read(&mut piece) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(length) => self.feed(&piece[..length]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
             }
         }
     }
@@ -168,7 +209,8 @@ mod tests {
     #[test]
     fn a_long_message_arrives_whole_and_unreadable_on_the_way() {
         let (mut sealer, mut opener) = connect(&[1; 32], &[1; 32]).unwrap();
-        let (message, mut wire) = ("secret ".repeat(30_000), Vec::new());
+        let message = "secret ".repeat(30_000);
+        let mut wire = Vec::new();
         sealer.seal(&message, &mut wire).unwrap();
         assert!(!wire.windows(6).any(|window| window == b"secret"));
         assert_eq!(
@@ -179,6 +221,26 @@ mod tests {
             opener.receive::<String>(&mut wire.as_slice()).is_err(),
             "a replay was accepted"
         );
+    }
+
+    #[test]
+    fn the_stream_may_arrive_in_pieces_of_any_size() {
+        let messages = ["a".to_owned(), "b".repeat(70_000), "c".to_owned()];
+        for size in [1, 2, 3, 1000, 100_000] {
+            let (mut sealer, mut opener) = connect(&[1; 32], &[1; 32]).unwrap();
+            let mut wire = Vec::new();
+            for message in &messages {
+                sealer.seal(message, &mut wire).unwrap();
+            }
+            let mut arrived = Vec::new();
+            for piece in wire.chunks(size) {
+                opener.feed(piece);
+                while let Some(message) = opener.next_message::<String>().unwrap() {
+                    arrived.push(message);
+                }
+            }
+            assert_eq!(arrived, messages);
+        }
     }
 
     #[test]

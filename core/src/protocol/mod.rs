@@ -2,3 +2,5 @@
 
 pub mod channel;
 pub mod messages;
+
+pub mod connection;

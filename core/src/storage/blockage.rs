@@ -1,5 +1,6 @@
 //! What keeps a folder from being written.
 
+use std::io;
 use std::path::Path;
 
 use bstr::BString;
@@ -36,6 +37,18 @@ impl Blockage {
             folder: path_bytes(folder),
             unit,
             cause: cause.to_string(),
+        }
+    }
+
+    /// A write to `folder` has failed with `error`.
+    pub fn from_error(folder: &Path, unit: Unit, error: &io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => BlockageKind::Full,
+            _ => BlockageKind::Failing,
+        };
+        Self {
+            kind,
+            ..Self::new(folder, unit, error)
         }
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bstr::BString;
 use hqt_core::ids::JobId;
 use hqt_core::paths::path;
+use hqt_core::protocol::connection::Connection;
 use hqt_core::protocol::messages::{
     Description, Hello, Origin, Settings, Step, ToCoordinator, ToExecutor, VERSION,
 };
@@ -19,7 +20,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use parking_lot::{Condvar, Mutex};
 
 use super::keeper::Keeper;
-use super::link::Connection;
+use super::link::{Listener, Speaker};
 use super::outbox::Outbox;
 use super::shared::{Case, Cue, Floor, STOPPED, Shared};
 use super::state::NodeState;
@@ -238,7 +239,9 @@ fn serve(
         began: Instant::now(),
         news_is_cued: false.into(),
     });
-    let Connection { speaker, listener } = connection;
+    let (sender, receiver) = connection.split();
+    let speaker = Speaker(sender);
+    let listener = Listener(receiver);
     start("dispatcher", &shared, slot::dispatch)?;
     start("monitor", &shared, |shared| {
         shared.monitor.run(|| shared.running())

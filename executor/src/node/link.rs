@@ -1,16 +1,13 @@
 //! The executor's end of the connection: one thread that listens, and one that speaks.
 
 use std::collections::HashSet;
-use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use hqt_core::ids::TaskId;
-use hqt_core::protocol::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
+use hqt_core::protocol::connection::{MessageReceiver, MessageSender};
 use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
 use hqt_core::task::Outcome;
 use nix::sys::signal::Signal;
@@ -22,65 +19,18 @@ use super::state::Hold;
 /// News that is not urgent waits at most this long.
 const NEWS_INTERVAL: Duration = Duration::from_millis(100);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// How long the coordinator has to answer before any lease is agreed.
-const FIRST_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// An authenticated connection to a coordinator.
-pub struct Connection {
-    pub(super) speaker: Speaker,
-    pub(super) listener: Listener,
-}
-
-/// `UnixStream` makes no call that a TCP socket does not answer too, so it serves for both.
-pub(super) struct Speaker(UnixStream, Sealer);
-pub(super) struct Listener(BufReader<UnixStream>, Opener);
-
-impl Connection {
-    pub fn over_tcp(stream: TcpStream, key: &Key) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Self::over(stream.into(), key)
-    }
-
-    pub fn over(socket: OwnedFd, key: &Key) -> io::Result<Self> {
-        let mut stream = UnixStream::from(socket);
-        stream.set_read_timeout(Some(FIRST_TIMEOUT))?;
-        let (sealer, opener) = channel::call(key, |greeting| {
-            let mut answer = [0; GREETING_SIZE];
-            stream
-                .write_all(greeting)
-                .and_then(|()| stream.read_exact(&mut answer))
-                .map(|()| answer)
-        })?;
-        Ok(Self {
-            speaker: Speaker(stream.try_clone()?, sealer),
-            listener: Listener(BufReader::new(stream), opener),
-        })
-    }
-
-    pub fn send(&mut self, message: &ToCoordinator) -> io::Result<()> {
-        self.speaker.send(message)
-    }
-
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.listener.receive()
-    }
-
-    /// From now on, waits for an answer however long it takes.
-    pub fn wait_without_limit(&self) -> io::Result<()> {
-        self.speaker.0.set_read_timeout(None)
-    }
-}
+pub(super) struct Speaker(pub MessageSender);
+pub(super) struct Listener(pub MessageReceiver);
 
 impl Speaker {
     fn send(&mut self, message: &ToCoordinator) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        self.1.seal(message, &mut bytes)?;
-        self.0.write_all(&bytes)
+        self.0.send(message)
     }
 
     /// Sends what it is cued to, the news, and heartbeats, until it is told to hang up.
     pub fn run(mut self, shared: &Shared, cues: Receiver<Cue>) -> io::Result<()> {
-        self.0.set_write_timeout(shared.settings.lease)?;
+        self.0.set_timeout(shared.settings.lease)?;
         let (mut last_sent, mut known_blockage) = (Instant::now(), None);
         loop {
             let cue = cues.recv_timeout(NEWS_INTERVAL).unwrap_or(Cue::News);
@@ -115,7 +65,7 @@ impl Speaker {
             match cue {
                 Cue::News => {}
                 Cue::Say(message) => self.send(&message)?,
-                Cue::HangUp => return self.0.shutdown(std::net::Shutdown::Write),
+                Cue::HangUp => return self.0.shut_down(),
             }
         }
     }
@@ -123,13 +73,13 @@ impl Speaker {
 
 impl Listener {
     fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.1.receive(&mut self.0)
+        self.0.receive()
     }
 
     /// Does what the coordinator says. When it is gone, or silent for a lease, the executor stops.
     pub fn run(mut self, shared: &Shared) {
         let mut obey_all = || -> io::Result<()> {
-            self.0.get_ref().set_read_timeout(shared.settings.lease)?;
+            self.0.set_timeout(shared.settings.lease)?;
             loop {
                 obey(shared, self.receive()?);
             }

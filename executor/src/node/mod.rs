@@ -24,4 +24,4 @@ mod slot;
 mod driver;
 
 pub use driver::{ExecutorError, name, run};
-pub use link::Connection;
+pub use hqt_core::protocol::connection::Connection;

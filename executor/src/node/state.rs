@@ -136,6 +136,11 @@ impl NodeState {
 
     /// What has happened since the last call.
     pub fn take_news(&mut self) -> Progress {
+        self.take_progress()
+    }
+
+    /// What has happened since the last call.
+    pub fn take_progress(&mut self) -> Progress {
         Progress {
             depth: self.depth(),
             ..std::mem::take(&mut self.news)

@@ -15,6 +15,19 @@ pub fn means_full(error: &io::Error) -> bool {
     )
 }
 
+/// Writes a nameless file of `size` bytes in `folder`, and syncs it. On a filesystem that hangs this
+/// never returns, so call it on a thread that nothing waits for.
+pub fn try_write(folder: &Path, size: usize) -> Result<(), Blockage> {
+    let mut file = tempfile::tempfile_in(folder)
+        .map_err(|error| Blockage::from_error(folder, Unit::Files, &error))?;
+    // Zeros would take no room on a filesystem that compresses.
+    let mut noise = vec![0; size];
+    fastrand::fill(&mut noise);
+    file.write_all(&noise)
+        .and_then(|()| make_durable(&file))
+        .map_err(|error| Blockage::from_error(folder, Unit::Bytes, &error))
+}
+
 /// What keeps a nameless file of `size` bytes out of `folder`, if it is lack of room.
 pub fn blockage(folder: &Path, size: usize) -> Option<Blockage> {
     let write = |mut file: std::fs::File| {
