@@ -5,7 +5,7 @@ use std::time::Duration;
 use hqt_core::ids::NodeId;
 use hqt_core::task::Resources;
 
-use super::nodes::{Outlook, Service, Stage};
+use super::nodes::{Outlook, Stage};
 use super::ready::{Class, ClassId};
 use super::{Effect, Pick, Scheduler};
 
@@ -194,7 +194,7 @@ impl Scheduler {
         };
         let is_idle_in_part = |id: &&NodeId| {
             self.nodes.get(id).is_some_and(|node| {
-                node.service == Service::Working && node.in_use.cpus < node.capacity.cpus
+                node.service() == super::Service::Working && node.in_use.cpus < node.capacity.cpus
             })
         };
         let mut takers: Vec<(NodeId, Outlook)> = self

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdRange, IdSet, NodeId, Position, TaskId, only};
 use hqt_core::ledger::causes::{Causes, Example};
-use hqt_core::ledger::decision::{Decision, Reason};
+use hqt_core::ledger::decision::{Decision, Reason, Setbacks};
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::protocol::messages::{Description, Progress};
 use hqt_core::task::{Mebibytes, Outcome, Resources};
@@ -26,11 +26,42 @@ use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
 
 use self::dependencies::Graph;
-use self::nodes::{Node, Service, Stage};
+use self::nodes::Stage;
 use self::pools::Pools;
 use self::ready::{Ready, Ticket};
 
+pub use self::nodes::Node;
 pub use self::pools::check as check_pools;
+
+/// Whether a node is given tasks, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Working,
+    /// Its last tasks have all failed, and it is not yet known whether the node is to blame.
+    Suspect,
+    /// It is silent, or cannot write.
+    Unavailable,
+    /// Tasks that failed there have succeeded on other nodes.
+    SetAside,
+    Leaving,
+}
+
+/// How a node left the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It was told to leave, or said that it would.
+    Expected,
+    /// It was lost, which counts against the tasks that were running there.
+    Unexpected,
+}
+
+/// The nodes that an on-demand run can still ask Slurm for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Prospect {
+    pub node: Resources,
+    /// The time limit of a new allocation, if it is known.
+    pub length: Option<Duration>,
+}
 
 /// The run-wide options that bear on scheduling.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -258,8 +289,97 @@ impl Scheduler {
         self.nodes
             .get_mut(&id)
             .into_iter()
-            .filter(|node| node.service != Service::SetAside)
-            .for_each(|node| node.service = Service::Leaving);
+            .filter(|node| node.service != nodes::Service::SetAside)
+            .for_each(|node| node.service = nodes::Service::Leaving);
+    }
+
+    /// The node is silent or cannot write. It gets nothing new, and its queued tasks are recalled.
+    pub fn suspend(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.get_mut(&id)
+            && !node.is_suspended
+        {
+            node.is_suspended = true;
+            self.effects.push(Effect::Recall(id, node.queued_tasks()));
+        }
+    }
+
+    /// Undoes [`Self::suspend`].
+    pub fn resume(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.is_suspended = false;
+            self.changed.insert(id);
+        }
+    }
+
+    /// Changes when the node's allocation ends.
+    pub fn set_deadline(&mut self, id: NodeId, deadline: Option<Duration>) {
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.deadline = deadline;
+            self.changed.insert(id);
+        }
+    }
+
+    /// Takes over the retries and lost nodes of earlier jobs of a chain.
+    pub fn restore(&mut self, setbacks: HashMap<TaskId, Setbacks>) {
+        for (task, setbacks) in setbacks {
+            let counts = self.attempt_counts.entry(task).or_default();
+            counts.failures = setbacks.retries;
+            counts.lost_nodes = setbacks.lost_nodes;
+        }
+    }
+
+    /// When [`Self::dispatch`] has something to do although no event has come.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let failing = self.failing.iter().filter_map(|id| self.nodes.get(id));
+        let ends = failing.filter_map(|node| match node.service {
+            nodes::Service::Quarantined(until) => Some(until),
+            _ => None,
+        });
+        ends.min()
+    }
+
+    pub fn workload(&self) -> &Workload {
+        &self.workload
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn causes(&self) -> &Causes {
+        &self.causes
+    }
+
+    /// The first task for whose sake others were skipped.
+    pub fn first_obstacle(&self) -> Option<TaskId> {
+        self.first_obstacle
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().map(|(&id, node)| (id, node))
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    /// Fails the tasks that could run neither on the present nodes nor on the `prospect`.
+    pub fn fail_unfit(&mut self, now: Duration, prospect: Option<Prospect>) {
+        self.refuse_unfit(now, prospect.map(|it| (it.node, it.length)));
+    }
+
+    /// Panics if the scheduler's sets, counts and pools disagree.
+    #[cfg(test)]
+    pub fn check_invariants(&self) {
+        for set in [&self.wanting, &self.crowded, &self.failing] {
+            assert!(set.iter().all(|id| self.nodes.contains_key(id)));
+        }
+        for node in self.nodes.values() {
+            let is_running = |held: &&nodes::Held| held.stage == Stage::Running;
+            let running = node.held.values().filter(is_running).count();
+            assert_eq!(node.running as usize, running);
+        }
+        assert!(self.pools().all(|(_, size, in_use)| in_use <= size));
     }
 
     /// Starts nothing more, and takes back what has not started.

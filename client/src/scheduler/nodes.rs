@@ -48,6 +48,7 @@ pub struct Node {
     pub in_use: Resources,
     pub running: u32,
     pub(super) health: Health,
+    pub(super) is_suspended: bool,
     /// How many tasks it wants to have waiting.
     pub(super) depth: u32,
     queued: BTreeMap<ClassId, u32>,
@@ -93,9 +94,54 @@ impl Node {
             in_use,
             running: 0,
             health,
+            is_suspended: false,
             depth: 1,
             queued,
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.capacity
+    }
+
+    /// How many tasks it can run at once, however little they need.
+    pub fn max_running(&self) -> u32 {
+        self.max_running
+    }
+
+    pub fn in_use(&self) -> Resources {
+        self.in_use
+    }
+
+    pub fn running(&self) -> u32 {
+        self.running
+    }
+
+    pub fn service(&self) -> super::Service {
+        match self.service {
+            Service::SetAside => super::Service::SetAside,
+            Service::Leaving => super::Service::Leaving,
+            _ if self.is_suspended => super::Service::Unavailable,
+            Service::Quarantined(_) => super::Service::Suspect,
+            Service::Working => super::Service::Working,
+        }
+    }
+
+    /// Whether it holds no task.
+    pub fn is_idle(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// All the attempts that it holds: queued, running, or with a result that is not stored yet.
+    pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
+        self.held.iter().map(|(&task, held)| Attempt {
+            task,
+            number: held.attempt,
+        })
     }
 
     /// How many tasks have succeeded and failed here.
@@ -122,7 +168,7 @@ impl Node {
             .time_request
             .zip(self.deadline)
             .is_none_or(|(time, deadline)| now + time <= deadline);
-        self.service == Service::Working && has_time && self.capacity.covers(&class.need)
+        self.service() == super::Service::Working && has_time && self.capacity.covers(&class.need)
     }
 
     pub(super) fn hold(&mut self, task: TaskId, ticket: Ticket, attempt: u32) {

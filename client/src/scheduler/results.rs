@@ -13,7 +13,7 @@ use hqt_core::task::{Failure, Interruption, Outcome};
 use super::dependencies::Consequence;
 use super::health::{ProvisionalFailure, QUARANTINE};
 use super::nodes::{Held, Service, Stage};
-use super::{Effect, Scheduler};
+use super::{Departure, Effect, Scheduler};
 
 /// A task that has been running on this many lost nodes is probably what takes them down.
 const MAX_LOST_NODES: u32 = 3;
@@ -231,9 +231,17 @@ impl Scheduler {
         }
     }
 
+    pub fn lost(&mut self, id: NodeId, was_expected: bool) {
+        if was_expected {
+            self.remove_node(id, Departure::Expected);
+        } else {
+            self.remove_node(id, Departure::Unexpected);
+        }
+    }
+
     /// The node is gone. Whatever it held runs elsewhere, under a new attempt number even if it was
     /// not known to have started, so that nothing that the node still writes can count.
-    pub fn lost(&mut self, id: NodeId, was_expected: bool) {
+    pub fn remove_node(&mut self, id: NodeId, departure: Departure) {
         self.confirm_failures(id);
         let Some(node) = self.nodes.get(&id) else {
             return;
@@ -243,14 +251,21 @@ impl Scheduler {
             let Some(held) = self.take_from(id, task) else {
                 continue;
             };
-            let status = TaskStatus::of_attempt(self.epoch, held.attempt, Phase::Interrupted);
+            let status = TaskStatus::of_attempt(self.epoch, held.attempt, Phase::Interrupted)
+                .then(self.epoch, Phase::Waiting);
+            let counts_against_task =
+                held.stage == Stage::Running && departure == Departure::Unexpected;
             self.ledger.apply(task.alone(), status);
             self.effects.push(Effect::Record(Decision {
                 tasks: task.alone(),
                 status,
-                reason: Reason::NodeLost(name.clone()),
+                reason: if counts_against_task {
+                    Reason::LostWhileRunning(name.clone())
+                } else {
+                    Reason::NodeLost(name.clone())
+                },
             }));
-            if held.stage == Stage::Running && !was_expected {
+            if counts_against_task {
                 self.attempt_counts.entry(task).or_default().lost_nodes += 1;
             }
             if self
@@ -314,7 +329,7 @@ impl Scheduler {
             }
             let sound = || {
                 self.nodes.values().filter(|other| {
-                    other.service == Service::Working
+                    other.service() == super::Service::Working
                         && other.health.failing_since.is_none()
                         && other.capacity.covers(&node.health.largest_failed)
                 })
