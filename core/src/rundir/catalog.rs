@@ -15,7 +15,7 @@ use crate::ids::{Position, RunId};
 use crate::rundir::frame_file::{Appender, FrameFile, open_for_writing};
 use crate::task::{Attempt, Command, Task};
 use crate::workload::Workload;
-use crate::workload::group::{Line, Submission};
+use crate::workload::group::{Line, LineBlock, Submission};
 
 /// A list of [`Line`]s.
 const LINES: Kind = Kind(16);
@@ -44,6 +44,10 @@ struct Block {
     offset: u64,
     lines: u32,
 }
+
+/// Where the lines of added submissions are.
+#[derive(Clone, Debug)]
+pub struct StoredLines(Vec<Block>);
 
 /// Lines by their index, read a block at a time.
 pub struct Lines {
@@ -82,6 +86,21 @@ impl Lines {
 
     fn damaged(&self) -> RunDirError {
         RunDirError::Damaged(self.path.clone())
+    }
+
+    /// The stored block that holds the line with this index. It is read anew each time.
+    pub fn block_with(&mut self, line: u32) -> Result<LineBlock, RunDirError> {
+        let block = self.blocks.partition_point(|&(end, _)| end <= line);
+        let &(end, offset) = self.blocks.get(block).ok_or_else(|| self.damaged())?;
+        let payload = self.payload(offset)?;
+        let lines: Vec<Line> = payload.value().ok_or_else(|| self.damaged())?;
+        let first = end.saturating_sub(lines.len() as u32);
+        Ok(LineBlock { first, lines })
+    }
+
+    /// Makes lines that have been added readable, after those that are.
+    pub fn append(&mut self, stored: StoredLines) {
+        self.extend(&stored.0);
     }
 
     pub fn get(&mut self, index: u32) -> Result<&Line, RunDirError> {
@@ -355,6 +374,59 @@ impl CatalogWriter {
     pub fn ensure(run: &RunDir) -> Result<(), RunDirError> {
         let path = run.file(CATALOG);
         open_for_writing(&path).map(drop).doing("create", &path)
+    }
+
+    /// Stores all of `additions` durably, with one sync, or none of them.
+    pub fn add(
+        &mut self,
+        additions: &[(Submission, Vec<Line>)],
+    ) -> Result<StoredLines, RunDirError> {
+        let path = self.run.file(CATALOG);
+        let mut specs = additions
+            .iter()
+            .flat_map(|(submission, _)| &submission.specs);
+        if specs.any(|spec| spec.profile.environment.is_some()) {
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))
+                .doing("protect", &path)?;
+        }
+        let mut appender = Appender::open(&path, self.run.id).doing("open", &path)?;
+        let write = |file: &mut Appender| {
+            let mut stored = Vec::new();
+            for (submission, lines) in additions {
+                let mut record = Record {
+                    added: true,
+                    stretches: Vec::new(),
+                    blocks: Vec::new(),
+                    digest: 0,
+                };
+                for lines in lines.chunks(BLOCK_LINES) {
+                    record.blocks.push(Block {
+                        offset: file.end(),
+                        lines: lines.len() as u32,
+                    });
+                    file.append([&Payload::of(LINES, &lines)?])?;
+                }
+                let bytes = postcard::to_stdvec(submission).map_err(io::Error::other)?;
+                for stretch in bytes.chunks(STRETCH_BYTES) {
+                    record
+                        .stretches
+                        .extend(file.append([&Payload::of_bytes(STRETCH, stretch)?])?);
+                }
+                file.append([&Payload::of(RECORD, &record)?])?;
+                stored.extend(record.blocks);
+            }
+            Ok(StoredLines(stored))
+        };
+        appender.commit(write).doing("write", &path)
+    }
+
+    /// A reader of the lines that are stored now.
+    pub fn reader(&self) -> Result<Lines, RunDirError> {
+        let path = self.run.file(CATALOG);
+        let file = FrameFile::open(&path, self.run.id).doing("open", &path)?;
+        let mut lines = Lines::new(file, path);
+        lines.blocks.clone_from(&self.lines.blocks);
+        Ok(lines)
     }
 
     /// Stores a part with its lines durably, and makes the lines readable after those that are.

@@ -2,6 +2,7 @@
 //!
 //! `docs/run-directory.md` describes the format.
 
+pub mod file_numbers;
 pub mod frame_file;
 
 pub mod layout;
@@ -18,5 +19,6 @@ pub mod history;
 pub mod details;
 pub mod output;
 
+pub mod rollback;
 pub mod status;
 pub mod takeover;

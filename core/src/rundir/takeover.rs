@@ -1,15 +1,19 @@
 //! Takes a run over, and brings it up to date with its task file.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::catalog::{Catalog, CatalogWriter, DraftLines};
+use super::catalog::{Catalog, CatalogWriter, DraftLines, Lines};
 use super::epoch::{self, Claim, Claimant, JobCheck};
+use super::file_numbers::FileNumbers;
 use super::history::{self, Audit};
 use super::journal::{self, Entry, Journal};
 use super::layout::{self, RunDir, RunDirError};
+use super::rollback::Rollback;
 use super::summary::{self, Summary, SummaryWriter};
 use crate::ids::{IdRange, IdSet, TaskId, size};
 use crate::ledger::causes::Causes;
+use crate::ledger::decision::Setbacks;
 use crate::ledger::reopen::Reopening;
 use crate::ledger::{Ledger, Phase};
 use crate::paths::path_bytes;
@@ -41,6 +45,11 @@ pub struct Owned {
     pub claim: Claim,
     pub workload: Workload,
     pub catalog_writer: CatalogWriter,
+    pub lines: Lines,
+    /// Of the tasks that have not ended, since a user last started or continued the run.
+    pub setbacks: HashMap<TaskId, Setbacks>,
+    pub file_numbers: FileNumbers,
+    pub rollback: Rollback,
     pub source: String,
     pub ledger: Ledger,
     pub causes: Causes,
@@ -102,6 +111,13 @@ impl Takeover<'_> {
         let missing = previous.as_ref().map_or(0, |previous| {
             previous.tasks.succeeded.saturating_sub(intact)
         });
+        let counts_before = had_tasks.then(|| {
+            let mut ledger = history.ledger.clone();
+            ledger.admit(&before);
+            ledger.counts().with_running(0)
+        });
+        let mut journal = Journal::open(&run)?;
+        let rollback = Rollback::to_present(&run, counts_before)?;
         let mut outdated = IdSet::new();
         if let Some(tasks) = self.tasks {
             let had_version = catalog.source.is_some();
@@ -148,7 +164,6 @@ impl Takeover<'_> {
                 .filter(|spool| !history.spools.contains(spool))
                 .map(|spool| Entry::Spool(path_bytes(spool))),
         );
-        let mut journal = Journal::open(&run)?;
         journal.append(&entries)?;
 
         let common = size(&now.intersection(&before).collect());
@@ -166,6 +181,10 @@ impl Takeover<'_> {
             .unwrap_or_default();
         let (workload, catalog_writer) = catalog.into_parts();
         Ok(Owned {
+            lines: catalog_writer.reader()?,
+            setbacks: HashMap::new(),
+            file_numbers: FileNumbers::new(free_files.0.clone(), free_files.1),
+            rollback,
             causes: history::causes(&run, &ledger)?,
             spools: [vec![run.path.clone()], fallbacks].concat(),
             changes: had_tasks.then_some(changes),

@@ -56,6 +56,13 @@ pub struct Line {
     pub command: Command,
 }
 
+/// Lines that are stored together. The first has the index `first` among all of the run's lines.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LineBlock {
+    pub first: u32,
+    pub lines: Vec<Line>,
+}
+
 /// The tasks of one version of the task file, or of one `hqt add`, without their lines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
