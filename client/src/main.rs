@@ -2,6 +2,8 @@
 //!
 //! A module imports only those declared above it. `docs/architecture.md` has the picture.
 
+mod logging;
+
 mod taskfile;
 
 mod scheduler;

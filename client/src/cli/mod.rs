@@ -19,6 +19,7 @@ mod executor;
 mod export;
 mod join;
 mod list;
+mod log;
 mod manuals;
 mod plan;
 mod report;
@@ -28,18 +29,28 @@ mod why;
 
 use std::io::ErrorKind;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 
-use self::error::{CliError, REFUSED};
+use self::error::{CliError, Exit, REFUSED};
 use crate::coordinator::request::Request;
+use crate::logging;
 use crate::slurm::step::ExecutorArgs;
 use crate::view::console::tell;
 
 /// Runs very many small commands in one Slurm allocation, or on this machine.
 #[derive(Parser)]
 #[command(name = "hqt", version, max_term_width = 110)]
-enum Cli {
+struct Cli {
+    /// Show what hqt does, on stderr and from every node; twice for each task too
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 900)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
     /// Run a task file, or continue a run that stopped
     Run(Box<run::Arguments>),
     /// Queue a task file as a Slurm batch job
@@ -56,6 +67,8 @@ enum Cli {
     Export(export::Arguments),
     /// Explain why a task or a run waits, failed or was skipped
     Why(why::Arguments),
+    /// Print what has happened to a run, with times: its jobs, nodes, pauses and stops
+    Log(log::Arguments),
     /// Write a report on a run as one HTML page
     Report(report::Arguments),
     /// Add tasks to a live run, and print their ids
@@ -93,58 +106,89 @@ enum Internal {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
-    let cli = Cli::parse();
-    let level = std::env::var("HQT_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(tracing::Level::WARN);
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .with_target(false)
-        .with_ansi(false)
-        .without_time()
-        .init();
-    if !matches!(
-        cli,
-        Cli::Internal(Internal::Supervisor(_) | Internal::Executor(_))
-    ) {
-        // srun hands over with most signals blocked. This one, blocked, becomes an error from `write`.
-        let _ = SigSet::from(Signal::SIGXFSZ).thread_set_mask();
-    }
-    let outcome = match cli {
-        Cli::Run(arguments) => run::main(*arguments),
-        Cli::Submit(arguments) => submit::main(*arguments),
-        Cli::Plan(arguments) => plan::main(*arguments),
-        Cli::Status(arguments) => status::main(&arguments),
-        Cli::List(arguments) => list::main(&arguments),
-        Cli::Cat(arguments) => cat::main(&arguments),
-        Cli::Export(arguments) => export::main(&arguments),
-        Cli::Why(arguments) => why::main(&arguments),
-        Cli::Report(arguments) => report::main(&arguments),
-        Cli::Add(arguments) => add::main(*arguments),
-        Cli::Cancel(arguments) => cancel::main(&arguments),
-        Cli::Drain(arguments) => steer::main(&arguments, &Request::Drain),
-        Cli::Close(arguments) => steer::main(&arguments, &Request::Close),
-        Cli::Wait(arguments) => wait::main(&arguments),
-        Cli::Join(arguments) => join::main(&arguments),
-        Cli::Doctor(arguments) => doctor::main(&arguments),
-        Cli::Internal(Internal::Checkup(checkup)) => {
-            checkup.perform().map(|()| 0).map_err(CliError::from)
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let role = role(matches.subcommand_name().unwrap_or_default());
+    logging::panic::abort_on_panic(role);
+    logging::start(cli.verbose, role);
+    log_start();
+
+    let sets_its_own_signals = matches!(
+        cli.command,
+        Command::Internal(Internal::Supervisor(_) | Internal::Executor(_))
+    );
+    if !sets_its_own_signals {
+        // srun hands over with most signals blocked. Only SIGXFSZ stays so, which turns a file
+        // size limit into an error from `write`.
+        if let Err(error) = SigSet::from(Signal::SIGXFSZ).thread_set_mask() {
+            tracing::debug!(%error, "cannot set the signal mask");
         }
-        Cli::Internal(Internal::Manuals(arguments)) => manuals::main(&arguments, &Cli::command()),
-        Cli::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
-        Cli::Internal(Internal::Supervisor(executor_args)) => executor::guard(&executor_args),
-        Cli::Internal(Internal::Executor(executor_args)) => executor::execute(&executor_args),
-    };
-    outcome.unwrap_or_else(|error| match error {
-        CliError::Output(error) if error.kind() == ErrorKind::BrokenPipe => 0,
-        error => {
+    }
+
+    let status = match dispatch(cli.command) {
+        Ok(status) => status,
+        // The reader, such as `head`, has seen all that it wants.
+        Err(CliError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            logging::flush();
             tell(error);
             REFUSED
         }
-    })
+    };
+    tracing::debug!(status, "exiting");
+    logging::flush();
+    status
+}
+
+/// What events and panics call the process that runs this command.
+fn role(command: &str) -> &str {
+    match command {
+        "run" | "continue" => "coordinator",
+        "guardian" => "supervisor",
+        other => other,
+    }
+}
+
+fn log_start() {
+    tracing::debug!(
+        version = env!("CARGO_PKG_VERSION"),
+        arguments = ?std::env::args_os().collect::<Vec<_>>(),
+        folder = ?std::env::current_dir().unwrap_or_default(),
+        job = std::env::var("SLURM_JOB_ID").ok(),
+        step = std::env::var("SLURM_STEP_ID").ok(),
+        "started"
+    );
+}
+
+fn dispatch(command: Command) -> Exit {
+    match command {
+        Command::Run(arguments) => run::main(*arguments),
+        Command::Submit(arguments) => submit::main(*arguments),
+        Command::Plan(arguments) => plan::main(*arguments),
+        Command::Status(arguments) => status::main(&arguments),
+        Command::List(arguments) => list::main(&arguments),
+        Command::Cat(arguments) => cat::main(&arguments),
+        Command::Export(arguments) => export::main(&arguments),
+        Command::Why(arguments) => why::main(&arguments),
+        Command::Log(arguments) => log::main(&arguments),
+        Command::Report(arguments) => report::main(&arguments),
+        Command::Add(arguments) => add::main(*arguments),
+        Command::Cancel(arguments) => cancel::main(&arguments),
+        Command::Drain(arguments) => steer::main(&arguments, &Request::Drain),
+        Command::Close(arguments) => steer::main(&arguments, &Request::Close),
+        Command::Wait(arguments) => wait::main(&arguments),
+        Command::Join(arguments) => join::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::Internal(Internal::Checkup(checkup)) => {
+            checkup.perform().map(|()| 0).map_err(CliError::from)
+        }
+        Command::Internal(Internal::Manuals(arguments)) => {
+            manuals::main(&arguments, &Cli::command())
+        }
+        Command::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
+        Command::Internal(Internal::Supervisor(executor_args)) => executor::guard(&executor_args),
+        Command::Internal(Internal::Executor(executor_args)) => executor::execute(&executor_args),
+    }
 }
 
 #[cfg(test)]
