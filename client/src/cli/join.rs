@@ -1,17 +1,19 @@
 //! `hqt join`, which is also what `--hq-join` becomes, and what each job of `--allocations` runs.
 
-use std::io::Write;
+use std::net::SocketAddr;
 
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch;
+use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::read_summary;
 use hqt_executor::process::supervisor;
 
-use super::error::{Exit, STOPPED, trying, usage};
-use super::slurm_args::{SlurmArgs, is_in_allocation, program, step_shape};
+use super::error::{CliError, Exit, STOPPED, trying, usage};
+use super::slurm_args::{SlurmArgs, is_in_allocation, print_job_id, program, step_shape};
 use super::task_args::RunArg;
-use crate::coordinator::request::{Reply, Request, reach};
+use crate::coordinator::request::{ReachError, Reply, Request, reach};
 use crate::slurm::liveness;
+use crate::slurm::options::SlurmOptions;
 use crate::slurm::sbatch::Job;
 use crate::slurm::step::{ExecutorArgs, ourselves, srun};
 use crate::view::console::tell;
@@ -37,65 +39,69 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
-    let (run, options) = (arguments.run.find()?, arguments.slurm.options()?);
+    let run = arguments.run.find()?;
+    let options = arguments.slurm.options()?;
+    // No site setting bears on a join, but a wrong one is named wherever it is met.
     arguments.slurm.site()?;
-    if arguments
-        .epoch
-        .is_some_and(|epoch| epoch::current(&run.path).is_ok_and(|current| current != epoch))
+    if let Some(submitter) = arguments.epoch
+        && epoch::current(&run.path).is_ok_and(|current| current != submitter)
     {
         return usage("the coordinator that submitted this job is gone, so there is nothing to do");
     }
     if arguments.batch {
-        let state = read_summary(&run, liveness::has_job)?.state;
-        if state.has_ended() {
-            return Err(crate::coordinator::request::ReachError::NotLive(state).into());
-        }
-        let job = Job {
-            program: &program()?,
-            arguments: vec!["join".into(), path_bytes(&run.path)],
-            defaults: Vec::new(),
-            options: &options,
-            is_successor: false,
-        };
-        writeln!(
-            std::io::stdout(),
-            "{}{}",
-            if options.has("parsable") {
-                ""
-            } else {
-                "Submitted batch job "
-            },
-            job.submit()?.0
-        )?;
-        return Ok(0);
+        return queue_job(&run, &options);
     }
 
-    let mut call = reach(&run, true)?;
-    if let Reply::Refused(reason) = call
-        .ask(&Request::Ping)
-        .map_err(trying("talk to the run's coordinator"))?
-    {
-        return usage(reason);
-    }
-    let (host, port) = (
-        call.address.map(|address| address.ip().to_string()),
-        call.address.map(|address| address.port()),
-    );
-    drop(call);
+    let address = coordinators_address(&run)?;
+    let launch = arguments.epoch.map(|_| POOL_LAUNCH);
     let executor_args = ExecutorArgs {
-        host,
-        port,
-        ..ExecutorArgs::to(&run.path, arguments.epoch.map(|_| POOL_LAUNCH))
+        host: address.map(|address| address.ip().to_string()),
+        port: address.map(|address| address.port()),
+        ..ExecutorArgs::to(&run.path, launch)
     };
     tell(format_args!("joining {}", run.path.display()));
-    if !arguments.slurm.is_given() && (!is_in_allocation() || arguments.local) {
-        return supervisor::guard(ourselves("executor", &executor_args))
-            .map_err(trying("start the executor"));
+    let uses_slurm = arguments.slurm.is_given() || (is_in_allocation() && !arguments.local);
+    if uses_slurm {
+        join_as_step(&options, executor_args)
+    } else {
+        supervisor::guard(ourselves("executor", &executor_args))
+            .map_err(trying("start the executor"))
     }
-    let mut srun = srun(&program()?, &options, step_shape(&options), executor_args);
-    Ok(srun
-        .status()
-        .map_err(trying("run srun"))?
-        .code()
-        .map_or(STOPPED, |status| status as u8))
+}
+
+/// Queues a batch job that runs `hqt join`.
+fn queue_job(run: &RunDir, options: &SlurmOptions) -> Exit {
+    let state = read_summary(run, liveness::has_job)?.state;
+    if state.has_ended() {
+        return Err(ReachError::NotLive(state).into());
+    }
+    let job = Job {
+        program: &program()?,
+        arguments: vec!["join".into(), path_bytes(&run.path)],
+        defaults: Vec::new(),
+        options,
+        is_successor: false,
+    };
+    let (id, _remarks) = job.submit()?;
+    print_job_id(id, options)?;
+    Ok(0)
+}
+
+/// An address at which the coordinator has just answered.
+fn coordinators_address(run: &RunDir) -> Result<Option<SocketAddr>, CliError> {
+    let mut call = reach(run, true)?;
+    let reply = call
+        .ask(&Request::Ping)
+        .map_err(trying("talk to the run's coordinator"))?;
+    if let Reply::Refused(reason) = reply {
+        return usage(reason);
+    }
+    Ok(call.address)
+}
+
+fn join_as_step(options: &SlurmOptions, executor_args: ExecutorArgs) -> Exit {
+    let mut srun = srun(&program()?, options, step_shape(options), executor_args);
+    let status = srun.status().map_err(trying("run srun"))?;
+    tracing::debug!(%status, "srun ended");
+    Ok(status.code().map_or(STOPPED, |code| code as u8))
 }

@@ -1,11 +1,14 @@
 //! The arguments that bring Slurm's options, typed by the user or handed over by the plugin.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bstr::BString;
+use hqt_core::ids::JobId;
+use nix::unistd::{User, getuid};
 
 use super::error::{CliError, trying, usage};
 use crate::slurm::commands as slurm;
@@ -63,13 +66,21 @@ pub fn split(text: &[u8]) -> Result<Vec<BString>, CliError> {
     }
 }
 
+/// Prints the line that sbatch would print with these options.
+pub fn print_job_id(job: JobId, options: &SlurmOptions) -> io::Result<()> {
+    if options.has("parsable") {
+        writeln!(io::stdout(), "{job}")
+    } else {
+        writeln!(io::stdout(), "Submitted batch job {job}")
+    }
+}
+
 /// The shape of a step with these options, which inherits from the job that it is in.
 pub fn step_shape(options: &SlurmOptions) -> JobShape {
-    options.shape().within(
-        slurm::current_job()
-            .map(slurm::shape_of_current_job)
-            .unwrap_or_default(),
-    )
+    match slurm::current_job() {
+        Some(job) => options.shape().within(slurm::shape_of_current_job(job)),
+        None => options.shape(),
+    }
 }
 
 /// Whether a command that names no Slurm options should use the allocation that it is in. Inside
@@ -95,46 +106,97 @@ impl SlurmArgs {
         Ok(SlurmOptions::parse(words)?)
     }
 
-    /// The command line, without the options that would undo its work if it were typed again.
+    /// The command that continues the run: the one that was typed, less `--fresh` and `--rerun`.
     pub fn again(&self) -> String {
-        let mut typed = bytes(&if self.is_from_plugin() {
+        let typed = if self.is_from_plugin() {
             self.typed.clone()
         } else {
             std::env::args_os().collect()
-        })
-        .into_iter();
-        let mut kept = Vec::new();
-        while let Some(word) = typed.next() {
-            match word.strip_prefix(b"--hq-").or(word.strip_prefix(b"--")) {
-                Some(b"") => kept.extend([word].into_iter().chain(typed.by_ref())),
-                Some(b"rerun") => _ = typed.next(),
-                Some(name) if name == b"fresh" || name.starts_with(b"rerun=") => {}
-                _ => kept.push(word),
-            }
-        }
+        };
+        let kept = without_fresh_and_rerun(bytes(&typed));
         words::typed(kept.iter().map(|word| word.as_slice()))
     }
 
     pub fn site(&self) -> Result<Site, CliError> {
         let mut site = Site::default();
         for setting in &self.site {
-            let user = || {
-                nix::unistd::User::from_uid(nix::unistd::getuid())
-                    .ok()
-                    .flatten()
-                    .map_or(nix::unistd::getuid().to_string(), |user| user.name)
-            };
-            let outcome = match setting.split_once('=').unwrap_or_default() {
-                ("hqt", _) => Ok(()),
-                ("spool", folder) if folder.starts_with('/') => { site.spool = Some(folder.replace("%u", &user()).into()); Ok(()) }
-                ("spool", _) => Err("it must be an absolute path".to_owned()),
-                ("max-output", size) => values::size(size).map(|size| site.max_output = Some(size)),
-                ("sync-interval", time) => values::positive_time(time).map(|time| site.sync_interval = Some(time)),
-                ("max-quota-wait", time) => values::time(time).map(|time| site.max_quota_wait = Some(time)),
-                _ => Err("the settings are hqt=, spool=, max-output=, sync-interval= and max-quota-wait=".to_owned()),
-            };
-            outcome.or_else(|cause| usage(format!("the site setting `{setting}` in plugstack.conf is wrong: {cause}. Tell your administrator; `hqt run --slurm` works meanwhile")))?;
+            if let Err(cause) = site.apply(setting) {
+                return usage(format!(
+                    "the site setting `{setting}` in plugstack.conf is wrong: {cause}. \
+                     Tell your administrator; `hqt run --slurm` works meanwhile"
+                ));
+            }
         }
         Ok(site)
+    }
+}
+
+fn without_fresh_and_rerun(typed: Vec<BString>) -> Vec<BString> {
+    let mut typed = typed.into_iter();
+    let mut kept = Vec::new();
+    while let Some(word) = typed.next() {
+        let option = word.strip_prefix(b"--hq-").or(word.strip_prefix(b"--"));
+        match option {
+            // All that follows `--` is the user's COMMAND.
+            Some(b"") => {
+                kept.push(word);
+                kept.extend(typed.by_ref());
+            }
+            Some(b"fresh") => {}
+            Some(b"rerun") => {
+                let _its_value = typed.next();
+            }
+            Some(option) if option.starts_with(b"rerun=") => {}
+            _ => kept.push(word),
+        }
+    }
+    kept
+}
+
+impl Site {
+    /// Takes in one `NAME=VALUE` of the plugstack line, or says what is wrong with it.
+    fn apply(&mut self, setting: &str) -> Result<(), String> {
+        let (name, value) = setting.split_once('=').unwrap_or_default();
+        match name {
+            // The plugin has used this one to find the program.
+            "hqt" => {}
+            "spool" if value.starts_with('/') => {
+                self.spool = Some(value.replace("%u", &user_name()).into());
+            }
+            "spool" => return Err("it must be an absolute path".to_owned()),
+            "max-output" => self.max_output = Some(values::size(value)?),
+            "sync-interval" => self.sync_interval = Some(values::positive_time(value)?),
+            "max-quota-wait" => self.max_quota_wait = Some(values::time(value)?),
+            _ => {
+                let names = "hqt=, spool=, max-output=, sync-interval= and max-quota-wait=";
+                return Err(format!("the settings are {names}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The user's login name, or their number if they have none here.
+fn user_name() -> String {
+    match User::from_uid(getuid()) {
+        Ok(Some(user)) => user.name,
+        _ => getuid().to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_that_continues_a_run_does_not_undo_its_work() {
+        let words = |line: &str| line.split(' ').map(BString::from).collect::<Vec<_>>();
+        for (typed, again) in [
+            ("hqt run t --fresh --rerun 1 --jobs=2", "hqt run t --jobs=2"),
+            ("srun --hq-rerun=all --hq-fresh -n2", "srun -n2"),
+            ("hqt run t -- make --fresh", "hqt run t -- make --fresh"),
+        ] {
+            assert_eq!(without_fresh_and_rerun(words(typed)), words(again));
+        }
     }
 }

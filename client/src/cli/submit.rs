@@ -1,4 +1,9 @@
-//! `hqt submit`, which is also what `sbatch --hq-tasks` becomes, and the batch job that it queues.
+//! `hqt submit`, which is also what `sbatch --hq-tasks` becomes, and `hqt continue`, which its
+//! batch job runs.
+//!
+//! The submitting command takes the run over, queues the job, and *parks* the run: the summary
+//! names the job, and only that job may take the run over next. A job of `--chain` parks the run
+//! for its successor in the same way.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -9,20 +14,22 @@ use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::summary::{State, Summary, SummaryWriter};
-use hqt_core::rundir::takeover::{Rerun, Takeover};
+use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 use serde::{Deserialize, Serialize};
 
 use super::error::{CliError, Exit, REFUSED, usage};
 use super::run::conduct;
 use super::run_args::{RunArgs, take_directory, unless_finished};
-use super::slurm_args::{program, split};
+use super::slurm_args::{print_job_id, program, split};
 use super::wait::until_ended;
 use crate::coordinator::settings::RunSettings;
 use crate::coordinator::{Ending, Plan};
+use crate::slurm::chain::{self, Cause, Decision, JobEnd, StopReason};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::sbatch::Job;
+use crate::slurm::sbatch::{Job, Refusal};
+use crate::taskfile::builder::Builder;
 use crate::view::console::tell;
 use crate::view::words::counted;
 
@@ -41,44 +48,41 @@ pub struct Arguments {
     run: RunArgs,
 }
 
+/// The arguments of `hqt continue`.
+#[derive(clap::Args)]
+pub struct Continuation {
+    run: PathBuf,
+    /// An `Order`, as JSON
+    order: String,
+}
+
 /// All that a batch job needs to know. It travels in the job's script, out of reach of later edits.
+///
+/// A job may wait in the queue while `hqt` is upgraded, so a field can only be added, with a default.
 #[derive(Clone, Serialize, Deserialize)]
 struct Order {
     settings: RunSettings,
     options: SlurmOptions,
+    /// The job's working directory.
     directory: BString,
-
+    /// How many more jobs may follow this one.
     chain: u32,
     program: PathBuf,
 }
 
-#[derive(clap::Args)]
-pub struct Continuation {
-    run: PathBuf,
-    order: String,
-}
-
 pub fn main(Arguments { chain, run }: Arguments) -> Exit {
-    let (settings, typed, builder) = (run.settings()?, run.slurm.options()?, run.read()?);
-    let lines = builder
-        .iter()
-        .flat_map(|builder| &builder.sbatch_lines)
-        .map(|line| split(line))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut options = SlurmOptions::parse(lines.concat())?
-        .then(&typed)
-        .for_one_job()?;
-    let (directory, waits, is_parsable) = (
-        take_directory(&mut options)?,
-        options.has("wait"),
-        options.has("parsable"),
-    );
+    let settings = run.settings()?;
+    let typed = run.slurm.options()?;
+    let builder = run.read()?;
+    let mut options = sbatch_lines(builder.as_ref())?.then(&typed).for_one_job()?;
+    let directory = take_directory(&mut options)?;
+    // sbatch would wait for one job, and the user wants the run's end.
+    let waits = options.has("wait");
     options.take("wait");
-    let Some(mut owned) = run.take_over(builder, options.shape(), directory.clone(), &settings)?
-    else {
+
+    let Some(owned) = run.take_over(builder, options.shape(), directory.clone(), &settings)? else {
         return Ok(0);
     };
-
     let order = Order {
         settings,
         options,
@@ -86,95 +90,136 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
         chain,
         program: program()?,
     };
+    let run_path = owned.run.path.clone();
+    let tasks_left = owned.ledger.counts().left();
+    let job = queue_first_job(&order, owned)?;
+
+    if !order.settings.is_quiet && !order.options.has("parsable") {
+        tell(format_args!(
+            "{} queued; follow them with: hqt status {}",
+            counted(tasks_left, "task"),
+            order.settings.name
+        ));
+    }
+    print_job_id(job, &order.options)?;
+    if waits { until_ended(&run_path) } else { Ok(0) }
+}
+
+/// The options on the task file's `#SBATCH` lines.
+fn sbatch_lines(builder: Option<&Builder>) -> Result<SlurmOptions, CliError> {
+    let mut words = Vec::new();
+    if let Some(builder) = builder {
+        for line in &builder.sbatch_lines {
+            words.extend(split(line)?);
+        }
+    }
+    Ok(SlurmOptions::parse(words)?)
+}
+
+/// Queues a user's submission, and parks the run for it.
+fn queue_first_job(order: &Order, mut owned: Owned) -> Result<JobId, CliError> {
     let summary = Summary {
         epoch: owned.claim.epoch,
         tasks: owned.ledger.counts(),
         ..Summary::default()
     };
-    let job = order.submit(&owned.run, &mut owned.summary, summary, None)?;
-    if !order.settings.is_quiet && !is_parsable {
-        tell(format_args!(
-            "{} queued; follow them with: hqt status {}",
-            counted(owned.ledger.counts().left(), "task"),
-            order.settings.name
-        ));
-    }
-    writeln!(
-        std::io::stdout(),
-        "{}{job}",
-        if is_parsable {
-            ""
-        } else {
-            "Submitted batch job "
+    match order.submit(&owned.run, None) {
+        Ok(job) => {
+            owned.summary.write(parked(summary, job), true)?;
+            Ok(job)
         }
-    )?;
-    if waits {
-        until_ended(&owned.run.path)
-    } else {
-        Ok(0)
+        Err(refusal) => {
+            owned.summary.write(refused(summary, &refusal), true)?;
+            Err(refusal.into())
+        }
+    }
+}
+
+/// Queues a job to start once `predecessor` has ended, and parks the run for it. `summary` is the
+/// run's last, and this process must own the run.
+fn queue_successor(
+    order: &Order,
+    run: &RunDir,
+    summary: Summary,
+    predecessor: JobId,
+) -> Result<JobId, CliError> {
+    let mut writer = SummaryWriter::open(run)?;
+    let summary = Summary {
+        nodes: Vec::new(),
+        ..summary
+    };
+    match order.submit(run, Some(predecessor)) {
+        Ok(job) => {
+            writer.write(parked(summary, job), true)?;
+            Ok(job)
+        }
+        Err(refusal) => {
+            writer.write(refused(summary, &refusal), true)?;
+            Err(refusal.into())
+        }
+    }
+}
+
+fn parked(summary: Summary, job: JobId) -> Summary {
+    Summary {
+        state: State::Starting,
+        reason: Some(format!("Slurm job {job} is queued")),
+        job: Some(job),
+        parked: true,
+        exit_status: None,
+        ..summary
+    }
+}
+
+fn refused(summary: Summary, refusal: &Refusal) -> Summary {
+    Summary {
+        state: State::Stopped,
+        reason: Some(format!("Slurm did not take the job: {refusal}")),
+        exit_status: summary.exit_status.or(Some(REFUSED)),
+        ..summary
     }
 }
 
 impl Order {
-    /// Queues a job for a run that is ours, `after` another if that is given, and parks the run for it.
-    fn submit(
-        &self,
-        run: &RunDir,
-        writer: &mut SummaryWriter,
-        summary: Summary,
-        after: Option<JobId>,
-    ) -> Result<JobId, CliError> {
-        let order = serde_json::to_string(self)
-            .or_else(|error| usage(format!("cannot put the run's options into a job: {error}")))?;
+    fn from_json(json: &[u8]) -> Result<Self, CliError> {
+        serde_json::from_slice(json).or_else(|error| {
+            usage(format!(
+                "this job was submitted by another version of hqt ({error}). Submit it again"
+            ))
+        })
+    }
+
+    /// Runs sbatch, and passes its remarks on to the user.
+    fn submit(&self, run: &RunDir, predecessor: Option<JobId>) -> Result<JobId, Refusal> {
+        let json = serde_json::to_string(self).map_err(|error| Refusal {
+            message: format!("cannot put the run's options into a job: {error}"),
+            is_limit: false,
+        })?;
         let mut options = self.options.clone();
-        if let Some(job) = after {
-            options = options.then(&SlurmOptions::parse(vec![
-                format!("--dependency=afterany:{job}").into(),
-                "--open-mode=append".into(),
-            ])?);
+        if let Some(predecessor) = predecessor {
+            options.push("dependency", &format!("afterany:{predecessor}"));
+            options.push("open-mode", "append");
         }
-        let defaults = vec![[b"--chdir=", self.directory.as_slice()].concat().into()];
-        let arguments = vec!["continue".into(), path_bytes(&run.path), order.into()];
-        let outcome = Job {
+        let job = Job {
             program: &self.program,
-            arguments,
-            defaults,
+            arguments: vec!["continue".into(), path_bytes(&run.path), json.into()],
+            defaults: vec![[b"--chdir=", self.directory.as_slice()].concat().into()],
             options: &options,
-            is_successor: after.is_some(),
-        }
-        .submit();
-        let summary = match &outcome {
-            Ok((job, _)) => Summary {
-                state: State::Starting,
-                reason: Some(format!("Slurm job {job} is queued")),
-                job: Some(*job),
-                parked: true,
-                exit_status: None,
-                ..summary
-            },
-            Err(refusal) => Summary {
-                state: State::Stopped,
-                reason: Some(format!("Slurm did not take the job: {refusal}")),
-                exit_status: summary.exit_status.or(Some(REFUSED)),
-                ..summary
-            },
+            is_successor: predecessor.is_some(),
         };
-        writer.write(summary, true)?;
-        let (job, remarks) = outcome?;
-        remarks
-            .lines()
-            .for_each(|remark| _ = writeln!(std::io::stderr(), "{remark}"));
-        Ok(job)
+        let (id, remarks) = job.submit()?;
+        if !remarks.is_empty()
+            && let Err(error) = writeln!(std::io::stderr(), "{remarks}")
+        {
+            tracing::debug!(%error, "cannot pass sbatch's remarks on");
+        }
+        Ok(id)
     }
 }
 
-/// What the batch job runs.
+/// `hqt continue`: takes over the run that is parked for this job, and coordinates it.
 pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
-    let order: Order = serde_json::from_str(order).or_else(|error| {
-        usage(format!(
-            "this job was submitted by another version of hqt ({error}). Submit it again"
-        ))
-    })?;
+    let order = Order::from_json(order.as_bytes())?;
     let Some(job) = slurm::current_job() else {
         return usage("this is not a Slurm job");
     };
@@ -189,62 +234,88 @@ pub fn carry_on(Continuation { run, order }: &Continuation) -> Exit {
         spools: &order.settings.spools,
     };
     let mut owned = takeover.perform()?;
-    owned.changes.take_if(|changes| changes.kept == 0);
+    // Until a task has succeeded this is still the run's start, and not worth a word on continuing.
+    if owned.changes.is_some_and(|changes| changes.kept == 0) {
+        owned.changes = None;
+    }
     let Some(owned) = unless_finished(owned, &order.settings)? else {
         return Ok(0);
     };
 
-    let left_before = owned.ledger.counts().left();
+    let tasks_left_at_start = owned.ledger.counts().left();
+    let (summary, cause) = coordinate(owned, &order, job)?;
+    let status = summary.exit_status.unwrap_or(REFUSED);
+    if summary.is_provisional {
+        let end = JobEnd {
+            cause,
+            successors: order.chain,
+            tasks_left_at_start,
+            tasks_left_at_end: summary.tasks.left(),
+        };
+        continue_chain(order, &run, summary, &end, job)?;
+    }
+    Ok(status)
+}
+
+/// Runs the tasks on this job's nodes. Returns the run's last summary, and why the job is ending.
+fn coordinate(owned: Owned, order: &Order, job: JobId) -> Result<(Summary, Cause), CliError> {
+    let settings = RunSettings {
+        may_be_continued: order.chain > 0,
+        ..order.settings.clone()
+    };
     let plan = Plan::Step {
         options: SlurmOptions::default(),
         shape: order.options.shape(),
-
         owns_job: true,
     };
-    let (summary, ending) = conduct(
-        owned,
-        RunSettings {
-            may_be_continued: order.chain > 0,
-            ..order.settings.clone()
-        },
-        plan,
-    )?;
-    let status = summary.exit_status.unwrap_or(REFUSED);
-    let is_evicted = matches!(ending, Ending::Evicted { by_signal, .. } if !by_signal || slurm::has_run_out_of_time(job));
-    if !summary.is_provisional {
-        return Ok(status);
+    let (summary, ending) = conduct(owned, settings, plan)?;
+    let cause = match ending {
+        Ending::Evicted {
+            by_signal: true, ..
+        } => cause_of_signal(job),
+        Ending::Evicted { .. } => Cause::NoUsableNode,
+        _ => Cause::RunEnded,
+    };
+    Ok((summary, cause))
+}
+
+/// Slurm sends the same signal at the time limit as for `scancel`, so it has to be asked.
+fn cause_of_signal(job: JobId) -> Cause {
+    if slurm::has_run_out_of_time(job) {
+        Cause::TimeLimit
+    } else {
+        Cause::Signal
     }
-    let (mut writer, summary) = (
-        SummaryWriter::open(&run)?,
-        Summary {
-            is_provisional: false,
-            ..summary
-        },
-    );
-    if !is_evicted || summary.tasks.left() >= left_before {
-        if is_evicted {
-            tell(
-                "no task ended in this job, so the chain stops here. Ask for more time, or make the tasks shorter",
-            );
+}
+
+/// Replaces the provisional `summary`: the run is parked for the chain's next job, or has stopped.
+fn continue_chain(
+    mut order: Order,
+    run: &RunDir,
+    mut summary: Summary,
+    end: &JobEnd,
+    job: JobId,
+) -> Result<(), CliError> {
+    summary.is_provisional = false;
+    let decision = chain::decide(end);
+    tracing::debug!(?end, ?decision, "the job is ending");
+    match decision {
+        Decision::Queue { successors } => {
+            order.chain = successors;
+            match queue_successor(&order, run, summary, job) {
+                Ok(next) => tell(format_args!("the run continues in job {next}")),
+                Err(error) => tell(error),
+            }
         }
-        writer.write(summary, true)?;
-        return Ok(status);
+        Decision::Stop(reason) => {
+            if reason == StopReason::NoProgress {
+                tell(
+                    "no task ended in this job, so the chain stops here. \
+                     Ask for more time, or make the tasks shorter",
+                );
+            }
+            SummaryWriter::open(run)?.write(summary, true)?;
+        }
     }
-    match (Order {
-        chain: order.chain - 1,
-        ..order
-    })
-    .submit(
-        &run,
-        &mut writer,
-        Summary {
-            nodes: Vec::new(),
-            ..summary
-        },
-        Some(job),
-    ) {
-        Ok(next) => tell(format_args!("the run continues in job {next}")),
-        Err(error) => tell(error),
-    }
-    Ok(status)
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Gets executors started: on this machine, as a Slurm step, or in batch jobs.
+//! All dealings with Slurm: its options, its commands, and the steps and jobs that run executors.
 
 pub mod options;
 
@@ -6,5 +6,6 @@ pub mod commands;
 pub mod sbatch;
 
 pub mod allocations;
+pub mod chain;
 pub mod liveness;
 pub mod step;

@@ -1,9 +1,17 @@
-//! The user's Slurm options. They go to Slurm as typed; only the few that bear on a run are understood.
+//! The user's options for srun or sbatch.
+//!
+//! They go to Slurm as typed, and only the few that bear on a run are understood. So there is no
+//! table of all of Slurm's options here: the words hold no command, and therefore a word without a
+//! dash can only be the value of the option before it.
+
+use std::ffi::OsStr;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::paths::path;
 use hqt_core::protocol::messages::StepShape;
 use serde::{Deserialize, Serialize};
 
+/// The short options that are understood, with their long names. The rest of the word is the value.
 const SHORT_NAMES: [(u8, &str); 10] = [
     (b'n', "ntasks"),
     (b'N', "nodes"),
@@ -19,14 +27,35 @@ const SHORT_NAMES: [(u8, &str); 10] = [
 /// Other short options that take a value. The rest of their word is not more options.
 const SHORT_WITH_VALUE: &[u8] = b"ABbCdFIiKkLmpqrSTtwx";
 /// With those of `SHORT_NAMES`, the long options that are recognised when abbreviated.
-const LONG_NAMES: &str = "ntasks-per-node ntasks-per-gpu ntasks-per-socket ntasks-per-core tasks-per-node gpus-per-task \
-    gpus-per-node gpus-per-socket gres tres-per-task hint threads-per-core cpu-bind exact exclusive pty multi-prog \
-    het-group wrap parsable test-only";
+const LONG_NAMES: &str = "ntasks-per-node ntasks-per-gpu ntasks-per-socket ntasks-per-core \
+    tasks-per-node gpus-per-task gpus-per-node gpus-per-socket gres tres-per-task hint \
+    threads-per-core cpu-bind exact exclusive pty multi-prog het-group wrap parsable test-only";
+/// Options that cannot work with a task file, each with what to do instead.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("pty", "tasks have no terminal; leave it out"),
+    (
+        "multi-prog",
+        "the task file already says what to run; leave it out",
+    ),
+    (
+        "test-only",
+        "check the file with `hqt plan`, and ask Slurm without it",
+    ),
+    (
+        "wrap",
+        "the task file takes the place of the script; leave it out",
+    ),
+];
+const INSTEAD_OF_ARRAY: &str = "each of its jobs would claim the same run. Use `#HQ --for i=1..N` \
+    for the tasks, and --hq-join (`hqt join`) to add an array's jobs to a live run";
 
+/// One option. Queued jobs have these fields in their scripts, as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct SlurmOption {
+    /// The long name. It is empty for a short option that is not understood.
     name: String,
     value: Option<BString>,
+    /// The option and its value as they go to Slurm.
     words: Vec<BString>,
 }
 
@@ -57,6 +86,7 @@ pub struct JobShape {
     pub has_gpus: bool,
     /// Slurm would give each rank only some of the step's GPUs.
     pub binds_gpus: bool,
+    /// The options say how many ranks there are, so the step's share is that many times `-c`.
     pub has_rank_count: bool,
     pub one_thread_per_core: bool,
 }
@@ -69,7 +99,7 @@ impl JobShape {
         }
     }
 
-    /// This, with what it leaves open taken from `job`.
+    /// A step's shape, with what it leaves open taken from the `job` that it is in.
     #[must_use]
     pub fn within(self, job: Self) -> Self {
         Self {
@@ -82,39 +112,23 @@ impl JobShape {
         }
     }
 
-    /// Reads the options that `value` knows by their long names.
+    /// `value` looks an option up by its long name.
     pub fn from_options(value: impl Fn(&str) -> Option<String>) -> Self {
-        let per_task = value("tres-per-task").and_then(|list| {
-            list.split([',', ';'])
-                .find(|entry| entry.contains("gpu"))
-                .map(str::to_owned)
-        });
-        // In "2", "a100:2" and "gres/gpu=2" the count comes last, and in "gpu" it is 1.
-        let count = |list: String| {
-            list.split(',')
-                .map(|entry| {
-                    entry
-                        .rsplit([':', '='])
-                        .next()
-                        .and_then(|count| count.parse().ok())
-                        .unwrap_or(1)
-                })
-                .sum::<u32>()
+        let gpus_per_task = match value("gpus-per-task") {
+            Some(list) => Some(count_in(&list)),
+            None => value("tres-per-task").and_then(|list| gpus_in_tres(&list)),
         };
-        let gpus_per_task = value("gpus-per-task").or(per_task).map(count);
-        let asks = |name: &&str| {
-            value(name)
-                .filter(|list| *name != "gres" || list.contains("gpu"))
-                .is_some_and(|list| count(list) > 0)
-        };
+        let has_gpus_per_task = gpus_per_task.is_some_and(|gpus| gpus > 0);
+        let has_gpu_option = ["gpus", "gpus-per-node", "gpus-per-socket"]
+            .iter()
+            .any(|name| value(name).is_some_and(|list| count_in(&list) > 0));
+        let has_gpu_gres =
+            value("gres").is_some_and(|list| list.contains("gpu") && count_in(&list) > 0);
         Self {
             cpus_per_task: value("cpus-per-task").and_then(|count| count.parse().ok()),
             gpus_per_task,
-            has_gpus: gpus_per_task > Some(0)
-                || ["gpus", "gpus-per-node", "gpus-per-socket", "gres"]
-                    .iter()
-                    .any(asks),
-            binds_gpus: gpus_per_task > Some(0) || value("ntasks-per-gpu").is_some(),
+            has_gpus: has_gpus_per_task || has_gpu_option || has_gpu_gres,
+            binds_gpus: has_gpus_per_task || value("ntasks-per-gpu").is_some(),
             has_rank_count: ["ntasks", "ntasks-per-node", "tasks-per-node"]
                 .iter()
                 .any(|name| value(name).is_some()),
@@ -124,138 +138,146 @@ impl JobShape {
     }
 }
 
-fn long_name(given: &str) -> String {
-    let known = || {
-        SHORT_NAMES
-            .iter()
-            .map(|(_, name)| *name)
-            .chain(LONG_NAMES.split_whitespace())
-    };
-    known()
-        .find(|name| *name == given)
-        .or_else(|| known().find(|name| name.starts_with(given)))
+/// The sum of the counts in a list of resources. In `2`, `a100:2` and `gres/gpu=2` the count comes
+/// last, and in `gpu` it is 1.
+fn count_in(list: &str) -> u32 {
+    let mut total = 0u32;
+    for entry in list.split(',') {
+        let last_field = entry.rsplit([':', '=']).next().unwrap_or(entry);
+        total = total.saturating_add(last_field.parse().unwrap_or(1));
+    }
+    total
+}
+
+/// The GPUs in a value of `--tres-per-task`, such as `cpu=4,gres/gpu=2`.
+fn gpus_in_tres(list: &str) -> Option<u32> {
+    let entry = list.split([',', ';']).find(|entry| entry.contains("gpu"))?;
+    Some(count_in(entry))
+}
+
+/// The long name that `given` is or abbreviates, or `given` itself if it is not understood.
+fn long_name(given: &str) -> &str {
+    let mut known: Vec<&str> = SHORT_NAMES.iter().map(|(_, name)| *name).collect();
+    known.extend(LONG_NAMES.split_whitespace());
+    if known.contains(&given) {
+        return given;
+    }
+    known
+        .into_iter()
+        .find(|name| name.starts_with(given))
         .unwrap_or(given)
-        .to_owned()
+}
+
+fn name_of_short(letter: u8) -> Option<&'static str> {
+    let (_, name) = SHORT_NAMES.iter().find(|(short, _)| *short == letter)?;
+    Some(name)
+}
+
+/// The option in a word that is `--` and then `text`.
+fn long_option(text: &[u8]) -> SlurmOption {
+    let (name, value) = match text.split_once_str("=") {
+        Some((name, value)) => (name, Some(value.into())),
+        None => (text, None),
+    };
+    SlurmOption {
+        name: long_name(&name.to_str_lossy()).to_owned(),
+        value,
+        words: vec![[b"--", text].concat().into()],
+    }
+}
+
+/// The options in a word that is `-` and then `letters`. `-vln8` holds `-v`, `-l` and `-n8`.
+fn short_options(mut letters: &[u8]) -> Vec<SlurmOption> {
+    let mut options = Vec::new();
+    while let Some((&letter, rest)) = letters.split_first() {
+        letters = rest;
+        let name = name_of_short(letter);
+        let mut value: &[u8] = b"";
+        if name.is_some() || SHORT_WITH_VALUE.contains(&letter) {
+            value = std::mem::take(&mut letters);
+        }
+        options.push(SlurmOption {
+            name: name.unwrap_or_default().to_owned(),
+            value: (!value.is_empty()).then(|| value.into()),
+            words: vec![[&[b'-', letter], value].concat().into()],
+        });
+    }
+    options
 }
 
 impl SlurmOptions {
-    /// `words` holds no command, so a word that is not an option is the last option's value.
+    /// `words` must hold options only, and no command.
     pub fn parse(words: Vec<BString>) -> Result<Self, OptionError> {
         let mut options: Vec<SlurmOption> = Vec::new();
-        for word in words.into_iter().filter(|word| word != "--") {
-            match (word.as_slice(), options.last_mut()) {
-                (b":" | b"hetjob" | b"packjob", _) => return Err(OptionError::Heterogeneous),
-                ([b'-', b'-', long @ ..], _) => {
-                    let (name, value) = long
-                        .split_once_str("=")
-                        .map_or((long, None), |(name, value)| (name, Some(value.into())));
-                    options.push(SlurmOption {
-                        name: long_name(&name.to_str_lossy()),
-                        value,
-                        words: vec![word.clone()],
-                    });
+        for word in words {
+            match word.as_slice() {
+                b"--" => {}
+                b":" | b"hetjob" | b"packjob" => return Err(OptionError::Heterogeneous),
+                [b'-', b'-', text @ ..] => options.push(long_option(text)),
+                [b'-', letters @ ..] if !letters.is_empty() => {
+                    options.extend(short_options(letters));
                 }
-                ([b'-', letters @ ..], _) if !letters.is_empty() => {
-                    for (index, letter) in letters.iter().enumerate() {
-                        let name = SHORT_NAMES
-                            .iter()
-                            .find(|(short, _)| short == letter)
-                            .map(|(_, name)| *name);
-                        let takes_value = name.is_some() || SHORT_WITH_VALUE.contains(letter);
-                        let rest = if takes_value {
-                            &letters[index + 1..]
-                        } else {
-                            b""
-                        };
-                        let words = vec![[b"-", &[*letter][..], rest].concat().into()];
-                        options.push(SlurmOption {
-                            name: name.unwrap_or_default().to_owned(),
-                            value: (!rest.is_empty()).then(|| rest.into()),
-                            words,
-                        });
-                        if takes_value {
-                            break;
-                        }
+                _ => match options.last_mut() {
+                    Some(last) if last.value.is_none() => {
+                        last.value = Some(word.clone());
+                        last.words.push(word);
                     }
-                }
-                (_, Some(last)) if last.value.is_none() => {
-                    last.value = Some(word.clone());
-                    last.words.push(word);
-                }
-                _ => return Err(OptionError::Stray(word)),
+                    _ => return Err(OptionError::Stray(word)),
+                },
             }
         }
-        Self(options).checked()
+        let options = Self(options);
+        options.check()?;
+        Ok(options)
     }
 
-    fn checked(self) -> Result<Self, OptionError> {
-        let refusals = [
-            ("pty", "tasks have no terminal; leave it out"),
-            (
-                "multi-prog",
-                "the task file already says what to run; leave it out",
-            ),
-            (
-                "test-only",
-                "check the file with `hqt plan`, and ask Slurm without it",
-            ),
-            (
-                "wrap",
-                "the task file takes the place of the script; leave it out",
-            ),
-        ];
-        match refusals.into_iter().find(|(name, _)| self.has(name)) {
-            _ if self.0.iter().any(|option| option.name.starts_with("hq-")) => {
-                Err(OptionError::Ours)
-            }
-            _ if self.has("het-group") => Err(OptionError::Heterogeneous),
-            Some((name, advice)) => Err(OptionError::Unsupported(name, advice)),
-            None => Ok(self),
+    fn check(&self) -> Result<(), OptionError> {
+        if self.0.iter().any(|option| option.name.starts_with("hq-")) {
+            return Err(OptionError::Ours);
         }
+        if self.has("het-group") {
+            return Err(OptionError::Heterogeneous);
+        }
+        for (name, advice) in UNSUPPORTED {
+            if self.has(name) {
+                return Err(OptionError::Unsupported(name, advice));
+            }
+        }
+        Ok(())
     }
 
-    /// These options, if they ask for one job, as a run needs.
+    /// These options, unless they ask for an array: a run has one coordinator, and so one job.
     pub fn for_one_job(self) -> Result<Self, OptionError> {
-        let advice = "each of its jobs would claim the same run. Use `#HQ --for i=1..N` for the tasks, and --hq-join (`hqt join`) to add an array's jobs to a live run";
         if self.has("array") {
-            Err(OptionError::Unsupported("array", advice))
-        } else {
-            Ok(self)
+            return Err(OptionError::Unsupported("array", INSTEAD_OF_ARRAY));
         }
+        Ok(self)
     }
 
-    /// Whether `-c` is more than the size of a task: it is multiplied by a number of ranks, or
-    /// carves a step out of a job so that others can run beside it.
-    pub fn sizes_the_step(&self, is_in_job: bool) -> bool {
+    /// Whether `-c` says more than the size of a task: Slurm multiplies it by a number of ranks,
+    /// or `--exact` limits the step to it.
+    pub fn sizes_the_step(&self) -> bool {
         let counts_ranks = self.0.iter().any(|option| option.name.contains("tasks"));
-        let follows_gpus = self.has("gpus-per-task")
-            && ["gpus", "gpus-per-node", "gres"]
-                .iter()
-                .any(|name| self.has(name));
-        self.has("exact") || counts_ranks || follows_gpus || (is_in_job && self.has("exclusive"))
+        let ranks_follow_gpus = self.has("gpus-per-task")
+            && (self.has("gpus") || self.has("gpus-per-node") || self.has("gres"));
+        self.has("exact") || counts_ranks || ranks_follow_gpus
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|option| option.name == name)
     }
 
+    /// An option's value. If it is given twice the last counts, as with Slurm.
     pub fn value(&self, name: &str) -> Option<&BString> {
-        self.0
-            .iter()
-            .rfind(|option| option.name == name)?
-            .value
-            .as_ref()
+        let option = self.0.iter().rfind(|option| option.name == name)?;
+        option.value.as_ref()
     }
 
     /// The number that an option's value starts with, as in `--nodes=2-4`.
     pub fn number(&self, name: &str) -> Option<u32> {
-        self.value(name)?
-            .split(|byte| !byte.is_ascii_digit())
-            .next()?
-            .to_str()
-            .ok()?
-            .parse()
-            .ok()
+        let value = self.value(name)?;
+        let digits = value.split(|byte| !byte.is_ascii_digit()).next()?;
+        digits.to_str().ok()?.parse().ok()
     }
 
     /// Removes an option, and returns its value.
@@ -265,17 +287,23 @@ impl SlurmOptions {
         value
     }
 
+    /// Adds `--NAME=VALUE` at the end, where it overrides any earlier value.
+    pub fn push(&mut self, name: &str, value: &str) {
+        self.0
+            .push(long_option(format!("{name}={value}").as_bytes()));
+    }
+
     /// These options and then `later`, which win.
     #[must_use]
     pub fn then(&self, later: &Self) -> Self {
         Self([self.0.clone(), later.0.clone()].concat())
     }
 
-    pub fn words(&self) -> impl Iterator<Item = &std::ffi::OsStr> {
+    pub fn words(&self) -> impl Iterator<Item = &OsStr> {
         self.0
             .iter()
             .flat_map(|option| &option.words)
-            .map(|word| hqt_core::paths::path(word).as_os_str())
+            .map(|word| path(word).as_os_str())
     }
 
     pub fn shape(&self) -> JobShape {
@@ -320,10 +348,8 @@ mod tests {
     #[test]
     fn what_is_not_taken_reaches_slurm_as_it_was_typed() {
         let mut options = parse("-t 5 -o out.%j --exclusive --comment=a=b -Dwork").unwrap();
-        assert_eq!(
-            (options.take("output"), options.take("chdir")),
-            (Some("out.%j".into()), Some("work".into()))
-        );
+        assert_eq!(options.take("output"), Some("out.%j".into()));
+        assert_eq!(options.take("chdir"), Some("work".into()));
         assert_eq!(
             options.words().collect::<Vec<_>>(),
             ["-t", "5", "--exclusive", "--comment=a=b"]
@@ -333,10 +359,8 @@ mod tests {
     #[test]
     fn what_cannot_work_is_refused() {
         assert_eq!(parse("-n1 : -n2"), Err(OptionError::Heterogeneous));
-        assert!(
-            ["--pty", "--multi", "--hq-cpus=1", "-n1 prog"]
-                .iter()
-                .all(|line| parse(line).is_err())
-        );
+        for line in ["--pty", "--multi", "--hq-cpus=1", "-n1 prog"] {
+            assert!(parse(line).is_err(), "{line}");
+        }
     }
 }

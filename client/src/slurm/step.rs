@@ -1,6 +1,7 @@
-//! The command lines that start executors.
+//! The command lines that start executors: as a child of this process, or as a Slurm step.
 
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -10,8 +11,25 @@ use hqt_executor::sys::inheritance::detach_until_parent_dies;
 use super::commands as slurm;
 use super::options::{JobShape, SlurmOptions};
 
-/// How an executor is told where it belongs.
-#[derive(Clone, Debug, clap::Args)]
+/// These come after the user's options, and so override them. The step outlives a lost node, and
+/// the ranks that are not needed and exit at once. All of its output comes to srun.
+const REQUIRED_OPTIONS: [&str; 6] = [
+    "--no-kill",
+    "--wait=0",
+    "--kill-on-bad-exit=0",
+    "--output=all",
+    "--error=all",
+    "--input=none",
+];
+/// The variables by which a job's `-c` reaches an srun inside it.
+const CPUS_PER_TASK_VARIABLES: [&str; 3] = [
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+];
+
+/// The command line of an executor and of its supervisor.
+#[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct ExecutorArgs {
     /// The run directory
     #[arg(long)]
@@ -28,8 +46,10 @@ pub struct ExecutorArgs {
     /// It runs as a rank of a Slurm step
     #[arg(long)]
     pub step: bool,
+    /// The step's share is this many CPUs for each rank on the node
     #[arg(long)]
     pub cpus_per_rank: Option<u32>,
+    /// Use only one hardware thread of each core
     #[arg(long)]
     pub one_thread_per_core: bool,
 }
@@ -55,102 +75,98 @@ impl ExecutorArgs {
     }
 
     pub fn words(&self) -> Vec<OsString> {
-        let valued =
-            |name: &str, value: Option<String>| value.map(|value| format!("--{name}={value}"));
-        let options = [
-            valued("port", self.port.map(|port| port.to_string())),
-            valued("host", self.host.clone()),
-            valued("launch", self.launch.map(|launch| launch.to_string())),
-            valued(
-                "cpus-per-rank",
-                self.cpus_per_rank.map(|cpus| cpus.to_string()),
-            ),
-            self.step.then(|| "--step".to_owned()),
-            self.one_thread_per_core
-                .then(|| "--one-thread-per-core".to_owned()),
-        ];
-        ["--run".into(), self.run.clone().into()]
-            .into_iter()
-            .chain(options.into_iter().flatten().map(OsString::from))
-            .collect()
+        let mut words = vec!["--run".into(), self.run.clone().into()];
+        if let Some(port) = self.port {
+            words.push(format!("--port={port}").into());
+        }
+        if let Some(host) = &self.host {
+            words.push(format!("--host={host}").into());
+        }
+        if let Some(launch) = self.launch {
+            words.push(format!("--launch={launch}").into());
+        }
+        if let Some(cpus) = self.cpus_per_rank {
+            words.push(format!("--cpus-per-rank={cpus}").into());
+        }
+        if self.step {
+            words.push("--step".into());
+        }
+        if self.one_thread_per_core {
+            words.push("--one-thread-per-core".into());
+        }
+        words
     }
 }
 
 /// This very program, even if its file has been replaced, about to run one of its commands.
 pub fn ourselves(name: &str, executor_args: &ExecutorArgs) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    std::os::unix::process::CommandExt::arg0(&mut command, "hqt")
-        .arg(name)
-        .args(executor_args.words());
+    command.arg0("hqt").arg(name).args(executor_args.words());
     command
 }
 
-/// The srun that starts an executor on each node.
+/// The srun that starts a supervisor, and under it an executor, on each node.
 pub fn srun(
     program: &Path,
     options: &SlurmOptions,
     shape: JobShape,
-
     executor_args: ExecutorArgs,
 ) -> Command {
     let mut command = Command::new("srun");
-    let is_in_job = slurm::current_job().is_some();
-    // Within a job, a step's name would take the place of the job's in SLURM_JOB_NAME.
-    command.args((!is_in_job).then_some("--job-name=hq-tasks"));
-    // -c shrinks a step to its ranks' CPUs, whatever the job was given and even with --whole.
-    let mut options = options.clone();
-    if !options.sizes_the_step(is_in_job) {
-        let cpus = options.take("cpus-per-task").filter(|_| !is_in_job);
-        command.args(cpus.map(|cpus| format!("--mincpus={cpus}")));
-        for name in [
-            "SLURM_CPUS_PER_TASK",
-            "SRUN_CPUS_PER_TASK",
-            "SLURM_TRES_PER_TASK",
-        ] {
-            command.env_remove(name);
-        }
-    }
-    command.args(options.words());
-    let chooses_binding =
-        options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
-    let extras = [
-        // The first rank then starts with all of the step's CPUs, and may open all of its GPUs.
-        (!chooses_binding, "--cpu-bind=none"),
-        (shape.binds_gpus, "--gpu-bind=none"),
-        // A step cannot start beside the one that we are in.
-        (slurm::is_in_step(), "--overlap"),
-    ];
-    command.args(
-        extras
-            .into_iter()
-            .filter_map(|(applies, option)| applies.then_some(option)),
-    );
-    // The step outlives lost nodes, and the ranks that are not needed and exit at once.
-    command.args([
-        "--no-kill",
-        "--wait=0",
-        "--kill-on-bad-exit=0",
-        "--output=all",
-        "--error=all",
-        "--input=none",
-    ]);
+    add_users_options(&mut command, options.clone());
 
-    let StepShape {
-        cpus_per_rank,
-        one_thread_per_core,
-    } = shape.for_step();
-    command.arg(program).arg("guardian").args(
-        ExecutorArgs {
-            step: true,
-            cpus_per_rank,
-            one_thread_per_core,
-            ..executor_args
-        }
-        .words(),
-    );
-    // This tells the plugin that the step is ours. Names that start so survive any --export.
-    command.env("SLURM_HQT_STEP", "1").stdin(Stdio::null());
-    // In our session, Ctrl-C would make srun kill the step without any grace.
+    // The first rank on a node must start with all of the step's CPUs, and see all of its GPUs.
+    let user_chooses_binding =
+        options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
+    if !user_chooses_binding {
+        command.arg("--cpu-bind=none");
+    }
+    if shape.binds_gpus {
+        command.arg("--gpu-bind=none");
+    }
+    // Otherwise the new step would wait for the end of the one that this process is in.
+    if slurm::is_in_step() {
+        command.arg("--overlap");
+    }
+    command.args(REQUIRED_OPTIONS);
+
+    let step_shape = shape.for_step();
+    let executor_args = ExecutorArgs {
+        step: true,
+        cpus_per_rank: step_shape.cpus_per_rank,
+        one_thread_per_core: step_shape.one_thread_per_core,
+        ..executor_args
+    };
+    command.arg(program).arg("guardian");
+    command.args(executor_args.words());
+
+    // This tells the plugin that the step is ours. Names that start with SLURM survive any --export.
+    command.env("SLURM_HQT_STEP", "1");
+    command.stdin(Stdio::null());
+    // In the terminal's session, Ctrl-C would make srun kill the step without any grace.
     detach_until_parent_dies(&mut command);
     command
+}
+
+fn add_users_options(srun: &mut Command, mut options: SlurmOptions) {
+    let is_in_job = slurm::current_job().is_some();
+    // Within a job, a step's name would take the place of the job's in SLURM_JOB_NAME.
+    if !is_in_job {
+        srun.arg("--job-name=hq-tasks");
+    }
+
+    // -c shrinks a step to its ranks' CPUs, whatever the job was given and even with --whole. So
+    // where it gives only the size of a task, srun must not see it. Within a job, --exclusive asks
+    // for just such a small step, so that others can run beside it.
+    let sizes_the_step = options.sizes_the_step() || (is_in_job && options.has("exclusive"));
+    if !sizes_the_step {
+        let cpus_per_task = options.take("cpus-per-task");
+        if !is_in_job && let Some(cpus) = cpus_per_task {
+            srun.arg(format!("--mincpus={cpus}"));
+        }
+        for name in CPUS_PER_TASK_VARIABLES {
+            srun.env_remove(name);
+        }
+    }
+    srun.args(options.words());
 }

@@ -1,0 +1,120 @@
+//! Decides whether a batch job of `--chain` queues a successor.
+//!
+//! Pure: no clock, file, variable, thread, socket or process.
+
+/// Why a batch job is ending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The run finished, was refused or was stopped. Another job would change nothing.
+    RunEnded,
+    /// A signal came before the time limit, as from `scancel`, a requeue or preemption.
+    Signal,
+    TimeLimit,
+    /// The nodes are lost, or none has the size or the time for the tasks that are left.
+    NoUsableNode,
+}
+
+/// How a batch job went.
+#[derive(Clone, Copy, Debug)]
+pub struct JobEnd {
+    pub cause: Cause,
+    /// How many more jobs `--chain` allows after this one.
+    pub successors: u32,
+    pub tasks_left_at_start: u32,
+    pub tasks_left_at_end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Queue a successor, which may itself have this many.
+    Queue {
+        successors: u32,
+    },
+    Stop(StopReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopReason {
+    /// The run is over, or someone has stopped it.
+    NotWanted,
+    /// `--chain` allows no more jobs.
+    UsedUp,
+    /// No task ended in this job, so the next would only spend its time in the same way.
+    NoProgress,
+}
+
+pub fn decide(end: &JobEnd) -> Decision {
+    let wants_more_time = matches!(end.cause, Cause::TimeLimit | Cause::NoUsableNode);
+    if !wants_more_time || end.tasks_left_at_end == 0 {
+        return Decision::Stop(StopReason::NotWanted);
+    }
+    let Some(successors) = end.successors.checked_sub(1) else {
+        return Decision::Stop(StopReason::UsedUp);
+    };
+    if end.tasks_left_at_end >= end.tasks_left_at_start {
+        return Decision::Stop(StopReason::NoProgress);
+    }
+    Decision::Queue { successors }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OUT_OF_TIME: JobEnd = JobEnd {
+        cause: Cause::TimeLimit,
+        successors: 3,
+        tasks_left_at_start: 10,
+        tasks_left_at_end: 9,
+    };
+
+    #[test]
+    fn a_job_that_runs_out_of_time_or_nodes_with_progress_queues_the_next() {
+        for cause in [Cause::TimeLimit, Cause::NoUsableNode] {
+            let end = JobEnd {
+                cause,
+                ..OUT_OF_TIME
+            };
+            assert_eq!(decide(&end), Decision::Queue { successors: 2 });
+        }
+    }
+
+    #[test]
+    fn a_run_that_is_cancelled_or_over_queues_nothing() {
+        for cause in [Cause::Signal, Cause::RunEnded] {
+            let end = JobEnd {
+                cause,
+                ..OUT_OF_TIME
+            };
+            assert_eq!(decide(&end), Decision::Stop(StopReason::NotWanted));
+        }
+        let finished = JobEnd {
+            tasks_left_at_end: 0,
+            ..OUT_OF_TIME
+        };
+        assert_eq!(decide(&finished), Decision::Stop(StopReason::NotWanted));
+    }
+
+    #[test]
+    fn a_job_without_progress_stops_the_chain() {
+        for tasks_left_at_end in [10, 11] {
+            let end = JobEnd {
+                tasks_left_at_end,
+                ..OUT_OF_TIME
+            };
+            assert_eq!(decide(&end), Decision::Stop(StopReason::NoProgress));
+        }
+    }
+
+    #[test]
+    fn a_chain_has_exactly_as_many_successors_as_were_asked_for() {
+        let mut end = OUT_OF_TIME;
+        let mut queued = 0;
+        while let Decision::Queue { successors } = decide(&end) {
+            end.successors = successors;
+            queued += 1;
+        }
+        assert_eq!(queued, 3);
+        assert_eq!(decide(&end), Decision::Stop(StopReason::UsedUp));
+    }
+}
