@@ -43,6 +43,7 @@ impl Coordinator {
                     .for_each(|(bytes, task)| self.room.note_output(bytes, task));
                 self.set_blocked(peer, by);
             }
+            ToCoordinator::TasksEnded => {}
             ToCoordinator::Leaving(signal) => {
                 let (signal, executor) = (
                     Signal::try_from(signal).map_or("a signal", Signal::as_str),

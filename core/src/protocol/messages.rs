@@ -43,6 +43,9 @@ pub enum ToCoordinator {
     },
     /// It got this signal, and is ending its tasks.
     Leaving(i32),
+    /// The executor is stopping: no process of its tasks is left, and it starts no other. Results
+    /// may still follow.
+    TasksEnded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@
 //! | packer, keeper | compress the backlog, and store it in the first spool with room (`keeper`) |
 //! | monitor | memory limits and stray processes |
 
+pub mod lease;
 mod queue;
 pub mod state;
 

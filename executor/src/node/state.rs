@@ -28,6 +28,8 @@ pub struct Launch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hold {
     Coordinator,
+    /// A spool or a task's folder cannot be written.
+    Blocked,
     SpoolFull,
     FolderFull,
     Stopping,
