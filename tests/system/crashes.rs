@@ -159,7 +159,7 @@ fn after_any_damage_the_intact_results_stay_and_resuming_completes_the_run() {
 fn an_unknown_format_is_refused_and_left_as_it_is() {
     let lab = Lab::local();
     lab.write("t", "true\n");
-    lab.ok("hqt run t; cd t.hq; marker=$(ls format.*); mv $marker ${marker/.1./.99.}");
+    lab.ok("hqt run t; cd t.hq; marker=$(ls format.*); mv $marker format.99.${marker##*.}");
     let before = lab.ok("cksum t.hq/*").bytes;
     for command in [
         "run t",

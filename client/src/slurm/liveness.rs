@@ -1,43 +1,166 @@
-//! Asks Slurm whether the job that owns a run still exists.
+//! Asks Slurm what has become of a job or a step that a run names.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use hqt_core::ids::JobId;
+use hqt_core::rundir::epoch::{SlurmId, SlurmState};
 
-use super::commands::job_field;
+use super::commands::ask;
 
-/// Whether the job is queued or still has processes, if Slurm can be asked.
-pub fn has_job(job: JobId) -> Option<bool> {
-    const OVER: [&str; 10] = [
-        "",
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    ];
-    match job_field(job, "%T") {
-        Ok(state) => Some(!OVER.contains(&state.as_str())),
-        Err(error) => error.contains("Invalid job id").then_some(false),
+/// Readers must answer soon, even while the controller is down.
+const TIMEOUT_SECONDS: &str = "8";
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The states in which a job has no process left, and will not run again.
+const OVER: [&str; 9] = [
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+];
+
+pub fn has_job(id: &SlurmId) -> SlurmState {
+    if let Some(cluster) = &id.cluster
+        && our_cluster().is_some_and(|ours| ours != cluster)
+    {
+        return SlurmState::Unknown;
+    }
+    let jobs = format!("--jobs={}", id.job);
+    let listed = match id.step {
+        Some(_) => squeue(&[&jobs, "--steps", "--format=%i"]),
+        None => squeue(&[
+            &jobs,
+            "--states=all",
+            "--Format=JobID:20,State:30,RestartCnt:12",
+        ]),
+    };
+    match (listed, id.step) {
+        (Ok(listing), Some(step)) => parse_step(&listing, step),
+        (Ok(listing), None) => parse_job(&listing, id.job),
+        (Err(error), _) if error.contains("Invalid job id") => SlurmState::Gone,
+        (Err(error), _) => {
+            tracing::debug!(?id, %error, "squeue failed");
+            SlurmState::Unknown
+        }
     }
 }
 
-/// [`has_job`] for those who look at a run again and again: Slurm hears from them only now and then.
-pub fn has_job_rarely(job: JobId) -> Option<bool> {
-    /// The job, the answer, when it came, and how long it will do.
-    type Answer = (JobId, Option<bool>, Instant, Duration);
-    thread_local!(static LAST: Cell<Option<Answer>> = const { Cell::new(None) });
-    let pause = match LAST.get().filter(|&(last, ..)| last == job) {
-        Some((_, answer, at, pause)) if at.elapsed() < pause => return answer,
-        Some((.., pause)) => (pause * 3 / 2).min(Duration::from_secs(60)),
-        None => Duration::from_secs(1),
+fn squeue(options: &[&str]) -> Result<String, String> {
+    let command = ["timeout", TIMEOUT_SECONDS, "squeue", "--noheader", "--all"];
+    ask(&[&command, options].concat()).map_err(|error| error.to_string())
+}
+
+/// The cluster that Slurm's commands talk to. One filesystem often serves several.
+fn our_cluster() -> Option<&'static String> {
+    static NAME: OnceLock<Option<String>> = OnceLock::new();
+    let find = || {
+        if let Ok(name) = std::env::var("SLURM_CLUSTER_NAME") {
+            return Some(name);
+        }
+        let settings = ask(&["timeout", TIMEOUT_SECONDS, "scontrol", "show", "config"]).ok()?;
+        let line = settings
+            .lines()
+            .find(|line| line.starts_with("ClusterName"))?;
+        Some(line.split_once('=')?.1.trim().to_owned())
     };
-    let answer = has_job(job);
-    LAST.set(Some((job, answer, Instant::now(), pause)));
-    answer
+    NAME.get_or_init(find).as_ref()
+}
+
+/// Reads lines such as `12 RUNNING 0`. An array's own id brings a line for each of its elements.
+fn parse_job(listing: &str, job: JobId) -> SlurmState {
+    if listing.is_empty() {
+        return SlurmState::Gone;
+    }
+    for line in listing.lines() {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        if let [id, state, restarts] = fields[..]
+            && id.parse() == Ok(job)
+            && let Ok(restarts) = restarts.parse()
+        {
+            return match state {
+                "SUSPENDED" | "STOPPED" => SlurmState::Suspended { restarts },
+                state if OVER.contains(&state) => SlurmState::Gone,
+                _ => SlurmState::Present { restarts },
+            };
+        }
+    }
+    SlurmState::Unknown
+}
+
+/// Reads lines such as `12.0`, `12.batch` and `12_3.0`.
+fn parse_step(listing: &str, step: u32) -> SlurmState {
+    let suffix = format!(".{step}");
+    if listing.lines().any(|line| line.trim().ends_with(&suffix)) {
+        SlurmState::Present { restarts: 0 }
+    } else {
+        SlurmState::Gone
+    }
+}
+
+struct Answer {
+    id: SlurmId,
+    state: SlurmState,
+    received: Instant,
+    good_for: Duration,
+}
+
+/// [`has_job`] for a caller that polls and keeps no `StatusReader`: an answer is used for longer and
+/// longer.
+pub fn has_job_rarely(id: &SlurmId) -> SlurmState {
+    thread_local!(static ANSWERS: RefCell<Vec<Answer>> = const { RefCell::new(Vec::new()) });
+    ANSWERS.with_borrow_mut(|answers| {
+        let mut good_for = FIRST_PAUSE;
+        if let Some(last) = answers.iter().find(|answer| answer.id == *id) {
+            if last.received.elapsed() < last.good_for {
+                return last.state;
+            }
+            good_for = (last.good_for * 3 / 2).min(LONGEST_PAUSE);
+        }
+        answers.retain(|answer| answer.id != *id && answer.received.elapsed() < 2 * LONGEST_PAUSE);
+        let state = has_job(id);
+        answers.push(Answer {
+            id: id.clone(),
+            state,
+            received: Instant::now(),
+            good_for,
+        });
+        state
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_told_from_the_other_elements_of_its_array() {
+        let listing = "13 RUNNING 0\n12 TIMEOUT 0\n14 SUSPENDED 2\n15 COMPLETING 1";
+        let state = |job| parse_job(listing, JobId(job));
+        assert_eq!(state(12), SlurmState::Gone);
+        assert_eq!(state(14), SlurmState::Suspended { restarts: 2 });
+        assert_eq!(state(15), SlurmState::Present { restarts: 1 });
+    }
+
+    #[test]
+    fn a_listing_that_is_not_understood_proves_nothing() {
+        assert_eq!(
+            parse_job("Maintenance on Monday", JobId(12)),
+            SlurmState::Unknown
+        );
+    }
+
+    #[test]
+    fn a_step_is_found_by_its_whole_number() {
+        let listing = "12_3.batch\n12_3.10";
+        assert_eq!(parse_step(listing, 10), SlurmState::Present { restarts: 0 });
+        assert_eq!(parse_step(listing, 0), SlurmState::Gone);
+    }
 }
