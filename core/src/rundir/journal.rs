@@ -3,35 +3,14 @@
 use std::io;
 use std::path::PathBuf;
 
-use bstr::BString;
-use serde::{Deserialize, Serialize};
-
+pub use super::entry::Entry;
 use super::layout::{Doing, JOURNAL, RunDir, RunDirError};
 use crate::format::frames::{Kind, Payload};
-use crate::ledger::decision::Decision;
 use crate::rundir::frame_file::{Appender, FrameFile};
-use crate::task::Resources;
 
 /// A list of [`Entry`]s.
 const ENTRIES: Kind = Kind(32);
 const ENTRIES_PER_FRAME: usize = 4096;
-
-/// Add variants only at the end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry {
-    Decided(Decision),
-    /// Results may be in this folder too.
-    Spool(BString),
-    Joined {
-        node: String,
-        capacity: Resources,
-        unix_millis: u64,
-    },
-    Left {
-        node: String,
-        unix_millis: u64,
-    },
-}
 
 pub struct Journal {
     appender: Appender,

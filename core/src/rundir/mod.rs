@@ -2,9 +2,11 @@
 //!
 //! `docs/run-directory.md` describes the format.
 
+pub mod entry;
 pub mod file_numbers;
 pub mod frame_file;
 
+pub mod carryover;
 pub mod layout;
 pub mod results;
 

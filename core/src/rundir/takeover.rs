@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use super::carryover::Carryover;
 use super::catalog::{Catalog, CatalogWriter, DraftLines, Lines};
 use super::epoch::{self, Claim, Claimant, JobCheck};
 use super::file_numbers::FileNumbers;
@@ -147,11 +148,16 @@ impl Takeover<'_> {
             damaged: &damaged,
             rerun: &rerun,
         };
-        let mut entries: Vec<Entry> = reopening
-            .apply(&catalog.workload, &mut ledger)
-            .into_iter()
-            .map(Entry::Decided)
-            .collect();
+        let mut entries = Vec::new();
+        let mut carryover = Carryover::default();
+        journal::read(&run, 0, |entry| carryover.note(&entry))?;
+        if is_submission && !carryover.is_empty() {
+            entries.push(Entry::Resubmitted);
+            carryover = Carryover::default();
+        }
+        let mut decisions = carryover.finish_cancelling(&mut ledger, claim.epoch);
+        decisions.extend(reopening.apply(&catalog.workload, &mut ledger));
+        entries.extend(decisions.into_iter().map(Entry::Decided));
 
         let fallbacks = self
             .spools
@@ -182,7 +188,7 @@ impl Takeover<'_> {
         let (workload, catalog_writer) = catalog.into_parts();
         Ok(Owned {
             lines: catalog_writer.reader()?,
-            setbacks: HashMap::new(),
+            setbacks: carryover.setbacks(&ledger),
             file_numbers: FileNumbers::new(free_files.0.clone(), free_files.1),
             rollback,
             causes: history::causes(&run, &ledger)?,
