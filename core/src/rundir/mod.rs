@@ -13,6 +13,8 @@ pub mod results;
 pub mod catalog;
 pub mod journal;
 pub mod log;
+
+pub mod inventory;
 pub mod summary;
 
 pub mod epoch;
