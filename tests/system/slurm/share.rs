@@ -92,19 +92,21 @@ fn every_gpu_is_used_and_none_is_held_twice() {
             "-N2 -n4 --gres=gpu:2",
             "-N2 --exclusive --gpus-per-node=2",
         ] {
-            let commands = match without_plugin {
-                false => [
-                    format!("srun {options} --hq-tasks=t"),
-                    format!("sbatch -W {options} --hq-tasks=t"),
-                ],
-                true => [
+            let commands = if without_plugin {
+                [
                     format!("hqt run t --slurm='{options}'"),
                     format!("salloc {options} hqt run t"),
-                ],
+                ]
+            } else {
+                [
+                    format!("srun {options} --hq-tasks=t"),
+                    format!("sbatch -W {options} --hq-tasks=t"),
+                ]
             };
             for command in commands {
                 lab.ok(&format!("rm -rf t.hq started; {command}"));
-                let (gpus, nodes) = (lab.column("t", "gpus"), lab.column("t", "node"));
+                let gpus = lab.column("t", "gpus");
+                let nodes = lab.column("t", "node");
                 let used: std::collections::BTreeSet<_> =
                     gpus.split(' ').zip(nodes.split(' ')).collect();
                 assert_eq!(used.len(), 4, "{command}: {used:?}");

@@ -20,7 +20,8 @@ fn a_chain_goes_on_through_the_time_limit_until_it_makes_no_progress() {
         "for file in t u; do sbatch -t 1 -J $file -o $file.log --hq-tasks=$file --hq-chain=5; done",
     );
     lab.until_lines("started", 2);
-    [1, 2].into_iter().for_each(|job| run_out(&lab, job));
+    run_out(&lab, 1);
+    run_out(&lab, 2);
     lab.ok("hqt wait u; cat u.log")
         .shows("the run continues in job");
     lab.until_lines("started", 3);
