@@ -13,7 +13,7 @@ use hqt_executor::node::{self, Connection};
 use hqt_executor::process::supervisor;
 
 use super::error::{CliError, Exit};
-use crate::slurm::step::{ExecutorArgs, ourselves};
+use crate::slurm::step::{ExecutorArgs, ourselves, stay_if_orphaned};
 
 /// Thousands of nodes connect at once, and the coordinator may drop some of them.
 const CONNECT_TRIES: u32 = 4;
@@ -23,8 +23,9 @@ pub fn guard(executor_args: &ExecutorArgs) -> Exit {
     if executor_args.step && std::env::var("SLURM_LOCALID").is_ok_and(|rank| rank != "0") {
         return Ok(0);
     }
-    supervisor::guard(ourselves("executor", executor_args))
-        .map_err(|error| CliError::OnNode(format!("cannot start the executor: {error}").into()))
+    let status = supervisor::guard(ourselves("executor", executor_args))
+        .map_err(|error| CliError::OnNode(format!("cannot start the executor: {error}").into()))?;
+    Ok(stay_if_orphaned(executor_args, status))
 }
 
 pub fn execute(executor_args: &ExecutorArgs) -> Exit {

@@ -1,6 +1,8 @@
 //! `hqt join`, which is also what `--hq-join` becomes, and what each job of `--allocations` runs.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::time::Duration;
 
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch;
@@ -12,10 +14,12 @@ use super::error::{CliError, Exit, STOPPED, trying, usage};
 use super::slurm_args::{SlurmArgs, is_in_allocation, print_job_id, program, step_shape};
 use super::task_args::RunArg;
 use crate::coordinator::request::{ReachError, Reply, Request, reach};
+use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::orphan::OwnJob;
 use crate::slurm::sbatch::Job;
-use crate::slurm::step::{ExecutorArgs, ourselves, srun};
+use crate::slurm::step::{ExecutorArgs, makes_allocation, ourselves, srun};
 use crate::view::console::tell;
 
 /// The launch number of a pool's allocations.
@@ -34,6 +38,9 @@ pub struct Arguments {
     /// Join only the coordinator of this epoch, which submitted the job
     #[arg(long, hide = true)]
     epoch: Option<u32>,
+    /// This is the script of the job that --batch has queued
+    #[arg(long, hide = true)]
+    queued: bool,
     #[command(flatten)]
     slurm: SlurmArgs,
 }
@@ -54,7 +61,7 @@ pub fn main(arguments: &Arguments) -> Exit {
 
     let address = coordinators_address(&run)?;
     let launch = arguments.epoch.map(|_| POOL_LAUNCH);
-    let executor_args = ExecutorArgs {
+    let mut executor_args = ExecutorArgs {
         host: address.map(|address| address.ip().to_string()),
         port: address.map(|address| address.port()),
         ..ExecutorArgs::to(&run.path, launch)
@@ -62,6 +69,12 @@ pub fn main(arguments: &Arguments) -> Exit {
     tell(format_args!("joining {}", run.path.display()));
     let uses_slurm = arguments.slurm.is_given() || (is_in_allocation() && !arguments.local);
     if uses_slurm {
+        let is_our_script = arguments.queued || arguments.epoch.is_some();
+        if is_our_script || makes_allocation(&options) {
+            let port = answer_nodes().map_err(trying("open a port for the job's nodes"))?;
+            executor_args.launcher_port = Some(port);
+            executor_args.own_job = Some(OwnJob::Joined);
+        }
         join_as_step(&options, executor_args)
     } else {
         supervisor::guard(ourselves("executor", &executor_args))
@@ -77,7 +90,7 @@ fn queue_job(run: &RunDir, options: &SlurmOptions) -> Exit {
     }
     let job = Job {
         program: &program()?,
-        arguments: vec!["join".into(), path_bytes(&run.path)],
+        arguments: vec!["join".into(), path_bytes(&run.path), "--queued".into()],
         defaults: Vec::new(),
         options,
         is_successor: false,
@@ -97,6 +110,29 @@ fn coordinators_address(run: &RunDir) -> Result<Option<SocketAddr>, CliError> {
         return usage(reason);
     }
     Ok(call.address)
+}
+
+/// Opens a port for the life of this process, by which a node that is done can tell that someone
+/// is left to end the job. Nothing is read or written on its connections.
+fn answer_nodes() -> io::Result<u16> {
+    let mut addresses = Vec::new();
+    for port in slurm::port_range().unwrap_or(0..=0) {
+        addresses.push(SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
+        addresses.push(SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
+    }
+    let listener = TcpListener::bind(addresses.as_slice())?;
+    let port = listener.local_addr()?.port();
+    std::thread::Builder::new()
+        .name("launcher-port".into())
+        .spawn(move || {
+            for call in listener.incoming() {
+                if let Err(error) = call {
+                    tracing::debug!(%error, "cannot take a node's call");
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+            }
+        })?;
+    Ok(port)
 }
 
 fn join_as_step(options: &SlurmOptions, executor_args: ExecutorArgs) -> Exit {

@@ -9,7 +9,10 @@ mod run_args;
 mod steer;
 mod wait;
 
+mod order;
 mod run;
+
+mod batch_job;
 
 mod add;
 mod cancel;
@@ -25,6 +28,7 @@ mod plan;
 mod report;
 mod status;
 mod submit;
+mod survivor;
 mod why;
 
 use std::io::ErrorKind;
@@ -93,11 +97,13 @@ enum Command {
 #[derive(Subcommand)]
 enum Internal {
     #[command(hide = true)]
-    Continue(submit::Continuation),
+    Continue(batch_job::Arguments),
     #[command(hide = true, name = "guardian")]
     Supervisor(ExecutorArgs),
     #[command(hide = true)]
     Executor(ExecutorArgs),
+    #[command(hide = true)]
+    Survivor(survivor::Arguments),
     #[command(hide = true)]
     Checkup(crate::doctor::nodes::Checkup),
     #[command(hide = true)]
@@ -115,7 +121,7 @@ pub fn main() -> u8 {
 
     let sets_its_own_signals = matches!(
         cli.command,
-        Command::Internal(Internal::Supervisor(_) | Internal::Executor(_))
+        Command::Internal(Internal::Supervisor(_) | Internal::Executor(_) | Internal::Survivor(_))
     );
     if !sets_its_own_signals {
         // srun hands over with most signals blocked. Only SIGXFSZ stays so, which turns a file
@@ -185,8 +191,9 @@ fn dispatch(command: Command) -> Exit {
         Command::Internal(Internal::Manuals(arguments)) => {
             manuals::main(&arguments, &Cli::command())
         }
-        Command::Internal(Internal::Continue(arguments)) => submit::carry_on(&arguments),
+        Command::Internal(Internal::Continue(arguments)) => batch_job::main(&arguments),
         Command::Internal(Internal::Supervisor(executor_args)) => executor::guard(&executor_args),
+        Command::Internal(Internal::Survivor(arguments)) => survivor::main(&arguments),
         Command::Internal(Internal::Executor(executor_args)) => executor::execute(&executor_args),
     }
 }

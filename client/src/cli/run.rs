@@ -76,12 +76,13 @@ pub fn main(arguments: Arguments) -> Exit {
         }
         None if run.slurm.is_given() || (is_in_allocation() && !local) => {
             let shape = step_shape(&options);
+            let owns_job = crate::slurm::step::makes_allocation(&options);
             (
                 shape,
                 Plan::Step {
                     options,
                     shape,
-                    owns_job: slurm::current_job().is_none(),
+                    owns_job,
                 },
             )
         }

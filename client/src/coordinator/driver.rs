@@ -164,7 +164,9 @@ impl Coordinator {
                 self.publish(true);
             }
             Plan::Step {
-                mut options, shape, ..
+                mut options,
+                shape,
+                owns_job,
             } => {
                 self.logs = Some(Logs {
                     output: options.take("output"),
@@ -173,6 +175,7 @@ impl Coordinator {
                 });
                 let executor_args = ExecutorArgs {
                     port: Some(self.listen()?),
+                    own_job: owns_job.then_some(crate::slurm::orphan::OwnJob::Main),
                     ..ExecutorArgs::to(&self.run.path, Some(OWN_LAUNCH))
                 };
                 let launcher =

@@ -95,7 +95,6 @@ fn filter_in_environment() -> Option<Filter> {
 
 /// Makes the `hqt` that `command` starts show the same events as this one, be it directly or
 /// through srun or sbatch. Call it after removing any `SLURM_*` variables from `command`.
-#[allow(dead_code)]
 pub fn pass_on(command: &mut Command) {
     if let Some(filter) = FILTER.get() {
         command.env(PARENTS_VARIABLE, filter.to_string());

@@ -1,6 +1,6 @@
-//! Decides whether a batch job of `--chain` queues a successor.
-//!
 //! Pure: no clock, file, variable, thread, socket or process.
+//!
+//! Decides whether a batch job of `--chain` queues a successor.
 
 /// Why a batch job is ending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,15 @@ pub fn decide(end: &JobEnd) -> Decision {
     Decision::Queue { successors }
 }
 
+/// The decision for a job whose coordinator has died with its node. That is no fault of the tasks',
+/// so the job need not have made progress.
+pub fn decide_after_lost_coordinator(successors: u32) -> Decision {
+    match successors.checked_sub(1) {
+        Some(successors) => Decision::Queue { successors },
+        None => Decision::Stop(StopReason::UsedUp),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,6 +113,14 @@ mod tests {
             };
             assert_eq!(decide(&end), Decision::Stop(StopReason::NoProgress));
         }
+    }
+
+    #[test]
+    fn a_lost_coordinator_uses_up_one_job_of_the_chain() {
+        let queue = Decision::Queue { successors: 0 };
+        assert_eq!(decide_after_lost_coordinator(1), queue);
+        let stop = Decision::Stop(StopReason::UsedUp);
+        assert_eq!(decide_after_lost_coordinator(0), stop);
     }
 
     #[test]

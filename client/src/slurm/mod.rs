@@ -7,5 +7,7 @@ pub mod sbatch;
 
 pub mod allocations;
 pub mod chain;
+pub mod job_state;
 pub mod liveness;
+pub mod orphan;
 pub mod step;

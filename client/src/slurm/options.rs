@@ -29,7 +29,8 @@ const SHORT_WITH_VALUE: &[u8] = b"ABbCdFIiKkLmpqrSTtwx";
 /// With those of `SHORT_NAMES`, the long options that are recognised when abbreviated.
 const LONG_NAMES: &str = "ntasks-per-node ntasks-per-gpu ntasks-per-socket ntasks-per-core \
     tasks-per-node gpus-per-task gpus-per-node gpus-per-socket gres tres-per-task hint \
-    threads-per-core cpu-bind exact exclusive pty multi-prog het-group wrap parsable test-only";
+    threads-per-core cpu-bind exact exclusive pty multi-prog het-group wrap parsable test-only \
+    jobid quiet";
 /// Options that cannot work with a task file, each with what to do instead.
 const UNSUPPORTED: [(&str, &str); 4] = [
     ("pty", "tasks have no terminal; leave it out"),
@@ -191,10 +192,12 @@ fn short_options(mut letters: &[u8]) -> Vec<SlurmOption> {
     let mut options = Vec::new();
     while let Some((&letter, rest)) = letters.split_first() {
         letters = rest;
-        let name = name_of_short(letter);
+        let mut name = name_of_short(letter);
         let mut value: &[u8] = b"";
         if name.is_some() || SHORT_WITH_VALUE.contains(&letter) {
             value = std::mem::take(&mut letters);
+        } else if letter == b'Q' {
+            name = Some("quiet");
         }
         options.push(SlurmOption {
             name: name.unwrap_or_default().to_owned(),

@@ -11,6 +11,7 @@ use hqt_core::paths::{path, path_bytes};
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
 
 use super::options::SlurmOptions;
+use crate::logging;
 
 /// After saying this, sbatch would go on trying for minutes without another word to the user.
 const RETRYING: &str = "sleeping and retrying";
@@ -22,6 +23,18 @@ const LIMITS: [&str; 5] = [
     RETRYING,
     "Resource temporarily unavailable",
 ];
+/// Slurm's ways of saying that the controller is away or too busy, and has not taken the request.
+const OUTAGES: [&str; 3] = [
+    "Unable to contact slurm controller",
+    "standby mode",
+    "Rate limit exceeded",
+];
+/// Slurm's ways of saying that the request went out, and no answer came.
+const LOST_ANSWERS: [&str; 3] = [
+    "Socket timed out",
+    "Zero Bytes were transmitted or received",
+    "(receive failure)",
+];
 
 /// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell.
 const SCRIPT_START: &str = "#!/bin/sh\nexec ";
@@ -32,16 +45,29 @@ const SCRIPT_START: &str = "#!/bin/sh\nexec ";
 pub struct Refusal {
     /// Slurm's own words.
     pub message: String,
-    /// Nothing is wrong with the job itself, and Slurm would take it later.
+    /// Nothing is wrong with the job itself: a limit or an outage means that it has to wait.
     pub is_limit: bool,
 }
 
 impl Refusal {
     fn from_slurm(message: String) -> Self {
+        let mut passing_troubles = LIMITS.iter().chain(&OUTAGES).chain(&LOST_ANSWERS);
         Self {
-            is_limit: LIMITS.iter().any(|words| message.contains(words)),
+            is_limit: passing_troubles.any(|words| message.contains(words)),
             message,
         }
+    }
+
+    /// Whether the controller is away or too busy to answer.
+    pub fn is_outage(&self) -> bool {
+        self.job_may_exist() || OUTAGES.iter().any(|words| self.message.contains(words))
+    }
+
+    /// Whether the controller may have queued the job all the same.
+    pub fn job_may_exist(&self) -> bool {
+        LOST_ANSWERS
+            .iter()
+            .any(|words| self.message.contains(words))
     }
 }
 
@@ -94,7 +120,10 @@ impl Job<'_> {
         // Without --no-kill, Slurm would end the whole job when one of its nodes fails.
         command.args(["--job-name=hq-tasks", "--no-kill"]);
         command.args(self.defaults.iter().map(|word| path(word)));
-        command.args(self.options.words());
+        // With --quiet, sbatch would not print the job's id.
+        let mut options = self.options.clone();
+        options.take("quiet");
+        command.args(options.words());
         command.arg("--parsable");
         if self.is_successor {
             for (name, _) in std::env::vars_os() {
@@ -103,6 +132,7 @@ impl Job<'_> {
                 }
             }
         }
+        logging::pass_on(&mut command);
         detach_until_parent_dies(&mut command);
         command
     }
@@ -135,13 +165,72 @@ impl Job<'_> {
     }
 }
 
-/// Whether Slurm sets this variable to describe the job that a process is in.
+/// Whether Slurm sets this variable to describe the job or the step that a process is in.
 fn describes_this_job(variable: &str) -> bool {
     (variable.starts_with("SLURM") && variable != "SLURM_CONF")
+        || variable.starts_with("PMI_")
+        || variable.starts_with("PMIX_")
         || variable.ends_with("_VISIBLE_DEVICES")
+        || matches!(variable, "ZE_AFFINITY_MASK" | "GPU_DEVICE_ORDINAL")
 }
 
-/// Reads the `ID` or `ID;CLUSTER` that `sbatch --parsable` prints.
+/// Reads the `ID` or `ID;CLUSTER` that `sbatch --parsable` prints, after any banner of the site's.
 fn job_id_in(stdout: &str) -> Option<JobId> {
-    stdout.trim().split(';').next()?.parse().ok()
+    let mut lines = stdout.lines().rev();
+    lines.find_map(|line| line.trim().split(';').next()?.parse().ok())
+}
+
+/// The program and its arguments, from the script of a job that was submitted here.
+pub fn command_in(script: &str) -> Option<Vec<String>> {
+    shlex::split(script.strip_prefix(SCRIPT_START)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_and_outages_mean_wait_and_a_bad_job_does_not() {
+        let refusal = |cause: &str| {
+            Refusal::from_slurm(format!(
+                "sbatch: error: Batch job submission failed: {cause}"
+            ))
+        };
+        for cause in [
+            "AssocMaxSubmitJobLimit",
+            "Unable to contact slurm controller (connect failure)",
+            "Slurm backup controller in standby mode",
+            "Rate limit exceeded, please retry later",
+        ] {
+            assert!(refusal(cause).is_limit, "{cause}");
+            assert!(!refusal(cause).job_may_exist(), "{cause}");
+        }
+        let timed_out = refusal("Socket timed out on send/recv operation");
+        assert!(timed_out.is_limit && timed_out.is_outage() && timed_out.job_may_exist());
+        assert!(!refusal("AssocMaxSubmitJobLimit").is_outage());
+        assert!(!refusal("Invalid partition name specified").is_limit);
+    }
+
+    #[test]
+    fn the_job_id_is_found_below_a_banner() {
+        assert_eq!(job_id_in("42\n"), Some(JobId(42)));
+        assert_eq!(job_id_in("Hours left:\n900\n42;big\n"), Some(JobId(42)));
+        assert_eq!(job_id_in("Your account has expired\n"), None);
+    }
+
+    #[test]
+    fn the_command_can_be_read_back_from_the_script() {
+        let words = ["continue", "/it's a\nrun", r#"{"a":"$b `c` \" é!"}"#];
+        let job = Job {
+            program: Path::new("/opt/my tools/hqt"),
+            arguments: words.map(BString::from).to_vec(),
+            defaults: Vec::new(),
+            options: &SlurmOptions::default(),
+            is_successor: false,
+        };
+        let script = io::read_to_string(job.script().unwrap()).unwrap();
+        let command = command_in(&script).unwrap();
+        assert_eq!(command[0], "/opt/my tools/hqt");
+        assert_eq!(command[1..], words);
+    }
 }

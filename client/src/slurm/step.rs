@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use hqt_core::protocol::messages::StepShape;
+use hqt_core::rundir::summary::REFUSED;
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
 
 use super::commands as slurm;
 use super::options::{JobShape, SlurmOptions};
+use super::orphan::OwnJob;
+use crate::logging;
 
 /// These come after the user's options, and so override them. The step outlives a lost node, and
 /// the ranks that are not needed and exit at once. All of its output comes to srun.
@@ -27,9 +30,12 @@ const CPUS_PER_TASK_VARIABLES: [&str; 3] = [
     "SRUN_CPUS_PER_TASK",
     "SLURM_TRES_PER_TASK",
 ];
+/// Brings the launcher's `PATH` to the nodes, where a survivor needs it to find Slurm's commands.
+/// `--export=NONE` drops `PATH` itself.
+const LAUNCHERS_PATH: &str = "SLURM_HQT_PATH";
 
 /// The command line of an executor and of its supervisor.
-#[derive(Clone, Debug, PartialEq, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct ExecutorArgs {
     /// The run directory
     #[arg(long)]
@@ -52,6 +58,12 @@ pub struct ExecutorArgs {
     /// Use only one hardware thread of each core
     #[arg(long)]
     pub one_thread_per_core: bool,
+    /// The job was made for this run alone, and may be requeued or cancelled for it
+    #[arg(long)]
+    pub own_job: Option<OwnJob>,
+    /// Where the `hqt` that ran srun listens, if it is not the coordinator
+    #[arg(long)]
+    pub launcher_port: Option<u16>,
 }
 
 impl ExecutorArgs {
@@ -64,6 +76,8 @@ impl ExecutorArgs {
             step: false,
             cpus_per_rank: None,
             one_thread_per_core: false,
+            own_job: None,
+            launcher_port: None,
         }
     }
 
@@ -94,6 +108,12 @@ impl ExecutorArgs {
         if self.one_thread_per_core {
             words.push("--one-thread-per-core".into());
         }
+        if let Some(own_job) = self.own_job {
+            words.push(format!("--own-job={}", own_job.name()).into());
+        }
+        if let Some(port) = self.launcher_port {
+            words.push(format!("--launcher-port={port}").into());
+        }
         words
     }
 }
@@ -102,7 +122,35 @@ impl ExecutorArgs {
 pub fn ourselves(name: &str, executor_args: &ExecutorArgs) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("hqt").arg(name).args(executor_args.words());
+    logging::pass_on(&mut command);
     command
+}
+
+/// The supervisor's last act, once its executor has ended with `status`. In a job of the run's own
+/// it becomes `hqt survivor`, which exits with that status. Otherwise it returns the status.
+pub fn stay_if_orphaned(executor_args: &ExecutorArgs, status: u8) -> u8 {
+    match executor_args.own_job {
+        None => return status,
+        // The executor never joined, perhaps for a firewall, and srun's exit is to tell of that.
+        Some(_) if status == REFUSED => return status,
+        // Only the coordinator gives these statuses, so it was alive a moment ago.
+        Some(OwnJob::Main) if status <= 1 => return status,
+        Some(OwnJob::Main | OwnJob::Joined) => {}
+    }
+    let mut survivor = ourselves("survivor", executor_args);
+    survivor.arg(format!("--status={status}"));
+    if let Some(path) = std::env::var_os(LAUNCHERS_PATH) {
+        survivor.env("PATH", path);
+    }
+    logging::flush();
+    let error = survivor.exec();
+    tracing::warn!("cannot check that the job will be ended: {error}");
+    status
+}
+
+/// Whether an srun with these options makes an allocation, as opposed to a step in one that exists.
+pub fn makes_allocation(options: &SlurmOptions) -> bool {
+    slurm::current_job().is_none() && !options.has("jobid")
 }
 
 /// The srun that starts a supervisor, and under it an executor, on each node.
@@ -142,6 +190,10 @@ pub fn srun(
 
     // This tells the plugin that the step is ours. Names that start with SLURM survive any --export.
     command.env("SLURM_HQT_STEP", "1");
+    if let Some(path) = std::env::var_os("PATH") {
+        command.env(LAUNCHERS_PATH, path);
+    }
+    logging::pass_on(&mut command);
     command.stdin(Stdio::null());
     // In the terminal's session, Ctrl-C would make srun kill the step without any grace.
     detach_until_parent_dies(&mut command);

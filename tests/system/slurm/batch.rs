@@ -84,3 +84,55 @@ fn a_job_that_is_cancelled_in_the_queue_leaves_a_stopped_run() {
         .says("cancelled 2 tasks");
     lab.until("[ -z \"$(squeue -h)\" ]");
 }
+
+#[test]
+fn a_submission_that_slurm_refuses_changes_no_task_or_result() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo a >>log; echo a\necho b >>log; false\n");
+    lab.run("hqt run t").exits(1);
+    let before = lab.list("t");
+    lab.write("t", "echo a >>log; echo a\necho c\necho d\n");
+    lab.run("sbatch -p none --hq-tasks=t --hq-rerun=all")
+        .exits(2)
+        .says("invalid partition");
+    assert_eq!(lab.list("t"), before);
+    let tasks = &lab.status("t")["tasks"];
+    assert_eq!(
+        [&tasks["total"], &tasks["succeeded"], &tasks["failed"]],
+        [2, 1, 1]
+    );
+    lab.ok("sbatch -W -Q --hq-tasks=t >/dev/null; hqt cat t")
+        .prints("a\nc\nd\n");
+    assert_eq!(lab.lines("log").len(), 2);
+}
+
+#[test]
+fn verbosity_reaches_the_batch_job_and_its_executors_whatever_is_exported() {
+    let lab = Lab::slurm();
+    lab.write("t", "true\n");
+    lab.ok("HQT_LOG=debug hqt submit t --slurm='-W -N2 -o log --export=PATH,SLURM_CONF'");
+    lab.until("grep -q 'n1 coordinator.* DEBUG' log && grep -q 'n2 executor.* DEBUG' log");
+}
+
+/// What version 0.1 put into the script of `cd /; hqt submit t --chain=2 --jobs=4 --slurm=-c2`.
+const ORDER_OF_0_1: &str = r#"{"settings":{"limits":{"jobs":4,"pools":[],"max_fails":null},
+"grace":{"secs":5,"nanos":0},"sync_interval":{"secs":1,"nanos":0},"lease":{"secs":60,"nanos":0},
+"quota_wait":{"secs":600,"nanos":0},"spools":[],"quota_paths":[],"max_output":null,"is_open":false,
+"idle":null,"keeps_nodes":false,"may_be_continued":false,"prints":false,"is_quiet":false,
+"submit_dir":[47],"name":"t.hq","again":"hqt submit t --chain=2 --jobs=4 --slurm=-c2"},
+"options":[{"name":"cpus-per-task","value":[50],"words":[[45,99,50]]}],
+"directory":[47],"chain":2,"program":"/usr/bin/hqt"}"#;
+
+#[test]
+fn a_job_that_version_0_1_queued_still_runs() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo $SLURM_CPUS_PER_TASK\n");
+    lab.ok("sbatch --hold -c2 --hq-tasks=t; scancel 1");
+    lab.write(
+        "job",
+        format!("#!/bin/sh\nexec hqt continue t.hq '{ORDER_OF_0_1}'\n"),
+    );
+    lab.ok("sbatch -c2 job");
+    lab.until_tasks("t", "succeeded", 1);
+    lab.ok("hqt wait t; hqt cat t").prints("2\n");
+}

@@ -1,0 +1,175 @@
+//! `hqt continue`, which a run's batch job runs, and what becomes of the run when that job ends.
+
+use std::path::PathBuf;
+
+use hqt_core::ids::JobId;
+use hqt_core::rundir::epoch::{self, Claimant};
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::summary::{self, State, Summary, SummaryWriter};
+use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
+
+use super::error::{CliError, Exit, REFUSED, usage};
+use super::order::{Order, note};
+use super::run::conduct;
+use super::run_args::unless_finished;
+use crate::coordinator::settings::RunSettings;
+use crate::coordinator::{Ending, Plan};
+use crate::slurm::chain::{self, Cause, Decision, JobEnd, StopReason};
+use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
+use crate::slurm::options::SlurmOptions;
+use crate::view::console::tell;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    run: PathBuf,
+    /// An `Order`, as JSON
+    order: String,
+}
+
+/// Takes over the run that is parked for this job, and coordinates it.
+pub fn main(Arguments { run, order }: &Arguments) -> Exit {
+    let order = Order::from_json(order)?;
+    let Some(job) = slurm::current_job() else {
+        return usage("this is not a Slurm job");
+    };
+    let run = RunDir::find(run)?;
+    let takeover = Takeover {
+        folder: &run.path,
+        claimant: Claimant::Job(job),
+        has_job: liveness::has_job,
+        tasks: None,
+        fresh: false,
+        rerun: Rerun::default(),
+        spools: &order.settings.spools,
+    };
+    let mut owned = takeover.perform()?;
+    // Until a task has succeeded this is still the run's start, and not worth a word on continuing.
+    if owned.changes.is_some_and(|changes| changes.kept == 0) {
+        owned.changes = None;
+    }
+    let Some(owned) = unless_finished(owned, &order.settings)? else {
+        return Ok(0);
+    };
+
+    let tasks_left_at_start = owned.ledger.counts().left();
+    let (summary, cause) = coordinate(owned, &order, job)?;
+    let status = summary.exit_status.unwrap_or(REFUSED);
+    if summary.is_provisional {
+        let end = JobEnd {
+            cause,
+            successors: order.chain,
+            tasks_left_at_start,
+            tasks_left_at_end: summary.tasks.left(),
+        };
+        continue_chain(order, &run, summary, &end, job)?;
+    }
+    Ok(status)
+}
+
+/// Runs the tasks on this job's nodes. Returns the run's last summary, and why the job is ending.
+fn coordinate(owned: Owned, order: &Order, job: JobId) -> Result<(Summary, Cause), CliError> {
+    let settings = RunSettings {
+        may_be_continued: order.chain > 0,
+        ..order.settings.clone()
+    };
+    let plan = Plan::Step {
+        options: SlurmOptions::default(),
+        shape: order.options.shape(),
+        owns_job: true,
+    };
+    let (summary, ending) = conduct(owned, settings, plan)?;
+    let cause = match ending {
+        Ending::Evicted {
+            by_signal: true, ..
+        } => cause_of_signal(job),
+        Ending::Evicted { .. } => Cause::NoUsableNode,
+        _ => Cause::RunEnded,
+    };
+    Ok((summary, cause))
+}
+
+/// Slurm sends the same signal at the time limit as for `scancel`, so it has to be asked.
+fn cause_of_signal(job: JobId) -> Cause {
+    if slurm::has_run_out_of_time(job) {
+        Cause::TimeLimit
+    } else {
+        Cause::Signal
+    }
+}
+
+/// Replaces the provisional `summary`: the run is parked for the chain's next job, or has stopped.
+fn continue_chain(
+    mut order: Order,
+    run: &RunDir,
+    mut summary: Summary,
+    end: &JobEnd,
+    job: JobId,
+) -> Result<(), CliError> {
+    summary.is_provisional = false;
+    let decision = chain::decide(end);
+    tracing::debug!(?end, ?decision, "the job is ending");
+    match decision {
+        Decision::Queue { successors } => {
+            order.chain = successors;
+            match order.queue_successor(run, summary, job) {
+                Ok(next) => tell(format_args!("the run continues in job {next}")),
+                Err(error) => tell(error),
+            }
+        }
+        Decision::Stop(reason) => {
+            if reason == StopReason::NoProgress {
+                let message = "no task ended in this job, so the chain stops here. \
+                    Ask for more time, or make the tasks shorter";
+                tell(message);
+                note(run, message.to_owned());
+            }
+            SummaryWriter::open(run)?.write(summary, true)?;
+        }
+    }
+    Ok(())
+}
+
+pub enum HandOver {
+    Done,
+    /// Another process has claimed the run first.
+    ByAnother,
+}
+
+/// Does for a coordinator that has died with its node what it would have done itself: parks the run
+/// for the chain's next job, or records that it has stopped. Slurm's commands know `job` by `name`.
+pub fn hand_over(run: &RunDir, job: JobId, name: &str) -> Result<HandOver, CliError> {
+    let Some(last) = summary::read(run).filter(|summary| summary.job == Some(job)) else {
+        return Ok(HandOver::Done);
+    };
+    if last.state.has_ended() && !last.is_provisional {
+        return Ok(HandOver::Done);
+    }
+    let mut order = Order::of_job(name)?;
+    let Some(claim) = epoch::claim_after(&run.path, last.epoch)? else {
+        return Ok(HandOver::ByAnother);
+    };
+
+    let reason = format!("the coordinator's node failed in job {job}");
+    note(run, reason.clone());
+    // Without an exit status, readers take the counts from the results, which may be further on.
+    let summary = Summary {
+        epoch: claim.epoch,
+        state: State::Stopped,
+        reason: Some(reason),
+        exit_status: None,
+        tasks: last.tasks.with_running(0),
+        nodes: Vec::new(),
+        contact: None,
+        is_provisional: false,
+        ..last
+    };
+    match chain::decide_after_lost_coordinator(order.chain) {
+        Decision::Queue { successors } => {
+            order.chain = successors;
+            order.queue_successor(run, summary, job)?;
+        }
+        Decision::Stop(_) => SummaryWriter::open(run)?.write(summary, true)?,
+    }
+    Ok(HandOver::Done)
+}

@@ -1,0 +1,211 @@
+//! What a run's batch job is to do, and how that job is queued.
+//!
+//! The submitting command takes the run over, queues the job, and *parks* the run: the summary
+//! names the job, and only that job may take the run over next. A job of `--chain` parks the run
+//! for its successor in the same way.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bstr::BString;
+use hqt_core::ids::JobId;
+use hqt_core::paths::path_bytes;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::log::{self, LogEntry};
+use hqt_core::rundir::summary::{State, Summary, SummaryWriter, now_millis};
+use hqt_core::rundir::takeover::Owned;
+use serde::{Deserialize, Serialize};
+
+use super::error::{CliError, REFUSED, STOPPED, usage};
+use crate::coordinator::settings::RunSettings;
+use crate::slurm::commands as slurm;
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::{self, Job, Refusal};
+use crate::view::console::tell;
+
+/// The pause between two tries to queue a successor doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A chain stops if the controller is away for longer than this.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60 * 60);
+
+/// All that a batch job needs to know. It travels in the job's script, out of reach of later edits.
+///
+/// A job may wait in the queue while `hqt` is upgraded, so a field can only be added, with a default.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub settings: RunSettings,
+    pub options: SlurmOptions,
+    /// The job's working directory.
+    pub directory: BString,
+    /// How many more jobs may follow this one.
+    pub chain: u32,
+    pub program: PathBuf,
+}
+
+impl Order {
+    pub fn from_json(json: &str) -> Result<Self, CliError> {
+        serde_json::from_str(json).or_else(|error| {
+            usage(format!(
+                "this job was submitted by another version of hqt ({error}). Submit it again"
+            ))
+        })
+    }
+
+    /// Reads the order back from the script of the job that Slurm knows by `name`.
+    pub fn of_job(name: &str) -> Result<Self, CliError> {
+        let script = slurm::ask(&["scontrol", "write", "batch_script", name, "-"])
+            .or_else(|error| usage(format!("cannot get the script of job {name}: {error}")))?;
+        match sbatch::command_in(&script).as_deref() {
+            Some([_program, _command, _run, json]) => Self::from_json(json),
+            _ => usage(format!("job {name} was not submitted by hqt")),
+        }
+    }
+
+    /// Queues a user's submission, and parks the run for it. If Slurm refuses, the run's tasks and
+    /// results are put back as they were.
+    pub fn queue_first_job(&self, mut owned: Owned) -> Result<JobId, CliError> {
+        let mut summary = Summary {
+            epoch: owned.claim.epoch,
+            tasks: owned.ledger.counts(),
+            ..Summary::default()
+        };
+        match self.submit(&owned.run, None) {
+            Ok(job) => {
+                note(&owned.run, format!("Slurm job {job} is queued"));
+                owned.summary.write(parked(summary, job), true)?;
+                Ok(job)
+            }
+            Err(refusal) => {
+                // A job that exists after all must find the tasks that it was submitted for.
+                if !refusal.job_may_exist() {
+                    match owned.rollback.perform() {
+                        Ok(Some(counts_before)) => summary.tasks = counts_before,
+                        Ok(None) => {}
+                        Err(error) => tell(error),
+                    }
+                }
+                note(&owned.run, format!("Slurm did not take the job: {refusal}"));
+                owned.summary.write(refused(summary, &refusal), true)?;
+                Err(refusal.into())
+            }
+        }
+    }
+
+    /// Queues a job to start once `predecessor` has ended, and parks the run for it. `summary` is the
+    /// run's last, and this process must own the run.
+    pub fn queue_successor(
+        &self,
+        run: &RunDir,
+        summary: Summary,
+        predecessor: JobId,
+    ) -> Result<JobId, CliError> {
+        let mut writer = SummaryWriter::open(run)?;
+        let summary = Summary {
+            nodes: Vec::new(),
+            exit_status: Some(STOPPED),
+            ..summary
+        };
+        match self.submit_successor(run, predecessor) {
+            Ok(job) => {
+                note(
+                    run,
+                    format!("Slurm job {job} is queued to follow job {predecessor}"),
+                );
+                writer.write(parked(summary, job), true)?;
+                Ok(job)
+            }
+            Err(refusal) => {
+                note(run, format!("Slurm did not take the next job: {refusal}"));
+                writer.write(refused(summary, &refusal), true)?;
+                Err(refusal.into())
+            }
+        }
+    }
+
+    /// Nobody is there to submit a successor again by hand, so this waits out an outage of the
+    /// controller. If a lost answer leads to two jobs, the run is parked for only one of them.
+    fn submit_successor(&self, run: &RunDir, predecessor: JobId) -> Result<JobId, Refusal> {
+        let began = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match self.submit(run, Some(predecessor)) {
+                Err(refusal) if refusal.is_outage() && began.elapsed() < LONGEST_OUTAGE => {
+                    if pause == FIRST_PAUSE {
+                        let message = format!("waiting to queue the next job after: {refusal}");
+                        tell(&message);
+                        note(run, message);
+                    }
+                    std::thread::sleep(pause);
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Runs sbatch, and passes its remarks on to the user.
+    fn submit(&self, run: &RunDir, predecessor: Option<JobId>) -> Result<JobId, Refusal> {
+        let json = serde_json::to_string(self).map_err(|error| Refusal {
+            message: format!("cannot put the run's options into a job: {error}"),
+            is_limit: false,
+        })?;
+        let mut options = self.options.clone();
+        if let Some(predecessor) = predecessor {
+            options.push("dependency", &format!("afterany:{predecessor}"));
+            options.push("open-mode", "append");
+        }
+        let mut defaults = vec![[b"--chdir=", self.directory.as_slice()].concat().into()];
+        // If the only node of a job dies, nobody is left to queue a successor. A requeue keeps the
+        // chain going, also at a site where jobs are not requeued unless they ask for it.
+        if self.chain > 0 && std::env::var_os("SBATCH_NO_REQUEUE").is_none() {
+            defaults.push("--requeue".into());
+        }
+        let job = Job {
+            program: &self.program,
+            arguments: vec!["continue".into(), path_bytes(&run.path), json.into()],
+            defaults,
+            options: &options,
+            is_successor: predecessor.is_some(),
+        };
+        let (id, remarks) = job.submit()?;
+        if !remarks.is_empty()
+            && let Err(error) = writeln!(std::io::stderr(), "{remarks}")
+        {
+            tracing::debug!(%error, "cannot pass sbatch's remarks on");
+        }
+        Ok(id)
+    }
+}
+
+/// Adds an entry to the log of a run that this process owns.
+pub fn note(run: &RunDir, text: String) {
+    let entry = LogEntry {
+        unix_millis: now_millis(),
+        text,
+    };
+    if let Err(error) = log::append(run, &[entry]) {
+        tracing::debug!(%error, "cannot add to the run's log");
+    }
+}
+
+fn parked(summary: Summary, job: JobId) -> Summary {
+    Summary {
+        state: State::Starting,
+        reason: Some(format!("Slurm job {job} is queued")),
+        job: Some(job),
+        parked: true,
+        exit_status: None,
+        ..summary
+    }
+}
+
+fn refused(summary: Summary, refusal: &Refusal) -> Summary {
+    Summary {
+        state: State::Stopped,
+        reason: Some(format!("Slurm did not take the job: {refusal}")),
+        exit_status: summary.exit_status.or(Some(REFUSED)),
+        ..summary
+    }
+}

@@ -1,0 +1,162 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
+//! Reads what `scontrol --details show job` says of a job and its batch host.
+
+/// Where a job is in its life, as far as a process inside it needs to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Running,
+    /// It is suspended, or is in a state that is not known here.
+    Paused,
+    /// It is ending because a signal has killed its batch script.
+    ScriptKilled,
+    /// It is ending at its time limit.
+    OutOfTime,
+    /// It is ending in any other way, as after `scancel` or a requeue.
+    Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BatchHost {
+    /// srun made the allocation, and there is no batch script.
+    None,
+    InJob,
+    /// Slurm has found the node down, and taken it out of the job.
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JobState {
+    pub phase: Phase,
+    pub batch_host: BatchHost,
+    pub may_requeue: bool,
+}
+
+impl JobState {
+    /// `our_restarts` is how often the job had been requeued when this process was started in it.
+    pub fn parse(description: &str, our_restarts: u32) -> Option<Self> {
+        // The first line has the job's name, which could hold any text.
+        let (_, description) = description.split_once('\n')?;
+        let field = |name: &str| values(description, name).next();
+
+        let restarts: u32 = field("Restarts=")?.parse().ok()?;
+        let phase = if restarts > our_restarts {
+            Phase::Ending
+        } else {
+            phase(field("JobState=")?, field("Reason=")?)
+        };
+        let batch_host = match field("BatchHost=") {
+            Some(host) if field("BatchFlag=")? != "0" => find_batch_host(host, description)?,
+            _ => BatchHost::None,
+        };
+        Some(Self {
+            phase,
+            batch_host,
+            may_requeue: field("Requeue=")? != "0",
+        })
+    }
+}
+
+/// The rest of each word that starts with `name`.
+fn values<'a>(description: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
+    description
+        .split_whitespace()
+        .filter_map(move |word| word.strip_prefix(name))
+}
+
+/// While a job has processes left its state is COMPLETING, and only the reason tells why it ends.
+fn phase(state: &str, reason: &str) -> Phase {
+    match state {
+        "RUNNING" => Phase::Running,
+        "TIMEOUT" | "COMPLETING" if reason == "TimeLimit" => Phase::OutOfTime,
+        // Slurm 22.05 gives the first reason for a signal, and 24.11 the second.
+        "FAILED" | "COMPLETING"
+            if reason == "JobLaunchFailure" || reason.starts_with("RaisedSignal") =>
+        {
+            Phase::ScriptKilled
+        }
+        "COMPLETING" | "COMPLETED" | "CANCELLED" | "FAILED" | "TIMEOUT" | "NODE_FAIL"
+        | "PREEMPTED" | "OUT_OF_MEMORY" | "PENDING" => Phase::Ending,
+        _ => Phase::Paused,
+    }
+}
+
+/// The `Nodes=` lines of the details list all that the job holds. `NodeList=` would not do: in a
+/// job that is ending, it lists only the nodes that still have processes.
+fn find_batch_host(host: &str, description: &str) -> Option<BatchHost> {
+    let mut nodes = Vec::new();
+    for list in values(description, "Nodes=") {
+        nodes.extend(hostlist_parser::parse(list).unwrap_or_default());
+    }
+    if nodes.is_empty() {
+        None
+    } else if nodes.iter().any(|node| node == host) {
+        Some(BatchHost::InJob)
+    } else {
+        Some(BatchHost::Removed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEALTHY: &str = "JobId=7 JobName=a JobState=FAILED Nodes=x
+   JobState=RUNNING Reason=None Dependency=(null)
+   Requeue=1 Restarts=2 BatchFlag=1 Reboot=0 ExitCode=0:0
+   ReqNodeList=(null) ExcNodeList=(null)
+   NodeList=g[09-11]
+   BatchHost=g09
+   NumNodes=3 NumCPUs=4 NumTasks=3 CPUs/Task=1 ReqB:S:C:T=0:0:*:*
+     Nodes=g[09-10] CPU_IDs=0 Mem=500 GRES=
+     Nodes=g11 CPU_IDs=0-1 Mem=1000 GRES=
+   Comment=Requeue=0";
+
+    fn changed(from: &str, to: &str) -> JobState {
+        JobState::parse(&HEALTHY.replace(from, to), 2).unwrap()
+    }
+
+    #[test]
+    fn a_healthy_job_is_read_whatever_its_name_and_comment() {
+        let expected = JobState {
+            phase: Phase::Running,
+            batch_host: BatchHost::InJob,
+            may_requeue: true,
+        };
+        assert_eq!(JobState::parse(HEALTHY, 2), Some(expected));
+        assert!(!changed("Requeue=1", "Requeue=0").may_requeue);
+    }
+
+    #[test]
+    fn the_batch_host_is_looked_for_in_the_details() {
+        let batch_host = |from, to| changed(from, to).batch_host;
+        assert_eq!(batch_host("g[09-10]", "g10"), BatchHost::Removed);
+        assert_eq!(batch_host("g[09-11]", "g11"), BatchHost::InJob);
+        assert_eq!(batch_host("BatchFlag=1", "BatchFlag=0"), BatchHost::None);
+    }
+
+    #[test]
+    fn the_reason_tells_why_a_job_is_ending() {
+        for (state, phase) in [
+            ("SUSPENDED Reason=None", Phase::Paused),
+            ("COMPLETING Reason=None", Phase::Ending),
+            ("COMPLETING Reason=NonZeroExitCode", Phase::Ending),
+            ("COMPLETING Reason=TimeLimit", Phase::OutOfTime),
+            ("COMPLETING Reason=JobLaunchFailure", Phase::ScriptKilled),
+            (
+                "COMPLETING Reason=RaisedSignal:9(Killed)",
+                Phase::ScriptKilled,
+            ),
+        ] {
+            assert_eq!(changed("RUNNING Reason=None", state).phase, phase);
+        }
+        assert_eq!(changed("Restarts=2", "Restarts=3").phase, Phase::Ending);
+    }
+
+    #[test]
+    fn a_description_that_is_cut_short_is_no_answer() {
+        let (without_details, _) = HEALTHY.split_once("     Nodes=").unwrap();
+        assert_eq!(JobState::parse(without_details, 2), None);
+        assert_eq!(JobState::parse("", 0), None);
+    }
+}
