@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 const STATE_ONLY: &str = "this line only changes its own shell, and each line runs in a shell of its own. \
     Put it in `#HQ --setup='...'` above the commands that need it, or join it to one with &&";
-const MULTI_LINE: &str = "this is submission of a shell construct that spans lines, and each line runs on its own. \
+const MULTI_LINE: &str = "this is part of a shell construct that spans lines, and each line runs on its own. \
     Write it on one line, end its lines with \\, or use `#HQ --for` in place of a loop";
 
 const BACKGROUND: &str = "lines run side by side already, and a task ends with its shell, which kills what is still \
