@@ -27,25 +27,23 @@ struct Stateless;
 // SAFETY: the trait asks that the plugin be usable from any of Slurm's threads, and it has no state.
 unsafe impl Plugin for Stateless {}
 
+/// Whether this is srun, sbatch or salloc, and not one of the daemons.
 fn is_client(spank: &SpankHandle) -> bool {
     matches!(spank.context(), Ok(Context::Local | Context::Allocator))
 }
 
-/// Runs a hook so that neither an error nor a panic gets past it.
-fn harmlessly(
-    (spank, count, arguments): (spank_t, c_int, *const *const c_char),
+/// Runs a hook so that neither an error nor a panic gets past it, and tells Slurm that all is well.
+fn run_harmlessly(
+    spank: spank_t,
+    count: c_int,
+    arguments: *const *const c_char,
     hook: fn(&mut SpankHandle) -> Outcome,
 ) -> c_int {
     slurm_spank::spank_callback_with_globals::<Stateless, _>(|_, options, _| {
         let mut spank = slurm_spank::init_spank_handle(spank, count, arguments, options);
         let run = || {
             // The tests' way to a panic. Release builds do not have it.
-            debug_assert!(
-                !Site::of(&spank)?
-                    .settings
-                    .iter()
-                    .any(|setting| setting == "panic")
-            );
+            debug_assert!(!Site::of(&spank)?.settings.contains(&"panic".to_owned()));
             hook(&mut spank)
         };
         match catch_unwind(AssertUnwindSafe(run)) {
@@ -64,9 +62,12 @@ extern "C" fn slurm_spank_init(
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
-    harmlessly((spank, count, arguments), |spank| match is_client(spank) {
-        true => options::register(spank).and_then(|()| handover::before_options()),
-        false => Ok(()),
+    run_harmlessly(spank, count, arguments, |spank| {
+        if is_client(spank) {
+            options::register(spank)?;
+            handover::before_options()?;
+        }
+        Ok(())
     })
 }
 
@@ -76,12 +77,11 @@ extern "C" fn slurm_spank_init_post_opt(
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
-    harmlessly((spank, count, arguments), |spank| {
+    run_harmlessly(spank, count, arguments, |spank| {
         if is_client(spank) {
-            handover::after_options(spank)
-        } else {
-            Ok(())
+            handover::after_options(spank)?;
         }
+        Ok(())
     })
 }
 
@@ -91,5 +91,5 @@ extern "C" fn slurm_spank_user_init(
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
-    harmlessly((spank, count, arguments), |spank| step::describe(spank))
+    run_harmlessly(spank, count, arguments, |spank| step::describe(spank))
 }

@@ -6,12 +6,17 @@
 
 mod sys;
 
+mod invocation;
 mod options;
+mod refusal;
 mod site;
+
+mod hqt_command;
 
 mod handover;
 mod step;
 
 mod exports;
 
+/// An error is logged, and the job goes on without the plugin.
 type Outcome = Result<(), Box<dyn std::error::Error>>;

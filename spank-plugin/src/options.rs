@@ -7,94 +7,123 @@ use slurm_spank::{SpankHandle, SpankOption};
 
 const PREFIX: &str = "--hq-";
 
-/// Each option's name, what its value is called if it takes one, and its help.
-const OPTIONS: [(&str, &str, &str); 40] = [
-    (
+struct OptionInfo {
+    /// Without the prefix.
+    name: &'static str,
+    /// What its value is called; none for a switch.
+    value: Option<&'static str>,
+    help: &'static str,
+}
+
+const fn valued(name: &'static str, value: &'static str, help: &'static str) -> OptionInfo {
+    OptionInfo {
+        name,
+        value: Some(value),
+        help,
+    }
+}
+
+const fn switch(name: &'static str, help: &'static str) -> OptionInfo {
+    OptionInfo {
+        name,
+        value: None,
+        help,
+    }
+}
+
+const OPTIONS: &[OptionInfo] = &[
+    valued(
         "tasks",
         "FILE",
         "Run each line of FILE as a task, or COMMAND for each line",
     ),
-    ("join", "RUN", "Add this job's nodes to a live run"),
-    ("dir", "DIR", "Where the run is kept (default FILE.hq)"),
-    ("fresh", "", "Delete the old run, and start over"),
-    ("rerun", "IDS|NAME|all", "Run succeeded tasks again"),
-    ("jobs", "N", "Run at most N tasks at once"),
-    ("pool", "NAME=N", "Declare a run-wide pool"),
-    ("max-fails", "N", "Cancel the rest after N failures"),
-    ("grace", "TIME", "Time between TERM and KILL"),
-    ("print", "", "Also print the tasks' output"),
-    ("quiet", "", "Say nothing unless something is wrong"),
-    (
+    valued("join", "RUN", "Add this job's nodes to a live run"),
+    valued("dir", "DIR", "Where the run is kept (default FILE.hq)"),
+    switch("fresh", "Delete the old run, and start over"),
+    valued("rerun", "IDS|NAME|all", "Run succeeded tasks again"),
+    valued("jobs", "N", "Run at most N tasks at once"),
+    valued("pool", "NAME=N", "Declare a run-wide pool"),
+    valued("max-fails", "N", "Cancel the rest after N failures"),
+    valued("grace", "TIME", "Time between TERM and KILL"),
+    switch("print", "Also print the tasks' output"),
+    switch("quiet", "Say nothing unless something is wrong"),
+    valued(
         "spool",
         "DIR",
         "Where output goes when the run directory is full",
     ),
-    ("quota-path", "DIR", "Another folder that tasks write to"),
-    ("quota-wait", "TIME", "How long to wait for room"),
-    ("open", "", "Wait for tasks from hqt add"),
-    ("idle", "TIME", "How long an open run may be idle"),
-    (
+    valued("quota-path", "DIR", "Another folder that tasks write to"),
+    valued("quota-wait", "TIME", "How long to wait for room"),
+    switch("open", "Wait for tasks from hqt add"),
+    valued("idle", "TIME", "How long an open run may be idle"),
+    valued(
         "node-timeout",
         "TIME",
         "Give up on a node that is silent for this long",
     ),
-    ("keep-nodes", "", "Do not give idle nodes back"),
-    (
+    switch("keep-nodes", "Do not give idle nodes back"),
+    valued(
         "chain",
         "N",
         "With sbatch, continue in up to N further jobs",
     ),
-    ("format", "lines|jsonl", "The task file's format"),
-    (
+    valued("format", "lines|jsonl", "The task file's format"),
+    valued(
         "for",
         "NAME=LIST",
         "Repeat each command for 1..10, x,y,z or @FILE",
     ),
-    (
+    valued(
         "table",
         "FILE",
         "Repeat each command for each row of a CSV file",
     ),
-    ("cpus", "N", "CPUs for each task (default -c)"),
-    ("gpus", "N", "GPUs for each task (default --gpus-per-task)"),
-    ("mem", "SIZE", "Memory for each task"),
-    ("resource", "NAME=N", "Take N of a pool"),
-    ("affinity", "near|strict|none", "How tasks are bound"),
-    ("time-limit", "TIME", "End a task after this long"),
-    (
+    valued("cpus", "N", "CPUs for each task (default -c)"),
+    valued("gpus", "N", "GPUs for each task (default --gpus-per-task)"),
+    valued("mem", "SIZE", "Memory for each task"),
+    valued("resource", "NAME=N", "Take N of a pool"),
+    valued("affinity", "near|strict|none", "How tasks are bound"),
+    valued("time-limit", "TIME", "End a task after this long"),
+    valued(
         "time-request",
         "TIME",
         "Start a task only with this much time left",
     ),
-    ("retries", "N", "Further attempts after a failure"),
-    ("priority", "N", "Higher goes first"),
-    (
+    valued("retries", "N", "Further attempts after a failure"),
+    valued("priority", "N", "Higher goes first"),
+    valued(
         "max-output",
         "SIZE",
         "Keep only the start and end of longer output",
     ),
-    ("setup", "CMD", "Run this first in each task's shell"),
-    ("cwd", "DIR", "The tasks' working directory"),
-    ("env", "NAME=VALUE", "Set a variable"),
-    ("scratch", "", "Give each task a temporary folder"),
-    ("name", "NAME", "Name the first group"),
-    ("after", "A,B", "Wait for these groups to succeed"),
-    ("after-any", "A,B", "Wait for these groups to end"),
-    (
+    valued("setup", "CMD", "Run this first in each task's shell"),
+    valued("cwd", "DIR", "The tasks' working directory"),
+    valued("env", "NAME=VALUE", "Set a variable"),
+    switch("scratch", "Give each task a temporary folder"),
+    valued("name", "NAME", "Name the first group"),
+    valued("after", "A,B", "Wait for these groups to succeed"),
+    valued("after-any", "A,B", "Wait for these groups to end"),
+    valued(
         "after-each",
         "A",
         "Wait for A's tasks with the same variables",
     ),
 ];
 
+/// sbatch's long options that take no value, or only an attached one.
+const SBATCH_SWITCHES: &str = "contiguous exclusive get-user-env hold ignore-pbs nice no-kill \
+    no-requeue overcommit oversubscribe parsable propagate quiet reboot requeue spread-job \
+    test-only use-min-nodes verbose";
+/// The short options of srun and sbatch that take no value, or only an attached one.
+const SHORT_SWITCHES: [char; 8] = ['H', 'k', 'l', 'O', 'Q', 's', 'u', 'v'];
+
 pub fn register(spank: &mut SpankHandle) -> crate::Outcome {
-    for (name, value, help) in OPTIONS {
-        let option = SpankOption::new(&format!("hq-{name}")).usage(help);
-        spank.register_option(if value.is_empty() {
-            option
-        } else {
-            option.takes_value(value)
-        })?;
+    for info in OPTIONS {
+        let mut option = SpankOption::new(&format!("hq-{}", info.name)).usage(info.help);
+        if let Some(value) = info.value {
+            option = option.takes_value(value);
+        }
+        spank.register_option(option)?;
     }
     Ok(())
 }
@@ -103,92 +132,117 @@ pub fn register(spank: &mut SpankHandle) -> crate::Outcome {
 pub fn any_is_set(spank: &SpankHandle) -> bool {
     OPTIONS
         .iter()
-        .any(|(name, ..)| spank.is_option_set(&format!("hq-{name}")))
+        .any(|info| spank.is_option_set(&format!("hq-{}", info.name)))
+}
+
+fn named(name: &[u8]) -> Option<&'static OptionInfo> {
+    OPTIONS.iter().find(|info| info.name.as_bytes() == name)
+}
+
+/// As in getopt, the start of a name will do.
+fn abbreviated(start: &[u8]) -> Option<&'static OptionInfo> {
+    named(start).or_else(|| {
+        OPTIONS
+            .iter()
+            .find(|info| info.name.as_bytes().starts_with(start))
+    })
 }
 
 pub fn takes_value(name: &str) -> bool {
-    OPTIONS
-        .iter()
-        .any(|(other, value, _)| *other == name && !value.is_empty())
+    named(name.as_bytes()).is_some_and(|info| info.value.is_some())
 }
 
-/// Our options by their full names, and the other words.
+/// One of our options on a command line.
+#[derive(Debug, PartialEq)]
+pub struct Given {
+    /// In full, and without the prefix.
+    pub name: &'static str,
+    pub value: Option<OsString>,
+}
+
+/// A command line's options, sorted into ours and the words that are Slurm's.
 #[derive(Debug, Default, PartialEq)]
-pub struct Sorted {
-    pub ours: Vec<(&'static str, Option<OsString>)>,
+pub struct SortedOptions {
+    pub ours: Vec<Given>,
     pub slurms: Vec<OsString>,
 }
 
-/// Sorts options that getopt has accepted. The library keeps only the last value of each.
-pub fn sort(words: &[OsString]) -> Sorted {
-    let (mut sorted, mut words) = (Sorted::default(), words.iter());
+impl SortedOptions {
+    pub fn last(&self, name: &str) -> Option<&Given> {
+        self.ours.iter().rfind(|option| option.name == name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+}
+
+/// Sorts options that getopt has accepted. The SPANK library cannot do this for us, since it keeps
+/// only the last value of each.
+pub fn sort(words: &[OsString]) -> SortedOptions {
+    let mut sorted = SortedOptions::default();
+    let mut words = words.iter();
     while let Some(word) = words.next() {
-        let mut parts = word
-            .as_bytes()
-            .strip_prefix(PREFIX.as_bytes())
-            .into_iter()
-            .flat_map(|rest| rest.splitn(2, |&byte| byte == b'='));
-        let named = |given: &[u8]| {
-            let exact = OPTIONS.iter().find(|(name, ..)| name.as_bytes() == given);
-            exact.or_else(|| {
-                OPTIONS
-                    .iter()
-                    .find(|(name, ..)| name.as_bytes().starts_with(given))
-            })
+        let Some(rest) = word.as_bytes().strip_prefix(PREFIX.as_bytes()) else {
+            sorted.slurms.push(word.clone());
+            continue;
         };
-        match parts.next().and_then(named) {
-            Some((name, "", _)) => sorted.ours.push((name, None)),
-            Some((name, ..)) => sorted.ours.push((
-                name,
-                parts
-                    .next()
-                    .map(|value| OsString::from_vec(value.to_vec()))
-                    .or_else(|| words.next().cloned()),
-            )),
-            None => sorted.slurms.push(word.clone()),
-        }
+        let mut parts = rest.splitn(2, |&byte| byte == b'=');
+        let Some(info) = parts.next().and_then(abbreviated) else {
+            sorted.slurms.push(word.clone());
+            continue;
+        };
+        let value = if info.value.is_none() {
+            None
+        } else if let Some(attached) = parts.next() {
+            Some(OsString::from_vec(attached.to_vec()))
+        } else {
+            words.next().cloned()
+        };
+        sorted.ours.push(Given {
+            name: info.name,
+            value,
+        });
     }
     sorted
 }
-
-/// sbatch's options that take no value, or only an attached one.
-const SBATCH_SWITCHES: &str = "contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit oversubscribe \
-    parsable propagate quiet reboot requeue spread-job test-only use-min-nodes verbose";
 
 /// Where the options of a command line end, before getopt has seen it. After an option that is not
 /// known to be a switch, a word counts as its value, so the true end may be earlier but not later.
 pub fn end_of(words: &[OsString]) -> usize {
     let mut may_be_value = false;
-    for (index, word) in words.iter().map(|word| word.to_string_lossy()).enumerate() {
-        may_be_value = match (
-            word.strip_prefix(PREFIX),
-            word.strip_prefix("--"),
-            word.strip_prefix('-'),
-        ) {
-            (_, Some(""), _) => return index + 1,
-            (Some(ours), ..) => {
-                !ours.contains('=')
-                    && !OPTIONS
-                        .iter()
-                        .any(|&(name, value, _)| name == ours && value.is_empty())
-            }
-            (_, Some(long), _) => {
-                !long.contains('=') && !SBATCH_SWITCHES.split(' ').any(|switch| switch == long)
-            }
-            (.., Some(short)) if !short.is_empty() => {
-                short
-                    .trim_start_matches(['H', 'k', 'l', 'O', 'Q', 's', 'u', 'v'])
-                    .len()
-                    == 1
-            }
+    for (index, word) in words.iter().enumerate() {
+        let word = word.to_string_lossy();
+        if word == "--" {
+            return index + 1;
+        }
+        if word.starts_with('-') && word != "-" {
+            may_be_value = may_take_next_word(&word);
+        } else if may_be_value || word == ":" {
             // A colon starts the next part of a heterogeneous job.
-            _ if may_be_value || word == ":" => false,
-            _ => return index,
-        };
+            may_be_value = false;
+        } else {
+            return index;
+        }
     }
     words.len()
 }
 
+fn may_take_next_word(option: &str) -> bool {
+    if let Some(ours) = option.strip_prefix(PREFIX) {
+        let is_switch = named(ours.as_bytes()).is_some_and(|info| info.value.is_none());
+        !ours.contains('=') && !is_switch
+    } else if let Some(long) = option.strip_prefix("--") {
+        let is_switch = SBATCH_SWITCHES.split(' ').any(|switch| switch == long);
+        !long.contains('=') && !is_switch
+    } else {
+        // After any switches there is one letter, with no value attached to it.
+        let letters = option.strip_prefix('-').unwrap_or(option);
+        letters.trim_start_matches(SHORT_SWITCHES).len() == 1
+    }
+}
+
+/// Whether one of our options may be among the options of this command line.
 pub fn may_be_among(words: &[OsString]) -> bool {
     words[..end_of(words)]
         .iter()
@@ -212,10 +266,13 @@ mod tests {
             ("fresh", None),
             ("after", Some("x")),
         ];
-        let expected = Sorted {
+        let expected = SortedOptions {
             ours: ours
-                .map(|(name, value)| (name, value.map(OsString::from)))
-                .to_vec(),
+                .map(|(name, value)| Given {
+                    name,
+                    value: value.map(OsString::from),
+                })
+                .into(),
             slurms: words("-N 2"),
         };
         assert_eq!(

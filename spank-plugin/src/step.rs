@@ -3,7 +3,7 @@
 use slurm_spank::SpankHandle;
 
 /// Set by `hqt` for the srun that it starts.
-const OURS: &str = "SLURM_HQT_STEP";
+const OUR_STEP_MARK: &str = "SLURM_HQT_STEP";
 const GPU_LISTS: [&str; 3] = [
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -12,14 +12,11 @@ const GPU_LISTS: [&str; 3] = [
 
 /// At this point the lists still name all of the step's GPUs on this node, and not one rank's.
 pub fn describe(spank: &SpankHandle) -> crate::Outcome {
-    if spank.getenv_os(OURS)?.is_none() {
+    if spank.getenv_os(OUR_STEP_MARK)?.is_none() {
         return Ok(());
     }
-    spank.setenv(
-        "SLURM_HQT_STEP_MEMORY",
-        spank.step_alloc_mem()?.to_string(),
-        true,
-    )?;
+    let megabytes = spank.step_alloc_mem()?;
+    spank.setenv("SLURM_HQT_STEP_MEMORY", megabytes.to_string(), true)?;
     if let Some(gpus) = GPU_LISTS
         .iter()
         .find_map(|name| spank.getenv_os(name).ok()?)
