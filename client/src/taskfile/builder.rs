@@ -16,8 +16,9 @@ use hqt_core::workload::template::Template;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
+use super::pitfalls::{self, Miscased};
 
-/// What tasks get where no option speaks.
+/// What a task gets for each option that is not given.
 #[derive(Clone, Debug, Default)]
 pub struct Defaults {
     pub cpus: Option<u32>,
@@ -30,20 +31,29 @@ pub struct Defaults {
     pub environment: Option<Vec<BString>>,
 }
 
-/// Options that are on top of the command line's, and have been given a number.
+/// The number of a set of options that the builder keeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SpecId(u32);
 
+/// A group's own options, laid over the command line's.
+struct DraftSpec {
+    options: TaskOptions,
+    /// The number of combinations in its sweep.
+    tasks_per_line: u128,
+}
+
 pub struct Builder {
+    /// The task file's name, for messages.
     source: String,
+    /// The command line's options.
     base: TaskOptions,
     template: Option<Template>,
-    /// Each with its number of combinations.
-    specs: Vec<(TaskOptions, u128)>,
+    specs: Vec<DraftSpec>,
     groups: Vec<Group>,
     draft: CatalogDraft,
-    total: u128,
-    overridden: HashSet<&'static str>,
+    task_count: u128,
+    /// The command line's options that a note has already called overridden.
+    noted_overrides: HashSet<&'static str>,
     has_noted_case: bool,
     /// The text of the `#SBATCH` lines at the top.
     pub sbatch_lines: Vec<BString>,
@@ -58,22 +68,22 @@ impl Builder {
         base: TaskOptions,
         template: Option<Template>,
     ) -> Result<Self, TaskFileError> {
-        let (specs, groups, overridden, sbatch_lines, notes) = Default::default();
         Ok(Self {
             source: source.display().to_string(),
             base,
             template,
-            specs,
-            groups,
+            specs: Vec::new(),
+            groups: Vec::new(),
             draft: CatalogDraft::new()?,
-            total: 0,
+            task_count: 0,
+            noted_overrides: HashSet::new(),
             has_noted_case: false,
-            overridden,
-            sbatch_lines,
-            notes,
+            sbatch_lines: Vec::new(),
+            notes: Vec::new(),
         })
     }
 
+    /// Whether the file's lines are data for a COMMAND.
     pub fn takes_entries(&self) -> bool {
         self.template.is_some()
     }
@@ -82,36 +92,40 @@ impl Builder {
     pub fn pools(&self) -> impl Iterator<Item = &str> {
         self.specs
             .iter()
-            .flat_map(|(options, _)| &options.pools)
+            .flat_map(|spec| &spec.options.pools)
             .map(|(name, _)| name.as_str())
     }
 
     pub fn has_lines(&self) -> bool {
-        self.total > 0
+        self.task_count > 0
     }
 
     /// Keeps a set of options, whose name and dependencies are left to [`open_group`](Self::open_group).
     pub fn spec(&mut self, own: TaskOptions, line_number: u32) -> SpecId {
-        let mut overridden = Vec::new();
-        let options = own.over(&self.base, &mut overridden);
-        for name in overridden
-            .into_iter()
-            .filter(|name| self.overridden.insert(name))
-        {
-            self.notes.push(format!(
-                "{}:{line_number} overrides the command line's --{name}",
-                self.source
-            ));
+        let (options, overridden) = own.over(&self.base);
+        for name in overridden {
+            let is_new = self.noted_overrides.insert(name);
+            if is_new {
+                self.notes.push(format!(
+                    "{}:{line_number} overrides the command line's --{name}",
+                    self.source
+                ));
+            }
         }
-        let count = options.sweep.iter().fold(1, |count: u128, dimension| {
-            count.saturating_mul(dimension.count().into())
-        });
-        if self.specs.last().is_none_or(|(last, _)| *last != options) {
-            self.specs.push((options, count));
+        if self.specs.last().is_none_or(|last| last.options != options) {
+            let mut tasks_per_line: u128 = 1;
+            for dimension in &options.sweep {
+                tasks_per_line = tasks_per_line.saturating_mul(dimension.count().into());
+            }
+            self.specs.push(DraftSpec {
+                options,
+                tasks_per_line,
+            });
         }
         SpecId(self.specs.len() as u32 - 1)
     }
 
+    /// Makes the lines that follow a new group, unless nothing sets them apart from the last one.
     pub fn open_group(
         &mut self,
         spec: SpecId,
@@ -119,13 +133,14 @@ impl Builder {
         after: Vec<(Wait, String)>,
         line_number: u32,
     ) {
+        // The command line's --name is for the first group that has none.
         let name = name.or_else(|| self.base.name.take());
-        let mut after = [self.base.after.clone(), after].concat();
-        let mut seen = HashSet::new();
-        after.retain(|edge| seen.insert(edge.clone()));
-        let continues =
-            |last: &Group| last.spec == spec.0 && last.name.is_none() && last.after == after;
-        if name.is_some() || !self.groups.last().is_some_and(continues) {
+        let after = without_repeats(self.base.after.iter().cloned().chain(after));
+        let continues_last = name.is_none()
+            && self.groups.last().is_some_and(|last| {
+                last.spec == spec.0 && last.name.is_none() && last.after == after
+            });
+        if !continues_last {
             self.groups.push(Group {
                 name,
                 line_number,
@@ -138,24 +153,27 @@ impl Builder {
 
     /// Opens a group with these options.
     pub fn open(&mut self, mut options: TaskOptions, line_number: u32) {
-        let (name, after) = (options.name.take(), std::mem::take(&mut options.after));
+        let name = options.name.take();
+        let after = std::mem::take(&mut options.after);
         let spec = self.spec(options, line_number);
         self.open_group(spec, name, after, line_number);
     }
 
+    /// Adds the command on line `number` to the open group.
     pub fn push(&mut self, number: u32, command: Command) -> Result<(), TaskFileError> {
         if self.groups.is_empty() {
             self.open(TaskOptions::default(), number);
         }
         if let Some(group) = self.groups.last_mut() {
             group.lines += 1;
-            self.total = self.total.saturating_add(self.specs[group.spec as usize].1);
+            let added = self.specs[group.spec as usize].tasks_per_line;
+            self.task_count = self.task_count.saturating_add(added);
         }
         self.note_miscased(number, &command);
-        if self.total > MAX_TASKS.into() {
+        if self.task_count > MAX_TASKS.into() {
             let message = format!(
                 "this makes {} tasks, and the limit is 100 million. Split the work into several runs",
-                self.total
+                self.task_count
             );
             return Err(Diagnostic::new(&self.source, message)
                 .on_line(number)
@@ -164,24 +182,28 @@ impl Builder {
         Ok(self.draft.push(Line { number, command })?)
     }
 
-    /// A spreadsheet's `Sample` would leave `$sample` empty without a word.
+    /// A table whose column is called `Sample` would leave `$sample` empty without a word.
     fn note_miscased(&mut self, number: u32, command: &Command) {
-        let (Some(group), Command::Shell(line), None) =
-            (self.groups.last(), command, &self.template)
-        else {
+        if self.has_noted_case || self.takes_entries() {
+            return;
+        }
+        let Command::Shell(line) = command else {
             return;
         };
-        let sweep = &self.specs[group.spec as usize].0.sweep;
+        let Some(group) = self.groups.last() else {
+            return;
+        };
+        let sweep = &self.specs[group.spec as usize].options.sweep;
         let names: Vec<&str> = sweep
             .iter()
             .flat_map(|dimension| dimension.names())
             .map(String::as_str)
             .collect();
         if !names.is_empty()
-            && let Some((read, meant)) = super::pitfalls::miscased(line, &names)
+            && let Some(Miscased { read, meant }) = pitfalls::miscased(line, &names)
             && std::env::var_os(read).is_none()
-            && !std::mem::replace(&mut self.has_noted_case, true)
         {
+            self.has_noted_case = true;
             self.notes.push(format!(
                 "{}:{number}: ${read} is not set, but ${meant} is; names differ by case",
                 self.source
@@ -190,57 +212,78 @@ impl Builder {
     }
 
     pub fn finish(self, defaults: &Defaults) -> Result<(Submission, DraftLines), TaskFileError> {
-        let names_gpus = self.specs.iter().any(|(options, _)| options.gpus.is_some());
-        let default_gpus = Gpus::whole(
-            defaults
-                .gpus
-                .unwrap_or(u32::from(defaults.has_gpus && !names_gpus)),
-        );
-        let spec = |(options, _): (TaskOptions, u128)| {
-            let cwd: PathBuf = defaults
-                .cwd
-                .join(path(&options.cwd.unwrap_or_default()))
-                .components()
-                .collect();
-            let need = Resources {
-                cpus: options.cpus.or(defaults.cpus).unwrap_or(1),
-                gpus: options.gpus.unwrap_or(default_gpus),
-                memory: options.memory.unwrap_or(0),
-            };
-            let profile = Profile {
-                need,
-                affinity: options.affinity.unwrap_or_default(),
-                priority: options.priority.unwrap_or(0),
-                time_limit: options.time_limit,
-                max_output: options.max_output,
-                setup: options.setup,
-                cwd: path_bytes(&cwd),
-                scratch: options.scratch.unwrap_or(false),
-                environment: defaults.environment.clone(),
-            };
-            Spec {
-                profile: Arc::new(profile),
-                sweep: Sweep(
-                    options
-                        .sweep
-                        .into_iter()
-                        .map(Arc::unwrap_or_clone)
-                        .collect(),
-                ),
-                variables: options.variables,
-                template: self.template.clone(),
-                retries: options.retries.unwrap_or(0),
-                time_request: options.time_request,
-                pools: options.pools,
-            }
+        let names_gpus = self.specs.iter().any(|spec| spec.options.gpus.is_some());
+        let default_gpus = match defaults.gpus {
+            Some(count) => Gpus::whole(count),
+            None if defaults.has_gpus && !names_gpus => Gpus::ONE,
+            None => Gpus::NONE,
         };
+        let mut specs = Vec::new();
+        for DraftSpec { options, .. } in self.specs {
+            specs.push(complete(
+                options,
+                defaults,
+                default_gpus,
+                self.template.clone(),
+            ));
+        }
         let mut submission = Submission {
             source: self.source.into(),
-            specs: self.specs.into_iter().map(spec).collect(),
+            specs,
             groups: self.groups,
             ids: Vec::new(),
         };
         submission.number_from(TaskId::FIRST);
         Ok((submission, self.draft.finish()?))
+    }
+}
+
+fn without_repeats(edges: impl Iterator<Item = (Wait, String)>) -> Vec<(Wait, String)> {
+    let mut seen = HashSet::new();
+    let mut kept = Vec::new();
+    for edge in edges {
+        let is_new = seen.insert(edge.clone());
+        if is_new {
+            kept.push(edge);
+        }
+    }
+    kept
+}
+
+/// Fills in every option that was not given.
+fn complete(
+    options: TaskOptions,
+    defaults: &Defaults,
+    default_gpus: Gpus,
+    template: Option<Template>,
+) -> Spec {
+    let cwd = defaults.cwd.join(path(&options.cwd.unwrap_or_default()));
+    // This drops each `.` and any last slash.
+    let cwd: PathBuf = cwd.components().collect();
+    let need = Resources {
+        cpus: options.cpus.or(defaults.cpus).unwrap_or(1),
+        gpus: options.gpus.unwrap_or(default_gpus),
+        memory: options.memory.unwrap_or(0),
+    };
+    let profile = Profile {
+        need,
+        affinity: options.affinity.unwrap_or_default(),
+        priority: options.priority.unwrap_or(0),
+        time_limit: options.time_limit,
+        max_output: options.max_output,
+        setup: options.setup,
+        cwd: path_bytes(&cwd),
+        scratch: options.scratch.unwrap_or(false),
+        environment: defaults.environment.clone(),
+    };
+    let dimensions = options.sweep.into_iter().map(Arc::unwrap_or_clone);
+    Spec {
+        profile: Arc::new(profile),
+        sweep: Sweep(dimensions.collect()),
+        variables: options.variables,
+        template,
+        retries: options.retries.unwrap_or(0),
+        time_request: options.time_request,
+        pools: options.pools,
     }
 }

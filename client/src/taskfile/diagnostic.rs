@@ -21,8 +21,15 @@ pub struct Diagnostic {
     file: String,
     line_number: Option<u32>,
     message: String,
-    /// The line before, at and after the mark.
-    excerpt: Option<Box<[String; 3]>>,
+    excerpt: Option<Box<Excerpt>>,
+}
+
+/// The faulty line, cut at the mark.
+#[derive(Clone, Debug, PartialEq)]
+struct Excerpt {
+    before: String,
+    marked: String,
+    after: String,
 }
 
 /// Text that cannot disturb a terminal.
@@ -40,9 +47,10 @@ pub fn printable(bytes: &[u8]) -> String {
 
 /// At most `most` characters of `text`, with a mark where it was cut.
 pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices()
-        .nth(most)
-        .map_or(text.to_owned(), |(cut, _)| format!("{}...", &text[..cut]))
+    match text.char_indices().nth(most) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text.to_owned(),
+    }
 }
 
 impl Diagnostic {
@@ -55,6 +63,7 @@ impl Diagnostic {
         }
     }
 
+    /// Line 0 stands for the file as a whole.
     #[must_use]
     pub fn on_line(self, line_number: u32) -> Self {
         Self {
@@ -66,32 +75,38 @@ impl Diagnostic {
     /// Shows `line`, with a mark under `culprit`, or under all of it if that is not in it.
     #[must_use]
     pub fn showing(self, line: &[u8], culprit: &[u8]) -> Self {
-        let start = line.find(culprit).filter(|_| !culprit.is_empty());
-        self.marking(
-            line,
-            start.map_or(0..line.len(), |start| start..start + culprit.len()),
-        )
+        match line.find(culprit) {
+            Some(start) if !culprit.is_empty() => self.marking(line, start..start + culprit.len()),
+            _ => self.marking(line, 0..line.len()),
+        }
     }
 
+    /// Shows `line`, with a mark under these of its bytes.
     #[must_use]
     pub fn marking(self, line: &[u8], mark: std::ops::Range<usize>) -> Self {
-        let (start, end) = (mark.start.min(line.len()), mark.end.min(line.len()));
+        let start = mark.start.min(line.len());
+        let end = mark.end.min(line.len());
         let before = if start > CONTEXT {
             format!("...{}", printable(&line[start - CONTEXT..start]))
         } else {
             printable(&line[..start])
         };
-        let short =
-            |bytes: &[u8]| shortened(&printable(&bytes[..bytes.len().min(8 * CONTEXT)]), CONTEXT);
+        let excerpt = Excerpt {
+            before,
+            marked: start_of(&line[start..end]),
+            after: start_of(&line[end..]),
+        };
         Self {
-            excerpt: Some(Box::new([
-                before,
-                short(&line[start..end]),
-                short(&line[end..]),
-            ])),
+            excerpt: Some(Box::new(excerpt)),
             ..self
         }
     }
+}
+
+fn start_of(bytes: &[u8]) -> String {
+    // A line may be megabytes long, and this is more than `CONTEXT` characters can take.
+    let enough = &bytes[..bytes.len().min(8 * CONTEXT)];
+    shortened(&printable(enough), CONTEXT)
 }
 
 impl fmt::Display for Diagnostic {
@@ -100,15 +115,20 @@ impl fmt::Display for Diagnostic {
             Some(number) => write!(f, "{}:{number}: {}", self.file, self.message)?,
             None => write!(f, "{}: {}", self.file, self.message)?,
         }
-        let Some([before, mark, after]) = self.excerpt.as_deref() else {
+        let Some(Excerpt {
+            before,
+            marked,
+            after,
+        }) = self.excerpt.as_deref()
+        else {
             return Ok(());
         };
         let width = console::measure_text_width;
         write!(
             f,
-            "\n    {before}{mark}{after}\n    {}{}",
+            "\n    {before}{marked}{after}\n    {}{}",
             " ".repeat(width(before)),
-            "^".repeat(width(mark).max(1))
+            "^".repeat(width(marked).max(1))
         )
     }
 }

@@ -7,18 +7,22 @@ use super::diagnostic::TaskFileError;
 use super::text::{MAX_COMMAND, TextLines};
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
-    let mut padded = None;
+    let mut first_padded = None;
     while let Some(entry) = text.next(MAX_COMMAND)? {
-        if !entry.trim_ascii().is_empty() {
-            padded = padded.or((entry.trim_ascii() != entry).then_some(text.number));
-            builder.push(text.number, Command::Shell(entry.into()))?;
+        let trimmed = entry.trim_ascii();
+        if trimmed.is_empty() {
+            continue;
         }
+        if trimmed != entry {
+            first_padded.get_or_insert(text.number);
+        }
+        builder.push(text.number, Command::Shell(entry.into()))?;
     }
-    builder.notes.extend(padded.map(|number| {
-        format!(
+    if let Some(number) = first_padded {
+        builder.notes.push(format!(
             "{}:{number}: this entry starts or ends with spaces, which are kept as part of it",
             text.name
-        )
-    }));
+        ));
+    }
     Ok(())
 }

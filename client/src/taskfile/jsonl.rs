@@ -9,7 +9,7 @@ use hqt_core::workload::sweep::Dimension;
 use serde_json::{Map, Value};
 
 use super::builder::{Builder, SpecId};
-use super::diagnostic::TaskFileError;
+use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::{OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
 use super::pitfalls;
 use super::text::{MAX_COMMAND, MAX_JSON_LINE, TextLines};
@@ -18,85 +18,125 @@ use super::values::variable_name;
 /// The keys that are about one task's place in the graph. The others are mostly the same for many.
 const OWN_KEYS: [&str; 4] = ["name", "after", "after_any", "after_each"];
 
-/// What is wrong, and with which key.
-type Problem = (String, String);
+/// What is wrong with one key of a task's object.
+struct KeyMistake {
+    key: String,
+    message: String,
+}
+
+impl KeyMistake {
+    fn new(key: &str, message: impl ToString) -> Self {
+        Self {
+            key: key.to_owned(),
+            message: message.to_string(),
+        }
+    }
+}
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
+    // Options that several tasks share are read once, since that may mean reading a table.
     let mut specs: HashMap<Map<String, Value>, SpecId> = HashMap::new();
     while let Some(line) = text.next(MAX_JSON_LINE)? {
         let line = line.trim_ascii();
+        if line.starts_with(b"#HQ") {
+            let mistake = text.mistake("in JSON Lines, options are keys of each task's object");
+            return Err(mistake.showing(line, b"").into());
+        }
+        if let Some(options) = line.strip_prefix(b"#SBATCH ")
+            && !builder.has_lines()
+        {
+            builder.sbatch_lines.push(options.into());
+        }
         if line.starts_with(b"#") || line.is_empty() {
-            builder.sbatch_lines.extend(
-                line.strip_prefix(b"#SBATCH ")
-                    .filter(|_| !builder.has_lines())
-                    .map(BString::from),
-            );
-            if line.starts_with(b"#HQ") {
-                return Err(text
-                    .mistake("in JSON Lines, options are keys of each task's object")
-                    .showing(line, b"")
-                    .into());
-            }
             continue;
         }
-        let mut object: Map<String, Value> = serde_json::from_slice(line).map_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.split(" at line ").next().unwrap_or_default();
-            let message = format!(
-                "{cause}. Each line must be one whole JSON object, such as {{\"cmd\": \"./run 1\"}}"
-            );
-            text.mistake(message)
-                .marking(line, error.column().saturating_sub(1)..error.column())
-        })?;
-        let mistake = |(message, key): Problem| {
+
+        let mut object = parse_object(text, line)?;
+        let mistake = |KeyMistake { key, message }| {
             text.mistake(message)
                 .showing(line, format!("\"{key}\"").as_bytes())
         };
-
         let command = object.remove("cmd");
-        let own: Map<String, Value> = OWN_KEYS
-            .iter()
-            .filter_map(|key| object.remove_entry(*key))
-            .collect();
+        let mut own_keys = Map::new();
+        for key in OWN_KEYS {
+            if let Some((key, value)) = object.remove_entry(key) {
+                own_keys.insert(key, value);
+            }
+        }
         let spec = match specs.get(&object) {
             Some(&spec) => spec,
             None => {
                 let spec = builder.spec(options(&object).map_err(mistake)?, text.number);
-                *specs.entry(object).or_insert(spec)
+                specs.insert(object, spec);
+                spec
             }
         };
-        let own = options(&own).map_err(mistake)?;
+        let own = options(&own_keys).map_err(mistake)?;
         builder.open_group(spec, own.name, own.after, text.number);
-        builder.push(
-            text.number,
-            command_of(command)
-                .map_err(|message| mistake((message.to_owned(), "cmd".to_owned())))?,
-        )?;
+        builder.push(text.number, command_of(command).map_err(mistake)?)?;
     }
     Ok(())
 }
 
-fn command_of(value: Option<Value>) -> Result<Command, &'static str> {
-    let (words, is_line) = match value {
-        Some(Value::String(line)) => (Some(vec![line]), true),
-        Some(Value::Array(words)) => (words.iter().map(scalar).collect(), false),
-        _ => (None, false),
-    };
-    let words: Vec<BString> = words.into_iter().flatten().map(BString::from).collect();
-    match words.first() {
-        None => {
-            Err("each task needs \"cmd\": a line of bash, or a list of a program and its arguments")
+fn parse_object(text: &TextLines, line: &[u8]) -> Result<Map<String, Value>, Diagnostic> {
+    serde_json::from_slice(line).map_err(|error| {
+        // The parser sees one line at a time, so its own line number would mislead.
+        let cause = error.to_string();
+        let cause = cause.split(" at line ").next().unwrap_or_default();
+        let message = format!(
+            "{cause}. Each line must be one whole JSON object, such as {{\"cmd\": \"./run 1\"}}"
+        );
+        text.mistake(message)
+            .marking(line, error.column().saturating_sub(1)..error.column())
+    })
+}
+
+fn command_of(value: Option<Value>) -> Result<Command, KeyMistake> {
+    match value {
+        Some(Value::String(line)) => {
+            let line = BString::from(line);
+            check_words(std::slice::from_ref(&line))?;
+            // A script of several lines may well change its shell, or open a loop, on the first.
+            if !line.contains(&b'\n')
+                && let Some(pitfall) = pitfalls::in_command(&line)
+            {
+                return Err(KeyMistake::new("cmd", pitfall.advice()));
+            }
+            Ok(Command::Shell(line))
         }
-        Some(first) if first.trim().is_empty() => Err("\"cmd\" is empty"),
-        _ if words.iter().any(|word| word.contains(&0)) => Err("a command cannot hold a NUL"),
-        _ if words.iter().map(|word| word.len()).sum::<usize>() > MAX_COMMAND => {
-            Err("this command is longer than the limit of 120 KiB. Put it in a script")
+        Some(Value::Array(values)) => {
+            let words: Option<Vec<BString>> = values
+                .iter()
+                .map(|value| scalar(value).map(BString::from))
+                .collect();
+            let words = words.ok_or_else(no_command)?;
+            check_words(&words)?;
+            Ok(Command::Words(words))
         }
-        Some(line) if is_line => pitfalls::in_command(line)
-            .filter(|_| !line.contains(&b'\n'))
-            .map_or_else(|| Ok(Command::Shell(line.clone())), Err),
-        Some(_) => Ok(Command::Words(words)),
+        _ => Err(no_command()),
     }
+}
+
+fn no_command() -> KeyMistake {
+    KeyMistake::new(
+        "cmd",
+        "each task needs \"cmd\": a line of bash, or a list of a program and its arguments",
+    )
+}
+
+fn check_words(words: &[BString]) -> Result<(), KeyMistake> {
+    let first = words.first().ok_or_else(no_command)?;
+    let length: usize = words.iter().map(|word| word.len()).sum();
+    let message = if first.trim().is_empty() {
+        "\"cmd\" is empty"
+    } else if words.iter().any(|word| word.contains(&0)) {
+        "a command cannot hold a NUL"
+    } else if length > MAX_COMMAND {
+        "this command is longer than the limit of 120 KiB. Put it in a script"
+    } else {
+        return Ok(());
+    };
+    Err(KeyMistake::new("cmd", message))
 }
 
 fn scalar(value: &Value) -> Option<String> {
@@ -107,66 +147,82 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-fn options(object: &Map<String, Value>) -> Result<TaskOptions, Problem> {
+fn options(object: &Map<String, Value>) -> Result<TaskOptions, KeyMistake> {
     let mut options = TaskOptions::default();
-    for (key, value) in object.iter().filter(|(_, value)| !value.is_null()) {
-        let option = lookup(&key.replace('_', "-"))
-            .ok()
-            .filter(|_| !key.contains('-'))
-            .ok_or_else(|| (unknown(key), key.clone()))?;
+    for (key, value) in object {
+        if value.is_null() {
+            continue;
+        }
+        // A key has `_` where the option's name has `-`.
+        let option = match lookup(&key.replace('_', "-")) {
+            Ok(option) if !key.contains('-') => option,
+            _ => return Err(unknown_key(key)),
+        };
         apply(&mut options, option, value)
-            .map_err(|message| (format!("\"{key}\": {message}"), key.clone()))?;
+            .map_err(|message| KeyMistake::new(key, format!("\"{key}\": {message}")))?;
     }
     Ok(options)
 }
 
-fn unknown(key: &str) -> String {
-    let keys: Vec<String> = TASK_OPTIONS
+fn unknown_key(key: &str) -> KeyMistake {
+    let mut keys: Vec<String> = TASK_OPTIONS
         .iter()
         .map(|option| option.name.replace('-', "_"))
-        .chain(["cmd".to_owned()])
         .collect();
-    match nearest(key, keys.iter().map(String::as_str)).or((key == "command").then_some("cmd")) {
-        Some(other) => format!("there is no key \"{key}\"; did you mean \"{other}\"?"),
-        None => format!(
-            "there is no key \"{key}\"; the keys are {}",
-            keys.join(", ")
-        ),
-    }
+    keys.push("cmd".to_owned());
+    let advice = match nearest(key, keys.iter().map(String::as_str)) {
+        Some(other) => format!("did you mean \"{other}\"?"),
+        None if key == "command" => "did you mean \"cmd\"?".to_owned(),
+        None => format!("the keys are {}", keys.join(", ")),
+    };
+    KeyMistake::new(key, format!("there is no key \"{key}\"; {advice}"))
 }
 
 /// A list repeats an option, and an object's members are its `NAME=VALUE`s.
 fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Result<(), String> {
-    let text = |value: &Value| {
-        scalar(value).ok_or_else(|| {
-            format!(
-                "expected {}, as a string or a number",
-                option.value.unwrap_or("true or false")
-            )
-        })
-    };
+    let takes_pairs = option.value.is_some_and(|kind| kind.contains('='));
     match value {
-        Value::Array(values) if option.repeats => values
-            .iter()
-            .try_for_each(|value| options.set(option, text(value)?.as_bytes())),
-        Value::Object(members) if option.value.is_some_and(|kind| kind.contains('=')) => {
-            members.iter().try_for_each(|(name, value)| match value {
-                Value::Array(values) if option.name == "for" && !values.is_empty() => {
-                    let cells = values
-                        .iter()
-                        .map(|value| text(value).map(BString::from))
-                        .collect::<Result<Vec<_>, _>>()?;
-                    if cells.iter().any(|cell| cell.contains(&0)) {
-                        return Err("a value cannot hold a NUL".to_owned());
-                    }
-                    options.sweep_over(Dimension::Rows {
-                        names: vec![variable_name(name)?],
-                        cells,
-                    })
-                }
-                _ => options.set(option, format!("{name}={}", text(value)?).as_bytes()),
-            })
+        Value::Array(values) if option.repeats => {
+            for value in values {
+                options.set(option, text_for(option, value)?.as_bytes())?;
+            }
         }
-        _ => options.set(option, text(value)?.as_bytes()),
+        Value::Object(members) if takes_pairs => {
+            for (name, value) in members {
+                apply_member(options, option, name, value)?;
+            }
+        }
+        _ => options.set(option, text_for(option, value)?.as_bytes())?,
     }
+    Ok(())
+}
+
+fn apply_member(
+    options: &mut TaskOptions,
+    option: &OptionInfo,
+    name: &str,
+    value: &Value,
+) -> Result<(), String> {
+    // The values of a list may hold commas, so they cannot go through `--for NAME=x,y,z`.
+    if option.name == "for"
+        && let Value::Array(values) = value
+        && !values.is_empty()
+    {
+        let mut cells = Vec::new();
+        for value in values {
+            cells.push(BString::from(text_for(option, value)?));
+        }
+        if cells.iter().any(|cell| cell.contains(&0)) {
+            return Err("a value cannot hold a NUL".to_owned());
+        }
+        let names = vec![variable_name(name)?];
+        return options.sweep_over(Dimension::Rows { names, cells });
+    }
+    let pair = format!("{name}={}", text_for(option, value)?);
+    options.set(option, pair.as_bytes())
+}
+
+fn text_for(option: &OptionInfo, value: &Value) -> Result<String, String> {
+    let expected = option.value.unwrap_or("true or false");
+    scalar(value).ok_or_else(|| format!("expected {expected}, as a string or a number"))
 }

@@ -5,6 +5,7 @@ use hqt_core::paths::path;
 use hqt_core::workload::MAX_TASKS;
 use hqt_core::workload::sweep::Dimension;
 
+use super::diagnostic::Diagnostic;
 use super::text::{MAX_COMMAND, TextLines};
 use super::values::variable_name;
 
@@ -19,31 +20,17 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
         .split_once_str("=")
         .ok_or("write NAME=1..10, NAME=x,y,z or NAME=@FILE")?;
     let name = variable_name(&name.to_str_lossy())?;
-    if let Some(numbers) = list.to_str().ok().and_then(|list| numbers(&name, list)) {
-        return numbers;
+    if let Ok(list) = list.to_str()
+        && looks_like_range(list)
+    {
+        return range(name, list);
     }
-    let cells = match list.strip_prefix(b"@") {
-        Some(file) => from_file(file)?,
-        None if list.starts_with(b"{")
-            && list.ends_with(b"}")
-            && (list.contains(&b',') || list.contains_str("..")) =>
-        {
-            return Err(format!(
-                "leave out the braces: {name}={}",
-                list[1..list.len() - 1].as_bstr()
-            ));
-        }
-        None if is_array_range(list) => {
-            let (text, range) = (list.as_bstr(), list.replace("-", ".."));
-            return Err(format!(
-                "write a range as {name}={}, or the one text as --env {name}={text}",
-                range.as_bstr()
-            ));
-        }
-        None => list
-            .split_str(",")
-            .map(|value| value.trim().into())
-            .collect(),
+    let cells = if let Some(file) = list.strip_prefix(b"@") {
+        from_file(file).map_err(|error| error.to_string())?
+    } else {
+        refuse_other_notations(&name, list)?;
+        let values = list.split_str(",");
+        values.map(|value| value.trim().into()).collect()
     };
     if cells.is_empty() || cells.iter().any(|value: &BString| value.is_empty()) {
         return Err(format!(
@@ -56,6 +43,23 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
     })
 }
 
+/// Bash's `{1..3}` and a job array's `1-3` would be taken as text, which is never what is meant.
+fn refuse_other_notations(name: &str, list: &[u8]) -> Result<(), String> {
+    if let [b'{', inside @ .., b'}'] = list
+        && (inside.contains(&b',') || inside.contains_str(".."))
+    {
+        return Err(format!("leave out the braces: {name}={}", inside.as_bstr()));
+    }
+    if is_array_range(list) {
+        return Err(format!(
+            "write a range as {name}={}, or the one text as --env {name}={}",
+            list.replace("-", "..").as_bstr(),
+            list.as_bstr()
+        ));
+    }
+    Ok(())
+}
+
 /// `1-10`, as job arrays have it.
 fn is_array_range(list: &[u8]) -> bool {
     let number = |text: &[u8]| text.to_str().ok()?.parse::<u64>().ok();
@@ -64,73 +68,72 @@ fn is_array_range(list: &[u8]) -> bool {
         .is_some_and(|(first, last)| first < last)
 }
 
-/// `None` if `list` does not look like a range at all, as `../a` does not.
-fn numbers(name: &str, list: &str) -> Option<Result<Dimension, String>> {
-    let (first, rest) = list.split_once("..")?;
-    if !first
+/// A path such as `../a` or `1/../b` does not.
+fn looks_like_range(list: &str) -> bool {
+    let starts_with_number = list
         .trim_start_matches('-')
-        .starts_with(|c: char| c.is_ascii_digit())
-        || list.contains('/')
-    {
-        return None;
-    }
-    let (last, step) = rest.split_once(':').unwrap_or((rest, "1"));
-    let (Ok(from), Ok(to), Ok(step)) = (
-        first.parse::<i64>(),
-        last.parse::<i64>(),
-        step.parse::<i64>(),
-    ) else {
-        return Some(Err(format!(
+        .starts_with(|c: char| c.is_ascii_digit());
+    starts_with_number && list.contains("..") && !list.contains('/')
+}
+
+/// `FIRST..LAST[:STEP]`. It counts down if LAST is the smaller, whatever the step's sign.
+fn range(name: String, list: &str) -> Result<Dimension, String> {
+    let not_a_range = || {
+        format!(
             "`{list}` is not a range of whole numbers such as 1..10 or 0..100:5; list other values as x,y,z"
-        )));
+        )
     };
-    let count = from
-        .abs_diff(to)
-        .checked_div(step.unsigned_abs())
-        .filter(|_| step > 0 || from >= to);
-    let is_padded = |number: &&str| {
-        number.trim_start_matches('-').len() > 1 && number.trim_start_matches('-').starts_with('0')
-    };
-    let width = if [first, last].iter().any(is_padded) {
-        first.len().max(last.len()).min(255) as u8
+    let whole_number = |text: &str| text.parse::<i64>().map_err(|_| not_a_range());
+    let (first_text, rest) = list.split_once("..").ok_or_else(not_a_range)?;
+    let (last_text, step_text) = rest.split_once(':').unwrap_or((rest, "1"));
+    let first = whole_number(first_text)?;
+    let last = whole_number(last_text)?;
+    let step = whole_number(step_text)?;
+
+    if step == 0 || (step < 0 && first < last) {
+        return Err(format!(
+            "a step of {step} never gets from {first} to {last}"
+        ));
+    }
+    let steps = first.abs_diff(last) / step.unsigned_abs();
+    if steps >= MAX_TASKS.into() {
+        return Err(format!(
+            "`{list}` is more than the limit of 100 million tasks"
+        ));
+    }
+    let width = if has_leading_zero(first_text) || has_leading_zero(last_text) {
+        u8::try_from(first_text.len().max(last_text.len())).unwrap_or(u8::MAX)
     } else {
         0
     };
-    Some(match count {
-        None => Err(format!("a step of {step} never gets from {from} to {to}")),
-        Some(count) if count >= MAX_TASKS.into() => Err(format!(
-            "`{list}` is more than the limit of 100 million tasks"
-        )),
-        Some(count) => {
-            let step = if from <= to {
-                step.saturating_abs()
-            } else {
-                -step.saturating_abs()
-            };
-            Ok(Dimension::Numbers {
-                name: name.to_owned(),
-                first: from,
-                step,
-                count: count as u32 + 1,
-                width,
-            })
-        }
+    let stride = step.saturating_abs();
+    Ok(Dimension::Numbers {
+        name,
+        first,
+        step: if first <= last { stride } else { -stride },
+        count: steps as u32 + 1,
+        width,
     })
 }
 
-fn from_file(file: &[u8]) -> Result<Vec<BString>, String> {
-    let mut text = TextLines::open(path(file)).map_err(|error| error.to_string())?;
-    let (mut values, mut bytes) = (Vec::new(), 0);
-    while let Some(line) = text.next(MAX_COMMAND).map_err(|error| error.to_string())? {
+fn has_leading_zero(number: &str) -> bool {
+    let digits = number.trim_start_matches('-');
+    digits.len() > 1 && digits.starts_with('0')
+}
+
+fn from_file(file: &[u8]) -> Result<Vec<BString>, Diagnostic> {
+    let mut text = TextLines::open(path(file))?;
+    let mut values = Vec::new();
+    let mut bytes = 0;
+    while let Some(line) = text.next(MAX_COMMAND)? {
         bytes += line.len() + VALUE_OVERHEAD;
         if bytes > MAX_LIST_BYTES {
-            return Err(text.mistake(TOO_LARGE).to_string());
+            return Err(text.mistake(TOO_LARGE));
         }
-        values.extend(
-            Some(line.trim())
-                .filter(|value| !value.is_empty())
-                .map(BString::from),
-        );
+        let value = line.trim();
+        if !value.is_empty() {
+            values.push(value.into());
+        }
     }
     Ok(values)
 }
@@ -172,7 +175,9 @@ mod tests {
     fn a_range_is_what_stepping_through_it_gives() {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..500 {
-            let (from, to, step) = (random.i64(-20..20), random.i64(-20..20), random.usize(1..7));
+            let from = random.i64(-20..20);
+            let to = random.i64(-20..20);
+            let step = random.usize(1..7);
             let all: Vec<i64> = if from <= to {
                 (from..=to).collect()
             } else {

@@ -26,8 +26,18 @@ use self::text::TextLines;
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Lines,
-
     Jsonl,
+}
+
+impl Format {
+    fn by_name(file: &Path) -> Self {
+        let extension = file.extension().unwrap_or_default();
+        if extension.eq_ignore_ascii_case("jsonl") || extension.eq_ignore_ascii_case("ndjson") {
+            Self::Jsonl
+        } else {
+            Self::Lines
+        }
+    }
 }
 
 /// Reads all of `file`, or of the standard input for `-`, into `builder`.
@@ -37,16 +47,10 @@ pub fn read(
     builder: &mut Builder,
 ) -> Result<(), TaskFileError> {
     let mut text = TextLines::open(file)?;
-    let has_extension = |wanted: &str| {
-        file.extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-    };
-    match format.unwrap_or(if has_extension("jsonl") || has_extension("ndjson") {
-        Format::Jsonl
-    } else {
-        Format::Lines
-    }) {
-        _ if builder.takes_entries() => entries::read(&mut text, builder),
+    if builder.takes_entries() {
+        return entries::read(&mut text, builder);
+    }
+    match format.unwrap_or_else(|| Format::by_name(file)) {
         Format::Jsonl => jsonl::read(&mut text, builder),
         Format::Lines => lines::read(&mut text, builder),
     }

@@ -128,29 +128,26 @@ const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails grace pool
 
 /// The option called `name`, or what to write instead.
 pub fn lookup(name: &str) -> Result<&'static OptionInfo, String> {
-    TASK_OPTIONS
-        .iter()
-        .find(|option| option.name == name)
-        .ok_or_else(|| {
-            let bare = name.strip_prefix("hq-").unwrap_or(name).replace('_', "-");
-            let synonym = SYNONYMS
-                .iter()
-                .find(|(synonym, _)| *synonym == bare)
-                .map(|(_, ours)| *ours);
-            match synonym.or_else(|| nearest(&bare, TASK_OPTIONS.iter().map(|option| option.name)))
-            {
-                _ if RUN_OPTIONS.split(' ').any(|option| option == bare) => {
-                    format!("--{bare} is for the whole run, so it goes on the command line")
-                }
-                Some(other) => format!("there is no option --{name}; did you mean --{other}?"),
-                None => {
-                    format!("there is no option --{name}; `hqt run --help` lists the task options")
-                }
-            }
-        })
+    if let Some(option) = TASK_OPTIONS.iter().find(|option| option.name == name) {
+        return Ok(option);
+    }
+    let bare = name.strip_prefix("hq-").unwrap_or(name).replace('_', "-");
+    if RUN_OPTIONS.split(' ').any(|option| option == bare) {
+        return Err(format!(
+            "--{bare} is for the whole run, so it goes on the command line"
+        ));
+    }
+    let meant = match SYNONYMS.iter().find(|(synonym, _)| *synonym == bare) {
+        Some((_, ours)) => Some(*ours),
+        None => nearest(&bare, TASK_OPTIONS.iter().map(|option| option.name)),
+    };
+    Err(match meant {
+        Some(other) => format!("there is no option --{name}; did you mean --{other}?"),
+        None => format!("there is no option --{name}; `hqt run --help` lists the task options"),
+    })
 }
 
-/// What was said; the rest has defaults.
+/// The options that were given. The builder fills in the others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskOptions {
     pub sweep: Vec<Arc<Dimension>>,
@@ -172,6 +169,7 @@ pub struct TaskOptions {
     pub after: Vec<(Wait, String)>,
 }
 
+/// Adds an entry, in place of any that has its name.
 fn put<V>(entries: &mut Vec<(String, V)>, entry: (String, V)) {
     entries.retain(|(name, _)| *name != entry.0);
     entries.push(entry);
@@ -190,6 +188,27 @@ fn group_name(name: &str) -> Result<String, String> {
     }
 }
 
+fn affinity(text: &str) -> Result<Affinity, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "near" => Ok(Affinity::Near),
+        "strict" => Ok(Affinity::Strict),
+        "none" => Ok(Affinity::None),
+        _ => Err(format!("`{text}` is not near, strict or none")),
+    }
+}
+
+fn variable(assignment: &[u8]) -> Result<Variable, String> {
+    let Some((name, value)) = assignment.split_once_str("=") else {
+        return Err(format!("`{}` is not NAME=VALUE", assignment.to_str_lossy()));
+    };
+    Ok((values::variable_name(&name.to_str_lossy())?, value.into()))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    text.parse()
+        .map_err(|_| format!("`{text}` is neither true nor false"))
+}
+
 impl TaskOptions {
     /// Applies one of [`TASK_OPTIONS`]. An error does not repeat the option's name.
     pub fn set(&mut self, option: &OptionInfo, value: &[u8]) -> Result<(), String> {
@@ -200,60 +219,39 @@ impl TaskOptions {
         match option.name {
             "for" => self.sweep_over(lists::dimension(value)?)?,
             "table" => {
-                self.sweep_over(tables::read(path(value)).map_err(|error| error.to_string())?)?
+                let table = tables::read(path(value)).map_err(|error| error.to_string())?;
+                self.sweep_over(table)?;
             }
             "cpus" => self.cpus = Some(values::number(text)?),
             "gpus" => self.gpus = Some(values::gpus(text)?),
             "mem" => self.memory = Some(values::memory(text)?),
             "resource" => put(&mut self.pools, values::amount_of(text)?),
-            "affinity" => {
-                let choices = [
-                    ("near", Affinity::Near),
-                    ("strict", Affinity::Strict),
-                    ("none", Affinity::None),
-                ];
-                self.affinity = Some(
-                    choices
-                        .iter()
-                        .find(|(name, _)| name.eq_ignore_ascii_case(text))
-                        .ok_or(format!("`{text}` is not near, strict or none"))?
-                        .1,
-                );
-            }
+            "affinity" => self.affinity = Some(affinity(text)?),
             "time-limit" => self.time_limit = Some(values::positive_time(text)?),
             "time-request" => self.time_request = Some(values::time(text)?),
             "retries" => self.retries = Some(values::number(text)?),
             "priority" => self.priority = Some(values::number(text)?),
             "max-output" => self.max_output = Some(values::size(text)?),
-            "setup" => self
-                .setup
-                .extend((!value.trim().is_empty()).then(|| value.into())),
+            "setup" if value.trim().is_empty() => {}
+            "setup" => self.setup.push(value.into()),
             "cwd" => self.cwd = Some(value.into()),
-            "env" => {
-                let (name, value) = value
-                    .split_once_str("=")
-                    .ok_or(format!("`{text}` is not NAME=VALUE"))?;
-                put(
-                    &mut self.variables,
-                    (values::variable_name(&name.to_str_lossy())?, value.into()),
-                );
-            }
-            "scratch" => {
-                self.scratch = Some(
-                    text.parse()
-                        .map_err(|_| format!("`{text}` is neither true nor false"))?,
-                )
-            }
+            "env" => put(&mut self.variables, variable(value)?),
+            "scratch" => self.scratch = Some(switch(text)?),
             "name" => self.name = Some(group_name(text)?),
-            waiting => {
-                let wait = [("after-any", Wait::End), ("after-each", Wait::Each)]
-                    .iter()
-                    .find(|(name, _)| *name == waiting)
-                    .map_or(Wait::Success, |found| found.1);
-                text.split(',').try_for_each(|name| {
-                    group_name(name).map(|name| self.after.push((wait, name)))
-                })?;
+            "after" => self.wait_for(Wait::Success, text)?,
+            "after-any" => self.wait_for(Wait::End, text)?,
+            "after-each" => self.wait_for(Wait::Each, text)?,
+            other => {
+                debug_assert!(false, "--{other} is in TASK_OPTIONS, and is not handled");
+                return Err("this option is not handled, which is a bug in hqt".to_owned());
             }
+        }
+        Ok(())
+    }
+
+    fn wait_for(&mut self, wait: Wait, groups: &str) -> Result<(), String> {
+        for name in groups.split(',') {
+            self.after.push((wait, group_name(name)?));
         }
         Ok(())
     }
@@ -273,73 +271,75 @@ impl TaskOptions {
         Ok(())
     }
 
-    /// These options on top of `base`. The options of `base` that they change are added to `overridden`.
-    pub fn over(self, base: &Self, overridden: &mut Vec<&'static str>) -> Self {
-        fn pick<T: PartialEq + Clone>(
-            name: &'static str,
-            own: Option<T>,
-            base: &Option<T>,
-            overridden: &mut Vec<&'static str>,
-        ) -> Option<T> {
-            overridden.extend((own.is_some() && base.is_some() && own != *base).then_some(name));
-            own.or_else(|| base.clone())
-        }
-        fn join<T: Clone>(
-            name: &'static str,
-            own: Vec<T>,
-            base: &[T],
-            clash: fn(&T, &T) -> bool,
-            overridden: &mut Vec<&'static str>,
-        ) -> Vec<T> {
-            let kept: Vec<T> = base
-                .iter()
-                .filter(|old| !own.iter().any(|new| clash(old, new)))
-                .cloned()
-                .collect();
-            overridden.extend((kept.len() < base.len()).then_some(name));
-            [kept, own].concat()
-        }
-        Self {
-            sweep: join(
-                "for",
-                self.sweep,
-                &base.sweep,
-                |old, new| old.names().iter().any(|name| new.names().contains(name)),
-                overridden,
-            ),
-            cpus: pick("cpus", self.cpus, &base.cpus, overridden),
-            gpus: pick("gpus", self.gpus, &base.gpus, overridden),
-            memory: pick("mem", self.memory, &base.memory, overridden),
-            pools: join(
-                "resource",
-                self.pools,
-                &base.pools,
-                |old, new| old.0 == new.0,
-                overridden,
-            ),
-            affinity: pick("affinity", self.affinity, &base.affinity, overridden),
-            time_limit: pick("time-limit", self.time_limit, &base.time_limit, overridden),
-            time_request: pick(
-                "time-request",
-                self.time_request,
-                &base.time_request,
-                overridden,
-            ),
-            retries: pick("retries", self.retries, &base.retries, overridden),
-            priority: pick("priority", self.priority, &base.priority, overridden),
-            max_output: pick("max-output", self.max_output, &base.max_output, overridden),
+    /// These options on top of `base`, and the names of the options in `base` that they override.
+    pub fn over(self, base: &Self) -> (Self, Vec<&'static str>) {
+        let mut merge = Merge::default();
+        let merged = Self {
+            sweep: merge.lists("for", self.sweep, &base.sweep, |old, new| {
+                share_a_variable(old, new)
+            }),
+            cpus: merge.values("cpus", self.cpus, &base.cpus),
+            gpus: merge.values("gpus", self.gpus, &base.gpus),
+            memory: merge.values("mem", self.memory, &base.memory),
+            pools: merge.lists("resource", self.pools, &base.pools, have_one_name),
+            affinity: merge.values("affinity", self.affinity, &base.affinity),
+            time_limit: merge.values("time-limit", self.time_limit, &base.time_limit),
+            time_request: merge.values("time-request", self.time_request, &base.time_request),
+            retries: merge.values("retries", self.retries, &base.retries),
+            priority: merge.values("priority", self.priority, &base.priority),
+            max_output: merge.values("max-output", self.max_output, &base.max_output),
             setup: [base.setup.clone(), self.setup].concat(),
-            cwd: pick("cwd", self.cwd, &base.cwd, overridden),
-            variables: join(
-                "env",
-                self.variables,
-                &base.variables,
-                |old, new| old.0 == new.0,
-                overridden,
-            ),
-            scratch: pick("scratch", self.scratch, &base.scratch, overridden),
+            cwd: merge.values("cwd", self.cwd, &base.cwd),
+            variables: merge.lists("env", self.variables, &base.variables, have_one_name),
+            scratch: merge.values("scratch", self.scratch, &base.scratch),
             name: self.name,
             after: [base.after.clone(), self.after].concat(),
+        };
+        (merged, merge.overridden)
+    }
+}
+
+fn share_a_variable(one: &Dimension, other: &Dimension) -> bool {
+    one.names().iter().any(|name| other.names().contains(name))
+}
+
+fn have_one_name<V>((one, _): &(String, V), (other, _): &(String, V)) -> bool {
+    one == other
+}
+
+/// Lays a group's own options over the command line's, and notes which of those lose.
+#[derive(Default)]
+struct Merge {
+    overridden: Vec<&'static str>,
+}
+
+impl Merge {
+    fn values<T: PartialEq + Clone>(
+        &mut self,
+        name: &'static str,
+        own: Option<T>,
+        base: &Option<T>,
+    ) -> Option<T> {
+        if own.is_some() && base.is_some() && own != *base {
+            self.overridden.push(name);
         }
+        own.or_else(|| base.clone())
+    }
+
+    /// The entries of `base` that clash with none of `own`, and then `own`.
+    fn lists<T: Clone>(
+        &mut self,
+        name: &'static str,
+        own: Vec<T>,
+        base: &[T],
+        clash: fn(&T, &T) -> bool,
+    ) -> Vec<T> {
+        let mut merged = base.to_vec();
+        merged.retain(|old| !own.iter().any(|new| clash(old, new)));
+        if merged.len() < base.len() {
+            self.overridden.push(name);
+        }
+        merged.extend(own);
+        merged
     }
 }

@@ -2,131 +2,173 @@
 
 use bstr::ByteSlice;
 
-const STATE_ONLY: &str = "this line only changes its own shell, and each line runs in a shell of its own. \
-    Put it in `#HQ --setup='...'` above the commands that need it, or join it to one with &&";
-const MULTI_LINE: &str = "this is part of a shell construct that spans lines, and each line runs on its own. \
-    Write it on one line, end its lines with \\, or use `#HQ --for` in place of a loop";
+/// The commands that can change their shell and do nothing else.
+const SHELL_CHANGERS: [&str; 17] = [
+    ".",
+    "alias",
+    "cd",
+    "conda",
+    "export",
+    "mamba",
+    "micromamba",
+    "ml",
+    "module",
+    "pushd",
+    "set",
+    "shopt",
+    "source",
+    "spack",
+    "ulimit",
+    "umask",
+    "unset",
+];
 
-const BACKGROUND: &str = "lines run side by side already, and a task ends with its shell, which kills what is still \
-    in the background. Leave out the last & and any `wait` line; to wait for other lines, use `#HQ --after`";
+/// Why a line is refused.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pitfall {
+    OnlyChangesShell,
+    PartOfConstruct,
+    Background,
+    HyperQueueJobFile,
+    Json,
+    DisBatchDirective,
+    MistypedMarker,
+}
 
-/// Why `line` is refused, if it is.
-pub fn in_command(line: &[u8]) -> Option<&'static str> {
+impl Pitfall {
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::OnlyChangesShell => {
+                "this line only changes its own shell, and each line runs in a shell of its own. \
+                 Put it in `#HQ --setup='...'` above the commands that need it, or join it to one \
+                 with &&"
+            }
+            Self::PartOfConstruct => {
+                "this is part of a shell construct that spans lines, and each line runs on its \
+                 own. Write it on one line, end its lines with \\, or use `#HQ --for` in place of \
+                 a loop"
+            }
+            Self::Background => {
+                "lines run side by side already, and a task ends with its shell, which kills what \
+                 is still in the background. Leave out the last & and any `wait` line; to wait \
+                 for other lines, use `#HQ --after`"
+            }
+            Self::HyperQueueJobFile => {
+                "this is a HyperQueue job file (TOML), which hqt does not read. Write a command \
+                 on each line, or JSON Lines"
+            }
+            Self::Json => "this looks like JSON. Name the file *.jsonl, or give --format=jsonl",
+            Self::DisBatchDirective => {
+                "hqt does not read disBatch's directives. For PREFIX use `#HQ --setup`, for \
+                 BARRIER `#HQ --after`, and for REPEAT `#HQ --for`"
+            }
+            Self::MistypedMarker => {
+                "this would be ignored as a comment. Options go on lines that start with `#HQ` \
+                 and a space"
+            }
+        }
+    }
+}
+
+pub fn in_command(line: &[u8]) -> Option<Pitfall> {
     let mut words = line
         .split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty());
-    let (first, last) = (words.next()?, words.next_back().unwrap_or_default());
+    let first = words.next()?;
+    let last = words.next_back().unwrap_or_default();
+    let opens_block = matches!(last, b"do" | b"then" | b"in");
     match first {
-        b"[[task]]" | b"[[array]]" => Some(
-            "this is a HyperQueue job file (TOML), which hqt does not read. Write a command on each line, or JSON Lines",
-        ),
-        [b'{', b'"', ..] => {
-            Some("this looks like JSON. Name the file *.jsonl, or give --format=jsonl")
+        b"[[task]]" | b"[[array]]" => Some(Pitfall::HyperQueueJobFile),
+        [b'{', b'"', ..] => Some(Pitfall::Json),
+        b"do" | b"done" | b"then" | b"else" | b"elif" | b"fi" | b"esac" | b"}" => {
+            Some(Pitfall::PartOfConstruct)
         }
-        b"do" | b"done" | b"then" | b"else" | b"elif" | b"fi" | b"esac" | b"}" => Some(MULTI_LINE),
-        b"for" | b"while" | b"until" | b"if" | b"case"
-            if [&b"do"[..], b"then", b"in"].contains(&last) =>
-        {
-            Some(MULTI_LINE)
+        b"for" | b"while" | b"until" | b"if" | b"case" if opens_block => {
+            Some(Pitfall::PartOfConstruct)
         }
-        b"wait" if last.is_empty() => Some(BACKGROUND),
-        _ if line.ends_with(b"&") && !line.ends_with(b"\\&") && !line.contains_str(" #") => {
-            Some(BACKGROUND)
-        }
-        _ => changes_only_state(first, line).then_some(STATE_ONLY),
+        b"wait" if last.is_empty() => Some(Pitfall::Background),
+        _ if ends_in_background(line) => Some(Pitfall::Background),
+        _ if only_changes_shell(first, line) => Some(Pitfall::OnlyChangesShell),
+        _ => None,
     }
 }
 
-/// Why a comment is refused, if it is.
-pub fn in_comment(line: &[u8]) -> Option<&'static str> {
-    let rest = line.trim_start_with(|c| c == '#' || c == ' ');
-    // "##HQ" and "# #HQ" are how a line of options is commented out.
-    let is_near_miss = line[..line.len() - rest.len()]
-        .iter()
-        .filter(|&&byte| byte == b'#')
-        .count()
-        == 1
-        && rest
-            .get(..2)
-            .is_some_and(|start| start.eq_ignore_ascii_case(b"HQ"))
-        && rest[2..]
-            .trim_start_with(|c| c == ' ' || c == ':')
-            .starts_with(b"--");
+/// An `&` that is escaped, or may be in a comment, does not count.
+fn ends_in_background(line: &[u8]) -> bool {
+    line.ends_with(b"&") && !line.ends_with(b"\\&") && !line.contains_str(" #")
+}
+
+pub fn in_comment(line: &[u8]) -> Option<Pitfall> {
     if line.starts_with(b"#DISBATCH") {
-        Some(
-            "hqt does not read disBatch's directives. For PREFIX use `#HQ --setup`, for BARRIER `#HQ --after`, and for REPEAT `#HQ --for`",
-        )
+        Some(Pitfall::DisBatchDirective)
+    } else if has_mistyped_marker(line) {
+        Some(Pitfall::MistypedMarker)
     } else {
-        is_near_miss.then_some("this would be ignored as a comment. Options go on lines that start with `#HQ` and a space")
+        None
     }
 }
 
-/// A variable that `line` reads and never sets, with the one of `names` that it is but for its case.
-pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<(&'a str, &'a str)> {
-    let reference = |rest: &'a [u8]| {
-        let rest = rest.strip_prefix(b"{").unwrap_or(rest);
-        let length = rest
-            .iter()
-            .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
-            .count();
-        let read = rest[..length]
-            .to_str()
-            .ok()
-            .filter(|read| !names.contains(read))?;
-        let meant = names.iter().find(|name| name.eq_ignore_ascii_case(read))?;
-        (!line.contains_str(format!("{read}="))).then_some((read, *meant))
+/// Such as `# HQ --cpus=2` or `#hq: --cpus=2`. With a second `#` before it, a line of options has
+/// been commented out on purpose.
+fn has_mistyped_marker(comment: &[u8]) -> bool {
+    let text = comment.strip_prefix(b"#").unwrap_or(comment);
+    let Some((marker, rest)) = text.trim_start_with(|c| c == ' ').split_at_checked(2) else {
+        return false;
     };
-    line.split_str("$").skip(1).find_map(reference)
+    let options = rest.trim_start_with(|c| c == ' ' || c == ':');
+    marker.eq_ignore_ascii_case(b"HQ") && options.starts_with(b"--")
+}
+
+/// A variable that a line reads and never sets, and one that is set and differs only by case.
+pub struct Miscased<'a> {
+    pub read: &'a str,
+    pub meant: &'a str,
+}
+
+/// `names` are the variables that the line's task is given.
+pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<Miscased<'a>> {
+    for after_dollar in line.split_str("$").skip(1) {
+        let rest = after_dollar.strip_prefix(b"{").unwrap_or(after_dollar);
+        let length = rest.iter().take_while(|&&byte| is_name_byte(byte)).count();
+        if let Ok(read) = rest[..length].to_str()
+            && !names.contains(&read)
+            && let Some(meant) = names.iter().find(|name| name.eq_ignore_ascii_case(read))
+            && !line.contains_str(format!("{read}="))
+        {
+            return Some(Miscased { read, meant });
+        }
+    }
+    None
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
 fn is_assignment(word: &[u8]) -> bool {
-    word.split_once_str("=").is_some_and(|(name, _)| {
-        !name.is_empty()
-            && name
-                .iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
-    })
+    word.split_once_str("=")
+        .is_some_and(|(name, _)| !name.is_empty() && name.iter().copied().all(is_name_byte))
 }
 
-fn changes_only_state(first: &[u8], line: &[u8]) -> bool {
-    const STARTS: [&str; 16] = [
-        "cd",
-        "pushd",
-        "export",
-        "unset",
-        "alias",
-        "set",
-        "shopt",
-        "umask",
-        "ulimit",
-        "module",
-        "ml",
-        "spack",
-        "conda",
-        "mamba",
-        "micromamba",
-        "source",
-    ];
-    let could = first == b"."
-        || is_assignment(first)
-        || STARTS.iter().any(|start| start.as_bytes() == first);
-    // Redirections, pipes and substitutions can have effects.
-    if !could
-        || line.find_byteset("<>`").is_some()
-        || line.replace("||", "").contains(&b'|')
-        || line.contains_str("$(")
-    {
+/// Whether every command on the line changes the shell and does nothing else. The first word rules
+/// out nearly every line before it is split.
+fn only_changes_shell(first: &[u8], line: &[u8]) -> bool {
+    if !is_assignment(first) && !SHELL_CHANGERS.iter().any(|name| name.as_bytes() == first) {
         return false;
     }
-    let commands = line
-        .split(|byte| b";&|".contains(byte))
-        .filter(|command| !command.trim().is_empty());
-    commands
-        .map(shlex::bytes::split)
-        .all(|words| words.is_some_and(|words| is_state_change(&words)))
+    let redirects = line.find_byteset("<>").is_some();
+    let pipes = line.replace("||", "").contains(&b'|');
+    let substitutes = line.contains(&b'`') || line.contains_str("$(");
+    if redirects || pipes || substitutes {
+        return false;
+    }
+    line.split(|byte| b";&|".contains(byte))
+        .filter(|command| !command.trim().is_empty())
+        .all(|command| shlex::bytes::split(command).is_some_and(|words| is_shell_change(&words)))
 }
 
-fn is_state_change(words: &[Vec<u8>]) -> bool {
+/// Forms that print, such as `export -p` or `ulimit -n`, are tasks like any other.
+fn is_shell_change(words: &[Vec<u8>]) -> bool {
     let words: Vec<&str> = words
         .iter()
         .map(|word| word.to_str().unwrap_or("?"))

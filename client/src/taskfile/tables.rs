@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use csv::ByteRecord;
 use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
@@ -12,119 +13,178 @@ use super::text::{NOT_TEXT, decoded, unreadable};
 use super::values::variable_name;
 
 const DELIMITERS: &[u8] = b",;\t|";
+/// How much is read before it is checked for being text, and for its size.
+const CHUNK_BYTES: u64 = 1 << 20;
 
 pub fn read(file: &Path) -> Result<Dimension, Diagnostic> {
-    let (name, mut source, mut text) = (file.display().to_string(), decoded(file)?, Vec::new());
+    let name = file.display().to_string();
+    let mut source = decoded(file)?;
+    let mut text = Vec::new();
     loop {
         let start = text.len();
-        match source
+        let length = source
             .by_ref()
-            .take(1 << 20)
+            .take(CHUNK_BYTES)
             .read_to_end(&mut text)
-            .map_err(|error| unreadable(&name, &error))?
-        {
-            0 => return parse(&name, &text),
-            _ if text[start..].contains(&0) => {
-                return Err(Diagnostic::new(&name, format!("{NOT_TEXT}, as CSV")));
-            }
-            _ if text.len() > MAX_LIST_BYTES => return Err(Diagnostic::new(&name, TOO_LARGE)),
-            _ => {}
+            .map_err(|error| unreadable(&name, &error))?;
+        if length == 0 {
+            return parse(&name, &text);
+        }
+        if text[start..].contains(&0) {
+            return Err(Diagnostic::new(&name, format!("{NOT_TEXT}, as CSV")));
+        }
+        if text.len() > MAX_LIST_BYTES {
+            return Err(Diagnostic::new(&name, TOO_LARGE));
         }
     }
 }
 
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| b"\r\n".contains(byte))
+}
+
+/// A variable's name holds none of the delimiters, so the first of them in the header is the one.
+/// That also holds for the line `sep=;` which Excel may put first.
+fn delimiter(text: &[u8]) -> u8 {
+    let header = lines(text).find(|line| line.iter().any(u8::is_ascii_alphanumeric));
+    let mut bytes = header.unwrap_or_default().iter().copied();
+    bytes
+        .find(|byte| DELIMITERS.contains(byte))
+        .unwrap_or(b'\t')
+}
+
 fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
-    // A variable's name holds none of the delimiters, so the first of them in the header is the one.
-    let header = text
-        .split(|byte| b"\r\n".contains(byte))
-        .find(|line| line.iter().any(u8::is_ascii_alphanumeric))
-        .unwrap_or_default();
-    let delimiter = header
-        .iter()
-        .copied()
-        .find(|byte| DELIMITERS.contains(byte));
-    let mut reader = csv::ReaderBuilder::new();
-    reader
+    let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
         .trim(csv::Trim::All)
-        .delimiter(delimiter.unwrap_or(b'\t'));
-
-    let (mut names, mut cells, mut bytes) =
-        (Vec::<Option<String>>::new(), Vec::<BString>::new(), 0);
-    for row in reader.from_reader(text).byte_records() {
+        .delimiter(delimiter(text))
+        .from_reader(text);
+    let mut table = Table::default();
+    for row in reader.byte_records() {
         let row = row.map_err(|error| Diagnostic::new(name, error))?;
-        let start = row
-            .position()
-            .map_or(0, |position| position.byte() as usize);
-        let mistake = |message: String, culprit: &[u8]| {
-            let start = start + text[start..].find_not_byteset("\r\n").unwrap_or(0);
-            let line = text[start..]
-                .split(|byte| b"\r\n".contains(byte))
-                .next()
-                .unwrap_or_default();
-            Diagnostic::new(name, message)
-                .on_line(text[..start].find_iter("\n").count() as u32 + 1)
-                .showing(line, culprit)
-        };
-        // Excel's "sep=;" has already named the delimiter.
-        if row.iter().all(<[u8]>::is_empty) || (names.is_empty() && row.get(0) == Some(b"sep=")) {
-            continue;
+        if let Err(mistake) = table.add(&row) {
+            return Err(mistake.shown(name, text, &row));
         }
-        if names.is_empty() {
-            let column = |title: &[u8]| {
-                variable_name(&title.to_str_lossy()).map_err(|cause| {
-                    mistake(
-                        format!(
-                            "{cause}. The first row must name the columns, with no title above it"
-                        ),
-                        title,
-                    )
-                })
-            };
-            names = row
-                .iter()
-                .map(|title| (!title.is_empty()).then(|| column(title)).transpose())
-                .collect::<Result<_, _>>()?;
-            continue;
-        }
-        if row.iter().eq(names
-            .iter()
-            .map(|name| name.as_deref().unwrap_or_default().as_bytes()))
-        {
-            return Err(mistake(
-                "the header is repeated here; remove it".to_owned(),
-                b"",
-            ));
-        }
-        if let Some((_, stray)) = row.iter().enumerate().find(|&(column, cell)| {
-            !cell.is_empty() && names.get(column).is_none_or(Option::is_none)
-        }) {
-            return Err(mistake("this value is in a column that the first row does not name; name it, or quote a value that holds the delimiter".to_owned(), stray));
-        }
-        for (column, title) in names
-            .iter()
-            .enumerate()
-            .filter_map(|(column, title)| Some((column, title.as_ref()?)))
-        {
-            let cell = row.get(column).ok_or_else(|| mistake(format!("this row ends before the column `{title}`; is a delimiter or a closing quote missing?"), b""))?;
-            bytes += cell.len() + VALUE_OVERHEAD;
-            cells.push(cell.replace("\r\n", "\n").into());
-        }
-        if bytes > MAX_LIST_BYTES {
+        if table.bytes > MAX_LIST_BYTES {
             return Err(Diagnostic::new(name, TOO_LARGE));
         }
     }
-    if cells.is_empty() {
+    if table.cells.is_empty() {
         return Err(Diagnostic::new(
             name,
             "it has no rows. The first row names the variables, and each further row is a task",
         ));
     }
     Ok(Dimension::Rows {
-        names: names.into_iter().flatten().collect(),
-        cells,
+        names: table.columns.into_iter().flatten().collect(),
+        cells: table.cells,
     })
+}
+
+/// The rows that have been read so far.
+#[derive(Default)]
+struct Table {
+    /// The variable for each column. One without a name must stay empty.
+    columns: Vec<Option<String>>,
+    /// The values of the named columns, row after row.
+    cells: Vec<BString>,
+    /// The memory that `cells` takes.
+    bytes: usize,
+}
+
+impl Table {
+    fn add<'a>(&mut self, row: &'a ByteRecord) -> Result<(), RowMistake<'a>> {
+        if row.iter().all(<[u8]>::is_empty) {
+            Ok(())
+        } else if !self.columns.is_empty() {
+            self.add_values(row)
+        } else if row.get(0) == Some(b"sep=") {
+            Ok(())
+        } else {
+            self.add_header(row)
+        }
+    }
+
+    fn add_header<'a>(&mut self, row: &'a ByteRecord) -> Result<(), RowMistake<'a>> {
+        for title in row {
+            if title.is_empty() {
+                self.columns.push(None);
+                continue;
+            }
+            let name = variable_name(&title.to_str_lossy()).map_err(|cause| RowMistake {
+                message: format!(
+                    "{cause}. The first row must name the columns, with no title above it"
+                ),
+                culprit: title,
+            })?;
+            self.columns.push(Some(name));
+        }
+        Ok(())
+    }
+
+    fn add_values<'a>(&mut self, row: &'a ByteRecord) -> Result<(), RowMistake<'a>> {
+        let titles = self
+            .columns
+            .iter()
+            .map(|name| name.as_deref().unwrap_or_default());
+        if row.iter().eq(titles.map(str::as_bytes)) {
+            return Err(RowMistake {
+                message: "the header is repeated here; remove it".to_owned(),
+                culprit: b"",
+            });
+        }
+        for (column, cell) in row.iter().enumerate() {
+            let is_named = self.columns.get(column).is_some_and(Option::is_some);
+            if !is_named && !cell.is_empty() {
+                let message = "this value is in a column that the first row does not name; name \
+                               it, or quote a value that holds the delimiter";
+                return Err(RowMistake {
+                    message: message.to_owned(),
+                    culprit: cell,
+                });
+            }
+        }
+        for (column, name) in self.columns.iter().enumerate() {
+            let Some(name) = name else {
+                continue;
+            };
+            let Some(cell) = row.get(column) else {
+                return Err(RowMistake {
+                    message: format!(
+                        "this row ends before the column `{name}`; is a delimiter or a closing \
+                         quote missing?"
+                    ),
+                    culprit: b"",
+                });
+            };
+            self.bytes += cell.len() + VALUE_OVERHEAD;
+            self.cells.push(cell.replace("\r\n", "\n").into());
+        }
+        Ok(())
+    }
+}
+
+struct RowMistake<'a> {
+    message: String,
+    /// The cell to put the mark under, or nothing for the whole row.
+    culprit: &'a [u8],
+}
+
+impl RowMistake<'_> {
+    /// The mistake with the first line of its row, which is part of `text`.
+    fn shown(self, file: &str, text: &[u8], row: &ByteRecord) -> Diagnostic {
+        // The reader's position is before any empty lines that it has skipped.
+        let position = row
+            .position()
+            .map_or(0, |position| position.byte() as usize);
+        let start = position + text[position..].find_not_byteset("\r\n").unwrap_or(0);
+        let line_number = text[..start].find_iter("\n").count() as u32 + 1;
+        let line = lines(&text[start..]).next().unwrap_or_default();
+        Diagnostic::new(file, self.message)
+            .on_line(line_number)
+            .showing(line, self.culprit)
+    }
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! Whole task files, from their bytes to their tasks.
+
 use hqt_core::ids::Position;
 use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::Workload;
@@ -7,7 +9,7 @@ use super::builder::Defaults;
 use super::options::TaskOptions;
 use super::*;
 
-/// Each task as "command variables cpus", or the error.
+/// Each task as "command variables" with its CPUs and GPUs, or the error.
 fn tasks_with(
     bytes: &[u8],
     format: Format,
@@ -78,19 +80,15 @@ fn groups_sweeps_and_continued_lines_are_read() {
 fn a_file_reads_the_same_however_it_was_saved() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (indent, ending) = (
-            ["", "  ", "\t"][random.usize(..3)],
-            ["\n", "\r\n", "\r\r\n"][random.usize(..3)],
-        );
+        let indent = ["", "  ", "\t"][random.usize(..3)];
+        let ending = ["\n", "\r\n", "\r\r\n"][random.usize(..3)];
         let mut text: String = CLEAN
             .lines()
             .map(|line| format!("{indent}{line}{}{ending}", " ".repeat(random.usize(..3))))
             .collect();
-        text.truncate(if random.bool() {
-            text.trim_end().len()
-        } else {
-            text.len()
-        });
+        if random.bool() {
+            text.truncate(text.trim_end().len());
+        }
         let marked = format!("\u{feff}{text}");
         let bytes: Vec<u8> = match random.u8(..4) {
             0 => text.into_bytes(),

@@ -16,11 +16,11 @@ pub const MAX_JSON_LINE: usize = 16 << 20;
 
 /// Drops a byte order mark, turns UTF-16 into UTF-8, and leaves all other bytes alone.
 pub fn decoded(file: &Path) -> Result<impl Read + use<>, Diagnostic> {
-    let source: Box<dyn Read> = match file.as_os_str().as_encoded_bytes() {
-        b"-" => Box::new(io::stdin()),
-        _ => Box::new(
-            File::open(file).map_err(|error| unreadable(&file.display().to_string(), &error))?,
-        ),
+    let source: Box<dyn Read> = if file.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        let name = file.display().to_string();
+        Box::new(File::open(file).map_err(|error| unreadable(&name, &error))?)
     };
     Ok(DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
@@ -34,6 +34,9 @@ pub fn unreadable(name: &str, error: &io::Error) -> Diagnostic {
 
 pub const NOT_TEXT: &str =
     "this is not a text file: it holds a NUL byte. Save it as plain text in UTF-8";
+
+const CLASSIC_MAC_ENDINGS: &str = "its lines end in carriage returns alone, as on classic Mac OS. \
+    Convert it with: tr '\\r' '\\n'";
 
 pub struct TextLines {
     source: Box<dyn BufRead>,
@@ -56,12 +59,17 @@ impl TextLines {
     }
 
     pub fn too_long(&self, limit: usize) -> Diagnostic {
-        self.mistake(format!("this is longer than the limit of {} KiB. Put a long command in a script, and long data in a file", limit >> 10))
+        self.mistake(format!(
+            "this is longer than the limit of {} KiB. Put a long command in a script, and long \
+             data in a file",
+            limit >> 10
+        ))
     }
 
     /// The next line without its ending. No more than `limit` bytes of it are ever read.
     pub fn next(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
         let mut line = Vec::new();
+        // The line may end in as much as "\r\r\n", which does not count.
         let length = (&mut self.source)
             .take(limit as u64 + 3)
             .read_until(b'\n', &mut line)
@@ -76,7 +84,7 @@ impl TextLines {
         let has_newline = line.ends_with(b"\n");
         line.truncate(line.rfind_not_byteset("\r\n").map_or(0, |last| last + 1));
         if self.number == 1 && !has_newline && line.contains(&b'\r') {
-            return Err(self.mistake("its lines end in carriage returns alone, as on classic Mac OS. Convert it with: tr '\\r' '\\n'"));
+            return Err(self.mistake(CLASSIC_MAC_ENDINGS));
         }
         if line.len() > limit {
             Err(self.too_long(limit))

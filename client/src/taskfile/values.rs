@@ -1,5 +1,6 @@
 //! The values that options take: times, sizes, amounts and lists of ids.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hqt_core::ids::{IdSet, TaskId};
@@ -9,34 +10,39 @@ use rangemap::RangeSet;
 /// Longer than any allocation, and short enough to add to any clock.
 const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// Only 0 means the same in every unit.
+fn lacks_unit(text: &str) -> bool {
+    text.parse::<f64>().is_ok_and(|number| number != 0.0)
+}
+
 /// `90s`, `1h30m`, or Slurm's `30:00`, `1:30:00`, `2-12` and `2-12:00:00`.
 pub fn time(text: &str) -> Result<Duration, String> {
     let text = text.trim();
-    if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
+    if lacks_unit(text) {
         return Err(format!(
             "`{text}` needs a unit: write {text}s, {text}m or {text}h"
         ));
     }
-    // To the library, M means months.
+    // In lower case, because humantime takes M for months.
     let time = slurm_time(text).or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     time.filter(|time| *time <= MAX_TIME)
         .ok_or_else(|| format!("`{text}` is not a time such as 90s, 1h30m or 1:30:00"))
 }
 
 pub fn positive_time(text: &str) -> Result<Duration, String> {
-    time(text).and_then(|time| {
-        if time.is_zero() {
-            Err("the time must be more than 0".to_owned())
-        } else {
-            Ok(time)
-        }
-    })
+    let time = time(text)?;
+    if time.is_zero() {
+        return Err("the time must be more than 0".to_owned());
+    }
+    Ok(time)
 }
 
+/// Slurm's forms, but for a bare number of minutes.
 pub fn slurm_time(text: &str) -> Option<Duration> {
-    let (days, clock) = text
-        .split_once('-')
-        .map_or((None, text), |(days, clock)| (Some(days), clock));
+    let (days, clock) = match text.split_once('-') {
+        Some((days, clock)) => (Some(days.parse::<u32>().ok()?), clock),
+        None => (None, text),
+    };
     let parts: Vec<u64> = clock
         .split(':')
         .map(|part| part.parse::<u32>().ok().map(u64::from))
@@ -48,7 +54,7 @@ pub fn slurm_time(text: &str) -> Option<Duration> {
         (None, &[minutes, seconds]) => [0, minutes, seconds],
         _ => return None,
     };
-    let days = u64::from(days.map_or(Some(0), |days| days.parse::<u32>().ok())?);
+    let days = u64::from(days.unwrap_or(0));
     Some(Duration::from_secs(
         ((days * 24 + hours) * 60 + minutes) * 60 + seconds,
     ))
@@ -57,7 +63,7 @@ pub fn slurm_time(text: &str) -> Option<Duration> {
 /// `30G` and the like, in powers of 1024 as in Slurm.
 pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
-    if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
+    if lacks_unit(text) {
         return Err(format!(
             "`{text}` needs a unit: write {text}K, {text}M or {text}G, or {text}B for bytes"
         ));
@@ -70,7 +76,7 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 /// A size, in MiB if it has no unit.
 pub fn memory(text: &str) -> Result<u64, String> {
-    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
+    if lacks_unit(text.trim()) {
         size(&format!("{}M", text.trim()))
     } else {
         size(text)
@@ -85,6 +91,7 @@ pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
 
 pub fn gpus(text: &str) -> Result<Gpus, String> {
     match text.trim().parse::<f64>() {
+        // In thousandths, rounded down so that three tasks of 0.3333 fit on one GPU.
         Ok(amount) if (0.001..1.0).contains(&amount) => Ok(Gpus((amount * 1000.0 + 1e-6) as u32)),
         Ok(amount) if amount.fract() == 0.0 && (0.0..=1e6).contains(&amount) => {
             Ok(Gpus::whole(amount as u32))
@@ -114,30 +121,37 @@ pub fn ids(text: &str) -> Result<IdSet, String> {
 
 /// A list of numbers, such as the CPUs `7,10-20`.
 pub fn numbers(text: &str) -> Result<RangeSet<u32>, String> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-        Some(first..last.checked_add(1).filter(|_| first <= last)?)
-    };
     let ids: Option<RangeSet<u32>> = text
         .split([',', ' ', '\n'])
         .filter(|part| !part.is_empty())
-        .map(range)
+        .map(number_range)
         .collect();
     ids.filter(|ids| !ids.is_empty())
         .ok_or_else(|| format!("`{text}` is not a list of numbers such as 7,10-20"))
 }
 
+/// `7` or `10-20`.
+fn number_range(text: &str) -> Option<Range<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first: u32 = first.parse().ok()?;
+    let last: u32 = last.parse().ok()?;
+    if first > last {
+        return None;
+    }
+    Some(first..last.checked_add(1)?)
+}
+
 /// The inverse of [`numbers`].
 pub fn number_list(ids: &RangeSet<u32>) -> String {
-    let range = |range: &std::ops::Range<u32>| {
+    let mut parts = Vec::new();
+    for range in ids.iter() {
         if range.len() == 1 {
-            range.start.to_string()
+            parts.push(range.start.to_string());
         } else {
-            format!("{}-{}", range.start, range.end - 1)
+            parts.push(format!("{}-{}", range.start, range.end - 1));
         }
-    };
-    ids.iter().map(range).collect::<Vec<_>>().join(",")
+    }
+    parts.join(",")
 }
 
 /// Checks the name of a variable that a task is to be given.
