@@ -1,6 +1,6 @@
 //! `hqt doctor`.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use console::style;
@@ -8,6 +8,9 @@ use console::style;
 use super::error::{Exit, trying};
 use super::slurm_args::{SlurmArgs, is_in_allocation, program};
 use crate::doctor::{Finding, machine, nodes, plugin};
+
+/// The status when there is a problem.
+const PROBLEM_FOUND: u8 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,48 +22,44 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { dir, slurm }: &Arguments) -> Exit {
-    let (folder, options) = (
-        dir.canonicalize()
-            .map_err(trying(format!("open {}", dir.display())))?,
-        slurm.options()?,
-    );
-    let mut problems = show(
-        "This machine",
-        machine::hardware(None)
-            .into_iter()
-            .chain(machine::room(&folder)),
-    )?;
-    problems += show("Slurm", plugin::findings())?;
+    let folder = dir
+        .canonicalize()
+        .map_err(trying(format!("open {}", dir.display())))?;
+    let options = slurm.options()?;
+
+    let mut of_this_machine = machine::hardware(None);
+    of_this_machine.extend(machine::disk_space(&folder));
+    let mut problems = show("This machine", &of_this_machine)?;
+    problems += show("Slurm", &plugin::findings())?;
+
     if slurm.is_given() || is_in_allocation() {
-        for (node, findings) in nodes::examine(&program()?, &options, &folder)
-            .map_err(trying("examine the compute nodes"))?
-        {
-            problems += show(&node, findings)?;
+        let reports = nodes::examine(&program()?, &options, &folder)
+            .map_err(trying("examine the compute nodes"))?;
+        for report in reports {
+            problems += show(&report.node, &report.findings)?;
         }
     } else {
         let hint = "not examined; give --slurm='-N2' or the like to start a short job that does";
-        show("Compute nodes", [Finding::Note(hint.into())])?;
+        show("Compute nodes", &[Finding::Note(hint.to_owned())])?;
     }
-    Ok(u8::from(problems > 0))
+    Ok(if problems > 0 { PROBLEM_FOUND } else { 0 })
 }
 
-/// Returns how many are problems.
-fn show(title: &str, findings: impl IntoIterator<Item = Finding>) -> std::io::Result<u32> {
-    let (mut output, mut problems) = (std::io::stdout().lock(), 0);
+/// Returns how many of the findings are problems.
+fn show(title: &str, findings: &[Finding]) -> io::Result<u32> {
+    let mut output = io::stdout().lock();
+    let mut problems = 0;
     writeln!(output, "{}", style(title).bold())?;
     for finding in findings {
-        problems += u32::from(matches!(finding, Finding::Problem(..)));
         match finding {
-            Finding::Fine(text) => writeln!(output, "  {}       {text}", style("ok").green()),
-            Finding::Note(text) => writeln!(output, "  note     {text}"),
-            Finding::Problem(what, remedy) => {
-                writeln!(
-                    output,
-                    "  {}  {what}\n           {remedy}.",
-                    style("problem").red()
-                )
+            Finding::Fine(text) => writeln!(output, "  {}       {text}", style("ok").green())?,
+            Finding::Note(text) => writeln!(output, "  note     {text}")?,
+            Finding::Problem { what, remedy } => {
+                problems += 1;
+                writeln!(output, "  {}  {what}", style("problem").red())?;
+                writeln!(output, "           {remedy}.")?;
             }
-        }?;
+        }
     }
     Ok(problems)
 }

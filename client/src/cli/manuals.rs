@@ -1,6 +1,7 @@
 //! `hqt manuals`, with which packages get their manual pages and shell completions.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use clap_complete::Shell;
 
@@ -12,27 +13,37 @@ pub struct Arguments {
     share: PathBuf,
 }
 
-pub fn main(Arguments { share }: &Arguments, all: &clap::Command) -> Exit {
-    let public = all
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set())
-        .cloned();
-    let mut hqt = clap::Command::new("hqt")
+pub fn main(Arguments { share }: &Arguments, whole: &clap::Command) -> Exit {
+    write_all(share, public_part(whole))
+        .map_err(trying(format!("write under {}", share.display())))?;
+    Ok(0)
+}
+
+/// The command without its hidden subcommands, which completions would offer.
+fn public_part(whole: &clap::Command) -> clap::Command {
+    let subcommands = whole.get_subcommands();
+    let public = subcommands.filter(|command| !command.is_hide_set());
+    clap::Command::new("hqt")
         .version(env!("CARGO_PKG_VERSION"))
-        .about(all.get_about().cloned().unwrap_or_default())
-        .subcommands(public)
-        .disable_help_subcommand(true);
-    let made = |name: &str| std::fs::create_dir_all(share.join(name)).map(|()| share.join(name));
-    let mut write = || {
-        clap_mangen::generate_to(hqt.clone(), made("man/man1")?)?;
-        for (shell, folder) in [
-            (Shell::Bash, "bash-completion/completions"),
-            (Shell::Zsh, "zsh/site-functions"),
-            (Shell::Fish, "fish/vendor_completions.d"),
-        ] {
-            clap_complete::generate_to(shell, &mut hqt, "hqt", made(folder)?)?;
-        }
-        Ok(0)
-    };
-    write().map_err(trying(format!("write under {}", share.display())))
+        .about(whole.get_about().cloned().unwrap_or_default())
+        .args(whole.get_arguments().cloned())
+        .subcommands(public.cloned())
+        .disable_help_subcommand(true)
+}
+
+fn write_all(share: &Path, mut hqt: clap::Command) -> io::Result<()> {
+    let manuals = share.join("man/man1");
+    std::fs::create_dir_all(&manuals)?;
+    clap_mangen::generate_to(hqt.clone(), manuals)?;
+
+    for (shell, folder) in [
+        (Shell::Bash, "bash-completion/completions"),
+        (Shell::Zsh, "zsh/site-functions"),
+        (Shell::Fish, "fish/vendor_completions.d"),
+    ] {
+        let folder = share.join(folder);
+        std::fs::create_dir_all(&folder)?;
+        clap_complete::generate_to(shell, &mut hqt, "hqt", folder)?;
+    }
+    Ok(())
 }

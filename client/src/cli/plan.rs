@@ -1,7 +1,7 @@
 //! `hqt plan`, which puts the real scheduler and the real placer together without starting anything.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,21 +10,23 @@ use hqt_core::ledger::Ledger;
 use hqt_core::ledger::causes::Causes;
 use hqt_core::protocol::messages::Description;
 use hqt_core::rundir::catalog::DraftLines;
-use hqt_core::task::{Batch, Place, Task};
+use hqt_core::task::Batch;
 use hqt_core::workload::Workload;
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
 use hqt_executor::topology::share::Share;
 use hqt_executor::topology::{self, Node};
+use rangemap::RangeSet;
 
 use super::error::{CliError, Exit, usage};
 use super::slurm_args::split;
-use super::task_args::{TaskArgs, current_dir, finish};
+use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::options::SlurmOptions;
-use crate::taskfile::builder::Defaults;
+use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
 use crate::view::console::tell;
+use crate::view::plan::{self, PlacedTask};
 use crate::view::words::{self, counted};
 
 /// Tasks that need no CPU would all start at once.
@@ -39,7 +41,7 @@ pub struct Arguments {
     topology: Option<PathBuf>,
     /// Use only these CPUs, such as 0-15,64-79
     #[arg(long, value_name = "LIST", value_parser = values::numbers)]
-    cpuset: Option<rangemap::RangeSet<u32>>,
+    cpuset: Option<RangeSet<u32>>,
     /// Print a JSON object for each task that would start at once, one on each line
     #[arg(long)]
     json: bool,
@@ -55,27 +57,27 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Exit {
     let builder = arguments.tasks.read(&arguments.file)?;
-    let lines = builder
-        .sbatch_lines
-        .iter()
-        .map(|line| split(line))
-        .collect::<Result<Vec<_>, _>>()?;
-    let defaults = Defaults {
-        cwd: current_dir()?,
-        ..super::task_args::defaults_of(SlurmOptions::parse(lines.concat())?.shape())
-    };
-    let undeclared = builder.pools().map(|name| (name.to_owned(), u32::MAX));
+    let defaults = defaults_for(&builder)?;
+    let unlimited_pools = builder.pools().map(|name| (name.to_owned(), u32::MAX));
     let limits = Limits {
         jobs: arguments.jobs.or(Some(MOST_AT_ONCE)),
-        pools: undeclared.chain(arguments.pool).collect(),
+        pools: unlimited_pools.chain(arguments.pool).collect(),
         max_fails: None,
     };
     let (submission, mut draft) = finish(builder, &defaults, &limits, false)?;
-    let node = machine(arguments.topology, arguments.cpuset)?;
-    node.notes.iter().for_each(tell);
 
-    let (mut workload, mut ledger) = (Workload::default(), Ledger::default());
+    let mut node = machine(arguments.topology.as_deref())?;
+    if let Some(cpuset) = &arguments.cpuset {
+        narrow(&mut node, cpuset)?;
+    }
+    for note in &node.notes {
+        tell(note);
+    }
+
+    let mut workload = Workload::default();
     workload.append(submission, false);
+    let task_count = workload.count();
+    let mut ledger = Ledger::default();
     ledger.admit(&workload.all_ids());
     let mut scheduler = Scheduler::new(workload, ledger, Causes::default(), 1, &limits);
     let started = first_tasks(&mut scheduler, &mut draft, &node)?;
@@ -88,67 +90,65 @@ pub fn main(arguments: Arguments) -> Exit {
         ));
     }
 
-    let mut output = std::io::stdout().lock();
     if arguments.json {
-        for (task, Place { cpus, gpus, numa }) in &started {
-            writeln!(
-                output,
-                "{}",
-                serde_json::json!({"id": task.attempt.task, "cpus": cpus, "gpus": gpus, "numa": numa})
-            )?;
-        }
+        print_json(&started)?;
     } else {
-        let (tasks, capacity) = (
-            counted(scheduler.workload.count(), "task"),
-            words::resources(&node.share.capacity()),
-        );
         write!(
-            output,
-            "{tasks}, of which {} would start at once on {capacity}\n\n{}",
+            io::stdout(),
+            "{}, of which {} would start at once on {}\n\n{}",
+            counted(task_count, "task"),
             started.len(),
-            crate::view::plan::draw(&node, &started)
+            words::resources(&node.share.capacity()),
+            plan::draw(&node, &started)
         )?;
     }
     Ok(0)
 }
 
-fn machine(
-    recording: Option<PathBuf>,
-    cpuset: Option<rangemap::RangeSet<u32>>,
-) -> Result<Node, CliError> {
-    let mut node = recording.map_or_else(
-        || topology::discover(None, <_>::default()),
-        |path| topology::recorded(&path),
-    )?;
-    if let Some(cpuset) = cpuset {
-        let cpus = node
-            .share
-            .cpus
-            .iter()
-            .copied()
-            .filter(|cpu| cpuset.contains(cpu))
-            .collect();
-        let narrowed = Share::of_cpus(&node.layout, &cpus);
-        if narrowed.cpus.is_empty() {
-            return usage(format!(
-                "--cpuset names none of this machine's CPUs, which are {}",
-                values::number_list(&node.share.cpus.iter().map(|&cpu| cpu..cpu + 1).collect())
-            ));
-        }
-        node.share = Share {
-            memory: narrowed.memory.min(node.share.memory),
-            gpus: node.share.gpus,
-            ..narrowed
-        };
+/// What the tasks would get from the file's `#SBATCH` lines.
+fn defaults_for(builder: &Builder) -> Result<Defaults, CliError> {
+    let mut words = Vec::new();
+    for line in &builder.sbatch_lines {
+        words.extend(split(line)?);
     }
-    Ok(node)
+    Ok(Defaults {
+        cwd: current_dir()?,
+        ..defaults_of(SlurmOptions::parse(words)?.shape())
+    })
 }
 
+fn machine(recording: Option<&Path>) -> Result<Node, CliError> {
+    match recording {
+        Some(recording) => Ok(topology::recorded(recording)?),
+        None => Ok(topology::discover(None, Default::default())?),
+    }
+}
+
+/// Leaves the node only the CPUs in `cpuset`, and their memory.
+fn narrow(node: &mut Node, cpuset: &RangeSet<u32>) -> Result<(), CliError> {
+    let mut cpus = node.share.cpus.clone();
+    cpus.retain(|cpu| cpuset.contains(cpu));
+    let narrowed = Share::of_cpus(&node.layout, &cpus);
+    if narrowed.cpus.is_empty() {
+        return usage(format!(
+            "--cpuset names none of this machine's CPUs, which are {}",
+            plan::list(node.share.cpus.iter().copied())
+        ));
+    }
+    node.share = Share {
+        memory: narrowed.memory.min(node.share.memory),
+        gpus: std::mem::take(&mut node.share.gpus),
+        ..narrowed
+    };
+    Ok(())
+}
+
+/// Gives the scheduler this one node, and lets the node place what it is assigned.
 fn first_tasks(
     scheduler: &mut Scheduler,
     draft: &mut DraftLines,
     node: &Node,
-) -> Result<Vec<(Task, Place)>, CliError> {
+) -> Result<Vec<PlacedTask>, CliError> {
     let mut state = NodeState::new(Placer::new(&node.layout, &node.share), MOST_AT_ONCE);
     scheduler.add_node(
         NodeId(0),
@@ -177,9 +177,28 @@ fn first_tasks(
             });
         }
     }
-    let mut started: Vec<(Task, Place)> = std::iter::from_fn(|| state.launch())
-        .map(|launch| (launch.queued.task, launch.placement.place))
-        .collect();
-    started.sort_by_key(|(task, _)| task.attempt.task);
+
+    let mut started = Vec::new();
+    while let Some(launch) = state.launch() {
+        started.push(PlacedTask {
+            task: launch.queued.task,
+            place: launch.placement.place,
+        });
+    }
+    started.sort_by_key(|placed| placed.task.attempt.task);
     Ok(started)
+}
+
+fn print_json(started: &[PlacedTask]) -> io::Result<()> {
+    let mut output = io::stdout().lock();
+    for PlacedTask { task, place } in started {
+        let object = serde_json::json!({
+            "id": task.attempt.task,
+            "cpus": place.cpus,
+            "gpus": place.gpus,
+            "numa": place.numa,
+        });
+        writeln!(output, "{object}")?;
+    }
+    Ok(())
 }

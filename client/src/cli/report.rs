@@ -23,13 +23,13 @@ pub struct Arguments {
 pub fn main(Arguments { run, output }: &Arguments) -> Exit {
     let run = run.find()?;
     let page = page(&run, &status::status(&run, liveness::has_job)?)?;
-    let file = output.clone().unwrap_or_else(|| {
-        format!(
-            "{}.html",
-            run.path.file_name().unwrap_or_default().display()
-        )
-        .into()
-    });
+    let file = match output {
+        Some(file) => file.clone(),
+        None => {
+            let run_name = run.path.file_name().unwrap_or_default();
+            PathBuf::from(format!("{}.html", run_name.display()))
+        }
+    };
     if file == *"-" {
         std::io::stdout().write_all(page.as_bytes())?;
     } else {

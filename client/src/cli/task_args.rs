@@ -1,12 +1,15 @@
 //! The arguments that describe tasks, and those that pick some tasks of a run.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use hqt_core::ids::{IdSet, TaskId, all_in, everything};
+use hqt_core::ledger::overlap;
 use hqt_core::rundir::catalog::DraftLines;
+use hqt_core::rundir::history::History;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::check;
@@ -23,25 +26,32 @@ use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
 use crate::taskfile::{self, Format, values};
 use crate::view::console::tell;
 
-/// The task options that were given, in order.
-pub struct GivenOptions(Vec<(&'static OptionInfo, OsString)>);
+/// The task options that were given, in the order in which they were typed.
+pub struct GivenOptions(Vec<GivenOption>);
+
+struct GivenOption {
+    info: &'static OptionInfo,
+    value: OsString,
+    /// Its place on the command line.
+    index: usize,
+}
+
+fn argument_for(option: &OptionInfo) -> Arg {
+    let argument = Arg::new(option.name)
+        .long(option.name)
+        .help(option.help)
+        .help_heading("Task options")
+        .action(ArgAction::Append)
+        .value_parser(value_parser!(OsString));
+    match option.value {
+        Some(name) => argument.value_name(name).allow_negative_numbers(true),
+        None => argument.num_args(0).default_missing_value("true"),
+    }
+}
 
 impl Args for GivenOptions {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let argument = |option: &OptionInfo| {
-            let argument = Arg::new(option.name)
-                .long(option.name)
-                .help(option.help)
-                .help_heading("Task options");
-            let argument = argument
-                .action(ArgAction::Append)
-                .value_parser(value_parser!(OsString));
-            match option.value {
-                Some(name) => argument.value_name(name).allow_negative_numbers(true),
-                None => argument.num_args(0).default_missing_value("true"),
-            }
-        };
-        command.args(TASK_OPTIONS.iter().map(argument))
+        command.args(TASK_OPTIONS.iter().map(argument_for))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -52,30 +62,20 @@ impl Args for GivenOptions {
 impl FromArgMatches for GivenOptions {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given = Vec::new();
-        for option in &TASK_OPTIONS {
-            let places = matches.indices_of(option.name).into_iter().flatten();
-            given.extend(
-                places
-                    .zip(
-                        matches
-                            .get_many::<OsString>(option.name)
-                            .into_iter()
-                            .flatten(),
-                    )
-                    .map(|(place, value)| (place, option, value.clone())),
-            );
+        for info in &TASK_OPTIONS {
+            let indices = matches.indices_of(info.name).unwrap_or_default();
+            let values = matches.get_many::<OsString>(info.name).unwrap_or_default();
+            for (index, value) in indices.zip(values.cloned()) {
+                given.push(GivenOption { info, value, index });
+            }
         }
-        given.sort_by_key(|(place, ..)| *place);
-        Ok(Self(
-            given
-                .into_iter()
-                .map(|(_, option, value)| (option, value))
-                .collect(),
-        ))
+        given.sort_by_key(|option| option.index);
+        Ok(Self(given))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }
 
@@ -108,22 +108,26 @@ pub fn defaults_of(shape: JobShape) -> Defaults {
 impl TaskArgs {
     pub fn options(&self) -> Result<TaskOptions, CliError> {
         let mut options = TaskOptions::default();
-        for (option, value) in &self.options.0 {
-            options
-                .set(option, value.as_bytes())
-                .or_else(|cause| usage(format!("--{}: {cause}", option.name)))?;
+        for GivenOption { info, value, .. } in &self.options.0 {
+            if let Err(cause) = options.set(info, value.as_bytes()) {
+                return usage(format!("--{}: {cause}", info.name));
+            }
         }
         Ok(options)
     }
 
     /// Reads the whole of `file`.
     pub fn read(&self, file: &Path) -> Result<Builder, CliError> {
-        let template = (!self.command.is_empty())
-            .then(|| Template::new(bytes(&self.command)))
-            .transpose()?;
+        let template = if self.command.is_empty() {
+            None
+        } else {
+            Some(Template::new(bytes(&self.command))?)
+        };
         let mut builder = Builder::new(file, self.options()?, template)?;
         taskfile::read(file, self.format, &mut builder)?;
-        builder.notes.drain(..).for_each(tell);
+        for note in builder.notes.drain(..) {
+            tell(note);
+        }
         Ok(builder)
     }
 }
@@ -136,22 +140,17 @@ pub fn finish(
     may_be_empty: bool,
 ) -> Result<(Submission, DraftLines), CliError> {
     let (submission, draft) = builder.finish(defaults)?;
-    let mistake = |line_number, message| {
-        Diagnostic::new(&submission.source.to_string(), message).on_line(line_number)
-    };
+    let source = submission.source.to_string();
     if submission.groups.is_empty() && !may_be_empty {
-        return Err(mistake(
-            0,
-            "it has no tasks. Write a command on each line".to_owned(),
-        )
-        .into());
+        let message = "it has no tasks. Write a command on each line";
+        return Err(Diagnostic::new(&source, message).into());
     }
     for group in &submission.groups {
         check_pools(&submission.specs[group.spec as usize], limits)
-            .map_err(|cause| mistake(group.line_number, cause))?;
+            .map_err(|cause| Diagnostic::new(&source, cause).on_line(group.line_number))?;
     }
     check(&submission, &Workload::default())
-        .map_err(|flaw| mistake(flaw.line_number, flaw.message))?;
+        .map_err(|flaw| Diagnostic::new(&source, flaw.message).on_line(flaw.line_number))?;
     Ok((submission, draft))
 }
 
@@ -176,61 +175,64 @@ pub struct IdsArg {
 }
 
 impl IdsArg {
+    fn ranges(&self) -> impl Iterator<Item = &Range<TaskId>> {
+        self.ids.iter().flat_map(IdSet::iter)
+    }
+
     pub fn given(&self) -> Option<IdSet> {
-        (!self.ids.is_empty()).then(|| {
-            self.ids
-                .iter()
-                .flat_map(|ids| ids.iter().cloned())
-                .collect()
-        })
+        if self.ids.is_empty() {
+            return None;
+        }
+        Some(self.ranges().cloned().collect())
     }
 
     pub fn or_all(&self) -> IdSet {
         self.given().unwrap_or_else(everything)
     }
 
-    /// The tasks that were named, even if they have been taken out of the file, or else all that are in it.
+    /// The tasks that the ids stand for. Without ids, those are all the tasks in the file.
     pub fn among(&self, workload: &Workload, run: &RunDir) -> Result<IdSet, CliError> {
+        let in_file = workload.all_ids();
         let Some(ids) = self.given() else {
-            return Ok(workload.all_ids());
+            return Ok(in_file);
         };
-        let mut next_id = workload.ids.next_id();
-        if ids.last().is_some_and(|last| last.end > next_id) {
-            let mut history = hqt_core::rundir::history::History::new(run, ids.clone());
-            history.catch_up(|_| {})?;
-            next_id = next_id.max(history.ledger.next_id());
-        }
-        // A range may reach past the end, as long as it starts at a task.
-        match ids
-            .iter()
-            .find(|range| range.start >= next_id || range.end <= TaskId::FIRST)
-        {
-            Some(range) => usage(format!(
-                "there is no task {}; the run's ids go from 1 to {}",
-                range.start,
-                next_id.0 - 1
-            )),
-            None => {
-                // A range stands for the tasks that are in the file now, if it has any.
-                let (present, ever) = (workload.all_ids(), all_in(TaskId::FIRST..next_id));
-                let meant = |range: &std::ops::Range<TaskId>| {
-                    let among = if present.overlaps(range) {
-                        &present
-                    } else {
-                        &ever
-                    };
-                    among
-                        .overlapping(range)
-                        .map(|ids| hqt_core::ledger::overlap(ids, range))
-                        .collect::<Vec<_>>()
-                };
-                Ok(self
-                    .ids
-                    .iter()
-                    .flat_map(IdSet::iter)
-                    .flat_map(meant)
-                    .collect())
+        let next_id = next_unused_id(workload, run, &ids)?;
+        // A range may reach past the last task, as long as it has a task in it.
+        for range in ids.iter() {
+            if range.start >= next_id || range.end <= TaskId::FIRST {
+                return usage(format!(
+                    "there is no task {}; the run's ids go from 1 to {}",
+                    range.start,
+                    next_id.0 - 1
+                ));
             }
         }
+
+        // A range stands for its tasks that are in the file now. Only if it has none of those does
+        // it stand for tasks that have been taken out.
+        let ever_in_file = all_in(TaskId::FIRST..next_id);
+        let mut meant = IdSet::new();
+        for range in self.ranges() {
+            let candidates = if in_file.overlaps(range) {
+                &in_file
+            } else {
+                &ever_in_file
+            };
+            for tasks in candidates.overlapping(range) {
+                meant.insert(overlap(tasks, range));
+            }
+        }
+        Ok(meant)
     }
+}
+
+/// The history is read only if `wanted` goes beyond the file's ids, as it may for removed tasks.
+fn next_unused_id(workload: &Workload, run: &RunDir, wanted: &IdSet) -> Result<TaskId, CliError> {
+    let next_in_file = workload.ids.next_id();
+    if wanted.last().is_none_or(|last| last.end <= next_in_file) {
+        return Ok(next_in_file);
+    }
+    let mut history = History::new(run, wanted.clone());
+    history.catch_up(|_| {})?;
+    Ok(next_in_file.max(history.ledger.next_id()))
 }

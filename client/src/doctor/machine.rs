@@ -3,94 +3,91 @@
 use std::path::Path;
 
 use hqt_core::protocol::messages::StepShape;
-use hqt_core::storage::headroom::{Scope, Unit};
+use hqt_core::storage::headroom::{Headroom, Scope, Unit};
 use hqt_executor::quota::probe;
 use hqt_executor::topology;
 
 use super::{Finding, problem};
 use crate::view::words::{counted, resources};
 
-/// The filesystems whose quotas only a program of their own can read.
-const QUOTA_TOOLS: [(&str, &str); 5] = [
-    ("lustre", "lfs quota"),
-    ("gpfs", "mmlsquota"),
-    ("nfs", "quota"),
-    ("nfs4", "quota"),
-    ("beegfs", "beegfs-ctl --getquota"),
-];
+const GPU_REMEDY: &str = "Tasks still run. For placement, the GPU driver's library \
+    (libnvidia-ml.so.1) or /sys/class/kfd must be there on compute nodes";
+const BINDING_REMEDY: &str =
+    "Tasks still run. Ask your administrator whether TaskPlugin has task/affinity or task/cgroup";
+const WITHOUT_FIGURES: &str = "Runs here pause only once a write has failed, and lose nothing";
 
+/// `step` is given on a compute node, where only the step's share counts.
 pub fn hardware(step: Option<StepShape>) -> Vec<Finding> {
-    let node = match topology::discover(step, <_>::default()) {
+    let node = match topology::discover(step, Default::default()) {
         Ok(node) => node,
         Err(error) => {
-            return vec![problem(
-                error,
-                "See whether `lstopo` works, and report this if it does",
-            )];
+            let remedy = "See whether `lstopo` works, and report this if it does";
+            return vec![problem(error, remedy)];
         }
     };
-    let (has, numa) = (
-        resources(&node.share.capacity()),
-        counted(node.layout.memory.len(), "NUMA node"),
-    );
-    let remedy = |note: &String| match note.contains("next to each GPU") {
-        true => {
-            "Tasks still run. For placement, the GPU driver's library (libnvidia-ml.so.1) or /sys/class/kfd must be there on compute nodes"
-        }
-        false => {
-            "Tasks still run. Ask your administrator whether TaskPlugin has task/affinity or task/cgroup"
-        }
-    };
-    let problems = node.notes.iter().map(|note| problem(note, remedy(note)));
-    [Finding::Fine(format!("{has}; {numa}"))]
-        .into_iter()
-        .chain(problems)
-        .collect()
+    let capacity = resources(&node.share.capacity());
+    let numa_nodes = counted(node.layout.memory.len(), "NUMA node");
+    let mut findings = vec![Finding::Fine(format!("{capacity}; {numa_nodes}"))];
+    for note in &node.notes {
+        let remedy = if note.contains("next to each GPU") {
+            GPU_REMEDY
+        } else {
+            BINDING_REMEDY
+        };
+        findings.push(problem(note, remedy));
+    }
+    findings
 }
 
-pub fn room(folder: &Path) -> Vec<Finding> {
+/// Whether `folder` can be written to, and how much more it takes.
+pub fn disk_space(folder: &Path) -> Vec<Finding> {
     if let Err(error) = tempfile::tempfile_in(folder) {
         let what = format!("cannot write in {}: {error}", folder.display());
         return vec![problem(what, "Put runs elsewhere, with --dir")];
     }
-    let (headroom, kind) = (
-        probe::headroom(folder),
-        probe::filesystem(folder).unwrap_or_default(),
-    );
-    let limits = [Unit::Bytes, Unit::Files]
-        .into_iter()
-        .filter_map(|unit| headroom.tightest(unit));
-    let mut findings: Vec<Finding> = limits
-        .map(
-            |limit| match format!("{} ({kind}): {limit}", folder.display()) {
-                figures if limit.left() <= limit.margin() => {
-                    problem(figures, "Free some room, or use --dir or --spool")
-                }
-                figures => Finding::Fine(figures),
-            },
-        )
-        .collect();
-    let remedy = "Runs here pause only once a write has failed, and lose nothing";
-    match QUOTA_TOOLS.iter().find(|(name, _)| *name == kind) {
-        _ if headroom.0.is_empty() => findings.push(problem(
-            format!(
-                "{} ({kind}) does not tell how much room it has",
-                folder.display()
-            ),
-            remedy,
-        )),
-        Some((_, tool))
-            if headroom
-                .0
-                .iter()
-                .all(|limit| limit.scope == Scope::Filesystem) =>
-        {
-            findings.push(problem(
-                format!("`{tool}` shows no quota of yours in {}", folder.display()),
-                format!("If you have one, get that command to work. {remedy}"),
-            ))
+    let headroom = probe::headroom(folder);
+    let filesystem = probe::filesystem(folder).unwrap_or_default();
+    let folder = folder.display();
+    if headroom.0.is_empty() {
+        let what = format!("{folder} ({filesystem}) does not tell how much room it has");
+        return vec![problem(what, WITHOUT_FIGURES)];
+    }
+
+    let mut findings = Vec::new();
+    for unit in [Unit::Bytes, Unit::Files] {
+        let Some(limit) = headroom.tightest(unit) else {
+            continue;
+        };
+        let figures = format!("{folder} ({filesystem}): {limit}");
+        if limit.left() <= limit.margin() {
+            findings.push(problem(figures, "Free some room, or use --dir or --spool"));
+        } else {
+            findings.push(Finding::Fine(figures));
         }
-        _ => {}
+    }
+    if let Some(tool) = quota_tool(&filesystem)
+        && !has_quota(&headroom)
+    {
+        findings.push(problem(
+            format!("`{tool}` shows no quota of yours in {folder}"),
+            format!("If you have one, get that command to work. {WITHOUT_FIGURES}"),
+        ));
     }
     findings
+}
+
+/// The command that shows quotas, on the filesystems where nothing else can.
+fn quota_tool(filesystem: &str) -> Option<&'static str> {
+    match filesystem {
+        "lustre" => Some("lfs quota"),
+        "gpfs" => Some("mmlsquota"),
+        "nfs" | "nfs4" => Some("quota"),
+        "beegfs" => Some("beegfs-ctl --getquota"),
+        _ => None,
+    }
+}
+
+fn has_quota(headroom: &Headroom) -> bool {
+    let mut limits = headroom.0.iter();
+    limits.any(|limit| limit.scope != Scope::Filesystem)
 }

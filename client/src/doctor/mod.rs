@@ -11,10 +11,15 @@ pub enum Finding {
     Fine(String),
     /// Something that a user may want to know, and that stops nothing.
     Note(String),
-    /// What is wrong, and what to do.
-    Problem(String, String),
+    Problem {
+        what: String,
+        remedy: String,
+    },
 }
 
 fn problem(what: impl ToString, remedy: impl ToString) -> Finding {
-    Finding::Problem(what.to_string(), remedy.to_string())
+    Finding::Problem {
+        what: what.to_string(),
+        remedy: remedy.to_string(),
+    }
 }

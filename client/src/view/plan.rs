@@ -1,17 +1,21 @@
-//! Draws a machine with tasks on it: a row for each stretch of cores that have the same neighbours.
+//! Draws a machine with tasks on it, for `hqt plan`.
+//!
+//! Each task has a coloured letter. The first table has a row for each stretch of cores that share
+//! a socket, NUMA nodes and nearest GPUs, and shows the letter of the task on each CPU and GPU. The
+//! second table says which task each letter stands for.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt::Write;
 use std::ops::Range;
 
-use console::{Color, style};
+use console::{Alignment, Color, measure_text_width, pad_str, style};
 use hqt_core::task::{Place, Task};
 use hqt_executor::topology::Node;
+use hqt_executor::topology::layout::{Domain, Gpu};
 
 use super::words;
 use crate::taskfile::values::number_list;
 
-const MARKS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+const LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const COLOURS: [Color; 6] = [
     Color::Cyan,
     Color::Yellow,
@@ -23,182 +27,204 @@ const COLOURS: [Color; 6] = [
 const CORES_PER_ROW: usize = 24;
 const TASKS_LISTED: usize = 16;
 
-fn mark(index: usize) -> String {
-    style(char::from(MARKS[index % MARKS.len()]))
-        .fg(COLOURS[index % COLOURS.len()])
-        .to_string()
+const MACHINE_TITLES: [&str; 5] = [
+    "SOCKET",
+    "NUMA",
+    "GPUS",
+    "CPUS",
+    "CORES (. free, - not ours)",
+];
+const TASK_TITLES: [&str; 6] = ["", "TASK", "CPUS", "GPUS", "NUMA", "COMMAND"];
+
+/// A task that would start at once, and where.
+pub struct PlacedTask {
+    pub task: Task,
+    pub place: Place,
 }
 
-fn list(numbers: impl IntoIterator<Item = u32>) -> String {
-    number_list(
-        &numbers
-            .into_iter()
-            .map(|number| number..number + 1)
-            .collect(),
-    )
-}
+pub fn draw(node: &Node, tasks: &[PlacedTask]) -> String {
+    let machine = Machine::new(node, tasks);
+    let mut rows = Vec::new();
+    for cores in machine.stretches() {
+        rows.push(machine.row(cores));
+    }
+    let mut text = table(MACHINE_TITLES, &rows);
 
-/// Lines up the cells of each row under those of the first, leaving out columns that have only a title.
-fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| console::measure_text_width(&row[column]))
-            .max()
-            .unwrap_or(0)
-    };
-    let columns: Vec<usize> = (0..rows[0].len())
-        .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells = columns.iter().map(|&column| {
-            console::pad_str(&row[column], width(column), console::Alignment::Left, None)
-                .into_owned()
-        });
-        format!("  {}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
-}
-
-pub fn draw(node: &Node, started: &[(Task, Place)]) -> String {
-    let (layout, share) = (&node.layout, &node.share);
-    let sockets: Vec<_> = layout
-        .domains
-        .iter()
-        .filter(|domain| domain.name.starts_with("Package"))
-        .collect();
-    let gpu_cores = share
-        .gpus
-        .iter()
-        .filter_map(|gpu| Some(&gpu.location.as_ref()?.cores));
-    let areas = sockets
-        .iter()
-        .map(|socket| &socket.cores)
-        .chain(layout.memory.iter().map(|node| &node.cores))
-        .chain(gpu_cores);
-    let bounds: BTreeSet<usize> = areas
-        .flat_map(|cores| [cores.start, cores.end])
-        .chain([0, layout.cores.len()])
-        .collect();
-    let stretches = bounds
-        .iter()
-        .zip(bounds.iter().skip(1))
-        .flat_map(|(&start, &end)| {
-            (start..end)
-                .step_by(CORES_PER_ROW)
-                .map(move |first| first..end.min(first + CORES_PER_ROW))
-        });
-
-    let holders: HashMap<u32, usize> = started
-        .iter()
-        .enumerate()
-        .flat_map(|(index, (_, place))| place.cpus.iter().map(move |&cpu| (cpu, index)))
-        .collect();
-    let row = |cores: Range<usize>| {
-        let is_here = |area: &Range<usize>| area.contains(&cores.start);
-        let gpus = share
-            .gpus
-            .iter()
-            .filter(|gpu| {
-                gpu.location
-                    .as_ref()
-                    .is_some_and(|location| is_here(&location.cores))
-            })
-            .map(|gpu| {
-                let holders = started
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, (_, place))| place.gpus.contains(&gpu.id));
-                format!(
-                    "{}[{}]",
-                    gpu.id,
-                    Some(holders.map(|(index, _)| mark(index)).collect::<String>())
-                        .filter(|marks| !marks.is_empty())
-                        .unwrap_or(".".into())
-                )
-            });
-        let seat = |cpu: &u32| {
-            holders.get(cpu).map_or_else(
-                || {
-                    if share.cpus.contains(cpu) {
-                        ".".to_owned()
-                    } else {
-                        "-".to_owned()
-                    }
-                },
-                |&index| mark(index),
-            )
-        };
-        let picture: Vec<String> = layout.cores[cores.clone()]
-            .iter()
-            .map(|threads| threads.iter().map(seat).collect())
-            .collect();
-        vec![
-            sockets
-                .iter()
-                .find(|socket| is_here(&socket.cores))
-                .map(|socket| socket.name.replace("Package ", ""))
-                .unwrap_or_default(),
-            list(
-                layout
-                    .memory
-                    .iter()
-                    .filter(|node| is_here(&node.cores))
-                    .map(|node| node.id),
-            ),
-            gpus.collect::<Vec<_>>().join(" "),
-            list(layout.cpus_of(&cores)),
-            picture.join(" "),
-        ]
-    };
-    let titles = |titles: &[&str]| {
-        std::iter::once(titles.iter().map(ToString::to_string).collect::<Vec<_>>())
-    };
-    let mut text = table(
-        &titles(&[
-            "SOCKET",
-            "NUMA",
-            "GPUS",
-            "CPUS",
-            "CORES (. free, - not ours)",
-        ])
-        .chain(stretches.map(row))
-        .collect::<Vec<_>>(),
-    );
-    let unplaced: Vec<&str> = share
-        .gpus
-        .iter()
+    let gpus = node.share.gpus.iter();
+    let unlocated: Vec<&str> = gpus
         .filter(|gpu| gpu.location.is_none())
         .map(|gpu| gpu.id.as_str())
         .collect();
-    if !unplaced.is_empty() {
-        let _ = writeln!(
-            text,
-            "  GPUs whose place is unknown: {}",
-            unplaced.join(", ")
-        );
+    if !unlocated.is_empty() {
+        text += &format!("  GPUs whose place is unknown: {}\n", unlocated.join(", "));
     }
 
-    let task_row = |(index, (task, place)): (usize, &(Task, Place))| {
-        vec![
-            mark(index),
-            task.attempt.task.to_string(),
-            list(place.cpus.clone()),
-            place.gpus.join(","),
-            list(place.numa.clone()),
-            words::brief(task),
-        ]
-    };
-    if !started.is_empty() {
-        let rows = titles(&["", "TASK", "CPUS", "GPUS", "NUMA", "COMMAND"])
-            .chain(started.iter().enumerate().take(TASKS_LISTED).map(task_row));
-        let _ = write!(text, "\n{}", table(&rows.collect::<Vec<_>>()));
+    if !tasks.is_empty() {
+        text += "\n";
+        text += &task_table(tasks);
     }
-    if started.len() > TASKS_LISTED {
-        let _ = writeln!(
-            text,
-            "  and {} more (--json lists all)",
-            started.len() - TASKS_LISTED
-        );
+    text
+}
+
+struct Machine<'a> {
+    node: &'a Node,
+    tasks: &'a [PlacedTask],
+    sockets: Vec<&'a Domain>,
+    /// The index in `tasks` of the task on each CPU that has one.
+    task_on_cpu: HashMap<u32, usize>,
+}
+
+impl<'a> Machine<'a> {
+    fn new(node: &'a Node, tasks: &'a [PlacedTask]) -> Self {
+        let domains = node.layout.domains.iter();
+        let sockets = domains.filter(|domain| domain.name.starts_with("Package"));
+        let mut task_on_cpu = HashMap::new();
+        for (index, task) in tasks.iter().enumerate() {
+            for &cpu in &task.place.cpus {
+                task_on_cpu.insert(cpu, index);
+            }
+        }
+        Self {
+            node,
+            tasks,
+            sockets: sockets.collect(),
+            task_on_cpu,
+        }
+    }
+
+    /// The cores of each row. A row ends where a socket, a NUMA node or a GPU's nearest cores do.
+    fn stretches(&self) -> Vec<Range<usize>> {
+        let layout = &self.node.layout;
+        let mut bounds = BTreeSet::from([0, layout.cores.len()]);
+        for socket in &self.sockets {
+            bounds.extend([socket.cores.start, socket.cores.end]);
+        }
+        for numa_node in &layout.memory {
+            bounds.extend([numa_node.cores.start, numa_node.cores.end]);
+        }
+        for gpu in &self.node.share.gpus {
+            if let Some(location) = &gpu.location {
+                bounds.extend([location.cores.start, location.cores.end]);
+            }
+        }
+
+        let mut stretches = Vec::new();
+        for (&start, &end) in bounds.iter().zip(bounds.iter().skip(1)) {
+            for first in (start..end).step_by(CORES_PER_ROW) {
+                stretches.push(first..end.min(first + CORES_PER_ROW));
+            }
+        }
+        stretches
+    }
+
+    fn row(&self, cores: Range<usize>) -> [String; 5] {
+        let layout = &self.node.layout;
+        let is_here = |area: &Range<usize>| area.contains(&cores.start);
+
+        let socket = match self.sockets.iter().find(|socket| is_here(&socket.cores)) {
+            Some(socket) => socket.name.replace("Package ", ""),
+            None => String::new(),
+        };
+        let numa_nodes = layout.memory.iter().filter(|numa| is_here(&numa.cores));
+
+        let mut gpus = Vec::new();
+        for gpu in &self.node.share.gpus {
+            if let Some(location) = &gpu.location
+                && is_here(&location.cores)
+            {
+                gpus.push(self.gpu_picture(gpu));
+            }
+        }
+
+        let mut core_pictures: Vec<String> = Vec::new();
+        for threads in &layout.cores[cores.clone()] {
+            core_pictures.push(threads.iter().map(|&cpu| self.cpu_picture(cpu)).collect());
+        }
+        [
+            socket,
+            list(numa_nodes.map(|numa| numa.id)),
+            gpus.join(" "),
+            list(layout.cpus_of(&cores)),
+            core_pictures.join(" "),
+        ]
+    }
+
+    /// `0[ab]` for GPU 0 with two tasks on it.
+    fn gpu_picture(&self, gpu: &Gpu) -> String {
+        let mut letters = String::new();
+        for (index, task) in self.tasks.iter().enumerate() {
+            if task.place.gpus.contains(&gpu.id) {
+                letters += &letter(index);
+            }
+        }
+        if letters.is_empty() {
+            letters.push('.');
+        }
+        format!("{}[{letters}]", gpu.id)
+    }
+
+    fn cpu_picture(&self, cpu: u32) -> String {
+        match self.task_on_cpu.get(&cpu) {
+            Some(&index) => letter(index),
+            None if self.node.share.cpus.contains(&cpu) => ".".to_owned(),
+            None => "-".to_owned(),
+        }
+    }
+}
+
+fn task_table(tasks: &[PlacedTask]) -> String {
+    let mut rows = Vec::new();
+    for (index, PlacedTask { task, place }) in tasks.iter().enumerate().take(TASKS_LISTED) {
+        rows.push([
+            letter(index),
+            task.attempt.task.to_string(),
+            list(place.cpus.iter().copied()),
+            place.gpus.join(","),
+            list(place.numa.iter().copied()),
+            words::brief(task),
+        ]);
+    }
+    let mut text = table(TASK_TITLES, &rows);
+    if tasks.len() > TASKS_LISTED {
+        let unlisted = tasks.len() - TASKS_LISTED;
+        text += &format!("  and {unlisted} more (--json lists all)\n");
+    }
+    text
+}
+
+fn letter(task_index: usize) -> String {
+    let letter = char::from(LETTERS[task_index % LETTERS.len()]);
+    let colour = COLOURS[task_index % COLOURS.len()];
+    style(letter).fg(colour).to_string()
+}
+
+/// `0-3,8`.
+pub fn list(numbers: impl IntoIterator<Item = u32>) -> String {
+    let ranges = numbers.into_iter().map(|number| number..number + 1);
+    number_list(&ranges.collect())
+}
+
+/// Lines up the cells under their titles, and leaves out each column that has only a title.
+fn table<const N: usize>(titles: [&str; N], rows: &[[String; N]]) -> String {
+    let mut widths = titles.map(measure_text_width);
+    let mut is_used = [false; N];
+    for row in rows {
+        for (column, cell) in row.iter().enumerate() {
+            widths[column] = widths[column].max(measure_text_width(cell));
+            is_used[column] |= !cell.is_empty();
+        }
+    }
+
+    let titles = titles.map(str::to_owned);
+    let mut text = String::new();
+    for row in std::iter::once(&titles).chain(rows) {
+        let mut cells = Vec::new();
+        for (column, cell) in row.iter().enumerate() {
+            if is_used[column] {
+                cells.push(pad_str(cell, widths[column], Alignment::Left, None));
+            }
+        }
+        text += &format!("  {}\n", cells.join("  ").trim_end());
     }
     text
 }

@@ -8,12 +8,17 @@ use hqt_core::task::{Command, Gpus, Resources, Task};
 
 use crate::taskfile::diagnostic::{printable, shortened};
 
+/// The last second of the year 9999, after which RFC 3339 has no dates.
+const MAX_UNIX_MILLIS: u64 = 253_402_300_799_000;
+
 /// `1 task`, `2 tasks`.
 pub fn counted(count: impl ToString, noun: &str) -> String {
     let count = count.to_string();
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+    let ending = if count == "1" { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
+/// `20 ms`, `1.5 s`, `1h 30m`.
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{} ms", time.as_millis()),
@@ -22,68 +27,55 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// `2030-01-02T03:04:05.678Z`.
 pub fn moment(unix_millis: u64) -> String {
-    // The formatter knows no year after 9999.
-    let since_epoch = Duration::from_millis(unix_millis.min(253_402_300_799_000));
+    let since_epoch = Duration::from_millis(unix_millis.min(MAX_UNIX_MILLIS));
     humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
 }
 
+/// `8 CPUs, 1 GPU, 30.0 GiB`.
 pub fn resources(resources: &Resources) -> String {
-    let gpus = (resources.gpus > Gpus::NONE).then(|| counted(resources.gpus, "GPU"));
-    let memory = (resources.memory > 0).then(|| ByteSize(resources.memory).to_string());
-    [Some(counted(resources.cpus, "CPU")), gpus, memory]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(", ")
+    let mut parts = vec![counted(resources.cpus, "CPU")];
+    if resources.gpus > Gpus::NONE {
+        parts.push(counted(resources.gpus, "GPU"));
+    }
+    if resources.memory > 0 {
+        parts.push(ByteSize(resources.memory).to_string());
+    }
+    parts.join(", ")
 }
 
 /// `97 succeeded, 3 failed`.
 pub fn counts(counts: &Counts) -> String {
-    let Counts {
-        succeeded,
-        failed,
-        skipped,
-        cancelled,
-        running,
-        waiting,
-        ..
-    } = *counts;
-    let others = [
-        (failed, "failed"),
-        (skipped, "skipped"),
-        (cancelled, "cancelled"),
-        (running, "running"),
-        (waiting, "waiting"),
-    ];
-    let parts = [(succeeded, "succeeded")]
-        .into_iter()
-        .chain(others.into_iter().filter(|(count, _)| *count > 0));
-    parts
-        .map(|(count, state)| format!("{count} {state}"))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let mut parts = vec![format!("{} succeeded", counts.succeeded)];
+    for (count, state) in [
+        (counts.failed, "failed"),
+        (counts.skipped, "skipped"),
+        (counts.cancelled, "cancelled"),
+        (counts.running, "running"),
+        (counts.waiting, "waiting"),
+    ] {
+        if count > 0 {
+            parts.push(format!("{count} {state}"));
+        }
+    }
+    parts.join(", ")
 }
 
 /// Words as they would have to be typed into a shell.
 pub fn typed<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let is_plain = |word: &[u8]| {
-        !word.is_empty()
-            && word
-                .iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte))
-    };
-    let quote = |word: &[u8]| {
-        if is_plain(word) {
-            word.to_vec()
-        } else {
-            shlex::bytes::try_quote(word)
-                .unwrap_or_default()
-                .into_owned()
-        }
-    };
-    String::from_utf8_lossy(&words.into_iter().map(quote).collect::<Vec<_>>().join(&b' '))
-        .into_owned()
+    let words: Vec<String> = words.into_iter().map(shell_word).collect();
+    words.join(" ")
+}
+
+fn shell_word(word: &[u8]) -> String {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte);
+    if !word.is_empty() && word.iter().all(is_plain) {
+        return String::from_utf8_lossy(word).into_owned();
+    }
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    let quoted = shlex::bytes::try_quote(word).unwrap_or_default();
+    String::from_utf8_lossy(&quoted).into_owned()
 }
 
 pub fn command(command: &Command) -> String {
@@ -95,43 +87,46 @@ pub fn command(command: &Command) -> String {
 
 /// The command, with the variables that set it apart from its neighbours, on one short line.
 pub fn brief(task: &Task) -> String {
-    let is_shown = |name: &str| {
-        !name.starts_with("HQT_")
-            && (name != "HQ_ENTRY" || matches!(task.command, Command::Shell(_)))
-    };
-    let variables = task
-        .variables
-        .iter()
-        .filter(|(name, _)| is_shown(name))
-        .map(|(name, value)| format!("{name}={}", typed([value.as_slice()])));
-    let variables = variables.collect::<Vec<_>>().join(" ");
-    let short = |text: &str| shortened(&printable(shortened(text, 200).as_bytes()), 120);
+    let mut variables = Vec::new();
+    for (name, value) in &task.variables {
+        let is_in_the_words = name == "HQ_ENTRY" && matches!(task.command, Command::Words(_));
+        if !name.starts_with("HQT_") && !is_in_the_words {
+            variables.push(format!("{name}={}", shell_word(value)));
+        }
+    }
+
+    let command = short_line(&command(&task.command));
     if variables.is_empty() {
-        short(&command(&task.command))
+        command
     } else {
-        format!(
-            "{}  [{}]",
-            short(&command(&task.command)),
-            short(&variables)
-        )
+        format!("{command}  [{}]", short_line(&variables.join(" ")))
     }
 }
 
-/// The last few lines of a task's errors, each after `margin`.
-pub fn quoted(stderr_tail: &str, lines: usize, margin: &str) -> String {
-    let text = console::strip_ansi_codes(stderr_tail);
-    let all: Vec<&str> = text
-        .lines()
-        .filter_map(|line| line.trim_end().rsplit('\r').next())
-        .filter(|line| !line.is_empty())
-        .collect();
-    all[all.len().saturating_sub(lines)..]
-        .iter()
-        .map(|line| {
-            format!(
-                "\n{margin}| {}",
-                shortened(&printable(line.as_bytes()), 200)
-            )
-        })
-        .collect()
+fn short_line(text: &str) -> String {
+    // The first cut saves escaping all of a long command.
+    let start = shortened(text, 200);
+    shortened(&printable(start.as_bytes()), 120)
+}
+
+/// The last `count` lines of a task's stderr that are not empty, made safe for a terminal.
+pub fn last_lines(stderr_tail: &str, count: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for line in console::strip_ansi_codes(stderr_tail).lines() {
+        // A progress bar redraws itself after a carriage return.
+        let visible = line.trim_end().rsplit('\r').next().unwrap_or_default();
+        if !visible.is_empty() {
+            lines.push(shortened(&printable(visible.as_bytes()), 200));
+        }
+    }
+    lines.split_off(lines.len().saturating_sub(count))
+}
+
+/// The same lines as a quotation. Each starts with a newline, `margin` and a bar.
+pub fn quoted(stderr_tail: &str, count: usize, margin: &str) -> String {
+    let mut quotation = String::new();
+    for line in last_lines(stderr_tail, count) {
+        quotation += &format!("\n{margin}| {line}");
+    }
+    quotation
 }

@@ -1,325 +1,280 @@
-//! The report's charts, as SVG.
+//! The report's charts: the timeline, use over time, and histograms.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::time::Duration;
 
 use hqt_core::ids::TaskId;
 use hqt_core::ledger::Phase;
-use html_escape::encode_text as escaped;
 
-use super::figures::{Bar, COLUMNS, Figures, Row};
+use super::figures::{Bar, COLUMNS, Figures, Histogram, Row};
+use super::svg::{Anchor, Area, Svg};
 use crate::taskfile::diagnostic::shortened;
 
-/// The room for labels at the left, and the width of the plot beside it.
-const LEFT: f64 = 100.0;
-const WIDTH: f64 = 880.0;
-const COLUMN: f64 = WIDTH / COLUMNS as f64;
-/// The steps of a time axis, in milliseconds.
-const STEPS: [u64; 24] = [
+// A chart over time has labels at the left, the plot beside them, and the time axis below.
+const CHART_WIDTH: f64 = 1000.0;
+const PLOT_LEFT: f64 = 100.0;
+const PLOT_WIDTH: f64 = 880.0;
+const LABELS_RIGHT: f64 = PLOT_LEFT - 8.0;
+const COLUMN_WIDTH: f64 = PLOT_WIDTH / COLUMNS as f64;
+const AXIS_HEIGHT: f64 = 22.0;
+
+/// The distances that the marks of a time axis may have, in milliseconds.
+const AXIS_STEPS: [u64; 24] = [
     1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000, 120_000, 300_000,
     600_000, 1_800_000, 3_600_000, 7_200_000, 21_600_000, 43_200_000, 86_400_000,
 ];
+const MAX_CONTINUATIONS_MARKED: usize = 100;
 
+/// Gives a task's command, if the task is still in the file.
+pub type Describe<'a> = dyn FnMut(TaskId) -> Option<String> + 'a;
+
+/// `1.5 h`, `20 ms`.
 pub fn short_time(time: Duration) -> String {
-    let units = [
-        (86_400.0, "d"),
-        (3600.0, "h"),
-        (60.0, "min"),
-        (1.0, "s"),
-        (1e-3, "ms"),
-    ];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| time.as_secs_f64() >= *size)
-        .unwrap_or((1e-3, "ms"));
-    let amount = time.as_secs_f64() / size;
-    format!(
-        "{} {unit}",
-        if amount >= 10.0 {
-            amount.round()
-        } else {
-            (amount * 10.0).round() / 10.0
-        }
-    )
-}
-
-fn rectangle(
-    svg: &mut String,
-    class: &str,
-    [x, y, width, height]: [f64; 4],
-    extra: &str,
-    tip: &str,
-) {
-    let _ = write!(
-        svg,
-        "<rect class=\"{class}\" x=\"{x:.1}\" y=\"{y:.1}\" width=\"{width:.1}\" height=\"{height:.1}\"{extra}"
-    );
-    let _ = if tip.is_empty() {
-        write!(svg, "/>")
-    } else {
-        write!(svg, "><title>{}</title></rect>", escaped(tip))
+    let (unit_seconds, unit) = match time.as_secs() {
+        0 => (1e-3, "ms"),
+        1..60 => (1.0, "s"),
+        60..3600 => (60.0, "min"),
+        3600..86_400 => (3600.0, "h"),
+        86_400.. => (86_400.0, "d"),
     };
+    let amount = time.as_secs_f64() / unit_seconds;
+    let rounded = if amount >= 10.0 {
+        amount.round()
+    } else {
+        (amount * 10.0).round() / 10.0
+    };
+    format!("{rounded} {unit}")
 }
 
-fn label(svg: &mut String, x: f64, y: f64, anchor: &str, text: &str) {
-    let _ = write!(
-        svg,
-        "<text x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{}</text>",
-        escaped(text)
-    );
-}
-
-/// Wraps a plot of this height, and puts the time axis under it.
-fn over_time(figures: &Figures, height: f64, plot: &str) -> String {
-    let mut svg = format!(
-        "<svg role=\"img\" viewBox=\"0 0 1000 {}\">{plot}",
-        height + 22.0
-    );
+/// Draws the time axis under a plot of this height, and a line wherever the run was continued.
+fn draw_time_axis(svg: &mut Svg, figures: &Figures, plot_height: f64) {
     let length = figures.length.as_millis().max(1) as u64;
-    let step = STEPS
+    let step = AXIS_STEPS
         .into_iter()
         .find(|step| length / step < 9)
         .unwrap_or(length / 8);
-    for moment in (0..=length).step_by(step as usize) {
-        let x = LEFT + WIDTH * moment as f64 / length as f64;
-        let _ = write!(
-            svg,
-            "<line x1=\"{x:.1}\" x2=\"{x:.1}\" y1=\"{height}\" y2=\"{}\"/>",
-            height + 5.0
-        );
-        label(
-            &mut svg,
-            x,
-            height + 18.0,
-            "middle",
-            &if moment == 0 {
-                "0".to_owned()
-            } else {
-                short_time(Duration::from_millis(moment))
-            },
-        );
+    for millis in (0..=length).step_by(step as usize) {
+        let x = PLOT_LEFT + PLOT_WIDTH * millis as f64 / length as f64;
+        let label = if millis == 0 {
+            "0".to_owned()
+        } else {
+            short_time(Duration::from_millis(millis))
+        };
+        svg.vertical_line(x, plot_height, plot_height + 5.0);
+        svg.label(x, plot_height + 18.0, Anchor::Middle, &label);
     }
-    for x in figures
-        .seams
-        .iter()
-        .take(100)
-        .map(|seam| LEFT + WIDTH * seam)
-    {
-        let _ = write!(
-            svg,
-            "<line class=\"seam\" x1=\"{x:.1}\" x2=\"{x:.1}\" y1=\"0\" y2=\"{height}\"/>"
-        );
+
+    for fraction in figures.continuations.iter().take(MAX_CONTINUATIONS_MARKED) {
+        svg.dashed_vertical_line(PLOT_LEFT + PLOT_WIDTH * fraction, 0.0, plot_height);
     }
-    svg + "</svg>"
 }
 
-pub fn timeline(figures: &Figures, describe: &mut dyn FnMut(TaskId) -> Option<String>) -> String {
+/// A band for each row of nodes. It has a bar for each attempt, or is shaded by how busy it was.
+pub fn timeline(figures: &Figures, describe: &mut Describe<'_>) -> String {
+    const GAP: f64 = 4.0;
     let has_bars = figures.rows.iter().any(|row| !row.bars.is_empty());
-    let band = (600.0 / figures.rows.len() as f64).clamp(14.0, if has_bars { 44.0 } else { 28.0 });
-    let most = figures
-        .rows
-        .iter()
-        .flat_map(|row| &row.held)
-        .map(|held| held[0])
+    let max_band_height = if has_bars { 44.0 } else { 28.0 };
+    let band_height = (600.0 / figures.rows.len() as f64).clamp(14.0, max_band_height);
+    let plot_height = figures.rows.len() as f64 * (band_height + GAP);
+    let loads = figures.rows.iter().flat_map(|row| &row.columns);
+    let most_cpus = loads
+        .map(|load| load.cpus)
         .fold(f64::MIN_POSITIVE, f64::max);
-    let mut plot = String::new();
+
+    let mut svg = Svg::new(CHART_WIDTH, plot_height + AXIS_HEIGHT);
     for (index, row) in figures.rows.iter().enumerate() {
-        let top = index as f64 * (band + 4.0);
-        label(
-            &mut plot,
-            LEFT - 8.0,
-            top + band / 2.0 + 4.0,
-            "end",
-            &shortened(&row.label, 12),
-        );
-        rectangle(&mut plot, "band", [LEFT, top, WIDTH, band], "", &row.label);
+        let band = Area {
+            x: PLOT_LEFT,
+            y: index as f64 * (band_height + GAP),
+            width: PLOT_WIDTH,
+            height: band_height,
+        };
+        let baseline = band.y + band.height / 2.0 + 4.0;
+        let label = shortened(&row.label, 12);
+        svg.label(LABELS_RIGHT, baseline, Anchor::End, &label);
+        svg.rectangle_with_tip("band", band, &row.label);
         if has_bars {
-            bars(&mut plot, row, (top, band), figures.length, describe)
+            draw_bars(&mut svg, row, band, figures.length, describe);
         } else {
-            shades(&mut plot, row, (top, band), most)
+            draw_shades(&mut svg, row, band, most_cpus);
         }
     }
-    let key =
-        |class: &str, meaning: &str| format!("<span class=\"{class}\">■</span> {meaning} &ensp;");
-    let legend = match has_bars {
-        true => [
-            key("good", "succeeded"),
-            key("bad", "failed"),
-            key("other", "interrupted or cancelled"),
-        ]
-        .concat(),
-        false => [
-            key("good", "CPUs held by tasks (darker is more)"),
-            key("bad", "tasks failed"),
-        ]
-        .concat(),
-    };
-    let seams = if figures.seams.is_empty() {
-        ""
+    draw_time_axis(&mut svg, figures, plot_height);
+
+    let mut legend = String::new();
+    if has_bars {
+        legend += &legend_key("good", "succeeded");
+        legend += &legend_key("bad", "failed");
+        legend += &legend_key("other", "interrupted or cancelled");
     } else {
-        "A dashed line marks where the run was continued."
-    };
-    format!(
-        "{}<p class=\"note\">{legend}{seams}</p>",
-        over_time(figures, figures.rows.len() as f64 * (band + 4.0), &plot)
-    )
+        legend += &legend_key("good", "CPUs held by tasks (darker is more)");
+        legend += &legend_key("bad", "tasks failed");
+    }
+    if !figures.continuations.is_empty() {
+        legend += "A dashed line marks where the run was continued.";
+    }
+    format!(r#"{}<p class="note">{legend}</p>"#, svg.finish())
 }
 
-/// Each attempt in the first lane that is free when it starts.
-fn bars(
-    plot: &mut String,
+fn legend_key(class: &str, meaning: &str) -> String {
+    format!(r#"<span class="{class}">■</span> {meaning} &ensp;"#)
+}
+
+/// Puts each bar in the first lane that is free when it starts. `bars` is sorted by start.
+fn lanes_of(bars: &[&Bar], run_length: Duration) -> Vec<usize> {
+    // Start times are stored in whole milliseconds.
+    let one_millisecond = 1.0 / run_length.as_millis().max(1) as f64;
+    let mut lane_ends: Vec<f64> = Vec::new();
+    let mut lanes = Vec::new();
+    for bar in bars {
+        let is_over = |end: &f64| *end <= bar.time.start + one_millisecond;
+        if let Some(free_lane) = lane_ends.iter().position(is_over) {
+            lanes.push(free_lane);
+            lane_ends[free_lane] = bar.time.end;
+        } else {
+            lanes.push(lane_ends.len());
+            lane_ends.push(bar.time.end);
+        }
+    }
+    lanes
+}
+
+fn draw_bars(
+    svg: &mut Svg,
     row: &Row,
-    (top, band): (f64, f64),
-    length: Duration,
-    describe: &mut dyn FnMut(TaskId) -> Option<String>,
+    band: Area,
+    run_length: Duration,
+    describe: &mut Describe<'_>,
 ) {
     let mut bars: Vec<&Bar> = row.bars.iter().collect();
     bars.sort_by(|one, other| one.time.start.total_cmp(&other.time.start));
-    // Start times are stored in whole milliseconds.
-    let (slack, mut lanes) = (1.0 / length.as_millis().max(1) as f64, Vec::<f64>::new());
-    let mut lane_of = |bar: &&Bar| {
-        let lane = lanes
-            .iter()
-            .position(|&free_from| free_from <= bar.time.start + slack)
-            .unwrap_or(lanes.len());
-        lanes.resize(lanes.len().max(lane + 1), 0.0);
-        lanes[lane] = bar.time.end;
-        lane
-    };
-    let placed: Vec<usize> = bars.iter().map(&mut lane_of).collect();
-    let height = band / lanes.len().max(1) as f64;
-    for (bar, lane) in bars.into_iter().zip(placed) {
+    let lanes = lanes_of(&bars, run_length);
+    let lane_count = lanes.iter().max().map_or(1, |last| last + 1);
+    let lane_height = band.height / lane_count as f64;
+
+    for (bar, lane) in bars.into_iter().zip(lanes) {
         let class = match bar.phase {
             Phase::Succeeded => "good",
             Phase::Failed => "bad",
             _ => "other",
         };
-        let (span, command) = (
-            bar.time.end - bar.time.start,
-            shortened(&describe(bar.task).unwrap_or_default(), 70),
-        );
-        let tip = format!(
-            "task {}, {}: {command}",
-            bar.task,
-            short_time(length.mul_f64(span.clamp(0.0, 1.0)))
-        );
-        rectangle(
-            plot,
-            class,
-            [
-                LEFT + WIDTH * bar.time.start,
-                top + lane as f64 * height,
-                (WIDTH * span - 0.6).max(0.6),
-                height * 0.92,
-            ],
-            "",
-            &tip,
-        );
+        let span = bar.time.end - bar.time.start;
+        let area = Area {
+            x: band.x + band.width * bar.time.start,
+            y: band.y + lane as f64 * lane_height,
+            width: (band.width * span - 0.6).max(0.6),
+            height: lane_height * 0.92,
+        };
+        let duration = short_time(run_length.mul_f64(span.clamp(0.0, 1.0)));
+        let command = shortened(&describe(bar.task).unwrap_or_default(), 70);
+        let tip = format!("task {}, {duration}: {command}", bar.task);
+        svg.rectangle_with_tip(class, area, &tip);
     }
 }
 
-fn shades(plot: &mut String, row: &Row, (top, band): (f64, f64), most: f64) {
-    let tenths: Vec<(u8, bool)> = row
-        .held
-        .iter()
-        .map(|held| ((held[0] / most * 10.0).ceil() as u8, held[1] > 0.0))
-        .collect();
-    let mut x = LEFT;
-    for run in tenths.chunk_by(|one, other| one == other) {
-        let (width, (tenths, has_failures)) = (COLUMN * run.len() as f64, run[0]);
-        if tenths > 0 {
-            rectangle(
-                plot,
-                "good",
-                [x, top, width, band],
-                &format!(" opacity=\"{}\"", f64::from(tenths) / 10.0),
-                "",
-            );
+/// How one column of a band is painted.
+#[derive(Clone, Copy, PartialEq)]
+struct Shade {
+    /// Of the CPUs held in the busiest column of any band.
+    tenths: u8,
+    has_failures: bool,
+}
+
+fn draw_shades(svg: &mut Svg, row: &Row, band: Area, most_cpus: f64) {
+    let mut shades = Vec::new();
+    for load in &row.columns {
+        shades.push(Shade {
+            tenths: (load.cpus / most_cpus * 10.0).ceil() as u8,
+            has_failures: load.failed_cpus > 0.0,
+        });
+    }
+
+    // Neighbouring columns of one shade make one rectangle.
+    let mut x = band.x;
+    for columns in shades.chunk_by(|one, other| one == other) {
+        let shade = columns[0];
+        let width = COLUMN_WIDTH * columns.len() as f64;
+        let area = Area { x, width, ..band };
+        if shade.tenths > 0 {
+            svg.translucent_rectangle("good", area, f64::from(shade.tenths) / 10.0);
         }
-        if has_failures {
-            rectangle(
-                plot,
-                "bad",
-                [x, top + band * 0.7, width, band * 0.3],
-                "",
-                "",
-            );
+        if shade.has_failures {
+            let lower_part = Area {
+                y: band.y + band.height * 0.7,
+                height: band.height * 0.3,
+                ..area
+            };
+            svg.rectangle("bad", lower_part);
         }
         x += width;
     }
 }
 
-/// `kind` is 0 for CPUs and 1 for GPUs.
-pub fn use_over_time(figures: &Figures, kind: usize) -> String {
+/// The CPUs or GPUs that tasks held in each column, in front of those that the nodes had.
+pub fn use_over_time(figures: &Figures, held: &[f64], offered: &[f64]) -> String {
     const HEIGHT: f64 = 110.0;
-    let most = figures.offered[kind]
-        .iter()
-        .chain(&figures.held[kind])
-        .copied()
-        .fold(1.0, f64::max);
-    let mut plot = String::new();
-    for (class, values) in [
-        ("band", &figures.offered[kind]),
-        ("good", &figures.held[kind]),
-    ] {
-        let steps: String = values
-            .iter()
-            .map(|value| format!("V{:.1}h{COLUMN}", HEIGHT - (HEIGHT - 6.0) * value / most))
-            .collect();
-        let _ = write!(
-            plot,
-            "<path class=\"{class}\" d=\"M{LEFT} {HEIGHT}{steps}V{HEIGHT}z\"/>"
-        );
-    }
-    label(&mut plot, LEFT - 8.0, 12.0, "end", &format!("{most:.0}"));
-    label(&mut plot, LEFT - 8.0, HEIGHT, "end", "0");
-    over_time(figures, HEIGHT, &plot)
+    let most = offered.iter().chain(held).copied().fold(1.0, f64::max);
+    let staircase = |values: &[f64]| {
+        let mut outline = format!("M{PLOT_LEFT} {HEIGHT}");
+        for value in values {
+            let y = HEIGHT - (HEIGHT - 6.0) * value / most;
+            outline += &format!("V{y:.1}h{COLUMN_WIDTH}");
+        }
+        outline + &format!("V{HEIGHT}z")
+    };
+
+    let mut svg = Svg::new(CHART_WIDTH, HEIGHT + AXIS_HEIGHT);
+    svg.path("band", &staircase(offered));
+    svg.path("good", &staircase(held));
+    svg.label(LABELS_RIGHT, 12.0, Anchor::End, &format!("{most:.0}"));
+    svg.label(LABELS_RIGHT, HEIGHT, Anchor::End, "0");
+    draw_time_axis(&mut svg, figures, HEIGHT);
+    svg.finish()
 }
 
-/// `counts` is by power of two, and `name` puts a value into words.
-pub fn histogram(counts: &BTreeMap<u32, u64>, name: impl Fn(u64) -> String) -> String {
-    let (first, last) = (
-        counts
-            .keys()
-            .next()
-            .map_or(0, |first| first.saturating_sub(1)),
-        counts
-            .keys()
-            .next_back()
-            .map_or(0, |last| (last + 1).min(50)),
-    );
-    let (most, width) = (
-        counts.values().copied().max().unwrap_or(1) as f64,
-        420.0 / f64::from(last.saturating_sub(first) + 1),
-    );
-    let mut svg = String::from(
-        "<svg role=\"img\" viewBox=\"0 0 480 150\"><line x1=\"30\" x2=\"450\" y1=\"128\" y2=\"128\"/>",
-    );
+/// A bar for each power of two, with an empty place on either side. `name` puts a value into words.
+pub fn histogram(counts: &Histogram, name: impl Fn(u64) -> String) -> String {
+    const LEFT: f64 = 30.0;
+    const WIDTH: f64 = 420.0;
+    const BASELINE: f64 = 128.0;
+    const MAX_BAR_HEIGHT: f64 = 110.0;
+    const DIGIT_WIDTH: f64 = 7.0;
+    const LABEL_WIDTH: f64 = 60.0;
+    /// Keeps `name` from overflowing, whatever a damaged record says.
+    const MAX_POWER: u32 = 50;
+
+    let first = counts.keys().min().map_or(0, |low| low.saturating_sub(1));
+    let last = counts
+        .keys()
+        .max()
+        .map_or(0, |high| high + 1)
+        .min(MAX_POWER);
+    let largest_count = counts.values().copied().max().unwrap_or(1) as f64;
+    let bar_width = WIDTH / f64::from(last.saturating_sub(first) + 1);
+    let bars_per_label = (LABEL_WIDTH / bar_width).ceil() as usize;
+
+    let mut svg = Svg::new(480.0, 150.0);
+    svg.horizontal_line(BASELINE, LEFT, LEFT + WIDTH);
     for (index, power) in (first..=last).enumerate() {
-        let x = 30.0 + width * index as f64;
+        let x = LEFT + bar_width * index as f64;
         if let Some(&count) = counts.get(&power) {
-            let height = (110.0 * count as f64 / most).max(1.0);
-            rectangle(
-                &mut svg,
-                "good",
-                [x + 1.0, 128.0 - height, width - 2.0, height],
-                "",
-                &format!("{count} from {} to {}", name(1 << power), name(2 << power)),
-            );
-            if width > 7.0 * count.to_string().len() as f64 {
-                label(
-                    &mut svg,
-                    x + width / 2.0,
-                    124.0 - height,
-                    "middle",
-                    &count.to_string(),
-                );
+            let height = (MAX_BAR_HEIGHT * count as f64 / largest_count).max(1.0);
+            let bar = Area {
+                x: x + 1.0,
+                y: BASELINE - height,
+                width: bar_width - 2.0,
+                height,
+            };
+            let tip = format!("{count} from {} to {}", name(1 << power), name(2 << power));
+            svg.rectangle_with_tip("good", bar, &tip);
+
+            let digits = count.to_string();
+            if bar_width > DIGIT_WIDTH * digits.len() as f64 {
+                svg.label(x + bar_width / 2.0, bar.y - 4.0, Anchor::Middle, &digits);
             }
         }
-        if index.is_multiple_of((60.0 / width).ceil() as usize) {
-            label(&mut svg, x, 144.0, "middle", &name(1 << power));
+        if index.is_multiple_of(bars_per_label) {
+            svg.label(x, BASELINE + 16.0, Anchor::Middle, &name(1 << power));
         }
     }
-    svg + "</svg>"
+    svg.finish()
 }

@@ -1,6 +1,11 @@
-//! Boils a run's records down to a fixed number of figures, however many tasks it has.
+//! Reduces a run's records to a fixed number of figures, however many tasks it has.
+//!
+//! The records are read twice. The first pass finds the nodes, and the time for which each
+//! continuation ran tasks. Those times are laid end to end to make the time axis, which is cut into
+//! [`COLUMNS`] columns. The second pass adds each attempt, and each node's stay, to the columns
+//! that it touches.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -13,211 +18,319 @@ use hqt_core::rundir::results::record::{End, Record};
 use hqt_core::task::Resources;
 use hqt_core::workload::Workload;
 
-/// Time is cut into this many columns.
 pub const COLUMNS: usize = 220;
 /// With more nodes than this, neighbours share a row.
 const MAX_ROWS: usize = 64;
 /// With more attempts than this, they are not drawn one by one.
 const MAX_BARS: u64 = 3000;
 
-/// An attempt, with its times as fractions of the run.
+pub struct Figures {
+    /// The time for which tasks ran, without the gaps between continuations.
+    pub length: Duration,
+    /// Where the run was continued, as fractions of its length.
+    pub continuations: Vec<f64>,
+    pub nodes: usize,
+    pub attempts: u64,
+    pub rows: Vec<Row>,
+    /// What tasks held.
+    pub held: Amounts,
+    /// What the nodes had.
+    pub offered: Amounts,
+    /// Attempts by their duration in microseconds.
+    pub durations: Histogram,
+    /// Attempts by their peak memory in KiB.
+    pub memory: Histogram,
+}
+
+/// One node, or several neighbours, in the timeline.
+pub struct Row {
+    pub label: String,
+    /// Empty if there are too many attempts or nodes to draw each attempt.
+    pub bars: Vec<Bar>,
+    pub columns: Vec<Load>,
+}
+
+/// An attempt, with its times as fractions of the run's length.
 pub struct Bar {
     pub task: TaskId,
     pub phase: Phase,
     pub time: Range<f64>,
 }
 
-pub struct Row {
-    pub label: String,
-    pub bars: Vec<Bar>,
-    /// For each column: the CPUs held on average, and those among them by attempts that failed.
-    pub held: Vec<[f64; 2]>,
+/// The average over one column of one row.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub cpus: f64,
+    /// The part of `cpus` that was held by attempts that failed.
+    pub failed_cpus: f64,
 }
 
-#[derive(Default)]
-pub struct Figures {
-    /// The time for which tasks ran, without the gaps between resumes.
-    pub length: Duration,
-    /// Where the run was continued, as fractions.
-    pub seams: Vec<f64>,
-    pub nodes: usize,
-    pub attempts: u64,
-    pub rows: Vec<Row>,
-    /// CPUs and GPUs for each column: held by tasks, and there to be held.
-    pub held: [Vec<f64>; 2],
-    pub offered: [Vec<f64>; 2],
-    /// Attempts by the power of two of their microseconds, and of their KiB.
-    pub durations: BTreeMap<u32, u64>,
-    pub memory: BTreeMap<u32, u64>,
+/// The average number of CPUs and of GPUs in each column.
+pub struct Amounts {
+    pub cpus: Vec<f64>,
+    pub gpus: Vec<f64>,
 }
 
-fn replay(
-    run: &RunDir,
-    mut entry: impl FnMut(&Entry),
-    mut end: impl FnMut(u32, &str, &End),
-) -> Result<(), RunDirError> {
-    History::new(run, everything()).catch_up(|event| match event {
-        Event::Entry(found) => entry(found),
-        Event::Page(_, page) => page.records.iter().for_each(|record| {
-            if let Record::Ended(found) = record {
-                end(page.epoch, &page.node, found);
+/// For each N, how many values are at least 2^N and less than 2^(N+1).
+pub type Histogram = BTreeMap<u32, u64>;
+
+impl Figures {
+    pub fn gather(run: &RunDir, workload: &Workload) -> Result<Self, RunDirError> {
+        let outline = Outline::read(run)?;
+        let mut gatherer = Gatherer::new(&outline, workload);
+        History::new(run, everything()).catch_up(|event| match event {
+            Event::Entry(entry) => gatherer.add_entry(entry),
+            Event::Page(_, page) => {
+                for end in ends_among(&page.records) {
+                    gatherer.add_attempt(&page.node, end);
+                }
             }
-        }),
+        })?;
+        Ok(gatherer.finish())
+    }
+}
+
+fn ends_among(records: &[Record]) -> impl Iterator<Item = &End> {
+    records.iter().filter_map(|record| match record {
+        Record::Ended(end) => Some(end),
+        _ => None,
     })
 }
 
-fn millis(end: &End) -> Range<f64> {
+/// When an attempt ran, in milliseconds since 1970.
+fn time_of(end: &End) -> Range<f64> {
     let start = end.start.unix_millis as f64;
     start..start + end.usage.wall_micros as f64 / 1e3
 }
 
-/// Calls `add` with each column that `time` touches, and the part of it that is covered.
-fn spread(time: &Range<f64>, mut add: impl FnMut(usize, f64)) {
-    let (start, end) = (time.start * COLUMNS as f64, time.end * COLUMNS as f64);
-    (start as usize..(end.ceil() as usize).min(COLUMNS)).for_each(|column| {
-        add(
-            column,
-            end.min(column as f64 + 1.0) - start.max(column as f64),
-        )
-    });
+/// What the first pass finds.
+#[derive(Default)]
+struct Outline {
+    axis: TimeAxis,
+    nodes: HashSet<String>,
+    attempts: u64,
 }
 
-fn spread_resources(time: &Range<f64>, resources: &Resources, onto: &mut [Vec<f64>; 2]) {
-    spread(time, |column, part| {
-        onto[0][column] += part * f64::from(resources.cpus);
-        onto[1][column] += part * f64::from(resources.gpus.0) / 1000.0;
-    });
-}
-
-impl Figures {
-    pub fn gather(run: &RunDir, workload: &Workload) -> Result<Self, RunDirError> {
-        let (mut epochs, mut names, mut figures) = (
-            BTreeMap::<u32, Range<f64>>::new(),
-            BTreeSet::new(),
-            Self::default(),
-        );
-        replay(
-            run,
-            |_| {},
-            |epoch, node, end| {
-                let (time, known) = (
-                    millis(end),
-                    epochs.entry(epoch).or_insert_with(|| millis(end)),
-                );
-                *known = known.start.min(time.start)..known.end.max(time.end);
-                names.insert((node.len(), node.to_owned()));
-                figures.attempts += 1;
-            },
-        )?;
-        let total: f64 = epochs
-            .values()
-            .map(|time| time.end - time.start)
-            .sum::<f64>()
-            .max(0.001);
-        let fraction = |moment: f64| {
-            epochs
-                .values()
-                .map(|time| moment.clamp(time.start, time.end) - time.start)
-                .sum::<f64>()
-                / total
-        };
-        figures.length = Duration::try_from_secs_f64(total / 1e3).unwrap_or_default();
-        figures.seams = epochs
-            .values()
-            .skip(1)
-            .map(|time| fraction(time.start))
-            .collect();
-
-        let names: Vec<String> = names.into_iter().map(|(_, name)| name).collect();
-        let per_row = names.len().div_ceil(MAX_ROWS).max(1);
-        let row_of: HashMap<&str, usize> = names
-            .iter()
-            .enumerate()
-            .map(|(index, name)| (name.as_str(), index / per_row))
-            .collect();
-        let label = |names: &[String]| {
-            if names.len() == 1 {
-                names[0].clone()
-            } else {
-                format!("{} +{}", names[0], names.len() - 1)
-            }
-        };
-        figures.rows = names
-            .chunks(per_row)
-            .map(|names| Row {
-                label: label(names),
-                bars: Vec::new(),
-                held: vec![[0.0; 2]; COLUMNS],
-            })
-            .collect();
-        figures.nodes = names.len();
-        (figures.held, figures.offered) = (
-            [(); 2].map(|()| vec![0.0; COLUMNS]),
-            [(); 2].map(|()| vec![0.0; COLUMNS]),
-        );
-
-        let (mut present, mut stays) = (HashMap::new(), Vec::new());
-        let entry = |entry: &Entry| {
-            let (node, moment, capacity) = match entry {
-                Entry::Joined {
-                    node,
-                    capacity,
-                    unix_millis,
-                } => (node, unix_millis, Some(*capacity)),
-                Entry::Left { node, unix_millis } => (node, unix_millis, None),
-                _ => return,
-            };
-            let now = fraction(*moment as f64);
-            stays.extend(
-                present
-                    .remove(node)
-                    .map(|(since, capacity)| (since..now, capacity)),
-            );
-            present.extend(capacity.map(|capacity| (node.clone(), (now, capacity))));
-        };
-        replay(run, entry, |_, node, end| {
-            let (task, phase, time) = (
-                end.start.attempt.task,
-                Phase::of(&end.outcome),
-                fraction(millis(end).start)..fraction(millis(end).end),
-            );
-            let Some(row) = row_of.get(node).map(|&row| &mut figures.rows[row]) else {
+impl Outline {
+    fn read(run: &RunDir) -> Result<Self, RunDirError> {
+        let mut outline = Self::default();
+        History::new(run, everything()).catch_up(|event| {
+            let Event::Page(_, page) = event else {
                 return;
             };
-            let placed = Resources {
+            for end in ends_among(&page.records) {
+                outline.axis.include(page.epoch, time_of(end));
+                outline.nodes.insert(page.node.clone());
+                outline.attempts += 1;
+            }
+        })?;
+        Ok(outline)
+    }
+
+    /// Shorter names come first, so that n9 is before n10.
+    fn sorted_nodes(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.nodes.iter().map(String::as_str).collect();
+        names.sort_by_key(|name| (name.len(), *name));
+        names
+    }
+}
+
+/// The times for which each epoch ran tasks, laid end to end. All are in milliseconds.
+#[derive(Default)]
+struct TimeAxis {
+    epochs: BTreeMap<u32, Range<f64>>,
+}
+
+impl TimeAxis {
+    fn include(&mut self, epoch: u32, time: Range<f64>) {
+        let known = self.epochs.entry(epoch).or_insert_with(|| time.clone());
+        known.start = known.start.min(time.start);
+        known.end = known.end.max(time.end);
+    }
+
+    /// Never 0.
+    fn length(&self) -> f64 {
+        let total: f64 = self.epochs.values().map(|time| time.end - time.start).sum();
+        total.max(0.001)
+    }
+
+    /// The part of the axis that lies before `moment`.
+    fn fraction(&self, moment: f64) -> f64 {
+        let mut before = 0.0;
+        for time in self.epochs.values() {
+            before += moment.clamp(time.start, time.end) - time.start;
+        }
+        before / self.length()
+    }
+
+    fn continuations(&self) -> Vec<f64> {
+        let later_epochs = self.epochs.values().skip(1);
+        later_epochs.map(|time| self.fraction(time.start)).collect()
+    }
+}
+
+/// Each column that `time` touches, with the part of the column that it covers.
+fn columns_under(time: &Range<f64>) -> impl Iterator<Item = (usize, f64)> {
+    let start = time.start * COLUMNS as f64;
+    let end = time.end * COLUMNS as f64;
+    let columns = start as usize..(end.ceil() as usize).min(COLUMNS);
+    columns.map(move |column| {
+        let left_edge = column as f64;
+        (column, end.min(left_edge + 1.0) - start.max(left_edge))
+    })
+}
+
+impl Amounts {
+    fn none() -> Self {
+        Self {
+            cpus: vec![0.0; COLUMNS],
+            gpus: vec![0.0; COLUMNS],
+        }
+    }
+
+    fn add(&mut self, time: &Range<f64>, resources: &Resources) {
+        for (column, part) in columns_under(time) {
+            self.cpus[column] += part * f64::from(resources.cpus);
+            self.gpus[column] += part * f64::from(resources.gpus.0) / 1000.0;
+        }
+    }
+}
+
+impl Row {
+    fn of_nodes(names: &[&str]) -> Self {
+        let label = match names {
+            [] => String::new(),
+            [only] => (*only).to_owned(),
+            [first, others @ ..] => format!("{first} +{}", others.len()),
+        };
+        Self {
+            label,
+            bars: Vec::new(),
+            columns: vec![Load::default(); COLUMNS],
+        }
+    }
+}
+
+/// A node that has joined and has not left.
+struct Stay {
+    /// As a fraction of the run's length.
+    since: f64,
+    capacity: Resources,
+}
+
+/// The second pass.
+struct Gatherer<'a> {
+    axis: &'a TimeAxis,
+    workload: &'a Workload,
+    row_of_node: HashMap<&'a str, usize>,
+    draws_bars: bool,
+    stays: HashMap<String, Stay>,
+    figures: Figures,
+}
+
+impl<'a> Gatherer<'a> {
+    fn new(outline: &'a Outline, workload: &'a Workload) -> Self {
+        let nodes = outline.sorted_nodes();
+        let nodes_per_row = nodes.len().div_ceil(MAX_ROWS).max(1);
+        let mut row_of_node = HashMap::new();
+        for (index, name) in nodes.iter().enumerate() {
+            row_of_node.insert(*name, index / nodes_per_row);
+        }
+
+        let figures = Figures {
+            length: Duration::try_from_secs_f64(outline.axis.length() / 1e3).unwrap_or_default(),
+            continuations: outline.axis.continuations(),
+            nodes: nodes.len(),
+            attempts: outline.attempts,
+            rows: nodes.chunks(nodes_per_row).map(Row::of_nodes).collect(),
+            held: Amounts::none(),
+            offered: Amounts::none(),
+            durations: Histogram::new(),
+            memory: Histogram::new(),
+        };
+        Self {
+            axis: &outline.axis,
+            workload,
+            row_of_node,
+            draws_bars: outline.attempts <= MAX_BARS && nodes_per_row == 1,
+            stays: HashMap::new(),
+            figures,
+        }
+    }
+
+    fn add_entry(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Joined {
+                node,
+                capacity,
+                unix_millis,
+            } => {
+                // A coordinator that was killed has not recorded that its nodes left.
+                self.end_stay(node, *unix_millis);
+                let stay = Stay {
+                    since: self.axis.fraction(*unix_millis as f64),
+                    capacity: *capacity,
+                };
+                self.stays.insert(node.clone(), stay);
+            }
+            Entry::Left { node, unix_millis } => self.end_stay(node, *unix_millis),
+            _ => {}
+        }
+    }
+
+    fn end_stay(&mut self, node: &str, unix_millis: u64) {
+        if let Some(stay) = self.stays.remove(node) {
+            let time = stay.since..self.axis.fraction(unix_millis as f64);
+            self.figures.offered.add(&time, &stay.capacity);
+        }
+    }
+
+    fn add_attempt(&mut self, node: &str, end: &End) {
+        // In a live run, a node may have stored its first result since the first pass.
+        let Some(&row) = self.row_of_node.get(node) else {
+            return;
+        };
+        let task = end.start.attempt.task;
+        let phase = Phase::of(&end.outcome);
+        let millis = time_of(end);
+        let time = self.axis.fraction(millis.start)..self.axis.fraction(millis.end);
+        let need = self.need_of(end);
+
+        self.figures.held.add(&time, &need);
+
+        let row = &mut self.figures.rows[row];
+        for (column, part) in columns_under(&time) {
+            let cpus = part * f64::from(need.cpus.max(1));
+            row.columns[column].cpus += cpus;
+            if phase == Phase::Failed {
+                row.columns[column].failed_cpus += cpus;
+            }
+        }
+        if self.draws_bars {
+            row.bars.push(Bar { task, phase, time });
+        }
+
+        let duration_power = end.usage.wall_micros.max(1).ilog2();
+        *self.figures.durations.entry(duration_power).or_default() += 1;
+        let memory_power = end.usage.max_rss_kib.max(1024).ilog2();
+        *self.figures.memory.entry(memory_power).or_default() += 1;
+    }
+
+    fn need_of(&self, end: &End) -> Resources {
+        match self.workload.origin_of(end.start.attempt.task) {
+            Some(origin) => self.workload.groups[origin.group].spec.profile.need,
+            // The task has been taken out of the file, and only its place tells its size.
+            None => Resources {
                 cpus: end.start.place.cpus.len() as u32,
                 ..Resources::default()
-            };
-            let need = workload.origin_of(task).map_or(placed, |origin| {
-                workload.groups[origin.group].spec.profile.need
-            });
-            spread_resources(&time, &need, &mut figures.held);
-            spread(&time, |column, part| {
-                let cpus = part * f64::from(need.cpus.max(1));
-                row.held[column] = [
-                    row.held[column][0] + cpus,
-                    row.held[column][1] + if phase == Phase::Failed { cpus } else { 0.0 },
-                ];
-            });
-            row.bars.extend(
-                (figures.attempts <= MAX_BARS && per_row == 1).then_some(Bar { task, phase, time }),
-            );
-            *figures
-                .durations
-                .entry(end.usage.wall_micros.max(1).ilog2())
-                .or_default() += 1;
-            *figures
-                .memory
-                .entry(end.usage.max_rss_kib.max(1024).ilog2())
-                .or_default() += 1;
-        })?;
-        let still_there = present
-            .into_values()
-            .map(|(since, capacity)| (since..1.0, capacity));
-        stays
-            .into_iter()
-            .chain(still_there)
-            .for_each(|(time, capacity)| spread_resources(&time, &capacity, &mut figures.offered));
-        Ok(figures)
+            },
+        }
+    }
+
+    fn finish(mut self) -> Figures {
+        for stay in self.stays.values() {
+            self.figures.offered.add(&(stay.since..1.0), &stay.capacity);
+        }
+        self.figures
     }
 }

@@ -1,12 +1,15 @@
 //! `hqt report`: one page about a run, with no script and nothing from the network.
 
-mod charts;
 mod figures;
+mod svg;
 
-use std::fmt::Write;
+mod charts;
+
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::Summary;
@@ -16,81 +19,60 @@ use self::figures::Figures;
 use super::words;
 
 const CAUSES_SHOWN: usize = 30;
+const STDERR_LINES_SHOWN: usize = 6;
 
 pub fn page(run: &RunDir, summary: &Summary) -> Result<String, RunDirError> {
     let mut catalog = Catalog::load(run)?;
     let figures = Figures::gather(run, &catalog.workload)?;
-    let name = catalog
-        .source
-        .as_ref()
-        .map_or_else(|| run.path.display().to_string(), |(name, _)| name.clone());
-    let (title, style) = (escaped(&name), include_str!("style.css"));
-    let mut page = format!(
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>{title}: hq-tasks report</title><style>{style}</style>\n<main><h1>{title}</h1>"
-    );
-    let reason = summary
-        .reason
-        .as_ref()
-        .map(|reason| format!(": {}", escaped(reason)))
-        .unwrap_or_default();
-    let when = words::moment(summary.updated_millis);
-    let _ = write!(
-        page,
-        "<p class=\"note\"><b>{}</b>{reason} · as of {} {} UTC</p>",
-        summary.state.name(),
-        &when[..10],
-        &when[11..19]
-    );
-    page += &tiles(summary, &figures);
-    summary
-        .advice
-        .iter()
-        .for_each(|advice| _ = write!(page, "<p class=\"note\">{}.</p>", escaped(advice)));
-    page += &causes(summary);
+    let title = match &catalog.source {
+        Some((task_file, _)) => task_file.clone(),
+        None => run.path.display().to_string(),
+    };
 
-    if figures.attempts > 0 {
-        let mut describe = |task| {
-            let position = catalog.workload.ids.position(task)?;
-            Some(words::brief(
-                &catalog.lines.task(&catalog.workload, position, 0).ok()?.0,
-            ))
-        };
-        let _ = write!(
-            page,
-            "<h2>Timeline</h2>{}",
-            charts::timeline(&figures, &mut describe)
-        );
-        let _ = write!(
-            page,
-            "<h2>CPUs in use</h2>{}",
-            charts::use_over_time(&figures, 0)
-        );
-        if figures.held[1].iter().any(|&gpus| gpus > 0.0) {
-            let _ = write!(
-                page,
-                "<h2>GPUs in use</h2>{}",
-                charts::use_over_time(&figures, 1)
-            );
-        }
-        let durations = charts::histogram(&figures.durations, |micros| {
-            charts::short_time(Duration::from_micros(micros))
-        });
-        let memory = charts::histogram(&figures.memory, |kib| {
-            ByteSize(kib << 10).to_string().replace(".0", "")
-        });
-        let _ = write!(
-            page,
-            "<div class=\"pair\"><div><h2>Tasks by duration</h2>{durations}</div><div><h2>Tasks by peak memory</h2>{memory}</div></div>"
-        );
+    let mut page = head(&title);
+    page += &state(summary);
+    page += &tiles(summary, &figures);
+    for advice in &summary.advice {
+        page += &format!(r#"<p class="note">{}.</p>"#, escaped(advice));
     }
-    Ok(page + "</main></html>\n")
+    page += &causes(summary);
+    if figures.attempts > 0 {
+        page += &charts_over_time(&figures, &mut catalog);
+        page += &histograms(&figures);
+    }
+    page += "</main></html>\n";
+    Ok(page)
+}
+
+fn head(title: &str) -> String {
+    let title = escaped(title);
+    let style = include_str!("style.css");
+    format!(
+        r#"<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}: hq-tasks report</title><style>{style}</style>
+<main><h1>{title}</h1>"#
+    )
+}
+
+fn state(summary: &Summary) -> String {
+    let state = summary.state.name();
+    let reason = match &summary.reason {
+        Some(reason) => format!(": {}", escaped(reason)),
+        None => String::new(),
+    };
+    // It has the form 2030-01-02T03:04:05.678Z.
+    let moment = words::moment(summary.updated_millis);
+    let date = &moment[..10];
+    let time = &moment[11..19];
+    format!(r#"<p class="note"><b>{state}</b>{reason} · as of {date} {time} UTC</p>"#)
 }
 
 fn tiles(summary: &Summary, figures: &Figures) -> String {
     let tasks = summary.tasks;
-    let counts = [
+    let mut tiles = String::new();
+    for (count, label) in [
         (tasks.total, "tasks"),
         (tasks.succeeded, "succeeded"),
         (tasks.failed, "failed"),
@@ -98,45 +80,68 @@ fn tiles(summary: &Summary, figures: &Figures) -> String {
         (tasks.cancelled, "cancelled"),
         (tasks.running, "running"),
         (tasks.waiting, "waiting"),
-    ];
-    let counts = counts
-        .into_iter()
-        .filter(|&(count, label)| count > 0 || label == "succeeded")
-        .map(|(count, label)| (count.to_string(), label));
-    let others = [
-        (
-            figures.nodes.to_string(),
-            if figures.nodes == 1 { "node" } else { "nodes" },
-        ),
-        (words::duration(figures.length), "running time"),
-    ];
-    let tile = |(value, label): (String, &str)| {
-        format!("<div class=\"{label}\"><b>{value}</b>{label}</div>")
-    };
-    format!(
-        "<div class=\"tiles\">{}</div>",
-        counts.chain(others).map(tile).collect::<String>()
-    )
+    ] {
+        if count > 0 || label == "succeeded" {
+            tiles += &tile(count, label);
+        }
+    }
+    let nodes_label = if figures.nodes == 1 { "node" } else { "nodes" };
+    tiles += &tile(figures.nodes, nodes_label);
+    tiles += &tile(words::duration(figures.length), "running time");
+    format!(r#"<div class="tiles">{tiles}</div>"#)
+}
+
+fn tile(value: impl Display, label: &str) -> String {
+    format!(r#"<div class="{label}"><b>{value}</b>{label}</div>"#)
 }
 
 fn causes(summary: &Summary) -> String {
-    let mut text = String::from(if summary.causes.is_empty() {
-        ""
-    } else {
-        "<h2>Causes of failure, earliest first</h2>"
-    });
+    if summary.causes.is_empty() {
+        return String::new();
+    }
+    let mut section = String::from("<h2>Causes of failure, earliest first</h2>");
     for cause in summary.causes.iter().take(CAUSES_SHOWN) {
-        let quote = words::quoted(&cause.stderr_tail, 6, "").replace("\n| ", "\n");
-        let (name, example, quote) = (
-            escaped(&cause.cause),
-            escaped(&cause.description),
-            escaped(quote.trim_start()),
-        );
-        let _ = write!(
-            text,
-            "<div class=\"cause\"><b>{}</b><div>{name}<p class=\"note\">{example}</p><pre>{quote}</pre></div></div>",
-            cause.count
+        let stderr = words::last_lines(&cause.stderr_tail, STDERR_LINES_SHOWN).join("\n");
+        section += &format!(
+            r#"<div class="cause"><b>{count}</b><div>{name}<p class="note">{example}</p><pre>{stderr}</pre></div></div>"#,
+            count = cause.count,
+            name = escaped(&cause.cause),
+            example = escaped(&cause.description),
+            stderr = escaped(stderr.trim_start()),
         );
     }
-    text
+    section
+}
+
+fn charts_over_time(figures: &Figures, catalog: &mut Catalog) -> String {
+    let Figures { held, offered, .. } = figures;
+    let mut sections = String::from("<h2>Timeline</h2>");
+    sections += &charts::timeline(figures, &mut |task| describe(catalog, task));
+
+    sections += "<h2>CPUs in use</h2>";
+    sections += &charts::use_over_time(figures, &held.cpus, &offered.cpus);
+
+    if held.gpus.iter().any(|&gpus| gpus > 0.0) {
+        sections += "<h2>GPUs in use</h2>";
+        sections += &charts::use_over_time(figures, &held.gpus, &offered.gpus);
+    }
+    sections
+}
+
+fn describe(catalog: &mut Catalog, task: TaskId) -> Option<String> {
+    let position = catalog.workload.ids.position(task)?;
+    let (task, _) = catalog.lines.task(&catalog.workload, position, 0).ok()?;
+    Some(words::brief(&task))
+}
+
+fn histograms(figures: &Figures) -> String {
+    let durations = charts::histogram(&figures.durations, |micros| {
+        charts::short_time(Duration::from_micros(micros))
+    });
+    let memory = charts::histogram(&figures.memory, |kib| {
+        ByteSize(kib << 10).to_string().replace(".0", "")
+    });
+    format!(
+        r#"<div class="pair"><div><h2>Tasks by duration</h2>{durations}</div><div><h2>Tasks by peak memory</h2>{memory}</div></div>"#
+    )
 }
