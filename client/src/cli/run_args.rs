@@ -86,13 +86,15 @@ pub struct RunArgs {
 
 /// It has to outlast a few heartbeats, and to lapse before a coordinator's claim on the run does.
 fn node_timeout(text: &str) -> Result<Duration, String> {
-    values::time(text).and_then(|time| {
-        if (3..=120).contains(&time.as_secs()) {
-            Ok(time)
-        } else {
-            Err("it must be from 3s to 2m".to_owned())
-        }
-    })
+    values::time(text)
+        .map_err(|error| error.to_string())
+        .and_then(|time| {
+            if (3..=120).contains(&time.as_secs()) {
+                Ok(time)
+            } else {
+                Err("it must be from 3s to 2m".to_owned())
+            }
+        })
 }
 
 /// The tasks' directory under these options, which lose their `--chdir`.

@@ -155,7 +155,7 @@ fn without_fresh_and_rerun(typed: Vec<BString>) -> Vec<BString> {
 
 impl Site {
     /// Takes in one `NAME=VALUE` of the plugstack line, or says what is wrong with it.
-    fn apply(&mut self, setting: &str) -> Result<(), String> {
+    fn apply(&mut self, setting: &str) -> Result<(), Box<dyn std::error::Error>> {
         let (name, value) = setting.split_once('=').unwrap_or_default();
         match name {
             // The plugin has used this one to find the program.
@@ -163,13 +163,13 @@ impl Site {
             "spool" if value.starts_with('/') => {
                 self.spool = Some(value.replace("%u", &user_name()).into());
             }
-            "spool" => return Err("it must be an absolute path".to_owned()),
+            "spool" => return Err("it must be an absolute path".into()),
             "max-output" => self.max_output = Some(values::size(value)?),
             "sync-interval" => self.sync_interval = Some(values::positive_time(value)?),
             "max-quota-wait" => self.max_quota_wait = Some(values::time(value)?),
             _ => {
                 let names = "hqt=, spool=, max-output=, sync-interval= and max-quota-wait=";
-                return Err(format!("the settings are {names}"));
+                return Err(format!("the settings are {names}").into());
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::builder::{Builder, SpecId};
 use super::diagnostic::{Diagnostic, TaskFileError};
-use super::options::{OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
+use super::options::{OptionError, OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
 use super::pitfalls;
 use super::text::{MAX_COMMAND, MAX_JSON_LINE, TextLines};
 use super::values::variable_name;
@@ -159,7 +159,7 @@ fn options(object: &Map<String, Value>) -> Result<TaskOptions, KeyMistake> {
             _ => return Err(unknown_key(key)),
         };
         apply(&mut options, option, value)
-            .map_err(|message| KeyMistake::new(key, format!("\"{key}\": {message}")))?;
+            .map_err(|error| KeyMistake::new(key, format!("\"{key}\": {error}")))?;
     }
     Ok(options)
 }
@@ -179,7 +179,7 @@ fn unknown_key(key: &str) -> KeyMistake {
 }
 
 /// A list repeats an option, and an object's members are its `NAME=VALUE`s.
-fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Result<(), String> {
+fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Result<(), OptionError> {
     let takes_pairs = option.value.is_some_and(|kind| kind.contains('='));
     match value {
         Value::Array(values) if option.repeats => {
@@ -202,7 +202,7 @@ fn apply_member(
     option: &OptionInfo,
     name: &str,
     value: &Value,
-) -> Result<(), String> {
+) -> Result<(), OptionError> {
     // The values of a list may hold commas, so they cannot go through `--for NAME=x,y,z`.
     if option.name == "for"
         && let Value::Array(values) = value
@@ -213,7 +213,7 @@ fn apply_member(
             cells.push(BString::from(text_for(option, value)?));
         }
         if cells.iter().any(|cell| cell.contains(&0)) {
-            return Err("a value cannot hold a NUL".to_owned());
+            return Err(OptionError::Nul);
         }
         let names = vec![variable_name(name)?];
         return options.sweep_over(Dimension::Rows { names, cells });
@@ -222,7 +222,7 @@ fn apply_member(
     options.set(option, pair.as_bytes())
 }
 
-fn text_for(option: &OptionInfo, value: &Value) -> Result<String, String> {
+fn text_for(option: &OptionInfo, value: &Value) -> Result<String, OptionError> {
     let expected = option.value.unwrap_or("true or false");
-    scalar(value).ok_or_else(|| format!("expected {expected}, as a string or a number"))
+    scalar(value).ok_or(OptionError::WrongJsonType { expected })
 }

@@ -163,8 +163,8 @@ impl OptionBlock {
             let Some(name) = flag.strip_prefix(b"--") else {
                 return Err(not_an_option(&word));
             };
-            let option = lookup(&name.to_str_lossy())
-                .map_err(|message| OptionMistake::new(message, flag))?;
+            let option =
+                lookup(&name.to_str_lossy()).map_err(|error| OptionMistake::new(error, flag))?;
             let name = option.name;
 
             let value = match (attached, option.value) {
@@ -190,7 +190,7 @@ impl OptionBlock {
             self.given.push(GivenOption { name, line_number });
             self.options
                 .set(option, &value)
-                .map_err(|message| OptionMistake::new(format!("--{name}: {message}"), &value))?;
+                .map_err(|error| OptionMistake::new(format!("--{name}: {error}"), &value))?;
         }
         Ok(())
     }

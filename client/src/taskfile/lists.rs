@@ -7,7 +7,7 @@ use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
 use super::text::{MAX_COMMAND, TextLines};
-use super::values::variable_name;
+use super::values::{ValueError, variable_name};
 
 /// Lists and tables are held in memory.
 pub const MAX_LIST_BYTES: usize = 256 << 20;
@@ -15,10 +15,33 @@ pub const MAX_LIST_BYTES: usize = 256 << 20;
 pub const VALUE_OVERHEAD: usize = 48;
 pub const TOO_LARGE: &str = "it takes more than the limit of 256 MiB of memory. Give a long list as the task file, with a COMMAND";
 
-pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
-    let (name, list) = option
-        .split_once_str("=")
-        .ok_or("write NAME=1..10, NAME=x,y,z or NAME=@FILE")?;
+/// Why the value of a `--for` is refused. `name` is the variable's.
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error("write NAME=1..10, NAME=x,y,z or NAME=@FILE")]
+    NoName,
+    #[error(transparent)]
+    BadName(#[from] ValueError),
+    #[error(transparent)]
+    File(#[from] Diagnostic),
+    #[error("the list for `{name}` has an empty value, or none; write it as x,y,z without spaces")]
+    EmptyValue { name: String },
+    #[error("leave out the braces: {name}={inside}")]
+    Braces { name: String, inside: BString },
+    #[error("write a range as {name}={}, or the one text as --env {name}={list}", .list.replace('-', ".."))]
+    ArrayRange { name: String, list: String },
+    #[error(
+        "`{0}` is not a range of whole numbers such as 1..10 or 0..100:5; list other values as x,y,z"
+    )]
+    NotARange(String),
+    #[error("a step of {step} never gets from {first} to {last}")]
+    EndlessRange { first: i64, last: i64, step: i64 },
+    #[error("`{0}` is more than the limit of 100 million tasks")]
+    TooLongRange(String),
+}
+
+pub fn dimension(option: &[u8]) -> Result<Dimension, ListError> {
+    let (name, list) = option.split_once_str("=").ok_or(ListError::NoName)?;
     let name = variable_name(&name.to_str_lossy())?;
     if let Ok(list) = list.to_str()
         && looks_like_range(list)
@@ -26,16 +49,14 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
         return range(name, list);
     }
     let cells = if let Some(file) = list.strip_prefix(b"@") {
-        from_file(file).map_err(|error| error.to_string())?
+        from_file(file)?
     } else {
         refuse_other_notations(&name, list)?;
         let values = list.split_str(",");
         values.map(|value| value.trim().into()).collect()
     };
     if cells.is_empty() || cells.iter().any(|value: &BString| value.is_empty()) {
-        return Err(format!(
-            "the list for `{name}` has an empty value, or none; write it as x,y,z without spaces"
-        ));
+        return Err(ListError::EmptyValue { name });
     }
     Ok(Dimension::Rows {
         names: vec![name],
@@ -44,18 +65,20 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, String> {
 }
 
 /// Bash's `{1..3}` and a job array's `1-3` would be taken as text, which is never what is meant.
-fn refuse_other_notations(name: &str, list: &[u8]) -> Result<(), String> {
+fn refuse_other_notations(name: &str, list: &[u8]) -> Result<(), ListError> {
     if let [b'{', inside @ .., b'}'] = list
         && (inside.contains(&b',') || inside.contains_str(".."))
     {
-        return Err(format!("leave out the braces: {name}={}", inside.as_bstr()));
+        return Err(ListError::Braces {
+            name: name.to_owned(),
+            inside: inside.into(),
+        });
     }
     if is_array_range(list) {
-        return Err(format!(
-            "write a range as {name}={}, or the one text as --env {name}={}",
-            list.replace("-", "..").as_bstr(),
-            list.as_bstr()
-        ));
+        return Err(ListError::ArrayRange {
+            name: name.to_owned(),
+            list: list.as_bstr().to_string(),
+        });
     }
     Ok(())
 }
@@ -68,7 +91,7 @@ fn is_array_range(list: &[u8]) -> bool {
         .is_some_and(|(first, last)| first < last)
 }
 
-/// A path such as `../a` or `1/../b` does not.
+/// A path such as `../a` or `1/../b` has the two dots too, and is no range.
 fn looks_like_range(list: &str) -> bool {
     let starts_with_number = list
         .trim_start_matches('-')
@@ -77,12 +100,8 @@ fn looks_like_range(list: &str) -> bool {
 }
 
 /// `FIRST..LAST[:STEP]`. It counts down if LAST is the smaller, whatever the step's sign.
-fn range(name: String, list: &str) -> Result<Dimension, String> {
-    let not_a_range = || {
-        format!(
-            "`{list}` is not a range of whole numbers such as 1..10 or 0..100:5; list other values as x,y,z"
-        )
-    };
+fn range(name: String, list: &str) -> Result<Dimension, ListError> {
+    let not_a_range = || ListError::NotARange(list.to_owned());
     let whole_number = |text: &str| text.parse::<i64>().map_err(|_| not_a_range());
     let (first_text, rest) = list.split_once("..").ok_or_else(not_a_range)?;
     let (last_text, step_text) = rest.split_once(':').unwrap_or((rest, "1"));
@@ -91,15 +110,11 @@ fn range(name: String, list: &str) -> Result<Dimension, String> {
     let step = whole_number(step_text)?;
 
     if step == 0 || (step < 0 && first < last) {
-        return Err(format!(
-            "a step of {step} never gets from {first} to {last}"
-        ));
+        return Err(ListError::EndlessRange { first, last, step });
     }
     let steps = first.abs_diff(last) / step.unsigned_abs();
     if steps >= MAX_TASKS.into() {
-        return Err(format!(
-            "`{list}` is more than the limit of 100 million tasks"
-        ));
+        return Err(ListError::TooLongRange(list.to_owned()));
     }
     let width = if has_leading_zero(first_text) || has_leading_zero(last_text) {
         u8::try_from(first_text.len().max(last_text.len())).unwrap_or(u8::MAX)
@@ -143,7 +158,7 @@ mod tests {
     use super::*;
 
     fn values(option: &str) -> Result<String, String> {
-        let dimension = dimension(option.as_bytes())?;
+        let dimension = dimension(option.as_bytes()).map_err(|error| error.to_string())?;
         Ok((0..dimension.count())
             .map(|row| dimension.row(row)[0].1.to_string())
             .collect::<Vec<_>>()

@@ -10,7 +10,10 @@ use hqt_core::workload::check::nearest;
 use hqt_core::workload::group::Wait;
 use hqt_core::workload::sweep::Dimension;
 
-use super::{lists, tables, values};
+use super::diagnostic::Diagnostic;
+use super::lists::{self, ListError};
+use super::tables;
+use super::values::{self, ValueError};
 
 pub struct OptionInfo {
     pub name: &'static str,
@@ -126,25 +129,53 @@ const SYNONYMS: [(&str, &str); 9] = [
 ];
 const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails grace pool format spool quota-wait quota-path open idle chain slurm";
 
-/// The option called `name`, or what to write instead.
-pub fn lookup(name: &str) -> Result<&'static OptionInfo, String> {
+/// A name that is not one of [`TASK_OPTIONS`].
+#[derive(Debug, thiserror::Error)]
+pub enum UnknownOption {
+    #[error("--{0} is for the whole run, so it goes on the command line")]
+    ForTheRun(String),
+    #[error("there is no option --{name}; did you mean --{meant}?")]
+    Resembles { name: String, meant: &'static str },
+    #[error("there is no option --{0}; `hqt run --help` lists the task options")]
+    Other(String),
+}
+
+/// Why an option does not take a value. The messages do not repeat the option's name.
+#[derive(Debug, thiserror::Error)]
+pub enum OptionError {
+    #[error(transparent)]
+    Value(#[from] ValueError),
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error(transparent)]
+    Table(#[from] Diagnostic),
+    #[error("a value cannot hold a NUL")]
+    Nul,
+    #[error("the variable `{0}` is given twice")]
+    RepeatedVariable(String),
+    #[error("expected {expected}, as a string or a number")]
+    WrongJsonType { expected: &'static str },
+    #[error("this option is not handled, which is a bug in hqt")]
+    NotHandled,
+}
+
+pub fn lookup(name: &str) -> Result<&'static OptionInfo, UnknownOption> {
     if let Some(option) = TASK_OPTIONS.iter().find(|option| option.name == name) {
         return Ok(option);
     }
     let bare = name.strip_prefix("hq-").unwrap_or(name).replace('_', "-");
     if RUN_OPTIONS.split(' ').any(|option| option == bare) {
-        return Err(format!(
-            "--{bare} is for the whole run, so it goes on the command line"
-        ));
+        return Err(UnknownOption::ForTheRun(bare));
     }
     let meant = match SYNONYMS.iter().find(|(synonym, _)| *synonym == bare) {
         Some((_, ours)) => Some(*ours),
         None => nearest(&bare, TASK_OPTIONS.iter().map(|option| option.name)),
     };
-    Err(match meant {
-        Some(other) => format!("there is no option --{name}; did you mean --{other}?"),
-        None => format!("there is no option --{name}; `hqt run --help` lists the task options"),
-    })
+    let name = name.to_owned();
+    match meant {
+        Some(meant) => Err(UnknownOption::Resembles { name, meant }),
+        None => Err(UnknownOption::Other(name)),
+    }
 }
 
 /// The options that were given. The builder fills in the others.
@@ -175,58 +206,21 @@ fn put<V>(entries: &mut Vec<(String, V)>, entry: (String, V)) {
     entries.push(entry);
 }
 
-fn group_name(name: &str) -> Result<String, String> {
-    let is_fine =
-        !name.trim().is_empty() && !name.contains(',') && !name.contains(char::is_control);
-    if is_fine {
-        Ok(name.trim().to_owned())
-    } else {
-        Err(format!(
-            "`{}` cannot be a name: it must not be empty or hold a comma",
-            name.escape_debug()
-        ))
-    }
-}
-
-fn affinity(text: &str) -> Result<Affinity, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "near" => Ok(Affinity::Near),
-        "strict" => Ok(Affinity::Strict),
-        "none" => Ok(Affinity::None),
-        _ => Err(format!("`{text}` is not near, strict or none")),
-    }
-}
-
-fn variable(assignment: &[u8]) -> Result<Variable, String> {
-    let Some((name, value)) = assignment.split_once_str("=") else {
-        return Err(format!("`{}` is not NAME=VALUE", assignment.to_str_lossy()));
-    };
-    Ok((values::variable_name(&name.to_str_lossy())?, value.into()))
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    text.parse()
-        .map_err(|_| format!("`{text}` is neither true nor false"))
-}
-
 impl TaskOptions {
-    /// Applies one of [`TASK_OPTIONS`]. An error does not repeat the option's name.
-    pub fn set(&mut self, option: &OptionInfo, value: &[u8]) -> Result<(), String> {
+    /// Applies one of [`TASK_OPTIONS`].
+    pub fn set(&mut self, option: &OptionInfo, value: &[u8]) -> Result<(), OptionError> {
         let text = &*value.to_str_lossy();
         if value.contains(&0) {
-            return Err("a value cannot hold a NUL".to_owned());
+            return Err(OptionError::Nul);
         }
         match option.name {
             "for" => self.sweep_over(lists::dimension(value)?)?,
-            "table" => {
-                let table = tables::read(path(value)).map_err(|error| error.to_string())?;
-                self.sweep_over(table)?;
-            }
+            "table" => self.sweep_over(tables::read(path(value))?)?,
             "cpus" => self.cpus = Some(values::number(text)?),
             "gpus" => self.gpus = Some(values::gpus(text)?),
             "mem" => self.memory = Some(values::memory(text)?),
             "resource" => put(&mut self.pools, values::amount_of(text)?),
-            "affinity" => self.affinity = Some(affinity(text)?),
+            "affinity" => self.affinity = Some(values::affinity(text)?),
             "time-limit" => self.time_limit = Some(values::positive_time(text)?),
             "time-request" => self.time_request = Some(values::time(text)?),
             "retries" => self.retries = Some(values::number(text)?),
@@ -235,28 +229,28 @@ impl TaskOptions {
             "setup" if value.trim().is_empty() => {}
             "setup" => self.setup.push(value.into()),
             "cwd" => self.cwd = Some(value.into()),
-            "env" => put(&mut self.variables, variable(value)?),
-            "scratch" => self.scratch = Some(switch(text)?),
-            "name" => self.name = Some(group_name(text)?),
+            "env" => put(&mut self.variables, values::variable(value)?),
+            "scratch" => self.scratch = Some(values::switch(text)?),
+            "name" => self.name = Some(values::group_name(text)?),
             "after" => self.wait_for(Wait::Success, text)?,
             "after-any" => self.wait_for(Wait::End, text)?,
             "after-each" => self.wait_for(Wait::Each, text)?,
             other => {
                 debug_assert!(false, "--{other} is in TASK_OPTIONS, and is not handled");
-                return Err("this option is not handled, which is a bug in hqt".to_owned());
+                return Err(OptionError::NotHandled);
             }
         }
         Ok(())
     }
 
-    fn wait_for(&mut self, wait: Wait, groups: &str) -> Result<(), String> {
+    fn wait_for(&mut self, wait: Wait, groups: &str) -> Result<(), OptionError> {
         for name in groups.split(',') {
-            self.after.push((wait, group_name(name)?));
+            self.after.push((wait, values::group_name(name)?));
         }
         Ok(())
     }
 
-    pub fn sweep_over(&mut self, dimension: Dimension) -> Result<(), String> {
+    pub fn sweep_over(&mut self, dimension: Dimension) -> Result<(), OptionError> {
         let mut names: Vec<&String> = self
             .sweep
             .iter()
@@ -265,7 +259,7 @@ impl TaskOptions {
             .collect();
         names.sort();
         if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(format!("the variable `{}` is given twice", pair[0]));
+            return Err(OptionError::RepeatedVariable(pair[0].clone()));
         }
         self.sweep.push(Arc::new(dimension));
         Ok(())

@@ -1,14 +1,50 @@
-//! The values that options take: times, sizes, amounts and lists of ids.
+//! The values that options take: times, sizes, amounts, names and lists of ids.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use hqt_core::ids::{IdSet, TaskId};
-use hqt_core::task::Gpus;
+use hqt_core::task::{Affinity, Gpus, Variable};
 use rangemap::RangeSet;
 
 /// Longer than any allocation, and short enough to add to any clock.
 const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Why a value is refused. The text in each variant is the value as it was written.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ValueError {
+    #[error("`{0}` needs a unit: write {0}s, {0}m or {0}h")]
+    TimeWithoutUnit(String),
+    #[error("`{0}` is not a time such as 90s, 1h30m or 1:30:00")]
+    NotATime(String),
+    #[error("the time must be more than 0")]
+    ZeroTime,
+    #[error("`{0}` needs a unit: write {0}K, {0}M or {0}G, or {0}B for bytes")]
+    SizeWithoutUnit(String),
+    #[error("`{0}` is not a size such as 500K, 64M or 30G")]
+    NotASize(String),
+    #[error("`{0}` is not a whole number in the range that this takes")]
+    NotANumber(String),
+    #[error("`{0}` is neither a whole number of GPUs nor a part of one, such as 0.25")]
+    NotGpus(String),
+    #[error("`{0}` is not NAME=N")]
+    NotAnAmount(String),
+    #[error("`{0}` is not a list of numbers such as 7,10-20")]
+    NotNumbers(String),
+    #[error("`{0}` is not near, strict or none")]
+    NotAnAffinity(String),
+    #[error("`{0}` is neither true nor false")]
+    NotASwitch(String),
+    #[error("`{0}` is not NAME=VALUE")]
+    NotAnAssignment(String),
+    #[error("`{}` cannot be a name: it must not be empty or hold a comma", .0.escape_debug())]
+    NotAGroupName(String),
+    #[error("`{0}` cannot be a variable's name; use letters, digits and _, as in `{mended}`", mended = mended_name(.0))]
+    NotAVariableName(String),
+    #[error("`{0}` cannot be set: names that start with HQ_ and HQT_ are hqt's own")]
+    ReservedVariable(String),
+}
 
 /// Only 0 means the same in every unit.
 fn lacks_unit(text: &str) -> bool {
@@ -16,23 +52,21 @@ fn lacks_unit(text: &str) -> bool {
 }
 
 /// `90s`, `1h30m`, or Slurm's `30:00`, `1:30:00`, `2-12` and `2-12:00:00`.
-pub fn time(text: &str) -> Result<Duration, String> {
+pub fn time(text: &str) -> Result<Duration, ValueError> {
     let text = text.trim();
     if lacks_unit(text) {
-        return Err(format!(
-            "`{text}` needs a unit: write {text}s, {text}m or {text}h"
-        ));
+        return Err(ValueError::TimeWithoutUnit(text.to_owned()));
     }
     // In lower case, because humantime takes M for months.
     let time = slurm_time(text).or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     time.filter(|time| *time <= MAX_TIME)
-        .ok_or_else(|| format!("`{text}` is not a time such as 90s, 1h30m or 1:30:00"))
+        .ok_or_else(|| ValueError::NotATime(text.to_owned()))
 }
 
-pub fn positive_time(text: &str) -> Result<Duration, String> {
+pub fn positive_time(text: &str) -> Result<Duration, ValueError> {
     let time = time(text)?;
     if time.is_zero() {
-        return Err("the time must be more than 0".to_owned());
+        return Err(ValueError::ZeroTime);
     }
     Ok(time)
 }
@@ -61,21 +95,19 @@ pub fn slurm_time(text: &str) -> Option<Duration> {
 }
 
 /// `30G` and the like, in powers of 1024 as in Slurm.
-pub fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, ValueError> {
     let text = text.trim();
     if lacks_unit(text) {
-        return Err(format!(
-            "`{text}` needs a unit: write {text}K, {text}M or {text}G, or {text}B for bytes"
-        ));
+        return Err(ValueError::SizeWithoutUnit(text.to_owned()));
     }
     parse_size::Config::new()
         .with_binary()
         .parse_size(text)
-        .map_err(|_| format!("`{text}` is not a size such as 500K, 64M or 30G"))
+        .map_err(|_| ValueError::NotASize(text.to_owned()))
 }
 
 /// A size, in MiB if it has no unit.
-pub fn memory(text: &str) -> Result<u64, String> {
+pub fn memory(text: &str) -> Result<u64, ValueError> {
     if lacks_unit(text.trim()) {
         size(&format!("{}M", text.trim()))
     } else {
@@ -83,36 +115,34 @@ pub fn memory(text: &str) -> Result<u64, String> {
     }
 }
 
-pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, ValueError> {
     text.trim()
         .parse()
-        .map_err(|_| format!("`{text}` is not a whole number in the range that this takes"))
+        .map_err(|_| ValueError::NotANumber(text.to_owned()))
 }
 
-pub fn gpus(text: &str) -> Result<Gpus, String> {
+pub fn gpus(text: &str) -> Result<Gpus, ValueError> {
     match text.trim().parse::<f64>() {
         // In thousandths, rounded down so that three tasks of 0.3333 fit on one GPU.
         Ok(amount) if (0.001..1.0).contains(&amount) => Ok(Gpus((amount * 1000.0 + 1e-6) as u32)),
         Ok(amount) if amount.fract() == 0.0 && (0.0..=1e6).contains(&amount) => {
             Ok(Gpus::whole(amount as u32))
         }
-        _ => Err(format!(
-            "`{text}` is neither a whole number of GPUs nor a part of one, such as 0.25"
-        )),
+        _ => Err(ValueError::NotGpus(text.to_owned())),
     }
 }
 
 /// `NAME=N`, for a pool or a share of one.
-pub fn amount_of(text: &str) -> Result<(String, u32), String> {
+pub fn amount_of(text: &str) -> Result<(String, u32), ValueError> {
     let (name, amount) = text
         .split_once('=')
         .filter(|(name, _)| !name.is_empty())
-        .ok_or_else(|| format!("`{text}` is not NAME=N"))?;
+        .ok_or_else(|| ValueError::NotAnAmount(text.to_owned()))?;
     Ok((name.to_owned(), number(amount)?))
 }
 
 /// Task ids, such as `7,10-20`.
-pub fn ids(text: &str) -> Result<IdSet, String> {
+pub fn ids(text: &str) -> Result<IdSet, ValueError> {
     let ranges = numbers(text)?.into_iter();
     Ok(ranges
         .map(|range| TaskId(range.start)..TaskId(range.end))
@@ -120,14 +150,14 @@ pub fn ids(text: &str) -> Result<IdSet, String> {
 }
 
 /// A list of numbers, such as the CPUs `7,10-20`.
-pub fn numbers(text: &str) -> Result<RangeSet<u32>, String> {
+pub fn numbers(text: &str) -> Result<RangeSet<u32>, ValueError> {
     let ids: Option<RangeSet<u32>> = text
         .split([',', ' ', '\n'])
         .filter(|part| !part.is_empty())
         .map(number_range)
         .collect();
     ids.filter(|ids| !ids.is_empty())
-        .ok_or_else(|| format!("`{text}` is not a list of numbers such as 7,10-20"))
+        .ok_or_else(|| ValueError::NotNumbers(text.to_owned()))
 }
 
 /// `7` or `10-20`.
@@ -154,29 +184,60 @@ pub fn number_list(ids: &RangeSet<u32>) -> String {
     parts.join(",")
 }
 
-/// Checks the name of a variable that a task is to be given.
-pub fn variable_name(name: &str) -> Result<String, String> {
-    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    if name.is_empty()
-        || name.starts_with(|c: char| c.is_ascii_digit())
-        || !name.chars().all(is_word)
-    {
-        let mended: String = name
-            .trim_start_matches(|c: char| !c.is_ascii_alphabetic())
-            .chars()
-            .map(|c| if is_word(c) { c } else { '_' })
-            .collect();
-        Err(format!(
-            "`{name}` cannot be a variable's name; use letters, digits and _, as in `{}`",
-            if mended.is_empty() { "sample" } else { &mended }
-        ))
-    } else if name.starts_with("HQ_") || name.starts_with("HQT_") {
-        Err(format!(
-            "`{name}` cannot be set: names that start with HQ_ and HQT_ are hqt's own"
-        ))
-    } else {
-        Ok(name.to_owned())
+pub fn affinity(text: &str) -> Result<Affinity, ValueError> {
+    match text.to_ascii_lowercase().as_str() {
+        "near" => Ok(Affinity::Near),
+        "strict" => Ok(Affinity::Strict),
+        "none" => Ok(Affinity::None),
+        _ => Err(ValueError::NotAnAffinity(text.to_owned())),
     }
+}
+
+/// `true` or `false`.
+pub fn switch(text: &str) -> Result<bool, ValueError> {
+    text.parse()
+        .map_err(|_| ValueError::NotASwitch(text.to_owned()))
+}
+
+pub fn group_name(name: &str) -> Result<String, ValueError> {
+    if name.trim().is_empty() || name.contains(',') || name.contains(char::is_control) {
+        return Err(ValueError::NotAGroupName(name.to_owned()));
+    }
+    Ok(name.trim().to_owned())
+}
+
+/// `NAME=VALUE`, for a variable that a task is to be given.
+pub fn variable(assignment: &[u8]) -> Result<Variable, ValueError> {
+    let Some((name, value)) = assignment.split_once_str("=") else {
+        return Err(ValueError::NotAnAssignment(
+            assignment.as_bstr().to_string(),
+        ));
+    };
+    Ok((variable_name(&name.to_str_lossy())?, value.into()))
+}
+
+pub fn variable_name(name: &str) -> Result<String, ValueError> {
+    let starts_with_digit = name.starts_with(|c: char| c.is_ascii_digit());
+    if name.is_empty() || starts_with_digit || !name.chars().all(is_name_character) {
+        return Err(ValueError::NotAVariableName(name.to_owned()));
+    }
+    if name.starts_with("HQ_") || name.starts_with("HQT_") {
+        return Err(ValueError::ReservedVariable(name.to_owned()));
+    }
+    Ok(name.to_owned())
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+/// A name like `name` that a variable may have.
+fn mended_name(name: &str) -> String {
+    let from_first_letter = name.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
+    if from_first_letter.is_empty() {
+        return "sample".to_owned();
+    }
+    from_first_letter.replace(|c| !is_name_character(c), "_")
 }
 
 #[cfg(test)]
@@ -197,7 +258,8 @@ mod tests {
         ] {
             assert_eq!(time(text), Ok(Duration::from_secs(seconds)), "{text}");
         }
-        assert!(time("90").unwrap_err().contains("write 90s, 90m or 90h"));
+        let message = time("90").unwrap_err().to_string();
+        assert!(message.contains("write 90s, 90m or 90h"));
     }
 
     #[test]
@@ -206,7 +268,8 @@ mod tests {
             (size("1.5K"), memory("192000"), memory("30gb")),
             (Ok(1536), Ok(192_000 << 20), Ok(30 << 30))
         );
-        assert!(size("100").unwrap_err().contains("needs a unit"));
+        let message = size("100").unwrap_err().to_string();
+        assert!(message.contains("needs a unit"));
         assert_eq!(
             (gpus("0.25"), gpus("0.3333"), gpus("2.0")),
             (Ok(Gpus(250)), Ok(Gpus(333)), Ok(Gpus(2000)))
