@@ -17,6 +17,7 @@ mod examples;
 mod formats;
 mod graphs;
 mod observers;
+mod panics;
 mod plan;
 mod processes;
 mod quota;

@@ -18,15 +18,13 @@ const REPORT_TIMEOUT_SECONDS: u32 = 3;
 
 /// `role` says what this process is, such as "coordinator".
 pub fn abort_on_panic(role: &str) {
-    let hooks_role = role.to_owned();
+    let role = role.to_owned();
     std::panic::set_hook(Box::new(move |panic| {
         end_even_if_blocked();
         stderr_queue::flush();
-        stderr_queue::write_now(report(&hooks_role, panic).as_bytes());
+        stderr_queue::write_now(report(&role, panic).as_bytes());
         std::process::abort();
     }));
-    #[cfg(debug_assertions)]
-    panic_if_a_test_asks(role);
 }
 
 fn end_even_if_blocked() {
@@ -68,23 +66,4 @@ fn report(role: &str, panic: &PanicHookInfo<'_>) -> String {
         version = env!("CARGO_PKG_VERSION"),
     ));
     report
-}
-
-/// The tests' way to a panic, which release builds do not have. With `HQT_TEST_PANIC=ROLE:FILE`, a
-/// thread of the process with that role panics once the file exists.
-#[cfg(debug_assertions)]
-#[expect(clippy::panic)]
-fn panic_if_a_test_asks(role: &str) {
-    let request = std::env::var("HQT_TEST_PANIC").unwrap_or_default();
-    let Some(file) = request.strip_prefix(&format!("{role}:")) else {
-        return;
-    };
-    let file = std::path::PathBuf::from(file);
-    // The test fails if this does.
-    let _ = spawn_without_signals("test", move || {
-        while !file.exists() {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        panic!("a test asked for this");
-    });
 }
