@@ -16,7 +16,7 @@ use crate::invocation::{self, Client, Invocation, Restart};
 use crate::options::{self, SortedOptions};
 use crate::refusal::Refusal;
 use crate::site::Site;
-use crate::{Outcome, hqt_command, sys};
+use crate::{Outcome, hqt_command, logging, sys};
 
 /// The ways in which a COMMAND says where a line of the task file goes.
 const PLACEHOLDERS: [&str; 7] = ["{}", "{.}", "{/}", "{//}", "{/.}", "{#}", "HQ_ENTRY"];
@@ -34,6 +34,7 @@ pub fn before_options() -> Outcome {
         return Ok(());
     }
     let mut invocation = Invocation::of_this_process()?;
+    logging::start(&invocation);
     if !needs_stand_in(&invocation) {
         return Ok(());
     }
@@ -45,6 +46,7 @@ pub fn before_options() -> Outcome {
         invocation.words.len()
     };
     invocation.words.insert(place, stand_in_path(descriptor));
+    tracing::debug!(place, "starting again with a stand-in for the command");
     Err(invocation.restart(Restart::WithStandIn(descriptor)).into())
 }
 
@@ -87,6 +89,7 @@ pub fn after_options(spank: &SpankHandle) -> Outcome {
         return Ok(());
     }
     let mut invocation = Invocation::of_this_process()?;
+    logging::start(&invocation);
     if let Some(descriptor) = stand_in {
         nix::unistd::close(descriptor)?;
         let path = stand_in_path(descriptor);
@@ -101,10 +104,18 @@ pub fn after_options(spank: &SpankHandle) -> Outcome {
         Refusal::Heterogeneous.exit();
     }
     if !has_our_options {
+        tracing::debug!("no option is ours after all; starting again as typed");
         return Err(invocation.restart(Restart::AsTyped).into());
     }
 
     let options = options::sort(option_words);
+    // A value may be a secret. `hqt` shows those that are not.
+    tracing::debug!(
+        ours = ?options.ours.iter().map(|given| given.name).collect::<Vec<_>>(),
+        words_for_slurm = options.slurms.len(),
+        words_of_command = command.len(),
+        "Slurm has accepted the options"
+    );
     if let Err(refusal) = check_origin(invocation.client, &options, command) {
         refusal.exit();
     }
@@ -151,6 +162,7 @@ fn become_hqt(
         Ok(command_line) => command_line,
         Err(refusal) => return refusal,
     };
+    tracing::debug!(program = site.program(), settings = ?site.settings, "handing over");
     Refusal::CannotRun {
         program: site.program().to_owned(),
         cause: invocation.replace_with(&command_line),

@@ -53,7 +53,8 @@ fn subcommand(
     command: &[OsString],
 ) -> Result<&'static [&'static str], Refusal> {
     if options.has("join") {
-        if options.ours.len() > 1 || !command.is_empty() {
+        let for_the_join = options.ours.iter().filter(|given| given.name != "verbose");
+        if for_the_join.count() > 1 || !command.is_empty() {
             return Err(Refusal::JoinWithMore);
         }
         return match client {

@@ -12,6 +12,7 @@ mod refusal;
 mod site;
 
 mod hqt_command;
+mod logging;
 
 mod handover;
 mod step;

@@ -47,6 +47,7 @@ const OPTIONS: &[OptionInfo] = &[
     valued("grace", "TIME", "Time between TERM and KILL"),
     switch("print", "Also print the tasks' output"),
     switch("quiet", "Say nothing unless something is wrong"),
+    switch("verbose", "Show what hqt does; twice for each task too"),
     valued(
         "spool",
         "DIR",

@@ -117,7 +117,7 @@ pub fn main() -> u8 {
     let role = role(matches.subcommand_name().unwrap_or_default());
     logging::panic::abort_on_panic(role);
     logging::start(cli.verbose, role);
-    log_start();
+    log_start(&cli.command);
 
     let sets_its_own_signals = matches!(
         cli.command,
@@ -155,10 +155,15 @@ fn role(command: &str) -> &str {
     }
 }
 
-fn log_start() {
+fn log_start(command: &Command) {
+    // The last argument of `hqt continue` holds all that the user typed, as JSON.
+    let shown = match command {
+        Command::Internal(Internal::Continue(_)) => 3,
+        _ => usize::MAX,
+    };
     tracing::debug!(
         version = env!("CARGO_PKG_VERSION"),
-        arguments = ?std::env::args_os().collect::<Vec<_>>(),
+        arguments = %logging::Arguments::of(std::env::args_os().take(shown)),
         folder = ?std::env::current_dir().unwrap_or_default(),
         job = std::env::var("SLURM_JOB_ID").ok(),
         step = std::env::var("SLURM_STEP_ID").ok(),

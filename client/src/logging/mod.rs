@@ -3,6 +3,7 @@
 //! By default only warnings and errors are shown, with no time. The run's own log, which `hqt log`
 //! prints, is another thing: see `hqt_core::rundir::log`.
 
+mod arguments;
 mod filter;
 mod thread;
 
@@ -20,6 +21,7 @@ use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use self::arguments::Arguments;
 use self::filter::Filter;
 pub use self::stderr_queue::flush;
 
