@@ -5,13 +5,21 @@ use std::ops::Deref;
 
 use hqt_tests::{Cluster, Lab};
 
-/// `bench` on its `PATH` is this program.
+/// In its scripts, the command `bench` is this program.
 pub struct Bench(Lab);
 
 pub struct Cost {
     pub seconds: f64,
     /// The peak of its largest process.
     pub mebibytes: f64,
+}
+
+/// The medians of two measurements that were taken in turns.
+pub struct Comparison {
+    /// Of the first to the second, within each round.
+    pub ratio: f64,
+    pub first: f64,
+    pub second: f64,
 }
 
 impl Deref for Bench {
@@ -22,6 +30,7 @@ impl Deref for Bench {
     }
 }
 
+/// Prints a row of the table of results.
 pub fn row(measure: impl Display, result: impl Display, target: &str) {
     println!("| {measure} | {result} | {target} |");
 }
@@ -52,13 +61,12 @@ impl Bench {
         self.seconds_again(script)
     }
 
+    /// How long a script takes, with whatever is left from before.
     pub fn seconds_again(&self, script: &str) -> f64 {
         let now = "${EPOCHREALTIME/./}";
-        self.ok(&format!(
-            "began={now}; {{ {script}; }} >/dev/null; echo $(({now} - began))"
-        ))
-        .number() as f64
-            / 1e6
+        let timed = format!("began={now}; {{ {script}; }} >/dev/null; echo $(({now} - began))");
+        let micros = self.ok(&timed).number();
+        micros as f64 / 1e6
     }
 
     pub fn cost(&self, command: &str) -> Cost {
@@ -74,24 +82,31 @@ impl Bench {
         let peaks = format!(
             "for pid in $(pgrep -f '^hqt ({verbs}) '); do grep VmHWM /proc/$pid/status; done"
         );
-        self.ok(&format!(
-            "{peaks} | awk '{{ sum += $2 }} END {{ print sum }}'"
-        ))
-        .number() as f64
-            / 1024.0
+        let sum = format!("{peaks} | awk '{{ sum += $2 }} END {{ print sum }}'");
+        let kibibytes = self.ok(&sum).number();
+        kibibytes as f64 / 1024.0
     }
+}
 
-    /// Takes turns between two measurements, since the machine's speed drifts. Returns the median
-    /// of the ratios, and of each.
-    pub fn compare(
-        rounds: usize,
-        mut one: impl FnMut() -> f64,
-        mut other: impl FnMut() -> f64,
-    ) -> [f64; 3] {
-        let pairs: Vec<[f64; 3]> = (0..rounds)
-            .map(|_| (one(), other()))
-            .map(|(one, other)| [one / other, one, other])
-            .collect();
-        [0, 1, 2].map(|column| median(pairs.iter().map(|pair| pair[column])))
+/// Takes turns between two measurements, since the machine's speed drifts.
+pub fn compare(
+    rounds: usize,
+    mut measure_first: impl FnMut() -> f64,
+    mut measure_second: impl FnMut() -> f64,
+) -> Comparison {
+    let mut ratios = Vec::new();
+    let mut firsts = Vec::new();
+    let mut seconds = Vec::new();
+    for _ in 0..rounds {
+        let first = measure_first();
+        let second = measure_second();
+        ratios.push(first / second);
+        firsts.push(first);
+        seconds.push(second);
+    }
+    Comparison {
+        ratio: median(ratios),
+        first: median(firsts),
+        second: median(seconds),
     }
 }

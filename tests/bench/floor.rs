@@ -14,10 +14,8 @@ pub fn main(words: &[String]) {
         .map(|(name, value)| c_string(&format!("{name}={value}")))
         .collect();
     let work = || {
-        let (actions, attributes) = (
-            PosixSpawnFileActions::init().unwrap(),
-            PosixSpawnAttr::init().unwrap(),
-        );
+        let actions = PosixSpawnFileActions::init().unwrap();
+        let attributes = PosixSpawnAttr::init().unwrap();
         while left.fetch_sub(1, Ordering::Relaxed) > 0 {
             let pid = posix_spawn(
                 command[0].as_c_str(),
@@ -30,5 +28,8 @@ pub fn main(words: &[String]) {
             assert_eq!(waitpid(pid, None), Ok(WaitStatus::Exited(pid, 0)));
         }
     };
-    std::thread::scope(|scope| _ = [scope.spawn(work), scope.spawn(work)]);
+    std::thread::scope(|scope| {
+        scope.spawn(work);
+        scope.spawn(work);
+    });
 }

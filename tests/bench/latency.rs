@@ -5,6 +5,11 @@ use hqt_tests::Cluster;
 use crate::bench::{Bench, median, row};
 
 pub fn start(bench: &Bench) {
+    first_of_very_many(bench);
+    added_to_srun(bench);
+}
+
+fn first_of_very_many(bench: &Bench) {
     let first = "echo $((${EPOCHREALTIME/./} - began)) >first; sleep 1000";
     bench.ok(&format!(
         "echo '{first}' >t; seq 999999 | sed 's|.*|sleep 1000 # data/sample-&.fastq|' >>t"
@@ -35,13 +40,17 @@ pub fn start(bench: &Bench) {
         bench.ok(&format!("hqt cancel {file} --all"));
         run.finish();
     }
+}
+
+/// How many milliseconds longer `slower` takes than `faster`, both of which return seconds.
+fn added_millis(slower: impl Fn() -> f64, faster: impl Fn() -> f64) -> f64 {
+    median((0..31).map(|_| (slower() - faster()) * 1e3))
+}
+
+fn added_to_srun(bench: &Bench) {
     bench.write("t", "/bin/true\n");
-    let added = |one: &dyn Fn() -> f64, other: &dyn Fn() -> f64| {
-        median((0..31).map(|_| (one() - other()) * 1e3))
-    };
-    let ours = added(&|| bench.seconds("srun --hq-tasks=t"), &|| {
-        bench.seconds("srun /bin/true")
-    });
+    let empty_srun = || bench.seconds("srun /bin/true");
+    let ours = added_millis(|| bench.seconds("srun --hq-tasks=t"), empty_srun);
     row(
         "What a small file adds to an empty `srun`",
         format!("{ours:.0} ms"),
@@ -51,9 +60,7 @@ pub fn start(bench: &Bench) {
         without_plugin: true,
         ..Cluster::default()
     });
-    let plugins = added(&|| bench.seconds("srun /bin/true"), &|| {
-        bare.seconds("srun /bin/true")
-    });
+    let plugins = added_millis(empty_srun, || bare.seconds("srun /bin/true"));
     row(
         "What the plugin adds to an `srun` that does not use it",
         format!("{plugins:.1} ms"),
@@ -62,11 +69,12 @@ pub fn start(bench: &Bench) {
 }
 
 pub fn chain(bench: &Bench) {
-    let link = |number: u32| format!("#HQ --name={number} --after={}\n/bin/true\n", number - 1);
-    bench.write(
-        "t",
-        "#HQ --name=1\n/bin/true\n".to_owned() + &(2..=1000).map(link).collect::<String>(),
-    );
+    let mut file = String::from("#HQ --name=1\n/bin/true\n");
+    for link in 2..=1000 {
+        file += &format!("#HQ --name={link} --after={}\n/bin/true\n", link - 1);
+    }
+    bench.write("t", file);
+    // The seconds of 1,000 links are the milliseconds of one.
     let millis = median((0..5).map(|_| bench.seconds("hqt run t")));
     row(
         "A link in a chain of 1,000 tasks",

@@ -1,6 +1,6 @@
 //! Measures hq-tasks beside its peers, all in one run. Use `tests/run --bench [NAME...]`.
 //!
-//! The same program also plays the parts that the measurements need, by its first argument.
+//! The same program is also the two helpers that the measurements start: `floor` and `pretend`.
 
 #![allow(
     clippy::unwrap_used,

@@ -1,6 +1,6 @@
 //! Tasks that write a great deal.
 
-use crate::bench::{Bench, row};
+use crate::bench::{Bench, compare, row};
 
 pub fn capture(bench: &Bench) {
     bench.write("t", "cat data\n");
@@ -15,7 +15,7 @@ pub fn capture(bench: &Bench) {
                 bench.ok("rm -f copy");
                 bench.seconds(&format!("cat data | cat >copy{sync}"))
             };
-            let [share, ..] = Bench::compare(5, cat, || bench.seconds("hqt run t"));
+            let share = compare(5, cat, || bench.seconds("hqt run t")).ratio;
             row(
                 format!("Capturing {kind}, against `cat` through a pipe to a file{how}"),
                 format!("{share:.2}"),
@@ -35,10 +35,8 @@ pub fn flood(bench: &Bench) {
         ),
         ("400 that write at once", 400, "cat data"),
     ] {
-        let (wait, peak) = (
-            "echo >>started; until [ -e go ]; do sleep 1; done",
-            "grep -oP 'VmHWM:\\s*\\K[0-9]+' /proc/$PPID/status >peak",
-        );
+        let wait = "echo >>started; until [ -e go ]; do sleep 1; done";
+        let peak = "grep -oP 'VmHWM:\\s*\\K[0-9]+' /proc/$PPID/status >peak";
         bench.write(
             "t",
             format!("#HQ --name=a --for i=1..{count}\n{wait}; {task}\n#HQ --after=a\n{peak}\n"),

@@ -66,22 +66,22 @@ fn micros(need: Resources) -> f64 {
 }
 
 pub fn serial_work(bench: &Bench) {
-    let start = bench.seconds("bench floor 4000 /bin/true") * 2.0 / 4000.0 * 1e6;
+    // The floor starts processes on two threads.
+    let micros_per_start = bench.seconds("bench floor 4000 /bin/true") * 2.0 / 4000.0 * 1e6;
     for (cpus, gpus, name) in [
         (1, 0, "1 CPU"),
         (8, 0, "8 CPUs"),
         (32, 1, "32 CPUs and a GPU"),
     ] {
-        let micros = median((0..3).map(|_| {
-            micros(Resources {
-                cpus,
-                gpus: Gpus::whole(gpus),
-                memory: 0,
-            })
-        }));
+        let need = Resources {
+            cpus,
+            gpus: Gpus::whole(gpus),
+            memory: 0,
+        };
+        let micros = median((0..3).map(|_| micros(need)));
         let result = format!(
             "{micros:.1} µs, {:.2}% of a process start",
-            micros / start * 100.0
+            micros / micros_per_start * 100.0
         );
         row(
             format!("Placing and releasing {name}, among 272 CPUs and 8 GPUs"),

@@ -2,7 +2,7 @@
 
 use crate::bench::{Bench, Cost, median, row};
 
-/// A run through an `srun` that starts executors which only pretend.
+/// The command for a run whose `srun` starts executors that only pretend to run tasks.
 fn pretended(bench: &Bench, nodes: u32, depth: u32) -> &'static str {
     bench.ok("mkdir -p fake");
     bench.write(
@@ -21,7 +21,12 @@ fn distinct_lines(bench: &Bench, count: u32) {
 /// The executor's own CPU time for each task, by the kernel's count.
 pub fn slots(bench: &Bench) {
     let measure = |slots: u32| {
-        bench.write("t", format!("#HQ --name=a --for i=1..5120\n/bin/sleep {}\n#HQ --after=a\ncat /proc/$PPID/stat /proc/$PPID/status >stat; :\n", f64::from(slots) / 1000.0));
+        let sleep = f64::from(slots) / 1000.0;
+        let snapshot = "cat /proc/$PPID/stat /proc/$PPID/status >stat; :";
+        let file = format!(
+            "#HQ --name=a --for i=1..5120\n/bin/sleep {sleep}\n#HQ --after=a\n{snapshot}\n"
+        );
+        bench.write("t", file);
         bench.seconds(&format!("hqt run t --cpus=0 --jobs={slots}"));
         let ticks = bench.ok("awk 'NR == 1 { print $14 + $15 }' stat").number() as f64;
         let kibibytes = bench.ok("awk '/VmHWM/ { print $2 }' stat").number();
@@ -34,7 +39,8 @@ pub fn slots(bench: &Bench) {
     );
 }
 
-/// Tasks are started by as many threads as there are tasks. All else passes through one of these.
+/// Each running task has a thread of its own. All other work is done by single threads, and the
+/// busiest of those bounds a node's rate.
 pub fn single_threads(bench: &Bench) {
     let nanos = "for thread in /proc/$PPID/task/*; do echo $(cat $thread/comm $thread/schedstat); done >threads";
     bench.write(
@@ -60,28 +66,26 @@ pub fn growth(bench: &Bench) {
         ("`list`", "hqt list t"),
         ("`cat`", "hqt cat t"),
     ];
-    let costs = |count: u32| {
+    let costs_with = |count: u32| {
         distinct_lines(bench, count);
         commands.map(|(_, command)| bench.cost(command))
     };
-    let rounds: Vec<[[Cost; 4]; 2]> = (0..3).map(|_| [costs(100_000), costs(1_000_000)]).collect();
+    let mut with_few = Vec::new();
+    let mut with_many = Vec::new();
+    for _ in 0..3 {
+        with_few.push(costs_with(100_000));
+        with_many.push(costs_with(1_000_000));
+    }
+
     for (index, (name, _)) in commands.iter().enumerate() {
-        let of = |figure: fn(&Cost, &Cost) -> f64| {
-            median(
-                rounds
-                    .iter()
-                    .map(|[few, many]| figure(&few[index], &many[index])),
-            )
-        };
-        let times = format!(
-            "{:.1} times the time, {:.1} times the memory",
-            of(|few, many| many.seconds / few.seconds),
-            of(|few, many| many.mebibytes / few.mebibytes)
-        );
+        let many = || with_many.iter().map(|costs| &costs[index]);
+        let pairs = || with_few.iter().map(|costs| &costs[index]).zip(many());
         let result = format!(
-            "{times} ({:.1} s, {:.0} MiB)",
-            of(|_, many| many.seconds),
-            of(|_, many| many.mebibytes)
+            "{:.1} times the time, {:.1} times the memory ({:.1} s, {:.0} MiB)",
+            median(pairs().map(|(few, many)| many.seconds / few.seconds)),
+            median(pairs().map(|(few, many)| many.mebibytes / few.mebibytes)),
+            median(many().map(|cost| cost.seconds)),
+            median(many().map(|cost| cost.mebibytes)),
         );
         row(
             format!("1,000,000 tasks against 100,000: {name} (simulated)"),
@@ -89,8 +93,9 @@ pub fn growth(bench: &Bench) {
             "11 times",
         );
     }
-    let [one, status] =
-        ["hqt cat t 500000", "hqt status t"].map(|command| bench.seconds_again(command) * 1e3);
+
+    let one = bench.seconds_again("hqt cat t 500000") * 1e3;
+    let status = bench.seconds_again("hqt status t") * 1e3;
     row(
         "Among 1,000,000 tasks: `cat` of one; `status`",
         format!("{one:.0} ms; {status:.0} ms"),

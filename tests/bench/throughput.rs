@@ -1,9 +1,11 @@
 //! Tasks a second on one node, against the floor and against the peers.
 
+use std::path::Path;
+
 use hqt_tests::checkout;
 
-use crate::bench::{Bench, median, row};
-use crate::chart;
+use crate::bench::{Bench, compare, median, row};
+use crate::chart::{self, Bar};
 
 const ROUNDS: usize = 9;
 
@@ -11,30 +13,21 @@ fn lines(bench: &Bench, count: u32, line: &str) {
     bench.write("t", format!("{line}\n").repeat(count as usize));
 }
 
-fn share_of_floor(
-    bench: &Bench,
-    rounds: usize,
-    count: u32,
-    program: &str,
-    ours: impl FnMut() -> f64,
-) -> String {
-    let [share, floor, ours] = Bench::compare(
-        rounds,
-        || bench.seconds(&format!("bench floor {count} {program}")),
-        ours,
-    );
+/// `ours` returns the seconds that hqt takes to run `program` `count` times.
+fn share_of_floor(bench: &Bench, count: u32, program: &str, ours: impl FnMut() -> f64) -> String {
+    let floor = || bench.seconds(&format!("bench floor {count} {program}"));
+    let seconds = compare(ROUNDS, floor, ours);
     format!(
-        "{share:.2} ({:.0} of {:.0} a second)",
-        f64::from(count) / ours,
-        f64::from(count) / floor
+        "{:.2} ({:.0} of {:.0} a second)",
+        seconds.ratio,
+        f64::from(count) / seconds.second,
+        f64::from(count) / seconds.first
     )
 }
 
 pub fn plain(bench: &Bench) {
     lines(bench, 10_000, "/bin/true");
-    let local = share_of_floor(bench, ROUNDS, 10_000, "/bin/true", || {
-        bench.seconds("hqt run t")
-    });
+    let local = share_of_floor(bench, 10_000, "/bin/true", || bench.seconds("hqt run t"));
     row(
         "10,000 plain tasks, share of the spawn floor",
         local,
@@ -44,14 +37,12 @@ pub fn plain(bench: &Bench) {
         || bench.seconds("srun -N1 -n2 --hq-tasks=t") - bench.seconds("srun -N1 -n2 true");
     row(
         "The same through `srun`, step start aside",
-        share_of_floor(bench, ROUNDS, 10_000, "/bin/true", through_srun),
+        share_of_floor(bench, 10_000, "/bin/true", through_srun),
         "0.90",
     );
     bench.seconds("hqt run <(seq -f '/bin/true %.0f' 10000) --dir=t.hq");
-    let (bytes, files) = (
-        bench.ok("cat t.hq/results.* | wc -c").number(),
-        bench.ok("ls t.hq").lines().len(),
-    );
+    let bytes = bench.ok("cat t.hq/results.* | wc -c").number();
+    let files = bench.ok("ls t.hq").lines().len();
     row(
         "Run directory, per silent task",
         format!("{} bytes; {files} files in all", bytes / 10_000),
@@ -61,7 +52,7 @@ pub fn plain(bench: &Bench) {
 
 pub fn bash(bench: &Bench) {
     lines(bench, 5000, "/bin/true $x");
-    let share = share_of_floor(bench, ROUNDS, 5000, "/bin/bash -c '/bin/true $x'", || {
+    let share = share_of_floor(bench, 5000, "/bin/bash -c '/bin/true $x'", || {
         bench.seconds("hqt run t")
     });
     row(
@@ -74,16 +65,11 @@ pub fn bash(bench: &Bench) {
 /// The floor's threads keep their CPUs busy by definition, so the ratio is ours.
 pub fn busy(bench: &Bench) {
     for (millis, target) in [(10, "93%"), (100, "99%")] {
-        let (count, program) = (
-            20_000 / millis,
-            format!("/bin/sleep {}", f64::from(millis) / 1e3),
-        );
+        let count = 20_000 / millis;
+        let program = format!("/bin/sleep {}", f64::from(millis) / 1e3);
         lines(bench, count, &program);
-        let [share, ..] = Bench::compare(
-            3,
-            || bench.seconds(&format!("bench floor {count} {program}")),
-            || bench.seconds("hqt run t"),
-        );
+        let floor = || bench.seconds(&format!("bench floor {count} {program}"));
+        let share = compare(3, floor, || bench.seconds("hqt run t")).ratio;
         row(
             format!("CPUs busy with {millis} ms tasks"),
             format!("{:.1}%", share * 100.0),
@@ -92,94 +78,111 @@ pub fn busy(bench: &Bench) {
     }
 }
 
+/// Tasks a second, under this name.
+fn rate(name: impl ToString, tasks: u32, seconds: f64) -> Bar {
+    Bar {
+        name: name.to_string(),
+        value: f64::from(tasks) / seconds,
+    }
+}
+
 /// HyperQueue with output discarded and no pinning, which is its fastest. Its start is not counted.
-fn hyperqueue(bench: &Bench, count: u32) -> (String, f64) {
+fn hyperqueue(bench: &Bench, count: u32) -> Bar {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|folder| folder.join("hq"))
         .find(|hq| hq.exists());
-    let Some(hq) = on_path else {
-        let (python, script) = (
-            checkout().join("target/rigs/python/bin/python"),
-            checkout().join("tests/bench/hyperqueue_run.py"),
-        );
-        let said = bench
-            .root(&format!(
-                "'{}' '{}' {count}",
-                python.display(),
-                script.display()
-            ))
-            .lines()
-            .pop()
-            .unwrap();
-        let (version, seconds) = said.split_once(' ').unwrap();
-        return (
-            format!("HyperQueue {version} (Python package)"),
-            seconds.parse().unwrap(),
-        );
-    };
+    match on_path {
+        Some(hq) => hyperqueue_program(bench, &hq, count),
+        None => hyperqueue_python(bench, count),
+    }
+}
+
+fn hyperqueue_python(bench: &Bench, count: u32) -> Bar {
+    let python = checkout().join("target/rigs/python/bin/python");
+    let script = checkout().join("tests/bench/hyperqueue_run.py");
+    let command = format!("'{}' '{}' {count}", python.display(), script.display());
+    let last_line = bench.root(&command).lines().pop().unwrap();
+    let (version, seconds) = last_line.split_once(' ').unwrap();
+    let name = format!("HyperQueue {version} (Python package)");
+    rate(name, count, seconds.parse().unwrap())
+}
+
+fn hyperqueue_program(bench: &Bench, hq: &Path, count: u32) -> Bar {
     bench.root(&format!("cp '{}' $LAB/bin", hq.display()));
     let server = bench.start("hq server start --host 127.0.0.1");
     bench.until("hq server info");
     let worker = bench.start("hq worker start --cpus 2");
     bench.ok("hq worker wait 1");
+
     let seconds = bench.seconds(&format!(
         "hq submit --array 1-{count} --stdout none --stderr none --wait /bin/true"
     ));
-    let version = bench
-        .ok("hq server stop; hq --version")
-        .text()
-        .replace("hyperqueue", "")
-        .trim_start_matches([' ', 'v'])
-        .to_owned();
-    let _ = (server.finish(), worker.finish());
-    (format!("HyperQueue {version} (hq program)"), seconds)
+
+    let printed = bench.ok("hq server stop; hq --version").text();
+    server.finish();
+    worker.finish();
+    let printed = printed.replace("hyperqueue", "");
+    let version = printed.trim_start_matches([' ', 'v']);
+    rate(format!("HyperQueue {version} (hq program)"), count, seconds)
 }
 
-pub fn peers(bench: &Bench) {
-    lines(bench, 10_000, "/bin/true");
-    let steps = "salloc -Q -N1 -n2 sh -c 'seq 200 | xargs -P2 -n1 srun -n1 --exact /bin/true'";
-    let contenders = [
-        (
+// Places in what `measure_all` returns. The peers are those after ours.
+const OURS: usize = 1;
+const HYPERQUEUE: usize = 3;
+
+fn measure_all(bench: &Bench) -> [Bar; 6] {
+    let measure = |name: &str, count: u32, script: &str| rate(name, count, bench.seconds(script));
+    let hyperqueue = hyperqueue(bench, 10_000);
+    [
+        measure(
             "The floor: posix_spawn and waitpid",
             10_000,
             "bench floor 10000 /bin/true",
         ),
-        ("hqt run (pinned, output kept, synced)", 10_000, "hqt run t"),
-        (
+        measure("hqt run (pinned, output kept, synced)", 10_000, "hqt run t"),
+        measure(
             "xargs -P2 -n1",
             10_000,
             "seq 10000 | xargs -P2 -n1 /bin/true",
         ),
-        (
+        hyperqueue,
+        measure(
             "GNU parallel -u",
             2000,
             "seq 2000 | PARALLEL_SHELL=/bin/sh parallel -j2 -u /bin/true",
         ),
-        ("One srun step per task", 200, steps),
-    ];
-    let round = |_| {
-        let (name, seconds) = hyperqueue(bench, 10_000);
-        let rates = contenders.map(|(name, count, script)| {
-            (name.to_owned(), f64::from(count) / bench.seconds(script))
+        measure(
+            "One srun step per task",
+            200,
+            "salloc -Q -N1 -n2 sh -c 'seq 200 | xargs -P2 -n1 srun -n1 --exact /bin/true'",
+        ),
+    ]
+}
+
+pub fn peers(bench: &Bench) {
+    lines(bench, 10_000, "/bin/true");
+    let rounds: Vec<[Bar; 6]> = (0..3).map(|_| measure_all(bench)).collect();
+
+    let mut medians = Vec::new();
+    for (index, Bar { name, .. }) in rounds[0].iter().enumerate() {
+        medians.push(Bar {
+            name: name.clone(),
+            value: median(rounds.iter().map(|round| round[index].value)),
         });
-        [&rates[..3], &[(name, 10_000.0 / seconds)], &rates[3..]].concat()
-    };
-    let rounds: Vec<Vec<(String, f64)>> = (0..3).map(round).collect();
-    let of = |index: usize| {
-        (
-            rounds[0][index].0.clone(),
-            median(rounds.iter().map(|round| round[index].1)),
-        )
-    };
-    let rates: Vec<(String, f64)> = (0..rounds[0].len()).map(of).collect();
-    for (index, (name, _)) in rates.iter().enumerate().skip(2) {
-        let times = median(rounds.iter().map(|round| round[1].1 / round[index].1));
-        row(
-            format!("Against {name}"),
-            format!("{times:.1} times"),
-            if index == 3 { "3 times" } else { "" },
-        );
+        if index > OURS {
+            let times = median(
+                rounds
+                    .iter()
+                    .map(|round| round[OURS].value / round[index].value),
+            );
+            let target = if index == HYPERQUEUE { "3 times" } else { "" };
+            row(
+                format!("Against {name}"),
+                format!("{times:.1} times"),
+                target,
+            );
+        }
     }
-    let chart = chart::bars("Runs of /bin/true a second, on 2 CPUs", "hqt", &rates);
+    let chart = chart::bars("Runs of /bin/true a second, on 2 CPUs", "hqt", &medians);
     std::fs::write(checkout().join("target/performance.svg"), chart).unwrap();
 }

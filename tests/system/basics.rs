@@ -41,11 +41,9 @@ fn a_listed_task_has_every_documented_field() {
         "state": "failed", "attempts": 1, "exit_code": 7, "signal": null, "gpus": [], "dropped": 0,
         "cause": "exit status 7: lost",
     });
-    known
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(name, value)| assert_eq!(task[name], *value));
+    for (name, value) in known.as_object().unwrap() {
+        assert_eq!(task[name], *value);
+    }
     assert!(task["node"].is_string() && task["started"].as_str().unwrap().ends_with('Z'));
     assert!(task["cpus"][0].is_u64() && task["numa"][0].is_u64() && task["max_rss"].is_u64());
     assert!(task["seconds"].is_f64() && task["cpu_seconds"].is_f64());

@@ -36,18 +36,45 @@ fn the_plan_draws_the_machine_and_starts_nothing() {
         .says("lstopo --of xml");
 }
 
-/// The first CPU and the number of CPUs in a row that are closest to each GPU.
-const RECORDED: [(&str, u64, &[u64]); 6] = [
-    ("eas-tioga", 8, &[48, 56, 16, 24, 0, 8, 32, 40]),
-    ("epyc-corona", 6, &[6, 12, 30, 42]),
-    ("coral-lassen", 80, &[8, 8, 96, 96]),
-    ("g4dnmetal", 24, &[0, 0, 0, 0, 24, 24, 24, 24]),
-    ("cts1-pascal", 18, &[0, 0]),
-    (
-        "nvidiaDGX2",
-        2,
-        &[0, 0, 0, 0, 0, 0, 0, 0, 24, 24, 24, 24, 24, 24, 24, 24],
-    ),
+struct Recording {
+    name: &'static str,
+    /// For each GPU, the first of the CPUs that are closest to it.
+    first_cpus: &'static [u64],
+    /// How many CPUs in a row are closest to a GPU.
+    width: u64,
+}
+
+const RECORDINGS: [Recording; 6] = [
+    Recording {
+        name: "eas-tioga",
+        first_cpus: &[48, 56, 16, 24, 0, 8, 32, 40],
+        width: 8,
+    },
+    Recording {
+        name: "epyc-corona",
+        first_cpus: &[6, 12, 30, 42],
+        width: 6,
+    },
+    Recording {
+        name: "coral-lassen",
+        first_cpus: &[8, 8, 96, 96],
+        width: 80,
+    },
+    Recording {
+        name: "g4dnmetal",
+        first_cpus: &[0, 0, 0, 0, 24, 24, 24, 24],
+        width: 24,
+    },
+    Recording {
+        name: "cts1-pascal",
+        first_cpus: &[0, 0],
+        width: 18,
+    },
+    Recording {
+        name: "nvidiaDGX2",
+        first_cpus: &[0, 0, 0, 0, 0, 0, 0, 0, 24, 24, 24, 24, 24, 24, 24, 24],
+        width: 2,
+    },
 ];
 
 /// The recordings are those of mpibind's and hwloc's own tests, in the folder `HQT_TEST_MACHINES`.
@@ -63,15 +90,20 @@ fn on_recorded_machines_every_gpu_task_is_beside_its_gpu() {
         lab.ok(&format!("hqt plan t --json --topology={machine} {options}"))
             .json()
     };
-    for (machine, width, firsts) in RECORDED {
+    for Recording {
+        name: machine,
+        first_cpus,
+        width,
+    } in RECORDINGS
+    {
         let tasks = plan(&format!("{machine}.xml"), "--gpus=1");
         assert_eq!(
             tasks.len(),
-            if width == 2 { 4 } else { firsts.len() },
+            if width == 2 { 4 } else { first_cpus.len() },
             "{machine}"
         );
         for task in tasks {
-            let first = firsts[numbers(&task["gpus"])[0] as usize];
+            let first = first_cpus[numbers(&task["gpus"])[0] as usize];
             assert!(
                 (first..first + width).contains(&numbers(&task["cpus"])[0]),
                 "{machine}: {task}"

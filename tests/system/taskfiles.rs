@@ -128,10 +128,34 @@ fn input_past_a_limit_is_refused_in_a_few_lines() {
     }
 }
 
+fn random_line(random: &mut fastrand::Rng) -> String {
+    let programs = "show bin/show ./bin/show bare broken data folder ./bin list missing echo /bin/echo printf \
+        test kill pwd a=1 %1 -x -- + , @ ^ :";
+    let arguments = "x -n -e a=1 %s , ^ @ : --help . .. / // -- ~ * {a,b} ! a:b -l";
+    let programs: Vec<&str> = programs.split(' ').collect();
+    let arguments: Vec<&str> = arguments.split(' ').collect();
+
+    let mut line = random.choice(&programs).unwrap().to_string();
+    for _ in 0..random.u8(..4) {
+        line += random.choice([" ", "\t", "  "]).unwrap();
+        line += random.choice(&arguments).unwrap();
+    }
+    line
+}
+
+/// Whether a line is accepted as a task, and prints the same in two runs. A listing of the folder
+/// would not, since the first run adds to it.
+fn is_comparable(line: &str) -> bool {
+    let has_arguments = line.contains([' ', '\t']);
+    let lists_or_assigns = line.starts_with(['l', 'a']);
+    let lists_a_missing_file = line.starts_with("list x") && !line.contains('-');
+    !line.contains('*') && (has_arguments && !lists_or_assigns || lists_a_missing_file)
+}
+
 /// The same random lines, once as they are and once with a comment that takes bash to read.
 #[test]
 fn a_line_behaves_the_same_with_and_without_a_shell() {
-    let (lab, mut random) = (Lab::local(), fastrand::Rng::with_seed(5));
+    let lab = Lab::local();
     lab.ok("mkdir bin bin/folder; ln -s /bin/ls bin/list");
     lab.write(
         "bin/show",
@@ -140,29 +164,10 @@ fn a_line_behaves_the_same_with_and_without_a_shell() {
     lab.write("bin/broken", "#!/no/such/interpreter\n");
     lab.write("bin/data", "echo not executable\n");
     lab.ok("echo 'echo no first line $#' >bin/bare; chmod +x bin/bare");
-    let programs = "show bin/show ./bin/show bare broken data folder ./bin list missing echo /bin/echo printf \
-        test kill pwd a=1 %1 -x -- + , @ ^ :";
-    let arguments = "x -n -e a=1 %s , ^ @ : --help . .. / // -- ~ * {a,b} ! a:b -l";
-    let [programs, arguments] =
-        [programs, arguments].map(|words| words.split(' ').collect::<Vec<_>>());
-    let mut line = || {
-        let mut line = random.choice(&programs).unwrap().to_string();
-        (0..random.u8(..4)).for_each(|_| {
-            line += &format!(
-                "{}{}",
-                random.choice([" ", "\t", "  "]).unwrap(),
-                random.choice(&arguments).unwrap()
-            )
-        });
-        line
-    };
-    let is_steady = |line: &String| {
-        line.contains([' ', '\t']) && !line.starts_with(['l', 'a'])
-            || line.starts_with("list x") && !line.contains('-')
-    };
-    let lines: Vec<String> = std::iter::repeat_with(&mut line)
-        .filter(is_steady)
-        .filter(|line| !line.contains('*'))
+
+    let mut random = fastrand::Rng::with_seed(5);
+    let lines: Vec<String> = std::iter::repeat_with(|| random_line(&mut random))
+        .filter(|line| is_comparable(line))
         .take(400)
         .collect();
     lab.write("direct", lines.join("\n"));

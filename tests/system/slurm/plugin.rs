@@ -9,10 +9,10 @@ fn every_option_of_hqt_shows_in_slurms_help() {
     let options = lab.ok(&format!("(hqt run -h; hqt submit -h) | grep -oP '^ +(-., )?--\\K[a-z-]+' | grep -Evx '{only_without_plugin}'"));
     assert!(options.lines().len() > 30);
     for help in ["srun --help", "sbatch --help"] {
-        let shown = lab.ok(help).shows("--hq-tasks=FILE").shows("--hq-join=RUN");
-        options.lines().iter().fold(shown, |shown, option| {
-            shown.shows(&format!("--hq-{option}"))
-        });
+        let mut shown = lab.ok(help).shows("--hq-tasks=FILE").shows("--hq-join=RUN");
+        for option in options.lines() {
+            shown = shown.shows(&format!("--hq-{option}"));
+        }
     }
 }
 
