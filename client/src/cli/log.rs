@@ -1,12 +1,12 @@
 //! `hqt log`.
 
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
 
-use hqt_core::rundir::layout::{self, RunDir};
+use hqt_core::rundir::layout;
 use hqt_core::rundir::log;
 
 use super::error::Exit;
+use super::task_args::RunArg;
 use crate::view::console::tell;
 use crate::view::words;
 
@@ -15,12 +15,12 @@ const INCOMPLETE: u8 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The run directory, or its task file
-    run: PathBuf,
+    #[command(flatten)]
+    run: RunArg,
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
-    let run = RunDir::find(&arguments.run)?;
+    let run = arguments.run.find()?;
     let log = log::read(&run)?.unwrap_or_default();
 
     let mut output = BufWriter::new(std::io::stdout().lock());
@@ -38,7 +38,7 @@ pub fn main(arguments: &Arguments) -> Exit {
         return Ok(INCOMPLETE);
     }
     if log.entries.is_empty() {
-        let name = words::typed([arguments.run.as_os_str().as_encoded_bytes()]);
+        let name = words::typed([arguments.run.name.as_os_str().as_encoded_bytes()]);
         tell(format_args!(
             "{name} has no log: it has not started yet, or was run by hqt 0.1, which kept none. \
              Its log begins when it is next run. To see how it stands: hqt status {name}"

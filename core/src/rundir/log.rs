@@ -103,9 +103,11 @@ fn append_lines(run: &RunDir, lines: &str) -> io::Result<()> {
         return replace(run, &newer_half(&whole));
     }
     let written = file.write_all(addition.as_bytes());
-    if written.is_err() {
-        // If this fails too, the next append marks the torn end.
-        let _ = file.set_len(length);
+    if written.is_err()
+        && let Err(error) = file.set_len(length)
+    {
+        // The next append marks the torn end.
+        tracing::debug!(%error, "cannot take back a part of an entry");
     }
     written
 }
