@@ -53,6 +53,7 @@ impl From<OutputError> for CliError {
         match error {
             OutputError::Run(error) => error.into(),
             OutputError::Write(error) => error.into(),
+            OutputError::Incomplete => Self::Usage(error.to_string()),
         }
     }
 }

@@ -1,16 +1,18 @@
 //! `hqt export`.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
 
+use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::Catalog;
-use hqt_core::rundir::details::{Details, windows};
+use hqt_core::rundir::details::{Details, Output, windows};
+use hqt_core::rundir::loss::LossCheck;
 use hqt_core::task::Stream;
 
-use super::error::{Exit, trying};
+use super::error::{CliError, Exit, trying};
 use super::task_args::{IdsArg, RunArg};
-use crate::view::output::Printer;
+use crate::view::output::{Omissions, OutputError, Sink};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,43 +25,90 @@ pub struct Arguments {
     ids: IdsArg,
 }
 
+struct Export<'a> {
+    folder: &'a Path,
+    /// The folder was there before, so it may hold the output of earlier attempts.
+    is_reused: bool,
+    omissions: Omissions,
+}
+
 pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
-    let (run, mut printer) = (run.find()?, Printer::default());
-    let tasks = ids.among(&Catalog::load(&run)?.workload, &run)?;
-    let is_reused = folder.exists();
+    let run = run.find()?;
+    let mut loss_check = LossCheck::begin(&run);
+    let workload = Catalog::load(&run)?.workload;
+    let all_tasks = workload.all_ids();
+    let tasks = ids.among(&workload, &run)?;
+
+    let mut export = Export {
+        folder,
+        is_reused: folder.exists(),
+        omissions: Omissions::default(),
+    };
     fs::create_dir_all(folder).map_err(trying(format!("create {}", folder.display())))?;
     for window in windows(&tasks) {
-        let details = Details::load(&run, window.clone())?;
-        printer.check_spools(&details, &window);
-        for (&task, last) in &details.attempts {
-            for (stream, extension) in Stream::BOTH.into_iter().zip(["stdout", "stderr"]) {
-                let has_output = last
-                    .pieces
-                    .iter()
-                    .any(|stored| stored.piece.stream == stream)
-                    || last
-                        .end
-                        .as_ref()
-                        .is_some_and(|end| end.streams[stream as usize].kept > 0);
-                let path = folder.join(format!("{task}.{extension}"));
-                let mut write = || {
-                    let (mut file, mut offsets) = (BufWriter::new(File::create(&path)?), [0; 2]);
-                    printer.print(&details, task, &mut [(stream, &mut file)], &mut offsets)?;
-                    printer.account(&details, task, &mut [(stream, &mut file)], &offsets)?;
-                    file.flush()?;
-                    Ok(nix::unistd::close(file.into_inner()?)?)
-                };
-                // An earlier export may have left the output of an earlier attempt.
-                let outcome = if has_output {
-                    write()
-                } else if is_reused && path.exists() {
-                    fs::remove_file(&path)
-                } else {
-                    Ok(())
-                };
-                outcome.map_err(trying(format!("write {}", path.display())))?;
+        let mut details = Details::load(&run, window.clone())?;
+        loss_check.note(details.ledger(), &window, &all_tasks);
+        for task in details.attempted_tasks() {
+            for stream in Stream::BOTH {
+                export.update_file(&mut details, task, stream)?;
             }
         }
     }
-    Ok(printer.met_damage.into())
+
+    let loss = loss_check.finish(&all_tasks)?;
+    Ok(export.omissions.conclude(loss.as_ref()).exit_status())
+}
+
+impl Export<'_> {
+    /// Writes the file of a stream that has output, and removes that of one that has none.
+    fn update_file(
+        &mut self,
+        details: &mut Details,
+        task: TaskId,
+        stream: Stream,
+    ) -> Result<(), CliError> {
+        let path = self.folder.join(match stream {
+            Stream::Stdout => format!("{task}.stdout"),
+            Stream::Stderr => format!("{task}.stderr"),
+        });
+        let updated = match details.output(task) {
+            Output::Of(attempt) if attempt.size(stream) > 0 => {
+                self.write(&path, details, task, stream)
+            }
+            Output::Of(_) | Output::Absent => self.remove(&path),
+            Output::Stale => {
+                self.omissions.note_stale(task);
+                self.remove(&path)
+            }
+        };
+        updated.map_err(|error| match error {
+            OutputError::Write(cause) => trying(format!("write {}", path.display()))(cause),
+            other => other.into(),
+        })
+    }
+
+    fn write(
+        &mut self,
+        path: &Path,
+        details: &mut Details,
+        task: TaskId,
+        stream: Stream,
+    ) -> Result<(), OutputError> {
+        let mut file = BufWriter::new(File::create(path)?);
+        let mut sink = Sink::new(stream, &mut file);
+        sink.copy(details, task)?;
+        self.omissions.check(details, task, &mut sink)?;
+
+        // NFS reports a full quota only at the close.
+        let file = file.into_inner().map_err(io::Error::from)?;
+        nix::unistd::close(file).map_err(io::Error::from)?;
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> Result<(), OutputError> {
+        if self.is_reused && path.exists() {
+            fs::remove_file(path)?;
+        }
+        Ok(())
+    }
 }

@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use hqt_core::rundir::status;
+use hqt_core::rundir::status::{Scrutiny, StatusReader};
 
 use super::error::{Exit, trying};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::console::tell;
+use crate::view::loss;
 use crate::view::report::page;
+use crate::view::status::with_findings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +24,8 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, output }: &Arguments) -> Exit {
     let run = run.find()?;
-    let page = page(&run, &status::status(&run, liveness::has_job)?)?;
+    let status = StatusReader::new(&run, liveness::has_job).status(Scrutiny::AllRecords)?;
+    let page = page(&run, &with_findings(&status))?;
     let file = match output {
         Some(file) => file.clone(),
         None => {
@@ -36,5 +39,5 @@ pub fn main(Arguments { run, output }: &Arguments) -> Exit {
         std::fs::write(&file, page).map_err(trying(format!("write {}", file.display())))?;
         tell(format_args!("wrote {}", file.display()));
     }
-    Ok(0)
+    Ok(loss::announce(status.loss.as_ref()).exit_status())
 }

@@ -4,19 +4,21 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use hqt_core::rundir::layout::{RunDir, RunDirError};
-use hqt_core::rundir::status;
-use hqt_core::rundir::summary::State;
+use hqt_core::rundir::status::{Scrutiny, StatusReader};
+use hqt_core::rundir::summary::{self, State, Summary};
 
 use super::error::{Exit, STOPPED};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::taskfile::values;
 use crate::view::console::tell;
+use crate::view::status::with_findings;
 use crate::view::words;
 
 /// As `timeout` has it.
 const TIMED_OUT: u8 = 124;
-const SLOWEST_LOOK: Duration = Duration::from_millis(500);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,54 +32,91 @@ pub struct Arguments {
     timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    Ready,
+    Ended,
+}
+
 pub fn main(arguments: &Arguments) -> Exit {
-    wait(&arguments.run.name, arguments.ready, arguments.timeout)
+    let goal = if arguments.ready {
+        Goal::Ready
+    } else {
+        Goal::Ended
+    };
+    wait(&arguments.run.name, goal, arguments.timeout)
 }
 
 pub fn until_ended(run: &Path) -> Exit {
-    wait(run, false, None)
+    wait(run, Goal::Ended, None)
 }
 
-fn wait(name: &Path, until_ready: bool, timeout: Option<Duration>) -> Exit {
+fn wait(name: &Path, goal: Goal, timeout: Option<Duration>) -> Exit {
     let began = Instant::now();
+    let mut reader = None;
     loop {
-        let summary = match RunDir::find(name)
-            .and_then(|run| status::status(&run, liveness::has_job_rarely))
-        {
-            Err(RunDirError::Missing(_)) => None,
-            summary => Some(summary?),
-        };
-        match &summary {
-            Some(summary)
-                if until_ready
-                    && (summary.state != State::Starting || summary.is_on_demand)
-                    && summary.state != State::Stopped =>
-            {
+        let summary = look(name, &mut reader)?;
+        if let Some(summary) = &summary {
+            if goal == Goal::Ready && is_ready(summary) {
                 return Ok(0);
             }
-            Some(summary) if summary.state.has_ended() => {
-                let tasks = summary.tasks;
-                return Ok(summary.exit_status.unwrap_or(
-                    if tasks.left() > 0 || tasks.total == 0 {
-                        STOPPED
-                    } else {
-                        u8::from(tasks.succeeded < tasks.total)
-                    },
-                ));
+            if summary.state.has_ended() {
+                return Ok(exit_status(summary));
             }
-            _ => {}
         }
-        if let Some(timeout) = timeout.filter(|&timeout| began.elapsed() >= timeout) {
-            let state = summary.map_or("does not exist".to_owned(), |summary| {
-                format!("is still {}", summary.state.name())
-            });
+
+        if let Some(timeout) = timeout
+            && began.elapsed() >= timeout
+        {
             tell(format_args!(
-                "timed out: after {}, {} {state}",
+                "timed out: after {}, {} {}",
                 words::duration(timeout),
-                name.display()
+                name.display(),
+                state_text(summary.as_ref())
             ));
             return Ok(TIMED_OUT);
         }
-        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), SLOWEST_LOOK));
+        std::thread::sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    }
+}
+
+/// `None` while there is no such run. The `reader` is kept, since it times the owner's silence, unless
+/// another run has taken the name.
+fn look(name: &Path, reader: &mut Option<StatusReader>) -> Result<Option<Summary>, RunDirError> {
+    let run = match RunDir::find(name) {
+        Err(RunDirError::Missing(_)) => return Ok(None),
+        found => found?,
+    };
+    reader.take_if(|reader| reader.run().id != run.id);
+    let reader = reader.get_or_insert_with(|| StatusReader::new(&run, liveness::has_job));
+    let status = reader.status(Scrutiny::AfterCrash)?;
+    Ok(Some(with_findings(&status)))
+}
+
+fn is_ready(summary: &Summary) -> bool {
+    match summary.state {
+        State::Starting => summary.is_on_demand,
+        State::Running | State::Paused | State::Finished => true,
+        State::Stopped => false,
+    }
+}
+
+fn exit_status(summary: &Summary) -> u8 {
+    match summary.exit_status {
+        Some(status) => status,
+        // Its coordinator died before it had stored any task.
+        None if summary.tasks.total == 0 => STOPPED,
+        None => summary::exit_status(&summary.tasks),
+    }
+}
+
+fn state_text(summary: Option<&Summary>) -> String {
+    let Some(summary) = summary else {
+        return "does not exist".to_owned();
+    };
+    let state = summary.state.name();
+    match &summary.reason {
+        Some(reason) => format!("is still {state}: {reason}"),
+        None => format!("is still {state}"),
     }
 }

@@ -3,11 +3,13 @@
 use std::io::Write;
 
 use hqt_core::ids::TaskId;
-use hqt_core::rundir::status;
+use hqt_core::rundir::status::{Scrutiny, StatusReader};
 
 use super::error::{Exit, usage};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
+use crate::view::loss;
+use crate::view::status::with_findings;
 use crate::view::why::Inquiry;
 
 #[derive(clap::Args)]
@@ -20,19 +22,19 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, id }: &Arguments) -> Exit {
     let run = run.find()?;
-    let summary = status::status(&run, liveness::has_job)?;
-    let mut inquiry = Inquiry::open(run, summary)?;
+    let status = StatusReader::new(&run, liveness::has_job).status(Scrutiny::AllRecords)?;
+    let mut inquiry = Inquiry::open(run, with_findings(&status))?;
     let answer = match *id {
-        Some(id) => inquiry.about_task(id)?.map_or_else(
-            || {
-                usage(format!(
-                    "there is no task {id} in the run; `hqt list` shows its tasks"
-                ))
-            },
-            Ok,
-        )?,
         None => inquiry.about_run(),
+        Some(id) => match inquiry.about_task(id)? {
+            Some(answer) => answer,
+            None => {
+                return usage(format!(
+                    "there is no task {id} in the run; `hqt list` shows its tasks"
+                ));
+            }
+        },
     };
     writeln!(std::io::stdout(), "{answer}")?;
-    Ok(0)
+    Ok(loss::announce(status.loss.as_ref()).exit_status())
 }

@@ -3,6 +3,7 @@
 pub mod words;
 
 pub mod console;
+pub mod loss;
 pub mod output;
 pub mod summary;
 pub mod task;

@@ -1,6 +1,7 @@
 //! One task as `hqt list` shows it. The JSON fields are an interface that scripts rely on.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use hqt_core::ids::TaskId;
 use hqt_core::ledger::Phase;
@@ -9,7 +10,8 @@ use hqt_core::ledger::decision::Reason;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::Details;
 use hqt_core::rundir::layout::RunDirError;
-use hqt_core::rundir::summary::{Summary, now_millis};
+use hqt_core::rundir::results::record::{End, Start};
+use hqt_core::rundir::summary::{State, Summary, now_millis};
 use hqt_core::task::{Failure, Interruption, Outcome, Task};
 use serde::Serialize;
 
@@ -45,14 +47,120 @@ pub struct TaskRow {
 
 /// A task's phase. One that was running in an epoch that is over is not running now.
 pub fn phase_of(details: &Details, run: &Summary, task: TaskId) -> Phase {
-    match details.status(task) {
-        status
-            if status.phase == Phase::Running
-                && (run.state.has_ended() || status.epoch != run.epoch) =>
+    let status = details.status(task);
+    let is_epoch_over = run.state.has_ended() || status.epoch != run.epoch;
+    if status.phase == Phase::Running && is_epoch_over {
+        Phase::Interrupted
+    } else {
+        status.phase
+    }
+}
+
+/// Every task of a finished run has ended, whatever its files now say.
+pub fn has_lost_result(details: &Details, run: &Summary, task: TaskId) -> bool {
+    let status = details.status(task);
+    run.state == State::Finished && status.epoch <= run.epoch && !status.phase.has_ended()
+}
+
+impl TaskRow {
+    pub const HEADING: &str = "     ID  STATE      NODE         SECONDS  COMMAND";
+
+    /// `None` if the task is not in the run.
+    pub fn of(
+        id: TaskId,
+        catalog: &mut Catalog,
+        details: &Details,
+        run: &Summary,
+    ) -> Result<Option<Self>, RunDirError> {
+        let workload = &catalog.workload;
+        let Some(position) = workload.ids.position(id) else {
+            return Ok(None);
+        };
+        let (task, line) = catalog.lines.task(workload, position, 0)?;
+        let group = &workload.groups[workload.origin(position).group];
+        let phase = phase_of(details, run, id);
+        let mut row = Self {
+            name: group.name.clone(),
+            line,
+            state: phase.name(),
+            attempts: details.status(id).attempts(),
+            cause: details.reason(id).and_then(reason_text),
+            ..Self::of_task(&task)
+        };
+
+        if let Some(attempt) = details.current_attempt(id)
+            && let Some(start) = attempt.start()
         {
-            Phase::Interrupted
+            row.node = Some(attempt.node.to_string());
+            row.fill_in_start(start);
+            if let Some(end) = &attempt.end {
+                row.fill_in_end(end);
+            } else if phase == Phase::Running {
+                row.seconds = Some(now_millis().saturating_sub(start.unix_millis) as f64 / 1e3);
+            }
         }
-        status => status.phase,
+        if has_lost_result(details, run, id) {
+            row.cause = Some("its result is missing or damaged".to_owned());
+        }
+        Ok(Some(row))
+    }
+
+    fn of_task(task: &Task) -> Self {
+        let mut vars = BTreeMap::new();
+        for (name, value) in &task.variables {
+            if !name.starts_with("HQT_") {
+                vars.insert(name.clone(), value.to_string());
+            }
+        }
+        Self {
+            id: task.attempt.task,
+            command: words::command(&task.command),
+            vars,
+            brief: words::brief(task),
+            ..Self::default()
+        }
+    }
+
+    fn fill_in_start(&mut self, start: &Start) {
+        self.started = Some(words::moment(start.unix_millis));
+        self.cpus.clone_from(&start.place.cpus);
+        self.gpus.clone_from(&start.place.gpus);
+        self.numa.clone_from(&start.place.numa);
+    }
+
+    fn fill_in_end(&mut self, end: &End) {
+        self.seconds = Some(end.usage.wall_micros as f64 / 1e6);
+        self.cpu_seconds = Some(end.usage.cpu_micros as f64 / 1e6);
+        self.max_rss = Some(end.usage.max_rss_kib.saturating_mul(1024));
+        let [stdout, stderr] = end.streams;
+        self.dropped = stdout.dropped.saturating_add(stderr.dropped);
+        self.cause = outcome_text(end);
+        match end.outcome {
+            Outcome::Succeeded => self.exit_code = Some(0),
+            Outcome::Failed(Failure::Exit(code)) => self.exit_code = Some(code),
+            Outcome::Failed(Failure::Signal(signal)) => self.signal = Some(signal),
+            Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory) => {
+                self.signal = Some(nix::libc::SIGKILL);
+            }
+            _ => {}
+        }
+    }
+
+    /// The task's line below [`Self::HEADING`].
+    pub fn line(&self) -> String {
+        let node = self.node.as_deref().unwrap_or("-");
+        let seconds = match self.seconds {
+            Some(seconds) => format!("{seconds:.2}"),
+            None => "-".to_owned(),
+        };
+        let mut line = format!(
+            "{:>7}  {:<9}  {node:<10}  {seconds:>8}  {}",
+            self.id, self.state, self.brief
+        );
+        if let Some(cause) = &self.cause {
+            let _ = write!(line, "  ({})", printable(cause.as_bytes()));
+        }
+        line
     }
 }
 
@@ -69,121 +177,17 @@ fn reason_text(reason: &Reason) -> Option<String> {
     })
 }
 
-impl TaskRow {
-    /// `None` if the task is not in the run.
-    pub fn of(
-        id: TaskId,
-        catalog: &mut Catalog,
-        details: &Details,
-        run: &Summary,
-    ) -> Result<Option<Self>, RunDirError> {
-        let Some(position) = catalog.workload.ids.position(id) else {
-            return Ok(None);
-        };
-        let (task, line) = catalog.lines.task(&catalog.workload, position, 0)?;
-        let name = catalog.workload.groups[catalog.workload.origin(position).group]
-            .name
-            .clone();
-        let (status, phase) = (details.status(id), phase_of(details, run, id));
-        let mut row = Self {
-            name,
-            line,
-            state: phase.name(),
-            attempts: status.attempts(),
-            ..Self::of_task(&task)
-        };
-        row.cause = details.reason(id).and_then(reason_text);
-
-        let is_current = |last: &&hqt_core::rundir::details::LastAttempt| {
-            status.began && (last.epoch, last.number) == (status.epoch, status.attempt)
-        };
-        let Some((last, start)) = details
-            .attempts
-            .get(&id)
-            .filter(is_current)
-            .and_then(|last| Some((last, last.start()?)))
-        else {
-            return Ok(Some(row));
-        };
-        (row.node, row.started) = (
-            Some(last.node.to_string()),
-            Some(words::moment(start.unix_millis)),
-        );
-        (row.cpus, row.gpus, row.numa) = (
-            start.place.cpus.clone(),
-            start.place.gpus.clone(),
-            start.place.numa.clone(),
-        );
-        row.seconds = (phase == Phase::Running)
-            .then(|| now_millis().saturating_sub(start.unix_millis) as f64 / 1e3);
-        let Some(end) = &last.end else {
-            return Ok(Some(row));
-        };
-        (row.seconds, row.cpu_seconds) = (
-            Some(end.usage.wall_micros as f64 / 1e6),
-            Some(end.usage.cpu_micros as f64 / 1e6),
-        );
-        (row.max_rss, row.dropped) = (
-            Some(end.usage.max_rss_kib << 10),
-            end.streams.iter().map(|tally| tally.dropped).sum(),
-        );
-        (row.exit_code, row.signal) = match end.outcome {
-            Outcome::Succeeded => (Some(0), None),
-            Outcome::Failed(Failure::Exit(code)) => (Some(code), None),
-            Outcome::Failed(Failure::Signal(signal)) => (None, Some(signal)),
-            Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory) => {
-                (None, Some(nix::libc::SIGKILL))
-            }
-            _ => (None, None),
-        };
-        row.cause = match &end.outcome {
-            Outcome::Succeeded => None,
-            Outcome::Failed(failure @ Failure::CannotStart(_)) => Some(failure.to_string()),
-            Outcome::Failed(failure) => Some(describe(failure, &end.stderr_tail)),
-            Outcome::Interrupted(Interruption::Stopped) => {
-                Some("interrupted when the run was stopped".to_owned())
-            }
-            Outcome::Interrupted(Interruption::Full(folder)) => {
-                Some(format!("interrupted while {folder} was full"))
-            }
-            Outcome::Cancelled => Some("cancelled".to_owned()),
-        };
-        Ok(Some(row))
-    }
-
-    fn of_task(task: &Task) -> Self {
-        let declared = task
-            .variables
-            .iter()
-            .filter(|(name, _)| !name.starts_with("HQT_"));
-        Self {
-            id: task.attempt.task,
-            command: words::command(&task.command),
-            vars: declared
-                .map(|(name, value)| (name.clone(), value.to_string()))
-                .collect(),
-            brief: words::brief(task),
-            ..Self::default()
+fn outcome_text(end: &End) -> Option<String> {
+    Some(match &end.outcome {
+        Outcome::Succeeded => return None,
+        Outcome::Failed(failure @ Failure::CannotStart(_)) => failure.to_string(),
+        Outcome::Failed(failure) => describe(failure, &end.stderr_tail),
+        Outcome::Interrupted(Interruption::Stopped) => {
+            "interrupted when the run was stopped".to_owned()
         }
-    }
-
-    pub const HEADING: &str = "     ID  STATE      NODE         SECONDS  COMMAND";
-
-    pub fn line(&self) -> String {
-        let seconds = self
-            .seconds
-            .map_or("-".to_owned(), |seconds| format!("{seconds:.2}"));
-        let cause = self
-            .cause
-            .as_ref()
-            .map(|cause| format!("  ({})", printable(cause.as_bytes())))
-            .unwrap_or_default();
-        format!(
-            "{:>7}  {:<9}  {:<10}  {seconds:>8}  {}{cause}",
-            self.id,
-            self.state,
-            self.node.as_deref().unwrap_or("-"),
-            self.brief
-        )
-    }
+        Outcome::Interrupted(Interruption::Full(folder)) => {
+            format!("interrupted while {folder} was full")
+        }
+        Outcome::Cancelled => "cancelled".to_owned(),
+    })
 }

@@ -1,6 +1,11 @@
 //! `hqt why`: what a task or a run is waiting for, or how it came to its end.
+//!
+//! A task that waits for another, or was skipped for another, leads on to that one, and so back to
+//! the first cause. The coordinator is not asked: what it lacks for a task that is ready is worked
+//! out from the nodes and pools in its summary.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, everything, only};
 use hqt_core::ledger::decision::Reason;
@@ -12,17 +17,19 @@ use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::{NodeSummary, State, Summary};
 use hqt_core::task::Resources;
 use hqt_core::workload::Origin;
-use hqt_core::workload::group::Wait;
+use hqt_core::workload::group::{Spec, Wait};
 use hqt_core::workload::pairing::Pairing;
 
 use super::summary::{Destination, causes, headline};
-use super::task::{TaskRow, phase_of};
+use super::task::{TaskRow, has_lost_result, phase_of};
 use super::words::{self, counted};
 use crate::scheduler::too_large;
 use crate::taskfile::diagnostic::printable;
 
 /// How far a chain of waiting is followed, and how many waiting groups are explained.
-const MOST_STEPS: usize = 8;
+const MAX_STEPS: usize = 8;
+const STDERR_LINES_OF_CAUSE: usize = 4;
+const STDERR_LINES_OF_TASK: usize = 8;
 
 pub struct Inquiry {
     run: RunDir,
@@ -31,9 +38,25 @@ pub struct Inquiry {
     ledger: Ledger,
 }
 
+struct Explanation {
+    text: String,
+    /// The task that this one waits for, or was skipped for.
+    leads_to: Option<TaskId>,
+}
+
+impl From<String> for Explanation {
+    fn from(text: String) -> Self {
+        Self {
+            text,
+            leads_to: None,
+        }
+    }
+}
+
 impl Inquiry {
     pub fn open(run: RunDir, summary: Summary) -> Result<Self, RunDirError> {
-        let (catalog, mut history) = (Catalog::load(&run)?, History::new(&run, everything()));
+        let catalog = Catalog::load(&run)?;
+        let mut history = History::new(&run, everything());
         history.catch_up(|_| {})?;
         Ok(Self {
             run,
@@ -43,22 +66,178 @@ impl Inquiry {
         })
     }
 
+    pub fn about_run(&self) -> String {
+        let mut text = headline(&self.summary, Destination::Stdout);
+        text += &causes(&self.summary, STDERR_LINES_OF_CAUSE);
+        if self.summary.state == State::Finished {
+            return text;
+        }
+
+        let groups = self.catalog.workload.group_ids().iter();
+        for line in groups
+            .filter_map(|group| self.about_waiting(group))
+            .take(MAX_STEPS)
+        {
+            let _ = write!(text, "\n  {line}");
+        }
+        text
+    }
+
+    /// A paragraph on the task, and on each that it leads to. `None` if there is no such task.
+    pub fn about_task(&mut self, id: TaskId) -> Result<Option<String>, RunDirError> {
+        let mut paragraphs = Vec::new();
+        let mut next = Some(id);
+        while paragraphs.len() < MAX_STEPS
+            && let Some(task) = next
+            && let Some(paragraph) = self.paragraph(task)?
+        {
+            paragraphs.push(paragraph.text);
+            next = paragraph.leads_to;
+        }
+        Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
+    }
+
+    /// `None` if no task of the group waits.
+    fn about_waiting(&self, group: GroupId) -> Option<String> {
+        let workload = &self.catalog.workload;
+        let tasks: IdSet = workload.ids_of(group).collect();
+        let is_waiting = |phase| matches!(phase, Phase::Waiting | Phase::Interrupted);
+        let first = workload.origin_of(self.first_in(&tasks, is_waiting)?)?;
+        Some(format!(
+            "{} of {} waiting: {}",
+            counted(self.counts(&tasks).waiting, "task"),
+            self.label(group),
+            self.obstacle(first).text
+        ))
+    }
+
+    fn paragraph(&mut self, task: TaskId) -> Result<Option<Explanation>, RunDirError> {
+        let details = Details::load(&self.run, only(task))?;
+        let row = TaskRow::of(task, &mut self.catalog, &details, &self.summary)?;
+        let (Some(row), Some(origin)) = (row, self.catalog.workload.origin_of(task)) else {
+            return Ok(None);
+        };
+
+        let source = if self.catalog.workload.groups[origin.group].added {
+            "added".to_owned()
+        } else {
+            format!("line {}", row.line)
+        };
+        let story = self.story(&row, origin, &details);
+        Ok(Some(Explanation {
+            text: format!("Task {task} ({source}): {}\n  It {}", row.brief, story.text),
+            leads_to: story.leads_to,
+        }))
+    }
+
+    /// What has become of a task, as the rest of a sentence that begins with "It".
+    fn story(&self, row: &TaskRow, origin: Origin, details: &Details) -> Explanation {
+        let place = match &row.node {
+            Some(node) => format!(" on {node}"),
+            None => String::new(),
+        };
+        let duration = row
+            .seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let time = duration.map(words::duration).unwrap_or_default();
+        let cause = printable(row.cause.as_deref().unwrap_or_default().as_bytes());
+        let attempts = row.attempts;
+
+        match phase_of(details, &self.summary, row.id) {
+            _ if has_lost_result(details, &self.summary, row.id) => {
+                format!("has ended, but {cause}").into()
+            }
+            Phase::Succeeded if attempts > 1 => {
+                format!("succeeded{place} in {time}, on attempt {attempts}").into()
+            }
+            Phase::Succeeded => format!("succeeded{place} in {time}").into(),
+            Phase::Running if duration.is_none() => "is running".to_owned().into(),
+            Phase::Running => format!("has been running{place} for {time}").into(),
+            Phase::Cancelled => format!("was {cause}").into(),
+            Phase::Failed if row.node.is_none() => format!("failed: {cause}").into(),
+            Phase::Failed => {
+                let quote = quoted_stderr(details, row.id);
+                format!("failed{place} after {time}, on attempt {attempts}: {cause}{quote}").into()
+            }
+            Phase::Skipped => Explanation {
+                text: format!("was skipped: {cause}"),
+                leads_to: match details.reason(row.id) {
+                    Some(&Reason::Because(first)) => Some(first),
+                    _ => None,
+                },
+            },
+            Phase::Waiting | Phase::Interrupted => {
+                let mut obstacle = self.obstacle(origin);
+                obstacle.text.insert_str(0, "is waiting: ");
+                if !cause.is_empty() {
+                    let _ = write!(obstacle.text, "\n  Last time: {cause}");
+                }
+                obstacle
+            }
+        }
+    }
+
+    /// What keeps a waiting task from running.
+    fn obstacle(&self, origin: Origin) -> Explanation {
+        let group = &self.catalog.workload.groups[origin.group];
+        for &(wait, input) in &group.after {
+            let inputs = self.inputs(origin, wait, input);
+            if let Some(first) = self.first_in(&inputs, |phase| !phase.has_ended()) {
+                let counts = self.counts(&inputs);
+                let text = format!(
+                    "it needs {} of {}: {}",
+                    counted(counts.total, "task"),
+                    self.label(input),
+                    words::counts(&counts)
+                );
+                return Explanation {
+                    text,
+                    leads_to: Some(first),
+                };
+            }
+        }
+        shortage(&group.spec, &self.summary).into()
+    }
+
+    /// The tasks of the group `input` that the task at `origin` waits for.
+    fn inputs(&self, origin: Origin, wait: Wait, input: GroupId) -> IdSet {
+        let workload = &self.catalog.workload;
+        if wait != Wait::Each {
+            return workload.ids_of(input).collect();
+        }
+
+        let producers = &workload.groups[input].spec.sweep;
+        let consumers = &workload.groups[origin.group].spec.sweep;
+        let pairing = Pairing::new(producers, consumers);
+        let key = pairing.consumers.key(consumers, origin.combination);
+        let mut inputs = IdSet::new();
+        for combination in pairing.producers.combinations_with(producers, &key) {
+            for position in workload.with_combination(input, combination) {
+                inputs.insert(workload.ids.id(position).alone());
+            }
+        }
+        inputs
+    }
+
     fn first_in(&self, tasks: &IdSet, is_wanted: impl Fn(Phase) -> bool) -> Option<TaskId> {
-        let mut statuses = tasks
-            .iter()
-            .flat_map(|tasks| self.ledger.statuses(tasks.clone()));
-        statuses
-            .find(|(_, status)| is_wanted(status.phase))
-            .map(|(tasks, _)| tasks.start)
+        for range in tasks.iter() {
+            for (part, status) in self.ledger.statuses(range.clone()) {
+                if is_wanted(status.phase) {
+                    return Some(part.start);
+                }
+            }
+        }
+        None
     }
 
     fn counts(&self, tasks: &IdSet) -> Counts {
         let mut ledger = Ledger::default();
         ledger.admit(tasks);
-        tasks
-            .iter()
-            .flat_map(|tasks| self.ledger.statuses(tasks.clone()))
-            .for_each(|(tasks, status)| ledger.apply(tasks, status));
+        for range in tasks.iter() {
+            for (part, status) in self.ledger.statuses(range.clone()) {
+                ledger.apply(part, status);
+            }
+        }
         if self.summary.state.has_ended() {
             ledger.counts().with_running(0)
         } else {
@@ -67,221 +246,80 @@ impl Inquiry {
     }
 
     fn label(&self, group: GroupId) -> String {
-        let name = self.catalog.workload.groups[group].name.as_ref();
-        name.map_or_else(
-            || {
-                format!(
-                    "the group of task {}",
-                    self.catalog
-                        .workload
-                        .ids
-                        .id(self.catalog.workload.groups[group].positions.start)
-                )
-            },
-            |name| format!("`{name}`"),
-        )
-    }
-
-    pub fn about_run(&mut self) -> String {
-        let mut text = headline(&self.summary, Destination::Stdout) + &causes(&self.summary, 4);
-        let is_waiting = |phase| matches!(phase, Phase::Waiting | Phase::Interrupted);
         let workload = &self.catalog.workload;
-        let groups = workload
-            .group_ids()
-            .iter()
-            .map(|group| (group, workload.ids_of(group).collect::<IdSet>()));
-        let waiting = groups.filter_map(|(group, tasks)| {
-            Some((
-                group,
-                workload.origin_of(self.first_in(&tasks, is_waiting)?)?,
-                tasks,
-            ))
-        });
-        for (group, origin, tasks) in waiting.take(MOST_STEPS) {
-            let _ = write!(
-                text,
-                "\n  {} of {} waiting: {}",
-                counted(self.counts(&tasks).waiting, "task"),
-                self.label(group),
-                self.obstacle(origin).0
-            );
+        let group = &workload.groups[group];
+        match &group.name {
+            Some(name) => format!("`{name}`"),
+            None => {
+                let first = workload.ids.id(group.positions.start);
+                format!("the group of task {first}")
+            }
         }
-        text
+    }
+}
+
+fn quoted_stderr(details: &Details, task: TaskId) -> String {
+    let attempt = details.current_attempt(task);
+    match attempt.and_then(|attempt| attempt.end.as_ref()) {
+        Some(end) => words::quoted(&end.stderr_tail.to_string(), STDERR_LINES_OF_TASK, "    "),
+        None => String::new(),
+    }
+}
+
+/// What the run lacks to start a task that depends on nothing more.
+fn shortage(spec: &Spec, summary: &Summary) -> String {
+    let nodes = summary.nodes.iter();
+    let nodes: Vec<&NodeSummary> = nodes.filter(|node| node.state == "up").collect();
+    if summary.state != State::Running || summary.is_winding_down || nodes.is_empty() {
+        let state = summary.state.name();
+        return match &summary.reason {
+            Some(reason) => format!("the run is {state}: {reason}"),
+            None => format!("the run is {state}"),
+        };
+    }
+    if let Some(text) = pool_shortage(spec, summary) {
+        return text;
     }
 
-    /// `None` if there is no such task.
-    pub fn about_task(&mut self, id: TaskId) -> Result<Option<String>, RunDirError> {
-        let (mut paragraphs, mut next) = (Vec::new(), Some(id));
-        while let Some(task) = next.take().filter(|_| paragraphs.len() < MOST_STEPS) {
-            let details = Details::load(&self.run, only(task))?;
-            let Some((row, origin)) =
-                TaskRow::of(task, &mut self.catalog, &details, &self.summary)?
-                    .zip(self.catalog.workload.origin_of(task))
-            else {
-                break;
-            };
-            let place = row
-                .node
-                .as_ref()
-                .map(|node| format!(" on {node}"))
-                .unwrap_or_default();
-            let time = row
-                .seconds
-                .map(|seconds| words::duration(std::time::Duration::from_secs_f64(seconds)))
-                .unwrap_or_default();
-            let cause = printable(row.cause.as_deref().unwrap_or_default().as_bytes());
-            let story = match phase_of(&details, &self.summary, task) {
-                Phase::Succeeded if row.attempts > 1 => {
-                    format!("succeeded{place} in {time}, on attempt {}", row.attempts)
-                }
-                Phase::Succeeded => format!("succeeded{place} in {time}"),
-                Phase::Running => format!("has been running{place} for {time}"),
-                Phase::Cancelled => format!("was {cause}"),
-                Phase::Failed if row.node.is_none() => format!("failed: {cause}"),
-                Phase::Failed => {
-                    let stderr_tail = details
-                        .attempts
-                        .get(&task)
-                        .and_then(|last| last.end.as_ref())
-                        .map(|end| end.stderr_tail.to_string())
-                        .unwrap_or_default();
-                    format!(
-                        "failed{place} after {time}, on attempt {}: {cause}{}",
-                        row.attempts,
-                        words::quoted(&stderr_tail, 8, "    ")
-                    )
-                }
-                Phase::Skipped => {
-                    next = if let Some(Reason::Because(first)) = details.reason(task) {
-                        Some(*first)
-                    } else {
-                        None
-                    };
-                    format!("was skipped: {cause}")
-                }
-                Phase::Waiting | Phase::Interrupted => {
-                    let obstacle;
-                    (obstacle, next) = self.obstacle(origin);
-                    format!(
-                        "is waiting: {obstacle}{}",
-                        if cause.is_empty() {
-                            cause
-                        } else {
-                            format!("\n  Last time: {cause}")
-                        }
-                    )
-                }
-            };
-            let source = if self.catalog.workload.groups[origin.group].added {
-                "added".to_owned()
-            } else {
-                format!("line {}", row.line)
-            };
-            paragraphs.push(format!(
-                "Task {task} ({source}): {}\n  It {story}",
-                row.brief
+    let need = spec.profile.need;
+    if !nodes.iter().any(|node| node.capacity.covers(&need)) {
+        let capacities = nodes.iter().map(|node| node.capacity);
+        return format!("it {}", too_large(&need, capacities));
+    }
+    let mut in_use = Resources::default();
+    let mut capacity = Resources::default();
+    for node in nodes {
+        in_use = in_use.plus(&node.in_use);
+        capacity = capacity.plus(&node.capacity);
+    }
+    let time = match spec.time_request {
+        Some(time) => format!(" for {}", words::duration(time)),
+        None => String::new(),
+    };
+    format!(
+        "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all",
+        words::resources(&need),
+        counted(summary.tasks.running, "running task"),
+        words::resources(&in_use),
+        words::resources(&capacity),
+        summary.tasks.waiting,
+    )
+}
+
+/// `--jobs` is a pool of which every task needs one.
+fn pool_shortage(spec: &Spec, summary: &Summary) -> Option<String> {
+    for pool in &summary.pools {
+        let amount = match spec.pools.iter().find(|(name, _)| *name == pool.name) {
+            Some(&(_, amount)) => amount,
+            None if pool.name == "--jobs" => 1,
+            None => continue,
+        };
+        if amount > pool.size.saturating_sub(pool.in_use) {
+            return Some(format!(
+                "it needs {amount} of `{}`, of which {} of {} are in use",
+                pool.name, pool.in_use, pool.size
             ));
         }
-        Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
     }
-
-    /// What keeps a task from running, and the task that it is waiting for if it is one.
-    fn obstacle(&self, origin: Origin) -> (String, Option<TaskId>) {
-        let workload = &self.catalog.workload;
-        let group = &workload.groups[origin.group];
-        for &(wait, input) in &group.after {
-            let mut inputs: IdSet = workload.ids_of(input).collect();
-            if wait == Wait::Each {
-                let producers = &workload.groups[input].spec.sweep;
-                let pairing = Pairing::new(producers, &group.spec.sweep);
-                let combinations = pairing.producers.combinations_with(
-                    producers,
-                    &pairing.consumers.key(&group.spec.sweep, origin.combination),
-                );
-                let positions = combinations
-                    .into_iter()
-                    .flat_map(|combination| workload.with_combination(input, combination));
-                inputs = positions
-                    .map(|position| workload.ids.id(position))
-                    .map(|id| id.alone())
-                    .collect();
-            }
-            if let Some(first) = self.first_in(&inputs, |phase| !phase.has_ended()) {
-                let counts = self.counts(&inputs);
-                return (
-                    format!(
-                        "it needs {} of {}: {}",
-                        counted(counts.total, "task"),
-                        self.label(input),
-                        words::counts(&counts)
-                    ),
-                    Some(first),
-                );
-            }
-        }
-        (self.shortage(origin.group), None)
-    }
-
-    fn shortage(&self, group: GroupId) -> String {
-        let (spec, summary) = (&self.catalog.workload.groups[group].spec, &self.summary);
-        let nodes: Vec<&NodeSummary> = summary
-            .nodes
-            .iter()
-            .filter(|node| node.state == "up")
-            .collect();
-        if summary.state != State::Running
-            || nodes.is_empty()
-            || summary
-                .reason
-                .as_ref()
-                .is_some_and(|reason| reason.starts_with("it is"))
-        {
-            return format!(
-                "the run is {}{}",
-                summary.state.name(),
-                summary
-                    .reason
-                    .as_ref()
-                    .map(|reason| format!(": {reason}"))
-                    .unwrap_or_default()
-            );
-        }
-        for pool in &summary.pools {
-            let amount = spec
-                .pools
-                .iter()
-                .find(|(name, _)| *name == pool.name)
-                .map_or(u32::from(pool.name == "--jobs"), |(_, amount)| *amount);
-            if amount > 0 && pool.in_use + amount > pool.size {
-                return format!(
-                    "it needs {amount} of `{}`, of which {} of {} are in use",
-                    pool.name, pool.in_use, pool.size
-                );
-            }
-        }
-        let need = spec.profile.need;
-        if !nodes.iter().any(|node| node.capacity.covers(&need)) {
-            return format!(
-                "it {}",
-                too_large(&need, nodes.iter().map(|node| node.capacity))
-            );
-        }
-        let total = |part: fn(&NodeSummary) -> Resources| {
-            nodes
-                .iter()
-                .fold(Resources::default(), |sum, node| sum.plus(&part(node)))
-        };
-        let time = spec
-            .time_request
-            .map(|time| format!(" for {}", words::duration(time)))
-            .unwrap_or_default();
-        format!(
-            "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all",
-            words::resources(&need),
-            counted(summary.tasks.running, "running task"),
-            words::resources(&total(|node| node.in_use)),
-            words::resources(&total(|node| node.capacity)),
-            summary.tasks.waiting,
-        )
-    }
+    None
 }

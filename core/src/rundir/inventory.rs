@@ -1,9 +1,8 @@
-//! How many results files a run has, and how large they are together.
+//! Which results files a run has, and how large they are together.
 //!
 //! The last summary of a run holds an inventory. While the files still match it, `hqt status` can
 //! trust that summary without reading any of them.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,10 +19,8 @@ use crate::paths::{path, path_bytes};
 pub struct Inventory {
     /// The run's folder in each fallback spool.
     spools: Vec<BString>,
-    /// How many different numbers the files have. An executor uses one number in every spool.
-    pub numbers: u32,
-    /// One more than the highest number. Numbers are given out from 0.
-    pub next_number: u32,
+    /// The highest of the files' numbers, which are given out from 0.
+    pub highest: Option<u32>,
     bytes: u64,
 }
 
@@ -48,16 +45,15 @@ impl Inventory {
     }
 
     fn with_spools(run: &RunDir, spools: &[PathBuf]) -> Result<Self, RunDirError> {
-        let mut numbers = BTreeSet::new();
+        let mut highest = None;
         let mut bytes: u64 = 0;
         for file in list_results(run, spools)? {
-            numbers.insert(file.number);
+            highest = highest.max(Some(file.number));
             bytes = bytes.saturating_add(size_of(&file.path).doing("open", &file.path)?);
         }
         Ok(Self {
             spools: spools.iter().map(|spool| path_bytes(spool)).collect(),
-            numbers: numbers.len() as u32,
-            next_number: numbers.last().map_or(0, |last| last.saturating_add(1)),
+            highest,
             bytes,
         })
     }

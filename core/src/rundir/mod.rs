@@ -20,8 +20,10 @@ pub mod summary;
 pub mod epoch;
 pub mod history;
 
+mod output;
+
 pub mod details;
-pub mod output;
+pub mod loss;
 
 pub mod rollback;
 pub mod status;

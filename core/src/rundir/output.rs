@@ -1,68 +1,89 @@
-//! Copies an attempt's output out of the executors' files.
+//! Reads pieces of tasks' output from the results files.
+//!
+//! The pieces of one page are compressed together, as one frame. Tasks with neighbouring ids ran on
+//! different nodes, so reading them in order goes to and fro between the files, and a few frames of
+//! each file are kept at hand.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{self, Write};
 
-use super::details::{LastAttempt, Stored};
-use super::history::{FileId, History};
-use crate::rundir::results::reader::SpoolReader;
-use crate::task::Stream;
+use super::history::{FileId, History, unless_removed};
+use super::layout::{Doing, RunDirError};
+use super::results::reader::SpoolReader;
 
-/// Neighbouring tasks ran on different nodes, so a frame of each is kept at hand, up to this size.
-const CACHE_BYTES: usize = 64 << 20;
-const CACHED_PER_FILE: usize = 8;
+const MAX_CACHED_BYTES: usize = 64 << 20;
+const MAX_FRAMES_PER_FILE: usize = 8;
 
-#[derive(Default)]
-pub struct OutputReader {
-    frames: HashMap<(FileId, u64), Vec<u8>>,
-    oldest_first: VecDeque<(FileId, u64)>,
-    cached_bytes: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct FrameId {
+    pub file: FileId,
+    pub offset: u64,
 }
 
-impl OutputReader {
-    /// Writes a stream from `offset` up to the first byte that is missing, and returns where that is.
-    pub fn copy(
+/// A piece of a stream, and where it is stored.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct StoredPiece {
+    pub offset_in_stream: u64,
+    pub length: u32,
+    pub frame: FrameId,
+    pub offset_in_frame: u32,
+}
+
+/// Belongs with one [`History`], whose file ids it uses.
+#[derive(Default)]
+pub(super) struct FrameCache {
+    frames: HashMap<FrameId, Vec<u8>>,
+    oldest_first: VecDeque<FrameId>,
+    bytes: usize,
+}
+
+impl FrameCache {
+    /// The bytes of the first of `copies` that is intact.
+    pub fn read(
         &mut self,
         history: &History,
-        attempt: &LastAttempt,
-        stream: Stream,
-        mut offset: u64,
-        to: &mut dyn Write,
-    ) -> io::Result<u64> {
-        let is_ahead =
-            |stored: &&Stored| stored.piece.stream == stream && stored.piece.offset >= offset;
-        let mut pieces: Vec<&Stored> = attempt.pieces.iter().filter(is_ahead).collect();
-        pieces.sort_by_key(|stored| stored.piece.offset);
-        // A write that failed in one spool and was made again in the next can leave a piece twice.
-        for stored in pieces {
-            if stored.piece.offset == offset
-                && let Some(bytes) = self.bytes(history, stored)
-            {
-                to.write_all(bytes)?;
-                offset += bytes.len() as u64;
+        copies: &[StoredPiece],
+    ) -> Result<Option<&[u8]>, RunDirError> {
+        for piece in copies {
+            self.load(history, piece.frame)?;
+            if self.cached(piece).is_some() {
+                return Ok(self.cached(piece));
             }
         }
-        Ok(offset)
+        Ok(None)
     }
 
-    fn bytes(&mut self, history: &History, stored: &Stored) -> Option<&[u8]> {
-        let key = (stored.file, stored.frame);
-        if !self.frames.contains_key(&key) {
-            let mut reader =
-                SpoolReader::open(&history.files.get(stored.file)?.path, history.run.id).ok()?;
-            let frame = reader.output(stored.frame).ok()??.bytes()?;
-            while self.cached_bytes > CACHE_BYTES
-                || self.frames.len() > CACHED_PER_FILE * history.files.len()
-            {
-                self.cached_bytes -= self.frames.remove(&self.oldest_first.pop_front()?)?.len();
-            }
-            self.cached_bytes += frame.len();
-            self.oldest_first.push_back(key);
-            self.frames.insert(key, frame);
+    fn cached(&self, piece: &StoredPiece) -> Option<&[u8]> {
+        let frame = self.frames.get(&piece.frame)?;
+        let rest = frame.get(piece.offset_in_frame as usize..)?;
+        rest.get(..piece.length as usize)
+    }
+
+    /// Puts a frame into the cache, unless it is damaged or gone.
+    fn load(&mut self, history: &History, frame: FrameId) -> Result<(), RunDirError> {
+        if self.frames.contains_key(&frame) {
+            return Ok(());
         }
-        self.frames
-            .get(&key)?
-            .get(stored.skip as usize..)?
-            .get(..stored.piece.length as usize)
+        let path = history.path_of(frame.file);
+        let read = SpoolReader::open(path, history.run.id)
+            .and_then(|mut reader| reader.output(frame.offset));
+        let payload = unless_removed(read).doing("read", path)?.flatten();
+        let Some(bytes) = payload.and_then(|payload| payload.bytes()) else {
+            return Ok(());
+        };
+
+        self.evict(MAX_FRAMES_PER_FILE * history.file_count());
+        self.bytes += bytes.len();
+        self.oldest_first.push_back(frame);
+        self.frames.insert(frame, bytes);
+        Ok(())
+    }
+
+    fn evict(&mut self, max_frames: usize) {
+        while (self.bytes > MAX_CACHED_BYTES || self.frames.len() > max_frames)
+            && let Some(oldest) = self.oldest_first.pop_front()
+            && let Some(frame) = self.frames.remove(&oldest)
+        {
+            self.bytes -= frame.len();
+        }
     }
 }

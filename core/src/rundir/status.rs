@@ -1,14 +1,60 @@
-//! A run as a reader sees it: its summary, corrected by what has become of its owner.
+//! A run as a reader sees it: its summary, corrected by what has become of its owner and its files.
 
-use super::catalog::Catalog;
+use std::io;
+
 use super::epoch::judgement::{
     Evidence, HEARTBEAT_OVERDUE, PortState, Remnant, SHORT_SILENCE, judge_coordinator,
 };
-use super::epoch::{JobCheck, Observation, Observer, OwnerState};
-use super::history::{self, History};
+use super::epoch::{JobCheck, Observation, Observer, OwnerName, OwnerState};
+use super::history;
 use super::layout::{RunDir, RunDirError};
+use super::loss::{self, Loss, Recount};
 use super::summary::{CauseSummary, State, Summary};
-use crate::ids::{JobId, everything};
+use crate::ids::JobId;
+use crate::ledger::Ledger;
+
+pub struct RunStatus {
+    pub summary: Summary,
+    /// Takes the place of the summary's own reason.
+    pub remark: Option<Remark>,
+    pub loss: Option<Loss>,
+}
+
+/// What the reader knows of a run that its summary does not say.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remark {
+    CoordinatorDied,
+    /// The coordinator is gone, and its executor on this machine is still ending tasks.
+    TasksAreBeingStopped,
+    CopyOfLiveRun,
+    JobQueued(JobId),
+    JobRequeued(JobId),
+    JobSuspended(JobId),
+    /// The job that the run waited for is over, and never claimed it.
+    JobNeverRanIt(JobId),
+    Coordinator(OwnerName, Symptom),
+}
+
+/// What is amiss with a coordinator that is not known to be dead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Symptom {
+    Stopped,
+    PortClosed,
+    ExecutorsGone,
+    Silent,
+    /// It answers, but the summary does not change.
+    NotWriting,
+}
+
+/// How hard to look for missing results.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scrutiny {
+    /// The records are read only after a crash, when they may be ahead of the last summary.
+    AfterCrash,
+    /// They are also read if a results file is gone or has changed its size.
+    FileSizes,
+    AllRecords,
+}
 
 /// Reads a run's state again and again. It asks Slurm rarely, and notices an owner that has died
 /// where nothing but a long silence can tell.
@@ -25,20 +71,43 @@ impl StatusReader {
         }
     }
 
+    pub fn run(&self) -> &RunDir {
+        &self.run
+    }
+
     /// The summary, corrected if its writer has died. It takes the same time whatever the size of
     /// the run.
     pub fn summary(&mut self) -> Result<Summary, RunDirError> {
-        Ok(corrected(&self.observer.look()?))
+        Ok(corrected(&self.observer.look()?).summary)
     }
 
-    /// Like [`Self::summary`], but after a crash the counts and causes come from the records
-    /// themselves, which may be ahead of the dead coordinator's last summary.
-    pub fn status(&mut self) -> Result<Summary, RunDirError> {
-        let mut summary = self.summary()?;
-        if summary.state == State::Stopped && summary.exit_status.is_none() {
-            recount(&self.run, &mut summary)?;
+    /// Like [`Self::summary`], with counts and causes from the records where those differ.
+    pub fn status(&mut self, scrutiny: Scrutiny) -> Result<RunStatus, RunDirError> {
+        let mut status = corrected(&self.observer.look()?);
+        let summary = &mut status.summary;
+        let has_crashed = summary.state == State::Stopped && summary.exit_status.is_none();
+        let recount = match scrutiny {
+            _ if has_crashed => Some(Recount::of(&self.run)?),
+            Scrutiny::AfterCrash => None,
+            Scrutiny::FileSizes => unless_private(self.recount_if_suspected(summary))?,
+            Scrutiny::AllRecords => Some(Recount::of(&self.run)?),
+        };
+
+        if let Some(Recount { ledger, loss }) = recount {
+            if has_crashed || loss.is_some() {
+                replace_counts(summary, &self.run, &ledger)?;
+            }
+            status.loss = loss;
         }
-        Ok(summary)
+        Ok(status)
+    }
+
+    fn recount_if_suspected(&self, summary: &Summary) -> Result<Option<Recount>, RunDirError> {
+        if summary.tasks.total > 0 && loss::is_suspected(&self.run, summary)? {
+            Recount::of(&self.run).map(Some)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -47,119 +116,116 @@ pub fn read_summary(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirEr
     StatusReader::new(run, has_job).summary()
 }
 
-/// One look, as [`StatusReader::status`] takes it.
-pub fn status(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
-    StatusReader::new(run, has_job).status()
+/// Other users may read a run's summary, but not its fallback spools or its added tasks.
+fn unless_private(
+    recount: Result<Option<Recount>, RunDirError>,
+) -> Result<Option<Recount>, RunDirError> {
+    match recount {
+        Err(RunDirError::Io { cause, path, .. })
+            if cause.kind() == io::ErrorKind::PermissionDenied =>
+        {
+            tracing::debug!(path = %path.display(), "not allowed to check the results");
+            Ok(None)
+        }
+        recount => recount,
+    }
 }
 
-fn corrected(seen: &Observation<'_>) -> Summary {
+fn corrected(seen: &Observation<'_>) -> RunStatus {
     let evidence = seen.evidence;
-    let written = evidence.summary.clone().unwrap_or_default();
-    let has_ended = evidence.owners_summary().is_some() && written.state.has_ended();
-    let mut summary = match (seen.state, judge_coordinator(evidence)) {
+    let mut summary = evidence.summary.clone().unwrap_or_default();
+    let is_owners = evidence.owners_summary().is_some();
+    let has_ended = is_owners && summary.state.has_ended();
+
+    let remark = match judge_coordinator(evidence) {
         // The last results are still on their way to the disk.
-        (OwnerState::Leaving(Remnant::Supervisor(_)), _) => Summary {
-            reason: Some("its coordinator is gone, and its tasks are being stopped".to_owned()),
-            contact: None,
-            ..written
-        },
-        (_, OwnerState::Free) if has_ended => written,
-        (_, OwnerState::Free) => stopped(evidence, written),
-        (_, OwnerState::Parked(_)) => written,
-        (_, OwnerState::Requeued(job)) => requeued(evidence, written, job),
-        _ if evidence.owners_summary().is_none() => Summary {
-            tasks: written.tasks.with_running(0),
-            reason: doubt(seen),
-            ..Summary::default()
-        },
-        _ => Summary {
-            // A provisional end may yet become a queued job.
-            state: if has_ended {
-                State::Running
-            } else {
-                written.state
-            },
-            reason: doubt(seen).or(written.reason),
-            ..written
-        },
+        _ if matches!(seen.state, OwnerState::Leaving(Remnant::Supervisor(_))) => {
+            summary.contact = None;
+            Some(Remark::TasksAreBeingStopped)
+        }
+        OwnerState::Free if has_ended => None,
+        OwnerState::Free => Some(mark_stopped(&mut summary, evidence)),
+        OwnerState::Parked(job) => summary.reason.is_none().then_some(Remark::JobQueued(job)),
+        OwnerState::Requeued(job) => Some(mark_requeued(&mut summary, evidence, job)),
+        _ if !is_owners => {
+            // A new owner has yet to write its first summary.
+            summary = Summary {
+                tasks: summary.tasks.with_running(0),
+                ..Summary::default()
+            };
+            doubt(seen)
+        }
+        _ => {
+            // The end is provisional, and may yet become a queued job.
+            if has_ended {
+                summary.state = State::Running;
+            }
+            doubt(seen)
+        }
     };
     summary.epoch = summary.epoch.max(evidence.epoch);
-    summary
+    RunStatus {
+        summary,
+        remark,
+        loss: None,
+    }
 }
 
-/// A run whose owner went without a last word.
-fn stopped(evidence: &Evidence, written: Summary) -> Summary {
-    let reason = match written.job {
-        _ if evidence.is_copy => "it is a copy of a run that had not ended".to_owned(),
-        Some(job) if written.parked => format!("Slurm job {job} ended without running it"),
-        _ => "its coordinator died".to_owned(),
+/// For a run whose owner is gone and did not record its end.
+fn mark_stopped(summary: &mut Summary, evidence: &Evidence) -> Remark {
+    let remark = match summary.job {
+        _ if evidence.is_copy => Remark::CopyOfLiveRun,
+        Some(job) if summary.parked => Remark::JobNeverRanIt(job),
+        _ => Remark::CoordinatorDied,
     };
-    Summary {
-        state: State::Stopped,
-        reason: Some(reason),
-        parked: false,
-        ..without_coordinator(written)
-    }
+    forget_coordinator(summary);
+    summary.state = State::Stopped;
+    summary.parked = false;
+    remark
 }
 
-fn requeued(evidence: &Evidence, written: Summary, job: JobId) -> Summary {
+fn mark_requeued(summary: &mut Summary, evidence: &Evidence, job: JobId) -> Remark {
+    forget_coordinator(summary);
+    summary.state = State::Starting;
+    summary.job = Some(job);
+    summary.is_on_demand = false;
+    // Commands cancel a job that the run is parked for, so it must be nothing but the run's.
     let owner = evidence.epoch_file.owner();
-    Summary {
-        state: State::Starting,
-        reason: Some(format!("Slurm job {job} was requeued")),
-        job: Some(job),
-        // Commands cancel a job that the run is parked for, so it must be nothing but the run's.
-        parked: owner.is_some_and(|owner| owner.is_whole_job),
-        is_on_demand: false,
-        ..without_coordinator(written)
-    }
+    summary.parked = owner.is_some_and(|owner| owner.is_whole_job);
+    Remark::JobRequeued(job)
 }
 
-fn without_coordinator(written: Summary) -> Summary {
-    Summary {
-        exit_status: None,
-        tasks: written.tasks.with_running(0),
-        contact: None,
-        nodes: Vec::new(),
-        ..written
-    }
+fn forget_coordinator(summary: &mut Summary) {
+    summary.reason = None;
+    summary.exit_status = None;
+    summary.tasks = summary.tasks.with_running(0);
+    summary.contact = None;
+    summary.nodes.clear();
 }
 
 /// Why the summary of a run that is not known to be over may be out of date.
-fn doubt(seen: &Observation<'_>) -> Option<String> {
+fn doubt(seen: &Observation<'_>) -> Option<Remark> {
     let evidence = seen.evidence;
-    let coordinator = format!("its coordinator, {},", evidence.owner_name());
-    match seen.state {
-        OwnerState::Suspended(Some(job)) => Some(format!("Slurm job {job} is suspended")),
-        OwnerState::Suspended(None) => Some(format!("{coordinator} is stopped or suspended")),
-        OwnerState::Silent { .. } if seen.looks_fresh => None,
-        OwnerState::Silent { limit } if limit == SHORT_SILENCE => Some(format!(
-            "{coordinator} has probably died: {}. `hqt wait` finds out",
-            if evidence.port == PortState::Closed {
-                "its port is closed"
-            } else {
-                "its executors are gone"
-            }
-        )),
-        OwnerState::Silent { .. } => Some(format!(
-            "{coordinator} seems silent, and whether it lives cannot be told from here. These figures may be old"
-        )),
-        OwnerState::Alive if evidence.heartbeat.silent_for >= HEARTBEAT_OVERDUE => Some(format!(
-            "{coordinator} lives but does not update the run directory. These figures may be old"
-        )),
-        _ => None,
-    }
+    let symptom = match seen.state {
+        OwnerState::Suspended(Some(job)) => return Some(Remark::JobSuspended(job)),
+        OwnerState::Suspended(None) => Symptom::Stopped,
+        OwnerState::Silent { .. } if seen.looks_fresh => return None,
+        OwnerState::Silent { limit } if limit != SHORT_SILENCE => Symptom::Silent,
+        OwnerState::Silent { .. } if evidence.port == PortState::Closed => Symptom::PortClosed,
+        OwnerState::Silent { .. } => Symptom::ExecutorsGone,
+        OwnerState::Alive if evidence.heartbeat.silent_for >= HEARTBEAT_OVERDUE => {
+            Symptom::NotWriting
+        }
+        _ => return None,
+    };
+    Some(Remark::Coordinator(evidence.owner_name(), symptom))
 }
 
 /// Replaces the summary's counts and causes by those of the journal and the results files.
-fn recount(run: &RunDir, summary: &mut Summary) -> Result<(), RunDirError> {
-    let mut history = History::new(run, everything());
-    history.catch_up(|_| {})?;
-    let mut ledger = history.ledger;
-    ledger.admit(&Catalog::load(run)?.workload.all_ids());
-    summary.tasks = ledger.counts().with_running(0);
+fn replace_counts(summary: &mut Summary, run: &RunDir, ledger: &Ledger) -> Result<(), RunDirError> {
+    summary.tasks = ledger.counts().with_running(summary.tasks.running);
     summary.causes.clear();
-    for cause in history::causes(run, &ledger)?.earliest_first() {
+    for cause in history::causes(run, ledger)?.earliest_first() {
         summary.causes.push(CauseSummary {
             cause: cause.text.clone(),
             count: cause.count,

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::inventory::Inventory;
 use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
 use crate::format::frames::{Kind, Payload};
 use crate::ids::{JobId, TaskId};
@@ -72,6 +73,10 @@ pub struct Summary {
     pub executors: Vec<Executors>,
     /// Those executors have ended their tasks this long after they last reached the coordinator.
     pub stop_within_millis: u64,
+    /// It is draining or stopping, and starts no more tasks.
+    pub is_winding_down: bool,
+    /// The results files as they were when the run ended. [`SummaryWriter`] fills it in.
+    pub inventory: Option<Inventory>,
 }
 
 /// Executors that a later owner must see gone before it starts their tasks again.
@@ -223,7 +228,16 @@ impl SummaryWriter {
 
     /// Stamps and stores `summary`. It is `durable` if others are to act on it.
     pub fn write(&mut self, mut summary: Summary, durable: bool) -> Result<(), RunDirError> {
-        (summary.serial, summary.updated_millis) = (self.serial + 1, now_millis());
+        summary.serial = self.serial + 1;
+        summary.updated_millis = now_millis();
+        summary.inventory = None;
+        if summary.state.has_ended() {
+            match Inventory::take(&self.run) {
+                Ok(inventory) => summary.inventory = Some(inventory),
+                Err(error) => tracing::debug!(%error, "the last summary gets no inventory"),
+            }
+        }
+
         let offset = summary.serial % 2 * SLOT_SIZE;
         let write = || -> io::Result<()> {
             let mut bytes = Vec::new();

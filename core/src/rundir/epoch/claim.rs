@@ -5,9 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use humantime::format_duration;
+
 use super::judgement::{Evidence, OwnerState, Remnant};
 use super::observer::{JobCheck, Observer};
-use super::owner::{EpochFile, FolderMark, Owner, current, epoch_path};
+use super::owner::{EpochFile, FolderMark, Owner, OwnerName, current, epoch_path};
 use super::processes::writer_of_deleted_run;
 use crate::ids::JobId;
 use crate::rundir::frame_file::make_durable;
@@ -47,11 +49,32 @@ pub struct Claim {
 /// What keeps a claimant from the run.
 #[derive(Clone, Debug, PartialEq)]
 enum Obstacle {
-    /// An owner that lives, or a job that the run waits for, by name.
-    Owner(String),
-    /// Something that is over by itself within a known time, as a sentence for the user.
-    Delay(String),
-    /// A process that is ending the tasks of an earlier coordinator.
+    /// The run is this one's, and the claimant is refused.
+    Holder(Holder),
+    /// These are over by themselves within `limit`.
+    Silence {
+        owner: OwnerName,
+        limit: Duration,
+    },
+    Executors {
+        remnant: Remnant,
+        limit: Duration,
+    },
+    /// A process of this machine that is ending the tasks of an earlier coordinator.
+    Process(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+enum Holder {
+    #[error("{0}")]
+    Owner(OwnerName),
+    #[error("{0}, which is stopped")]
+    StoppedOwner(OwnerName),
+    #[error("{0}, whose Slurm job {1} is suspended")]
+    SuspendedOwner(OwnerName, JobId),
+    #[error("Slurm job {0}, which is queued")]
+    QueuedJob(JobId),
+    #[error("process {0}, which is still ending its tasks")]
     Process(u32),
 }
 
@@ -73,18 +96,20 @@ pub fn claim(
     loop {
         let seen = observer.look()?;
         let Some(obstacle) = obstacle(folder, seen.state, seen.evidence, claimant, &us) else {
-            match succeed(folder, seen.state, seen.evidence, &us)? {
+            match take_place(folder, seen.state, seen.evidence, &us)? {
                 Some(claim) => return Ok(claim),
                 None => continue,
             }
         };
         let waited = began.elapsed();
-        if let Some(owner) = refusal(&obstacle, seen.evidence, claimant, waited) {
-            let path = folder.to_owned();
-            return Err(RunDirError::InUse { path, owner });
+        if let Some(holder) = refusal(&obstacle, seen.evidence, claimant, waited) {
+            return Err(RunDirError::InUse {
+                path: folder.to_owned(),
+                owner: holder.to_string(),
+            });
         }
         if waited >= QUIET_WAIT && explained.as_ref() != Some(&obstacle) {
-            explain(&obstacle);
+            explain(&obstacle, &epoch_path(folder, seen.evidence.epoch));
             explained = Some(obstacle);
         }
         std::thread::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
@@ -115,46 +140,37 @@ fn obstacle(
     us: &Owner,
 ) -> Option<Obstacle> {
     let owner = evidence.owner_name();
-    match state {
+    let obstacle = match state {
+        // The folder may be new because a live run has just been removed from its place.
         OwnerState::Free if evidence.epoch == 0 => {
-            writer_of_deleted_run(folder).map(Obstacle::Process)
+            Obstacle::Process(writer_of_deleted_run(folder)?)
         }
-        OwnerState::Free => None,
+        OwnerState::Free => return None,
         OwnerState::Parked(job) | OwnerState::Requeued(job) => {
-            let is_admitted = claimant == Claimant::Job(job)
-                || claimant == Claimant::Visitor
-                || us
-                    .job
-                    .is_some_and(|(ours, restarts)| ours == job && restarts > 0);
-            (!is_admitted).then(|| Obstacle::Owner(format!("Slurm job {job}, which is queued")))
+            if may_claim_for(job, claimant, us) {
+                return None;
+            }
+            Obstacle::Holder(Holder::QueuedJob(job))
         }
-        OwnerState::Alive => Some(Obstacle::Owner(owner)),
-        OwnerState::Suspended(None) => Some(Obstacle::Owner(format!("{owner}, which is stopped"))),
-        OwnerState::Suspended(Some(job)) => Some(Obstacle::Owner(format!(
-            "{owner}, whose Slurm job {job} is suspended"
-        ))),
-        OwnerState::Silent { limit } => Some(Obstacle::Delay(format!(
-            "waiting up to {} for a sign of life from {owner}, which had the run last. If you know that it is dead, remove {}",
-            humantime::format_duration(limit),
-            epoch_path(folder, evidence.epoch).display()
-        ))),
-        OwnerState::Leaving(remnant) => {
-            let executors = match remnant {
-                Remnant::Supervisor(pid) => return Some(Obstacle::Process(pid)),
-                Remnant::UnseenSupervisor => format!("the executor of {owner}"),
-                Remnant::Executors(Executors::Step { job, step }) => {
-                    format!("Slurm step {job}.{step}")
-                }
-                Remnant::Executors(Executors::Machine { file }) => {
-                    format!("the joined machine that writes results.{file}")
-                }
-            };
-            Some(Obstacle::Delay(format!(
-                "waiting up to {} for {executors} to end the tasks of the run's last coordinator",
-                humantime::format_duration(stop_within(evidence))
-            )))
-        }
-    }
+        OwnerState::Alive => Obstacle::Holder(Holder::Owner(owner)),
+        OwnerState::Suspended(None) => Obstacle::Holder(Holder::StoppedOwner(owner)),
+        OwnerState::Suspended(Some(job)) => Obstacle::Holder(Holder::SuspendedOwner(owner, job)),
+        OwnerState::Silent { limit } => Obstacle::Silence { owner, limit },
+        OwnerState::Leaving(Remnant::Supervisor(pid)) => Obstacle::Process(pid),
+        OwnerState::Leaving(remnant) => Obstacle::Executors {
+            remnant,
+            limit: stop_within(evidence),
+        },
+    };
+    Some(obstacle)
+}
+
+/// Whether the claimant may have a run that waits for `job`.
+fn may_claim_for(job: JobId, claimant: Claimant, us: &Owner) -> bool {
+    let is_that_job_requeued = us
+        .job
+        .is_some_and(|(ours, restarts)| ours == job && restarts > 0);
+    claimant == Claimant::Job(job) || claimant == Claimant::Visitor || is_that_job_requeued
 }
 
 /// How long the last owner's executors may take to stop, in whole seconds.
@@ -169,37 +185,55 @@ fn refusal(
     evidence: &Evidence,
     claimant: Claimant,
     waited: Duration,
-) -> Option<String> {
+) -> Option<Holder> {
     match obstacle {
-        Obstacle::Owner(owner) => {
+        Obstacle::Holder(holder) => {
             // A job can start before the command that submitted it has parked the run.
-            let is_parked = evidence
-                .owners_summary()
-                .is_some_and(|summary| summary.parked);
+            let summary = evidence.owners_summary();
+            let is_parked = summary.is_some_and(|summary| summary.parked);
             let may_be_early = matches!(claimant, Claimant::Job(_)) && !is_parked;
-            (!may_be_early || waited > TIMEOUT).then(|| owner.clone())
+            (!may_be_early || waited > TIMEOUT).then(|| holder.clone())
         }
         Obstacle::Process(pid) if waited > TIMEOUT.max(stop_within(evidence)) => {
-            Some(format!("process {pid}, which is still ending its tasks"))
+            Some(Holder::Process(*pid))
         }
-        Obstacle::Process(_) | Obstacle::Delay(_) => None,
+        Obstacle::Process(_) | Obstacle::Silence { .. } | Obstacle::Executors { .. } => None,
     }
 }
 
-fn explain(obstacle: &Obstacle) {
+fn explain(obstacle: &Obstacle, epoch_file: &Path) {
+    const TO_END: &str = "to end the tasks of the run's last coordinator";
     match obstacle {
-        Obstacle::Owner(owner) => tracing::warn!("waiting for {owner} to hand the run over"),
-        Obstacle::Delay(sentence) => tracing::warn!("{sentence}"),
-        Obstacle::Process(pid) => {
+        Obstacle::Holder(holder) => tracing::warn!("waiting for {holder} to hand the run over"),
+        Obstacle::Silence { owner, limit } => tracing::warn!(
+            "waiting up to {} for a sign of life from {owner}, which had the run last. If you \
+             know that it is dead, remove {}",
+            format_duration(*limit),
+            epoch_file.display()
+        ),
+        Obstacle::Process(pid) => tracing::warn!("waiting for process {pid} {TO_END}"),
+        Obstacle::Executors { remnant, limit } => {
+            let executors = match remnant {
+                Remnant::Executors(Executors::Step { job, step }) => {
+                    format!("Slurm step {job}.{step}")
+                }
+                Remnant::Executors(Executors::Machine { file }) => {
+                    format!("the joined machine that writes results.{file}")
+                }
+                Remnant::Supervisor(_) | Remnant::UnseenSupervisor => {
+                    "an executor on another host".to_owned()
+                }
+            };
             tracing::warn!(
-                "waiting for process {pid} to end the tasks of the run's last coordinator"
+                "waiting up to {} for {executors} {TO_END}",
+                format_duration(*limit)
             );
         }
     }
 }
 
 /// Takes the place of an owner that is gone. `None` if another claimant was quicker.
-fn succeed(
+fn take_place(
     folder: &Path,
     state: OwnerState,
     evidence: &Evidence,
@@ -299,7 +333,8 @@ impl Claim {
     }
 
     /// The last summary, without what ended with its owner: its contact, its executors, and a job
-    /// that the run no longer waits for. In a copy of a run, all of those are the original's.
+    /// that the run no longer waits for. In a copy of a run, all of those are the original's. A job
+    /// that Slurm has requeued becomes the one that the run is parked for.
     pub fn inherit(&self, last: Summary) -> Summary {
         let mut summary = Summary {
             contact: None,
@@ -310,7 +345,7 @@ impl Claim {
         match self.awaited_job {
             Some(job) if !summary.parked => {
                 summary.state = State::Starting;
-                summary.reason = Some(format!("Slurm job {job} is queued"));
+                summary.reason = None;
                 summary.exit_status = None;
                 summary.job = Some(job);
                 summary.parked = true;

@@ -19,5 +19,5 @@ mod claim;
 pub use self::claim::{Claim, Claimant, claim, claim_after};
 pub use self::judgement::{OwnerState, SlurmId, SlurmState};
 pub use self::observer::{JobCheck, Observation, Observer};
-pub use self::owner::{EpochFile, Owner, current};
+pub use self::owner::{EpochFile, Owner, OwnerName, current};
 pub use self::processes::mark_of;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::judgement::{
-    Evidence, HEARTBEAT_OVERDUE, OwnerState, PortState, SlurmId, SlurmState, has_last_word, judge,
+    Evidence, HEARTBEAT_OVERDUE, OwnerState, PortState, SlurmId, SlurmState, is_final, judge,
     judge_coordinator,
 };
 use super::owner::{EpochFile, Owner, current, epoch_path};
@@ -93,7 +93,7 @@ impl Observer {
         loop {
             self.look_at_processes();
             self.ask_if_due();
-            // The owner may have said its last word, or been succeeded, while we asked.
+            // The owner may have ended, or been succeeded, while we asked.
             if !judge_coordinator(&self.evidence).is_gone() || !self.read_files()? {
                 break;
             }
@@ -206,32 +206,32 @@ impl Observer {
         if self.evidence.is_copy || self.next_questions.is_some_and(|at| Instant::now() < at) {
             return;
         }
-        let has_asked_of_coordinator = self.ask_of_coordinator();
+        let has_asked_about_coordinator = self.ask_about_coordinator();
         let awaits_executors =
             self.purpose == Purpose::Claiming && judge_coordinator(&self.evidence).is_gone();
         if awaits_executors {
-            self.ask_of_executors();
+            self.ask_about_executors();
         }
-        if has_asked_of_coordinator || awaits_executors {
+        if has_asked_about_coordinator || awaits_executors {
             self.next_questions = Some(Instant::now() + self.pause);
             self.pause = (self.pause * 3 / 2).min(self.purpose.longest_pause());
         }
     }
 
     /// Asks whatever could change the judgement of the coordinator, and returns whether anything could.
-    fn ask_of_coordinator(&mut self) -> bool {
+    fn ask_about_coordinator(&mut self) -> bool {
         let summary = self.evidence.owners_summary();
         let is_parked = summary.is_some_and(|summary| summary.parked);
-        let last_word = summary.filter(|summary| has_last_word(summary));
+        let final_summary = summary.filter(|summary| is_final(summary));
         match (
-            last_word.map(|summary| summary.state),
+            final_summary.map(|summary| summary.state),
             self.evidence.coordinator,
         ) {
-            (Some(State::Stopped), _) => self.ask_of_owners_job(),
+            (Some(State::Stopped), _) => self.ask_about_owners_job(),
             (Some(_), _) => return false,
-            (None, _) if is_parked => self.ask_of_summarys_job(),
+            (None, _) if is_parked => self.ask_about_summarys_job(),
             (None, ProcessState::Running) => return false,
-            (None, ProcessState::Stopped | ProcessState::Gone) => self.ask_of_owners_job(),
+            (None, ProcessState::Stopped | ProcessState::Gone) => self.ask_about_owners_job(),
             (None, ProcessState::Unknown) => {
                 if self.purpose == Purpose::Reading && self.looks_fresh() {
                     return false;
@@ -242,7 +242,7 @@ impl Observer {
         true
     }
 
-    /// Hears one witness after another, until one can tell.
+    /// Tries the port, and then Slurm, until one of them can tell.
     fn ask_from_afar(&mut self) {
         let summary = self.evidence.owners_summary();
         if let Some(contact) = summary.and_then(|summary| summary.contact.as_ref()) {
@@ -252,10 +252,10 @@ impl Observer {
         if self.evidence.port == PortState::Answers {
             return;
         }
-        self.ask_of_owners_job();
-        self.ask_of_summarys_job();
+        self.ask_about_owners_job();
+        self.ask_about_summarys_job();
         if let OwnerState::Silent { .. } = judge_coordinator(&self.evidence) {
-            self.ask_of_executors();
+            self.ask_about_executors();
         }
     }
 
@@ -271,7 +271,7 @@ impl Observer {
         state
     }
 
-    fn ask_of_owners_job(&mut self) {
+    fn ask_about_owners_job(&mut self) {
         let Some(owner) = self.evidence.epoch_file.owner() else {
             return;
         };
@@ -285,7 +285,7 @@ impl Observer {
         note_answer(&mut self.evidence.owners_job, answer);
     }
 
-    fn ask_of_summarys_job(&mut self) {
+    fn ask_about_summarys_job(&mut self) {
         let Some(summary) = self.evidence.owners_summary() else {
             return;
         };
@@ -302,7 +302,7 @@ impl Observer {
     }
 
     /// Goes through the listed executors, as far as the first step that is not gone.
-    fn ask_of_executors(&mut self) {
+    fn ask_about_executors(&mut self) {
         let (Some(run), Some(summary)) = (&self.run, self.evidence.owners_summary()) else {
             return;
         };

@@ -1,5 +1,6 @@
 //! The epoch file, in which a run's owner says who and where it is.
 
+use std::fmt;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -44,6 +45,24 @@ pub struct Owner {
     pub folder: Option<FolderMark>,
     /// Random. Tells this claim from another with the same number, after the run was deleted.
     pub token: u64,
+}
+
+/// As much as is known of who an owner is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum OwnerName {
+    Process { pid: u32, host: String },
+    SomeProcessOn(String),
+    Unknown,
+}
+
+impl fmt::Display for OwnerName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Process { pid, host } => write!(f, "process {pid} on {host}"),
+            Self::SomeProcessOn(host) => write!(f, "a process on {host}"),
+            Self::Unknown => write!(f, "an unknown process"),
+        }
+    }
 }
 
 /// Tells a folder from its copies.

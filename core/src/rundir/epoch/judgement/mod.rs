@@ -1,9 +1,9 @@
-//! Decides, from evidence, what has become of a run's owner.
-//!
 //! Pure: no clock, file, variable, thread, socket or process.
 //!
+//! Decides, from evidence, what has become of a run's owner.
+//!
 //! Silence is only a suspicion: a job may be suspended, a terminal stopped, a filesystem away. So the
-//! witnesses are heard in the order of what they can prove:
+//! sources are taken in the order of what they can prove:
 //!
 //! 1. The summary, if it says that the run has ended or waits for a queued job.
 //! 2. The owner's process, if it is on this machine.
@@ -17,7 +17,7 @@
 
 use std::time::Duration;
 
-use super::owner::EpochFile;
+use super::owner::{EpochFile, OwnerName};
 pub use super::processes::ProcessState;
 use crate::ids::JobId;
 use crate::rundir::summary::{Executors, State, Summary};
@@ -25,7 +25,7 @@ use crate::rundir::summary::{Executors, State, Summary};
 #[cfg(test)]
 mod tests;
 
-/// A coordinator rewrites its summary every ten seconds. One that is older than this is overdue.
+/// A coordinator rewrites its summary every few seconds. One that is older than this is overdue.
 pub const HEARTBEAT_OVERDUE: Duration = Duration::from_secs(25);
 /// An owner that shows another sign of death, such as a closed port, is dead after this silence.
 pub const SHORT_SILENCE: Duration = Duration::from_secs(30);
@@ -110,7 +110,7 @@ impl Heartbeat {
     }
 }
 
-/// All that is known of the owner. By default a witness has nothing to say.
+/// All that is known of the owner. By default a source has nothing to say.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// The highest epoch that has a file, or 0.
@@ -182,15 +182,17 @@ impl Evidence {
         (summary.epoch >= self.epoch).then_some(summary)
     }
 
-    /// `process 1234 on login1`, or as much of that as is known.
-    pub fn owner_name(&self) -> String {
+    pub fn owner_name(&self) -> OwnerName {
         let contact = self
             .owners_summary()
             .and_then(|summary| summary.contact.as_ref());
         match (self.epoch_file.owner(), contact) {
-            (Some(owner), _) => format!("process {} on {}", owner.process.pid, owner.host),
-            (None, Some(contact)) => format!("a process on {}", contact.host),
-            (None, None) => "an unknown process".to_owned(),
+            (Some(owner), _) => OwnerName::Process {
+                pid: owner.process.pid,
+                host: owner.host.clone(),
+            },
+            (None, Some(contact)) => OwnerName::SomeProcessOn(contact.host.clone()),
+            (None, None) => OwnerName::Unknown,
         }
     }
 
@@ -264,7 +266,7 @@ pub fn judge_coordinator(evidence: &Evidence) -> OwnerState {
         .requeued_job()
         .map_or(OwnerState::Free, OwnerState::Requeued);
     if let Some(summary) = evidence.owners_summary() {
-        if has_last_word(summary) {
+        if is_final(summary) {
             return match summary.state {
                 State::Stopped => after_its_end,
                 _ => OwnerState::Free,
@@ -288,7 +290,7 @@ pub fn judge_coordinator(evidence: &Evidence) -> OwnerState {
 }
 
 /// Whether the summary is the last that its owner writes.
-pub fn has_last_word(summary: &Summary) -> bool {
+pub fn is_final(summary: &Summary) -> bool {
     summary.state.has_ended() && !summary.is_provisional
 }
 

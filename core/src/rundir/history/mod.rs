@@ -1,0 +1,236 @@
+//! Reads the journal and the results files together, and adds them up to each task's status.
+//!
+//! Every journal entry and every record is a fact for the [`Ledger`], whose outcome does not depend
+//! on their order. So the journal is read first, since it names the spools, and then one results
+//! file after another. A reader that wants only some tasks uses a file's index, if it has one.
+//!
+//! A [`History`] remembers how far it has read each file, and can go on from there. But an executor
+//! takes back a write that it cannot sync, and later writes something else in its place. The
+//! reader's place in a results file is therefore the last page that it has seen, and
+//! [`History::follow`] checks that this page is still there.
+
+mod audit;
+mod causes;
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+pub use self::audit::Audit;
+pub use self::causes::causes;
+use super::frame_file::FrameFile;
+use super::inventory::list_results;
+use super::journal::{self, Entry};
+use super::layout::{Doing, RunDir, RunDirError};
+use super::results::reader::SpoolReader;
+use super::results::record::{Page, Record};
+use crate::format::frames::Header;
+use crate::ids::{IdSet, TaskId, everything};
+use crate::ledger::{Ledger, Phase, TaskStatus};
+use crate::paths::path;
+
+/// A results file's place among those that one [`History`] has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId(usize);
+
+pub enum Event<'a> {
+    Entry(&'a Entry),
+    Page(FileId, &'a Page),
+}
+
+/// Whether all that a [`History`] has read is still in the files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Continuity {
+    Unbroken,
+    /// A page has been taken back or removed. Only a new history can be trusted.
+    Broken,
+}
+
+pub struct History {
+    pub run: RunDir,
+    /// True of the wanted tasks; of others it may know only a part.
+    pub ledger: Ledger,
+    /// The run's folder in each fallback spool that the journal names.
+    pub spools: Vec<PathBuf>,
+    wanted: IdSet,
+    journal_read_to: u64,
+    files: Vec<ResultsFile>,
+    known_paths: HashSet<PathBuf>,
+}
+
+struct ResultsFile {
+    path: PathBuf,
+    number: u32,
+    last_page: Option<Header>,
+}
+
+impl History {
+    pub fn new(run: &RunDir, wanted: IdSet) -> Self {
+        Self {
+            run: run.clone(),
+            ledger: Ledger::default(),
+            spools: Vec::new(),
+            wanted,
+            journal_read_to: 0,
+            files: Vec::new(),
+            known_paths: HashSet::new(),
+        }
+    }
+
+    /// Applies all that is new to the ledger, and shows it to `visit`.
+    pub fn catch_up(&mut self, mut visit: impl FnMut(Event<'_>)) -> Result<(), RunDirError> {
+        self.read_journal(&mut visit)?;
+        if self.wanted.is_empty() {
+            return Ok(());
+        }
+
+        self.find_files()?;
+        for (index, file) in self.files.iter_mut().enumerate() {
+            let read = file.read_new_pages(&self.run, &self.wanted, |page| {
+                apply_page(&mut self.ledger, &self.wanted, page);
+                visit(Event::Page(FileId(index), page));
+            });
+            unless_removed(read).doing("read", &file.path)?;
+        }
+        Ok(())
+    }
+
+    /// Catches up with a run that may have been written to since the last time.
+    pub fn follow(&mut self, visit: impl FnMut(Event<'_>)) -> Result<Continuity, RunDirError> {
+        let places: Vec<Option<Header>> = self.files.iter().map(|file| file.last_page).collect();
+        self.catch_up(visit)?;
+
+        // Checking afterwards also finds a page that was taken back while we read on from it.
+        for (file, last_page) in self.files.iter().zip(places) {
+            let Some(last_page) = last_page else {
+                continue;
+            };
+            let found = unless_removed(file.frame_at(&self.run, &last_page));
+            if found.doing("read", &file.path)?.flatten() != Some(last_page) {
+                tracing::debug!(path = %file.path.display(), "a page has been taken back");
+                return Ok(Continuity::Broken);
+            }
+        }
+        Ok(Continuity::Unbroken)
+    }
+
+    pub fn path_of(&self, file: FileId) -> &Path {
+        &self.files[file.0].path
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// The numbers of the files that nobody can be writing, and the first number that is unused.
+    /// Only closing proves that: an executor that joined can outlive its coordinator's own job.
+    pub fn free_files(&self) -> (Vec<u32>, u32) {
+        let mut is_closed_everywhere = BTreeMap::new();
+        for file in &self.files {
+            *is_closed_everywhere.entry(file.number).or_insert(true) &=
+                is_closed(&self.run, &file.path);
+        }
+
+        let highest = is_closed_everywhere.keys().next_back();
+        let first_unused = highest.map_or(0, |number| number.saturating_add(1));
+        is_closed_everywhere.retain(|_, is_closed| *is_closed);
+        (is_closed_everywhere.into_keys().collect(), first_unused)
+    }
+
+    fn read_journal(&mut self, visit: &mut impl FnMut(Event<'_>)) -> Result<(), RunDirError> {
+        self.journal_read_to = journal::read(&self.run, self.journal_read_to, |entry| {
+            match &entry {
+                Entry::Decided(decision) => {
+                    self.ledger.apply(decision.tasks.clone(), decision.status);
+                }
+                Entry::Spool(folder) if !self.spools.iter().any(|known| known == path(folder)) => {
+                    self.spools.push(path(folder).to_owned());
+                }
+                _ => {}
+            }
+            visit(Event::Entry(&entry));
+        })?;
+        Ok(())
+    }
+
+    fn find_files(&mut self) -> Result<(), RunDirError> {
+        for listed in list_results(&self.run, &self.spools)? {
+            if self.known_paths.insert(listed.path.clone()) {
+                self.files.push(ResultsFile {
+                    path: listed.path,
+                    number: listed.number,
+                    last_page: None,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ResultsFile {
+    fn read_new_pages(
+        &mut self,
+        run: &RunDir,
+        wanted: &IdSet,
+        mut visit: impl FnMut(&Page),
+    ) -> io::Result<()> {
+        let mut reader = SpoolReader::open(&self.path, run.id)?;
+        let parts = if self.last_page.is_none() && *wanted != everything() {
+            reader.parts_for(|tasks: &RangeInclusive<TaskId>| {
+                wanted.overlaps(&(*tasks.start()..*tasks.end() + 1))
+            })?
+        } else {
+            let unread = self.last_page.map_or(0, |page| page.end())..reader.size()?;
+            vec![unread]
+        };
+
+        for part in parts {
+            reader.pages(part, |page, header| {
+                self.last_page = Some(*header);
+                visit(&page);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The frame that is now where `page` was.
+    fn frame_at(&self, run: &RunDir, page: &Header) -> io::Result<Option<Header>> {
+        let mut frames = FrameFile::open(&self.path, run.id)?;
+        let end = page.end().min(frames.size()?);
+        frames.find(page.offset..end)
+    }
+}
+
+/// Whether a results file is known to end as its writer ends it.
+pub(super) fn is_closed(run: &RunDir, file: &Path) -> bool {
+    let index = SpoolReader::open(file, run.id).and_then(|mut reader| reader.index());
+    index.is_ok_and(|index| index.is_some())
+}
+
+/// `None` if the file has been removed since it was listed. Its results are then simply missing.
+pub(super) fn unless_removed<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+fn apply_page(ledger: &mut Ledger, wanted: &IdSet, page: &Page) {
+    for record in &page.records {
+        let task = record.attempt().task;
+        if wanted.contains(&task) {
+            ledger.apply(task.alone(), fact(page.epoch, record));
+        }
+    }
+}
+
+/// What a record says of its task.
+fn fact(epoch: u32, record: &Record) -> TaskStatus {
+    let phase = match record {
+        Record::Ended(end) => Phase::of(&end.outcome),
+        Record::Started(_) | Record::Piece(_) => Phase::Running,
+    };
+    TaskStatus::of_attempt(epoch, record.attempt().number, phase)
+}
