@@ -52,7 +52,8 @@ pub struct Job {
 
 impl Job {
     pub(crate) fn start(script: &str, mut command: Command) -> Self {
-        let (output, errors) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        let output = tempfile::tempfile().unwrap();
+        let errors = tempfile::tempfile().unwrap();
         command
             .stdout(output.try_clone().unwrap())
             .stderr(errors.try_clone().unwrap());
@@ -114,6 +115,7 @@ impl Job {
 impl Drop for Job {
     /// A namespace cannot end while nsenter, stopped with its child, has yet to reap it.
     fn drop(&mut self) {
-        let _ = (self.nsenter.kill(), self.nsenter.wait());
+        let _ = self.nsenter.kill();
+        let _ = self.nsenter.wait();
     }
 }

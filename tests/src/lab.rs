@@ -44,7 +44,7 @@ impl Lab {
     /// A machine with two CPUs.
     pub fn local() -> Self {
         Self::open(
-            Self::furnished(),
+            Self::folder_with_programs(),
             &mut Command::new(checkout().join("tests/rigs/isolated")),
         )
     }
@@ -54,8 +54,9 @@ impl Lab {
     }
 
     pub fn with(cluster: &Cluster<'_>) -> Self {
-        let folder = Self::furnished();
-        let (lab, slurm) = (folder.path().to_str().unwrap(), folder.path().join("slurm"));
+        let folder = Self::folder_with_programs();
+        let lab = folder.path().to_str().unwrap();
+        let slurm = folder.path().join("slurm");
         let line = format!(
             "optional {lab}/bin/{PLUGIN} {}\n",
             cluster.site.replace("$LAB", lab)
@@ -69,23 +70,22 @@ impl Lab {
         if !cluster.without_plugin {
             std::fs::write(slurm.join("plugstack.conf"), line).unwrap();
         }
+
         let rigs = checkout().join("tests/rigs");
         let mut command = Command::new(rigs.join("isolated"));
         command
             .arg(rigs.join("cluster"))
             .arg(slurm)
-            .env("CLUSTER_GPUS", cluster.gpus.to_string());
-        Self::open(
-            folder,
-            command.env(
+            .env("CLUSTER_GPUS", cluster.gpus.to_string())
+            .env(
                 "CLUSTER_CGROUPS",
                 u8::from(cluster.with_cgroups).to_string(),
-            ),
-        )
+            );
+        Self::open(folder, &mut command)
     }
 
     /// The programs are copied, since the user may not be able to read the checkout.
-    fn furnished() -> TempDir {
+    fn folder_with_programs() -> TempDir {
         assert!(
             nix::unistd::geteuid().is_root(),
             "these tests need root; run them with tests/run"
@@ -96,6 +96,7 @@ impl Lab {
             .permissions(mode)
             .tempdir()
             .unwrap();
+
         let built = std::env::current_exe()
             .unwrap()
             .ancestors()
@@ -111,6 +112,7 @@ impl Lab {
             install.status().unwrap().success(),
             "build first, or use tests/run"
         );
+
         for name in ["work", "tmp"] {
             std::fs::create_dir(folder.path().join(name)).unwrap();
             chown(folder.path().join(name), Some(USER), Some(USER)).unwrap();
@@ -118,6 +120,7 @@ impl Lab {
         folder
     }
 
+    /// Starts the rigs, and waits until scripts can be run in them.
     fn open(folder: TempDir, rigs: &mut Command) -> Self {
         rigs.args(["sh", "-c", "echo ready; read -r _"])
             .env("PATH", SYSTEM_PATH);
@@ -166,7 +169,8 @@ impl Lab {
     }
 
     fn start_as(&self, user: u32, script: &str) -> Job {
-        let (lab, first) = (self.folder.path(), child_of(&self.unshare).unwrap());
+        let lab = self.folder.path();
+        let first = child_of(&self.unshare).unwrap();
         let cpus = hqt_executor::sys::binding::cpus().unwrap();
         let mut command = Command::new("nsenter");
         command
@@ -198,6 +202,11 @@ impl Lab {
         self.start_as(USER, script)
     }
 
+    /// Starts a bash script as the administrator.
+    pub fn start_as_root(&self, script: &str) -> Job {
+        self.start_as(0, script)
+    }
+
     #[track_caller]
     pub fn run(&self, script: &str) -> Outcome {
         self.start(script).finish()
@@ -212,7 +221,7 @@ impl Lab {
     /// Runs a script that must succeed, as the administrator.
     #[track_caller]
     pub fn root(&self, script: &str) -> Outcome {
-        self.start_as(0, script).finish().exits(0)
+        self.start_as_root(script).finish().exits(0)
     }
 
     /// Runs a script as a second ordinary user, `daemon`.

@@ -7,6 +7,7 @@
     reason = "a test fails so"
 )]
 
+pub mod faults;
 mod job;
 mod lab;
 mod outcome;

@@ -25,6 +25,7 @@ mod report;
 mod resume;
 mod signals;
 mod slurm;
+mod stalls;
 mod steering;
 mod taskfiles;
 

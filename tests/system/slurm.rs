@@ -10,5 +10,8 @@ mod nodes;
 mod plugin;
 mod pool;
 mod share;
+mod silence;
 mod srun;
 mod time;
+
+const QUEUE_IS_EMPTY: &str = "[ -z \"$(squeue -h)\" ]";

@@ -137,15 +137,15 @@ pub enum HandOver {
 }
 
 /// Does for a coordinator that has died with its node what it would have done itself: parks the run
-/// for the chain's next job, or records that it has stopped. Slurm's commands know `job` by `name`.
-pub fn hand_over(run: &RunDir, job: JobId, name: &str) -> Result<HandOver, CliError> {
+/// for the chain's next job, or records that it has stopped.
+pub fn hand_over(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
     let Some(last) = summary::read(run).filter(|summary| summary.job == Some(job)) else {
         return Ok(HandOver::Done);
     };
     if last.state.has_ended() && !last.is_provisional {
         return Ok(HandOver::Done);
     }
-    let mut order = Order::of_job(name)?;
+    let mut order = Order::of_job(job)?;
     let Some(claim) = epoch::claim_after(&run.path, last.epoch)? else {
         return Ok(HandOver::ByAnother);
     };

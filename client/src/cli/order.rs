@@ -53,13 +53,13 @@ impl Order {
         })
     }
 
-    /// Reads the order back from the script of the job that Slurm knows by `name`.
-    pub fn of_job(name: &str) -> Result<Self, CliError> {
-        let script = slurm::ask(&["scontrol", "write", "batch_script", name, "-"])
-            .or_else(|error| usage(format!("cannot get the script of job {name}: {error}")))?;
+    /// Reads the order back from a job's script.
+    pub fn of_job(job: JobId) -> Result<Self, CliError> {
+        let script = slurm::ask(&["scontrol", "write", "batch_script", &job.to_string(), "-"])
+            .or_else(|error| usage(format!("cannot get the script of job {job}: {error}")))?;
         match sbatch::command_in(&script).as_deref() {
             Some([_program, _command, _run, json]) => Self::from_json(json),
-            _ => usage(format!("job {name} was not submitted by hqt")),
+            _ => usage(format!("job {job} was not submitted by hqt")),
         }
     }
 

@@ -20,7 +20,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use super::batch_job::{HandOver, hand_over};
 use super::error::{CliError, Exit};
 use crate::slurm::commands as slurm;
-use crate::slurm::job_state::{JobState, Phase};
+use crate::slurm::job_state::{JobName, JobState, Phase};
 use crate::slurm::orphan::{self, Decision, Facts, OwnJob, Run, Turns};
 use crate::slurm::step::ExecutorArgs;
 
@@ -59,8 +59,7 @@ pub fn main(Arguments { executor, status }: &Arguments) -> Exit {
     }
 
     tracing::info!(job = %id, "the launcher does not answer, so this node stays to watch the job");
-    let watched = Survivor::new(Job::this_one(id), own_job, launcher, &executor.run)
-        .and_then(Survivor::watch);
+    let watched = Survivor::new(id, own_job, launcher, &executor.run).and_then(Survivor::watch);
     if let Err(error) = watched {
         tracing::error!("job {id} may be left allocated and idle: {error}. Check it with squeue");
     }
@@ -76,7 +75,7 @@ fn variable<T: FromStr>(name: &str) -> Option<T> {
 }
 
 struct Survivor<'a> {
-    job: Job,
+    job: JobId,
     own_job: OwnJob,
     launcher: SocketAddr,
     folder: &'a Path,
@@ -87,7 +86,12 @@ struct Survivor<'a> {
 }
 
 impl<'a> Survivor<'a> {
-    fn new(job: Job, own_job: OwnJob, launcher: SocketAddr, folder: &'a Path) -> io::Result<Self> {
+    fn new(
+        job: JobId,
+        own_job: OwnJob,
+        launcher: SocketAddr,
+        folder: &'a Path,
+    ) -> io::Result<Self> {
         Ok(Self {
             job,
             own_job,
@@ -110,7 +114,7 @@ impl<'a> Survivor<'a> {
 
         std::thread::sleep(turns.quick_pause());
         for look in 0.. {
-            let state = self.job.state();
+            let state = job_state(self.job);
             let is_done = match state {
                 Some(state) => self.decide_and_act(state, waited)?,
                 None => false,
@@ -149,10 +153,10 @@ impl<'a> Survivor<'a> {
         Ok(match decision {
             Decision::Leave => true,
             Decision::LookAgain => false,
-            Decision::Cancel => self.job.cancel(),
-            Decision::HandOver => self.hand_over_and_cancel()?,
+            Decision::Cancel => cancel(job.name),
+            Decision::HandOver => self.hand_over_and_cancel(job.name)?,
             Decision::Requeue => {
-                let is_requeued = self.job.requeue();
+                let is_requeued = requeue(job.name);
                 if !is_requeued {
                     self.failed_requeues += 1;
                 }
@@ -162,11 +166,11 @@ impl<'a> Survivor<'a> {
     }
 
     /// Returns whether the job is ending.
-    fn hand_over_and_cancel(&mut self) -> io::Result<bool> {
-        let id = self.job.id;
+    fn hand_over_and_cancel(&mut self, name: JobName) -> io::Result<bool> {
+        let id = self.job;
         let outcome = RunDir::find(self.folder)
             .map_err(CliError::from)
-            .and_then(|run| hand_over(&run, id, &self.job.name));
+            .and_then(|run| hand_over(&run, id));
         match outcome {
             Ok(HandOver::Done) => {}
             // Cancelling the job now could cut the other survivor's sbatch short.
@@ -177,7 +181,7 @@ impl<'a> Survivor<'a> {
             }
             Err(error) => tracing::error!("the run cannot go on after job {id}: {error}"),
         }
-        Ok(self.job.cancel())
+        Ok(cancel(name))
     }
 
     /// Sleeps, and meanwhile keeps reading the run.
@@ -213,7 +217,7 @@ impl<'a> Survivor<'a> {
             _ if evidence.epoch_file == EpochFile::Missing => Run::Unknown,
             _ if seen.state.is_gone() => Run::Over,
             _ if evidence.heartbeat.silent_for >= HEARTBEAT_OVERDUE => Run::Overdue,
-            Some(summary) if uses_job(summary, self.job.id) => Run::UsesJob,
+            Some(summary) if uses_job(summary, self.job) => Run::UsesJob,
             _ => Run::IgnoresJob,
         }
     }
@@ -225,46 +229,26 @@ fn uses_job(summary: &Summary, our_job: JobId) -> bool {
     summary.job == Some(our_job) || summary.executors.iter().any(is_ours)
 }
 
-/// The job that this process is in.
-struct Job {
-    id: JobId,
-    /// What Slurm's commands are given. To them, the id of an array's last job means the whole array.
-    name: String,
+/// `None` if Slurm gives no answer.
+fn job_state(job: JobId) -> Option<JobState> {
+    let listing = ask(&["scontrol", "--details", "show", "job", &job.to_string()])?;
+    JobState::parse(&listing, job, variable("SLURM_RESTART_COUNT").unwrap_or(0))
 }
 
-impl Job {
-    fn this_one(id: JobId) -> Self {
-        let array = variable::<u32>("SLURM_ARRAY_JOB_ID");
-        let index = variable::<u32>("SLURM_ARRAY_TASK_ID");
-        // The variables of another array can be inherited from the job that submitted this one.
-        let name = match index {
-            Some(index) if array == Some(id.0) => format!("{id}_{index}"),
-            _ => id.to_string(),
-        };
-        Self { id, name }
-    }
+/// Returns whether Slurm has done it.
+fn requeue(job: JobName) -> bool {
+    ask(&["scontrol", "requeue", &job.to_string()]).is_some()
+}
 
-    fn state(&self) -> Option<JobState> {
-        let description = self.ask(&["scontrol", "--details", "show", "job"])?;
-        JobState::parse(&description, variable("SLURM_RESTART_COUNT").unwrap_or(0))
-    }
+/// Returns whether Slurm has done it.
+fn cancel(job: JobName) -> bool {
+    ask(&["scancel", "--quiet", &job.to_string()]).is_some()
+}
 
-    /// Returns whether Slurm has done it.
-    fn requeue(&self) -> bool {
-        self.ask(&["scontrol", "requeue"]).is_some()
-    }
-
-    /// Returns whether Slurm has done it.
-    fn cancel(&self) -> bool {
-        self.ask(&["scancel", "--quiet"]).is_some()
-    }
-
-    fn ask(&self, command: &[&str]) -> Option<String> {
-        let words = [command, &[self.name.as_str()]].concat();
-        slurm::ask(&words)
-            .inspect_err(|error| tracing::debug!(?words, %error, "a command of Slurm's failed"))
-            .ok()
-    }
+fn ask(words: &[&str]) -> Option<String> {
+    slurm::ask(words)
+        .inspect_err(|error| tracing::debug!(?words, %error, "a command of Slurm's failed"))
+        .ok()
 }
 
 /// Sleeps, but wakes for the TERM with which Slurm ends the job.

@@ -2,6 +2,10 @@
 //!
 //! Reads what `scontrol --details show job` says of a job and its batch host.
 
+use std::fmt;
+
+use hqt_core::ids::JobId;
+
 /// Where a job is in its life, as far as a process inside it needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -25,8 +29,26 @@ pub enum BatchHost {
     Removed,
 }
 
+/// How a job is named to Slurm's commands. Given the id of an array's element, they would find no
+/// job, or act on the whole array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobName {
+    Plain(JobId),
+    Element { array: JobId, index: u32 },
+}
+
+impl fmt::Display for JobName {
+    fn fmt(&self, text: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain(job) => write!(text, "{job}"),
+            Self::Element { array, index } => write!(text, "{array}_{index}"),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobState {
+    pub name: JobName,
     pub phase: Phase,
     pub batch_host: BatchHost,
     pub may_requeue: bool,
@@ -34,9 +56,14 @@ pub struct JobState {
 
 impl JobState {
     /// `our_restarts` is how often the job had been requeued when this process was started in it.
-    pub fn parse(description: &str, our_restarts: u32) -> Option<Self> {
-        // The first line has the job's name, which could hold any text.
-        let (_, description) = description.split_once('\n')?;
+    pub fn parse(listing: &str, job: JobId, our_restarts: u32) -> Option<Self> {
+        // An array's own id brings a paragraph for each of its elements.
+        let start = format!("JobId={job} ");
+        let mut paragraphs = listing.split("\n\n");
+        let paragraph = paragraphs.find(|paragraph| paragraph.starts_with(&start))?;
+        // The first line ends with the user's name for the job, which could hold any text.
+        let (first_line, description) = paragraph.split_once('\n')?;
+        let (ids, _) = first_line.split_once("JobName=")?;
         let field = |name: &str| values(description, name).next();
 
         let restarts: u32 = field("Restarts=")?.parse().ok()?;
@@ -49,7 +76,15 @@ impl JobState {
             Some(host) if field("BatchFlag=")? != "0" => find_batch_host(host, description)?,
             _ => BatchHost::None,
         };
+        let name = match values(ids, "ArrayJobId=").next() {
+            Some(array) => JobName::Element {
+                array: array.parse().ok()?,
+                index: values(ids, "ArrayTaskId=").next()?.parse().ok()?,
+            },
+            None => JobName::Plain(job),
+        };
         Some(Self {
+            name,
             phase,
             batch_host,
             may_requeue: field("Requeue=")? != "0",
@@ -113,18 +148,29 @@ mod tests {
    Comment=Requeue=0";
 
     fn changed(from: &str, to: &str) -> JobState {
-        JobState::parse(&HEALTHY.replace(from, to), 2).unwrap()
+        JobState::parse(&HEALTHY.replace(from, to), JobId(7), 2).unwrap()
     }
 
     #[test]
     fn a_healthy_job_is_read_whatever_its_name_and_comment() {
         let expected = JobState {
+            name: JobName::Plain(JobId(7)),
             phase: Phase::Running,
             batch_host: BatchHost::InJob,
             may_requeue: true,
         };
-        assert_eq!(JobState::parse(HEALTHY, 2), Some(expected));
+        assert_eq!(JobState::parse(HEALTHY, JobId(7), 2), Some(expected));
         assert!(!changed("Requeue=1", "Requeue=0").may_requeue);
+    }
+
+    #[test]
+    fn an_element_of_an_array_is_picked_out_and_named_by_its_index() {
+        let element = |ids| HEALTHY.replace("JobId=7", ids);
+        let other = element("JobId=70 ArrayJobId=7 ArrayTaskId=1").replace("RUNNING", "SUSPENDED");
+        let ours = element("JobId=7 ArrayJobId=7 ArrayTaskId=2");
+        let state = JobState::parse(&format!("{other}\n\n{ours}"), JobId(7), 2).unwrap();
+        assert_eq!(state.phase, Phase::Running);
+        assert_eq!(state.name.to_string(), "7_2");
     }
 
     #[test]
@@ -156,7 +202,7 @@ mod tests {
     #[test]
     fn a_description_that_is_cut_short_is_no_answer() {
         let (without_details, _) = HEALTHY.split_once("     Nodes=").unwrap();
-        assert_eq!(JobState::parse(without_details, 2), None);
-        assert_eq!(JobState::parse("", 0), None);
+        assert_eq!(JobState::parse(without_details, JobId(7), 2), None);
+        assert_eq!(JobState::parse("", JobId(7), 0), None);
     }
 }

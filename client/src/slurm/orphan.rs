@@ -148,7 +148,10 @@ impl Turns {
 
 #[cfg(test)]
 mod tests {
+    use hqt_core::ids::JobId;
+
     use super::*;
+    use crate::slurm::job_state::JobName;
 
     const OWN_JOBS: [OwnJob; 2] = [OwnJob::Main, OwnJob::Joined];
     const RUNS: [Run; 5] = [
@@ -164,6 +167,7 @@ mod tests {
         Facts {
             own_job,
             job: JobState {
+                name: JobName::Plain(JobId(1)),
                 phase: Phase::Running,
                 batch_host,
                 may_requeue: true,

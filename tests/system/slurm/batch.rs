@@ -2,6 +2,7 @@
 
 use hqt_tests::Lab;
 
+use super::QUEUE_IS_EMPTY;
 use crate::UNTIL_GO;
 use crate::signals::tidy_tasks;
 
@@ -50,7 +51,7 @@ fn scancel_of_a_batch_job_keeps_the_grace_period_and_the_summary() {
     lab.run("hqt wait t").exits(3);
     lab.ok("hqt cat t").prints("tidy\ntidy\n");
     lab.until("grep -q '0 succeeded, 5 waiting' log");
-    lab.until("[ -z \"$(squeue -h)\" ]");
+    lab.until(QUEUE_IS_EMPTY);
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn a_job_that_is_cancelled_in_the_queue_leaves_a_stopped_run() {
         .says("its job 2 is cancelled");
     lab.ok("sbatch --hold --hq-tasks=t; hqt cancel t --all")
         .says("cancelled 2 tasks");
-    lab.until("[ -z \"$(squeue -h)\" ]");
+    lab.until(QUEUE_IS_EMPTY);
 }
 
 #[test]
@@ -135,4 +136,20 @@ fn a_job_that_version_0_1_queued_still_runs() {
     lab.ok("sbatch -c2 job");
     lab.until_tasks("t", "succeeded", 1);
     lab.ok("hqt wait t; hqt cat t").prints("2\n");
+}
+
+#[test]
+fn the_jobs_of_a_chain_share_a_tasks_retries() {
+    let lab = Lab::slurm();
+    // The third attempt takes the job's only executor down, and so does not count.
+    let task =
+        "echo >>attempts; [ $(wc -l <attempts) != 3 ] || { sleep 2; kill -KILL $PPID; }; false";
+    lab.write(
+        "t",
+        format!("#HQ --name=a\ntrue\n#HQ --after=a --retries=2\n{task}\n"),
+    );
+    lab.ok("sbatch -o log --hq-tasks=t --hq-chain=3");
+    lab.run("hqt wait t").exits(1);
+    lab.ok("cat log").shows("the run continues in job 2");
+    assert_eq!(lab.lines("attempts").len(), 4);
 }

@@ -1,6 +1,7 @@
 //! Nodes that are lost, are broken, join or are given back.
 
 use hqt_tests::Lab;
+use hqt_tests::faults::{Cut, cut_link};
 
 use crate::{UNTIL_GO, distinct, seq};
 
@@ -62,12 +63,11 @@ fn the_run_ends_although_a_node_never_does() {
 #[test]
 fn executors_stop_their_tasks_when_the_coordinator_falls_silent() {
     let lab = Lab::slurm();
-    lab.write("t", "echo $$ >task; sleep 1000\n");
-    let run = lab.start("srun --hq-tasks=t --hq-node-timeout=8s & wait $!");
+    lab.write("t", "echo $PPID >executor; echo $$ >task; sleep 1000\n");
+    let run = lab.start("srun --hq-tasks=t --hq-node-timeout=8s");
     lab.until_lines("task", 1);
-    lab.ok("kill -STOP $(pgrep -f '^hqt run')");
+    cut_link(&lab, "$(cat executor)", Cut::Silent);
     lab.until("test ! -e /proc/$(cat task)");
-    lab.ok("kill -CONT $(pgrep -f '^hqt run')");
     run.finish().exits(3).says("1 waiting");
 }
 

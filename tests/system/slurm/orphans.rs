@@ -1,10 +1,12 @@
 //! Jobs whose batch host, coordinator or srun has died.
 
+use hqt_tests::faults::{cut_power, kill_together, set_down};
 use hqt_tests::{Cluster, Lab, until};
 
+use super::QUEUE_IS_EMPTY;
+use super::time::run_out;
 use crate::{UNTIL_GO, seq};
 
-const QUEUE_IS_EMPTY: &str = "[ -z \"$(squeue -h)\" ]";
 const COORDINATOR: &str = "$(pgrep -f '^hqt run')";
 /// srun and its helper process, which would end the job if only srun were killed.
 const SRUN: &str = "$(pgrep -x srun)";
@@ -27,25 +29,6 @@ fn finish(lab: &Lab, count: u32) {
         .prints(seq(count + 1));
     assert_eq!(lab.lines("first").len(), 1);
     lab.until(QUEUE_IS_EMPTY);
-}
-
-/// Ends all that runs on a node at one stroke, as a power cut would. Slurm does not know yet.
-fn cut_power(lab: &Lab, node: &str) {
-    lab.root(&format!(
-        "jobs=$(grep -lzsx SLURMD_NODENAME={node} /proc/[0-9]*/environ | cut -d/ -f3 || true)
-        parents=$(ps -o ppid= $jobs | tr -d ' ')
-        stepds=$(pgrep -x slurmstepd | grep -Fx \"$parents\")
-        all=\"$(cat $LAB/slurm/{node}.pid) $stepds $jobs\"
-        kill -STOP $all || true
-        kill -KILL $all || true"
-    ));
-}
-
-/// What Slurm does by itself after `SlurmdTimeout`.
-fn set_down(lab: &Lab, node: &str) {
-    lab.root(&format!(
-        "scontrol update NodeName={node} State=DOWN Reason=test"
-    ));
 }
 
 fn job_field(lab: &Lab, job: u32, field: &str) -> String {
@@ -87,17 +70,52 @@ fn a_job_whose_batch_host_dies_is_requeued() {
     assert_eq!(number_of_jobs(&lab), 1);
 }
 
+/// As an administrator does. Unless it is also drained, the node would come back at once here.
+fn set_down_while_it_runs(lab: &Lab, node: &str) {
+    lab.root(&format!(
+        "scontrol update NodeName={node} State=DRAIN Reason=test"
+    ));
+    set_down(lab, node);
+}
+
 #[test]
 fn a_job_whose_batch_host_is_set_down_while_it_runs_is_requeued() {
     let lab = Lab::slurm();
-    write_tasks(&lab, 3);
-    lab.ok("sbatch -N3 --hq-tasks=t");
-    lab.until_lines("started", 3);
-    set_down(&lab, "n1");
-    lab.root("scontrol update NodeName=n1 State=RESUME || true");
+    write_tasks(&lab, 2);
+    lab.ok("sbatch -N2 --hq-tasks=t");
+    lab.until_lines("started", 2);
+    set_down_while_it_runs(&lab, "n1");
     until_it_runs_again(&lab);
-    finish(&lab, 3);
+    finish(&lab, 2);
     assert_eq!(job_field(&lab, 1, "RestartCnt"), "1");
+}
+
+#[test]
+fn a_chain_goes_on_when_its_batch_host_is_set_down_while_it_runs() {
+    let lab = Lab::slurm();
+    write_tasks(&lab, 2);
+    lab.ok("sbatch -N2 --no-requeue --hq-tasks=t --hq-chain=3");
+    lab.until_lines("started", 2);
+    set_down_while_it_runs(&lab, "n1");
+    lab.until_lines("started", 4);
+    finish(&lab, 2);
+    assert_eq!(number_of_jobs(&lab), 2);
+}
+
+#[test]
+fn a_chain_goes_on_when_the_time_limit_comes_before_slurm_misses_the_batch_host() {
+    let lab = Lab::slurm();
+    write_tasks(&lab, 2);
+    lab.ok("sbatch -N2 -t 1 --hq-tasks=t --hq-chain=3");
+    lab.until_lines("started", 2);
+    cut_power(&lab, "n1");
+    lab.until("pgrep -f '^hqt survivor'");
+    run_out(&lab, 1);
+    lab.until("hqt log t | grep -q 'job 2 is queued to follow job 1'");
+    set_down(&lab, "n1");
+    lab.until_lines("started", 4);
+    finish(&lab, 2);
+    assert_eq!(job_field(&lab, 1, "State"), "TIMEOUT");
 }
 
 #[test]
@@ -222,7 +240,7 @@ fn a_job_of_the_users_own_is_never_touched() {
     assert_eq!(job_field(&lab, 1, "RestartCnt"), "0");
 
     lab.ok("scancel 1; rm started; salloc -N2 --no-shell");
-    let run = lab.start("srun --jobid=2 -N2 --hq-tasks=t");
+    let run = lab.start("srun --jobid=2 -N2 --hq-tasks=t & wait $!");
     lab.until_lines("started", 2);
     kill_coordinator_and_srun(&lab);
     run.finish().exits(137);
@@ -230,33 +248,39 @@ fn a_job_of_the_users_own_is_never_touched() {
     assert_eq!(job_field(&lab, 2, "State"), "RUNNING");
 }
 
-/// None of the processes gets to act on another's death.
-fn kill_together(lab: &Lab, processes: &str) {
-    lab.root(&format!(
-        "all=\"{processes}\"; kill -STOP $all; kill -KILL $all || true"
-    ));
-}
-
 fn kill_coordinator_and_srun(lab: &Lab) {
     kill_together(lab, &format!("{SRUN} {COORDINATOR}"));
 }
 
 #[test]
-fn sruns_allocation_ends_when_srun_or_the_coordinator_or_both_are_killed() {
+fn sruns_allocation_ends_when_the_coordinator_is_killed_with_or_without_srun() {
     let lab = Lab::slurm();
     write_tasks(&lab, 2);
-    let both = format!("{SRUN} {COORDINATOR}");
-    for (victims, status) in [(COORDINATOR, 137), (SRUN, 3), (&both, 137)] {
+    for victims in [COORDINATOR, &format!("{SRUN} {COORDINATOR}")] {
         let started_before = lab.lines("started").len();
-        let run = lab.start("srun -N2 --hq-tasks=t");
+        let run = lab.start("srun -N2 --hq-tasks=t & wait $!");
         lab.until_lines("started", started_before + 2);
         kill_together(&lab, victims);
-        run.finish().exits(status);
+        run.finish().exits(137);
         lab.until(QUEUE_IS_EMPTY);
         lab.until_no_process_is_left();
     }
     lab.ok("touch go; srun --hq-tasks=t");
     finish(&lab, 2);
+}
+
+#[test]
+fn no_job_is_left_after_the_coordinators_own_srun_was_killed() {
+    for command in ["srun", "sbatch -W"] {
+        let lab = Lab::slurm();
+        write_tasks(&lab, 2);
+        let run = lab.start(&format!("{command} -N2 --hq-tasks=t"));
+        lab.until_lines("started", 2);
+        kill_together(&lab, SRUN);
+        finish(&lab, 2);
+        run.finish().exits(0);
+        assert_eq!(lab.lines("started").len(), 2, "{command}");
+    }
 }
 
 #[test]
@@ -298,7 +322,6 @@ fn a_joined_job_without_its_batch_host_is_cancelled_alone_and_not_with_its_array
     let lab = Lab::slurm();
     write_tasks(&lab, 4);
     let run = lab.start("hqt run t --jobs=4 --node-timeout=3s --grace=1s");
-    // The last job of an array has the array's own id.
     lab.ok("hqt wait t --ready; hqt join t --batch --slurm='-N2 --hold --array=1-2'");
     lab.ok("scontrol release 1_2");
     lab.until_lines("started", 4);

@@ -3,6 +3,7 @@
 use hqt_tests::{Cluster, Lab};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL};
 
+use super::QUEUE_IS_EMPTY;
 use crate::signals::tidy_tasks;
 use crate::{UNTIL_GO, distinct, seq};
 
@@ -157,7 +158,7 @@ fn a_queued_run_is_starting_and_leaves_the_queue_with_its_command() {
         assert_eq!(lab.status("t")["state"], "starting");
         run.signal(signal);
         run.finish().exits(if signal == SIGINT { 3 } else { 137 });
-        lab.until("[ -z \"$(squeue -h)\" ]");
+        lab.until(QUEUE_IS_EMPTY);
         assert_eq!(lab.status("t")["state"], "stopped");
     }
 }

@@ -3,7 +3,7 @@
 use hqt_tests::Lab;
 
 /// Brings a running job to its time limit, of which the least is a minute.
-fn run_out(lab: &Lab, job: u32) {
+pub fn run_out(lab: &Lab, job: u32) {
     lab.root(&format!("scontrol update job {job} EndTime=now+2"));
 }
 
