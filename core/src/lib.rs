@@ -6,14 +6,13 @@
 pub mod ids;
 pub mod paths;
 
+pub mod format;
 pub mod task;
 
 pub mod storage;
 pub mod workload;
 
 pub mod ledger;
-
-pub mod format;
 
 pub mod rundir;
 

@@ -1,6 +1,8 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! The vocabulary of a task: its id, what it needs, what it runs and how it ended.
 //!
-//! These types are stored in run directories. Add enum variants only at the end, and no fields.
+//! These types may change between releases. What is stored of them has its own types, in `format`.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
 
-/// One go at running a task. Attempts count from 0, across resumes.
+/// One try at running a task. Attempts count from 0, across resumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Attempt {
     pub task: TaskId,
@@ -70,7 +72,8 @@ impl Resources {
             0 => None,
             // What is left over on one device cannot be joined to the rest of another.
             part if need.gpus < Gpus::ONE => {
-                let (whole, rest) = (self.gpus.0 / Gpus::ONE.0, self.gpus.0 % Gpus::ONE.0);
+                let whole = self.gpus.0 / Gpus::ONE.0;
+                let rest = self.gpus.0 % Gpus::ONE.0;
                 Some(whole * (Gpus::ONE.0 / part) + rest / part)
             }
             _ => Some(self.gpus.0 / need.gpus.0),
@@ -164,9 +167,9 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub profile: Arc<Profile>,
-    /// Others wait for these, so their results are stored at once.
+    /// Other tasks wait for these, so their results are stored at once.
     pub awaited: bool,
-    /// They were waiting for a task that has just ended, and go ahead of the rest.
+    /// These tasks were waiting for one that has just ended, and go ahead of the queued ones.
     pub released: bool,
     pub tasks: Vec<Task>,
 }

@@ -150,7 +150,7 @@ pub fn finish(
             .map_err(|cause| Diagnostic::new(&source, cause).on_line(group.line_number))?;
     }
     check(&submission, &Workload::default())
-        .map_err(|flaw| Diagnostic::new(&source, flaw.message).on_line(flaw.line_number))?;
+        .map_err(|flaw| Diagnostic::new(&source, flaw.to_string()).on_line(flaw.line_number))?;
     Ok((submission, draft))
 }
 

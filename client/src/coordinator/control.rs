@@ -4,7 +4,6 @@ use hqt_core::ids::TaskId;
 use hqt_core::ledger::Phase;
 use hqt_core::ledger::decision::Reason;
 use hqt_core::protocol::messages::VERSION;
-use hqt_core::rundir::catalog::CatalogDraft;
 use hqt_core::task::{Failure, Outcome};
 use hqt_core::workload::MAX_TASKS;
 use hqt_core::workload::check::check;
@@ -74,7 +73,7 @@ impl Coordinator {
             .specs
             .iter()
             .try_for_each(|spec| check_pools(spec, &self.settings.limits))?;
-        check(&submission, workload).map_err(|flaw| flaw.message)?;
+        check(&submission, workload).map_err(|flaw| flaw.to_string())?;
         if workload.count().saturating_add(submission.count()) > MAX_TASKS {
             return Err("the run would have more than the limit of 100 million tasks".to_owned());
         }
@@ -82,13 +81,9 @@ impl Coordinator {
         let tasks = first..first + submission.count();
         submission.number_from(first);
 
-        let store = || {
-            let mut draft = CatalogDraft::new()?;
-            lines.into_iter().try_for_each(|line| draft.push(line))?;
-            self.catalog_writer
-                .store(&submission, &mut draft.finish()?, true)
-        };
-        store().map_err(|error| error.to_string())?;
+        let stored = self.catalog_writer.add(&[(submission.clone(), lines)]);
+        self.lines
+            .append(stored.map_err(|error| error.to_string())?);
         self.scheduler.append(submission);
         self.waiters.extend(wait.then(|| Waiter {
             peer,

@@ -73,7 +73,8 @@ impl Coordinator {
             journal,
             summary,
             spools,
-            free_files,
+            file_numbers,
+            lines,
             ..
         } = owned;
         let system = |error| StartError::System("start the coordinator", error);
@@ -124,7 +125,8 @@ impl Coordinator {
             events,
             network,
             spools,
-            free_files,
+            file_numbers,
+            lines,
             links: Default::default(),
             executors: Default::default(),
             allocations: Default::default(),

@@ -121,13 +121,9 @@ impl Coordinator {
                     ..(*profile).clone()
                 });
             }
-            let tasks = picks.iter().map(|pick| {
-                Ok(self
-                    .catalog_writer
-                    .lines
-                    .task(workload, pick.position, pick.attempt)?
-                    .0)
-            });
+            let tasks = picks
+                .iter()
+                .map(|pick| Ok(self.lines.task(workload, pick.position, pick.attempt)?.0));
             Ok(Batch {
                 profile,
                 awaited,

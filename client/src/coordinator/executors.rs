@@ -126,12 +126,7 @@ impl Coordinator {
             .remove(&hello.node)
             .unwrap_or_default();
 
-        let (free, unused) = &mut self.free_files;
-        let file = if free.is_empty() {
-            std::mem::replace(unused, *unused + 1)
-        } else {
-            free.remove(0)
-        };
+        let file = self.file_numbers.take();
         let is_our_child =
             matches!(self.plan, Plan::ThisMachine) && hello.launch == Some(OWN_LAUNCH);
         let settings = Settings {

@@ -112,7 +112,7 @@ impl Coordinator {
         );
         let mut describe = || {
             let position = workload.ids.position(task)?;
-            let (found, line) = self.catalog_writer.lines.task(workload, position, 0).ok()?;
+            let (found, line) = self.lines.task(workload, position, 0).ok()?;
             let origin = if workload.groups[workload.origin(position).group].added {
                 "added".to_owned()
             } else {

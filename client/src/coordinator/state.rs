@@ -126,7 +126,8 @@ pub struct Coordinator {
     pub has_lost_a_node: bool,
 
     pub spools: Vec<PathBuf>,
-    pub free_files: (Vec<u32>, u32),
+    pub file_numbers: hqt_core::rundir::file_numbers::FileNumbers,
+    pub lines: hqt_core::rundir::catalog::Lines,
     pub room: Room,
     pub scribe: Scribe,
     pub entries: Vec<Entry>,

@@ -26,7 +26,7 @@ fn tasks_with(
     read(file.path(), Some(format), &mut builder).map_err(named)?;
     let (submission, mut draft) = builder.finish(defaults).map_err(named)?;
     check(&submission, &Workload::default())
-        .map_err(|flaw| format!("f:{}: {}", flaw.line_number, flaw.message))?;
+        .map_err(|flaw| format!("f:{}: {}", flaw.line_number, flaw.cause))?;
     let mut workload = Workload::default();
     workload.append(submission, false);
     let describe = |position| {

@@ -170,6 +170,9 @@ fn reason_text(reason: &Reason) -> Option<String> {
         Reason::Retry => "it failed, and has a retry left".to_owned(),
         Reason::NodeLost(node) | Reason::LostWhileRunning(node) => format!("node {node} was lost"),
         Reason::NodeSetAside(node) => format!("it failed on node {node}, which was set aside"),
+        Reason::NodeSuspected(node) => {
+            format!("it failed on node {node}, where task after task had failed")
+        }
         Reason::Because(task) => format!("it depends on task {task}, which did not succeed"),
         Reason::Cancelled => "cancelled".to_owned(),
         Reason::TooManyFailures => "cancelled by --max-fails".to_owned(),

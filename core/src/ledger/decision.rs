@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Ledger, Phase, TaskStatus};
 use crate::ids::TaskId;
 
-/// Stored in the journal. Add variants only at the end.
+/// Why the coordinator gave a task its status.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
     /// It had not succeeded, or its output was damaged, when the run was continued.
@@ -25,6 +25,9 @@ pub enum Reason {
     Impossible(String),
     /// As `NodeLost`, but the task was running and the loss was unexpected, so it may be the cause.
     LostWhileRunning(String),
+    /// It failed on this node, where task after task fails, and runs again to tell whether the node
+    /// is to blame.
+    NodeSuspected(String),
 }
 
 /// The setbacks of a task that has not ended, since a user last started or continued the run.

@@ -5,13 +5,12 @@
 use std::ops::Range;
 
 use bstr::BString;
-use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
 use crate::ledger::decision::Decision;
 use crate::task::Resources;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Decided(Decision),
     /// Results may be in this folder too.

@@ -37,57 +37,78 @@ impl FrameFile {
         Ok(Self::new(File::open(path)?, run))
     }
 
-    /// The file's size now. It may have been written to since the last call, so nothing is remembered.
-    pub fn size(&mut self) -> io::Result<u64> {
+    /// Goes on with the file that has this name now.
+    pub fn reopen(&mut self, path: &Path) -> io::Result<()> {
+        *self = Self::open(path, self.run)?;
+        Ok(())
+    }
+
+    /// Call this when the file may have been written to since the last read.
+    pub fn forget_what_was_read(&mut self) {
         self.window.clear();
+    }
+
+    /// The file's size now. Later reads see all that was written up to it.
+    pub fn size(&mut self) -> io::Result<u64> {
+        self.forget_what_was_read();
         Ok(self.file.metadata()?.len())
     }
 
     /// The bytes from `offset`: `needed` of them if the file has that many, and perhaps more.
     fn read(&mut self, offset: u64, needed: usize) -> io::Result<&[u8]> {
-        if offset < self.window_at
-            || offset + needed as u64 > self.window_at + self.window.len() as u64
-        {
-            let mut window = std::mem::take(&mut self.window);
-            window.resize(needed.max(WINDOW), 0);
-            let mut filled = 0;
-            while filled < needed {
-                match self
-                    .file
-                    .read_at(&mut window[filled..], offset + filled as u64)?
-                {
-                    0 => break,
-                    length => filled += length,
-                }
-            }
-            window.truncate(filled);
-            (self.window, self.window_at) = (window, offset);
+        let window_end = self.window_at + self.window.len() as u64;
+        if offset < self.window_at || offset.saturating_add(needed as u64) > window_end {
+            self.move_window(offset, needed)?;
         }
         Ok(&self.window[(offset - self.window_at) as usize..])
     }
 
+    fn move_window(&mut self, offset: u64, needed: usize) -> io::Result<()> {
+        let mut window = std::mem::take(&mut self.window);
+        window.resize(needed.max(WINDOW), 0);
+        let mut filled = 0;
+        while filled < needed {
+            match self
+                .file
+                .read_at(&mut window[filled..], offset + filled as u64)?
+            {
+                0 => break,
+                length => filled += length,
+            }
+        }
+        window.truncate(filled);
+        self.window = window;
+        self.window_at = offset;
+        Ok(())
+    }
+
     /// The first whole frame within `range`. One that reaches past its end is not yet written.
     pub fn find(&mut self, range: Range<u64>) -> io::Result<Option<Header>> {
-        let (run, mut offset) = (self.run, range.start);
-        while offset + HEADER_SIZE as u64 <= range.end {
-            if let Some(header) = Header::parse(run, offset, self.read(offset, HEADER_SIZE)?) {
+        let mut offset = range.start;
+        while offset.saturating_add(HEADER_SIZE as u64) <= range.end {
+            if let Some(header) = Header::parse(self.run, offset, self.read(offset, HEADER_SIZE)?) {
                 return Ok((header.end() <= range.end).then_some(header));
             }
-            let nearby = self.read(offset + 1, HEADER_SIZE)?.find(MAGIC);
-            let bytes = self.read(
-                offset + 1,
-                if nearby.is_some() {
-                    HEADER_SIZE
-                } else {
-                    SEARCH_WINDOW
-                },
-            )?;
-            if bytes.len() < HEADER_SIZE {
-                break;
+            match self.next_candidate(offset + 1)? {
+                Some(candidate) => offset = candidate,
+                None => break,
             }
-            offset += 1 + bytes.find(MAGIC).unwrap_or(bytes.len() - MAGIC.len()) as u64;
         }
         Ok(None)
+    }
+
+    /// The first place from `offset` on where a frame may start, or `None` at the end of the file.
+    fn next_candidate(&mut self, offset: u64) -> io::Result<Option<u64>> {
+        if let Some(distance) = self.read(offset, HEADER_SIZE)?.find(MAGIC) {
+            return Ok(Some(offset + distance as u64));
+        }
+        let bytes = self.read(offset, SEARCH_WINDOW)?;
+        if bytes.len() < HEADER_SIZE {
+            return Ok(None);
+        }
+        // The magic may lie across the end of what was read.
+        let distance = bytes.find(MAGIC).unwrap_or(bytes.len() - MAGIC.len());
+        Ok(Some(offset + distance as u64))
     }
 
     /// The frame's payload, or `None` if it is damaged.
@@ -129,11 +150,22 @@ pub fn open_for_writing(path: &Path) -> io::Result<File> {
         .create(true)
         .truncate(false)
         .open(path)?;
-    if file.metadata()?.len() == 0 {
-        // Some filesystems cannot sync a folder, and need not.
-        let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
+    if file.metadata()?.len() == 0
+        && let Some(folder) = path.parent()
+        && let Err(error) = sync_folder(folder)
+    {
+        tracing::debug!(folder = %folder.display(), %error, "cannot sync a folder");
     }
     Ok(file)
+}
+
+/// Waits until the names in `folder` are safe. Some filesystems cannot sync a folder, and need not.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, Unsupported};
+    match File::open(folder)?.sync_all() {
+        Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
+        synced => synced,
+    }
 }
 
 /// Waits until what was written is safe. Network filesystems report a full quota only here: some
@@ -143,6 +175,7 @@ pub fn make_durable(file: &File) -> io::Result<()> {
     Ok(nix::unistd::close(file.try_clone()?)?)
 }
 
+/// The one writer of a file of frames.
 pub struct Appender {
     file: File,
     run: RunId,
@@ -150,9 +183,9 @@ pub struct Appender {
 }
 
 impl Appender {
-    /// Goes on after the last whole frame of the file, which is created if need be.
-    pub fn open(path: &Path, run: RunId) -> io::Result<Self> {
-        let mut frames = FrameFile::new(open_for_writing(path)?, run);
+    /// Goes on after the last whole frame of `file`.
+    pub fn after_last_frame(file: File, run: RunId) -> io::Result<Self> {
+        let mut frames = FrameFile::new(file, run);
         let size = frames.size()?;
         let end = frames.walk(0..size, |_, _| Ok(()))?;
         Self::at(frames.file, run, end)
@@ -166,6 +199,10 @@ impl Appender {
         Ok(Self { file, run, end })
     }
 
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     pub fn end(&self) -> u64 {
         self.end
     }
@@ -175,12 +212,15 @@ impl Appender {
         &mut self,
         payloads: impl IntoIterator<Item = &'a Payload>,
     ) -> io::Result<Vec<u64>> {
-        let (mut offsets, mut frames, mut end) = (Vec::new(), Vec::new(), self.end);
+        let mut offsets = Vec::new();
+        let mut frames = Vec::new();
+        let mut end = self.end;
         for payload in payloads {
             offsets.push(end);
             frames.push((payload.header(self.run, end), payload));
             end += payload.framed_size();
         }
+
         let mut parts: Vec<IoSlice<'_>> = frames
             .iter()
             .flat_map(|(header, payload)| [header, &payload.compressed])
@@ -205,13 +245,17 @@ impl Appender {
     /// Runs `write` and syncs. If either fails, the file is as it was before.
     pub fn commit<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
         let before = self.end;
-        write(self)
-            .and_then(|done| self.sync().map(|()| done))
-            .inspect_err(|_| {
-                self.end = before;
-                // If even this fails, the next commit writes over the remains.
-                let _ = self.file.set_len(before);
-            })
+        let committed = write(self).and_then(|written| {
+            self.sync()?;
+            Ok(written)
+        });
+        if committed.is_err() {
+            self.end = before;
+            if let Err(error) = self.file.set_len(before) {
+                tracing::debug!(%error, "cannot take a failed write back; the next goes over it");
+            }
+        }
+        committed
     }
 }
 
@@ -224,13 +268,11 @@ mod tests {
 
     /// A file of numbered frames, and where each starts and the last one ends.
     fn sample() -> (Vec<u8>, Vec<usize>) {
-        let (mut bytes, mut bounds) = (Vec::new(), vec![0]);
+        let mut bytes = Vec::new();
+        let mut bounds = vec![0];
         for number in 0..12u32 {
-            Payload::of(Kind(1), &(number, [MAGIC; 3])).unwrap().frame(
-                RUN,
-                bytes.len() as u64,
-                &mut bytes,
-            );
+            let payload = Payload::of(Kind(1), &(number, [MAGIC; 3])).unwrap();
+            payload.frame(RUN, bytes.len() as u64, &mut bytes);
             bounds.push(bytes.len());
         }
         (bytes, bounds)
@@ -241,11 +283,9 @@ mod tests {
         file.write_all_at(bytes, 0).unwrap();
         let mut found = Vec::new();
         let visit = |file: &mut FrameFile, header| {
-            found.extend(
-                file.payload(&header)?
-                    .and_then(|payload| payload.value::<u32>())
-                    .map(|number| number as usize),
-            );
+            if let Some(payload) = file.payload(&header)? {
+                found.push(postcard::from_bytes(&payload.contents()?).unwrap());
+            }
             Ok(())
         };
         FrameFile::new(file, RUN)
@@ -271,7 +311,8 @@ mod tests {
     fn a_flipped_byte_or_a_block_of_zeros_costs_only_the_frames_that_it_touches() {
         let (bytes, bounds) = sample();
         for at in 0..bytes.len() {
-            let (mut flipped, mut zeroed) = (bytes.clone(), bytes.clone());
+            let mut flipped = bytes.clone();
+            let mut zeroed = bytes.clone();
             flipped[at] ^= 0x10;
             zeroed[at..bytes.len().min(at + 100)].fill(0);
             for damaged in [flipped, zeroed] {
@@ -293,7 +334,7 @@ mod tests {
         let (bytes, bounds) = sample();
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &bytes[..bounds[3] + HEADER_SIZE + 1]).unwrap();
-        Appender::open(file.path(), RUN)
+        Appender::after_last_frame(file.reopen().unwrap(), RUN)
             .unwrap()
             .append([&Payload::of(Kind(1), &77u32).unwrap()])
             .unwrap();

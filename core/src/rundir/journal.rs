@@ -1,29 +1,31 @@
-//! The journal: the facts that coordinators establish, as opposed to tasks' own results.
+//! The journal's file: appended to by the run's owner, and read by anyone.
 
 use std::io;
 use std::path::PathBuf;
 
 pub use super::entry::Entry;
-use super::layout::{Doing, JOURNAL, RunDir, RunDirError};
-use crate::format::frames::{Kind, Payload};
-use crate::rundir::frame_file::{Appender, FrameFile};
+use super::error::{Doing, RunDirError};
+use super::frame_file::{Appender, FrameFile};
+use super::layout::{JOURNAL, RunDir};
+use super::owned_file::{OwnedFile, Ownership};
+use crate::format::frames::{Header, Payload};
+use crate::format::{Format, v1, v2};
 
-/// A list of [`Entry`]s.
-const ENTRIES: Kind = Kind(32);
 const ENTRIES_PER_FRAME: usize = 4096;
 
 pub struct Journal {
-    appender: Appender,
-    path: PathBuf,
+    file: OwnedFile,
+    format: Format,
 }
 
 impl Journal {
-    pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
-        let path = run.file(JOURNAL);
-        Ok(Self {
-            appender: Appender::open(&path, run.id).doing("open", &path)?,
-            path,
-        })
+    pub(super) fn open(ownership: &Ownership, format: Format) -> Result<Self, RunDirError> {
+        let file = OwnedFile::open(JOURNAL, ownership)?;
+        Ok(Self { file, format })
+    }
+
+    pub(super) fn file(&self) -> &OwnedFile {
+        &self.file
     }
 
     /// Stores all of `entries` durably, or none.
@@ -32,33 +34,75 @@ impl Journal {
             return Ok(());
         }
         let write = |file: &mut Appender| {
-            entries
-                .chunks(ENTRIES_PER_FRAME)
-                .try_for_each(|entries| file.append([&Payload::of(ENTRIES, &entries)?]).map(drop))
+            for entries in entries.chunks(ENTRIES_PER_FRAME) {
+                let payload = match self.format {
+                    Format::V1 => encode_v1(entries)?,
+                    Format::V2 => encode_v2(entries)?,
+                };
+                file.append([&payload])?;
+            }
+            Ok(())
         };
-        self.appender.commit(write).doing("write", &self.path)
+        self.file.commit(write)
+    }
+}
+
+/// Format 1 is written only by a cancel of a queued run, which needs nothing but decisions.
+fn encode_v1(entries: &[Entry]) -> io::Result<Payload> {
+    let mut decisions = Vec::new();
+    for entry in entries {
+        if let Entry::Decided(decision) = entry {
+            decisions.push(v1::journal::Entry::Decided(decision.clone().into()));
+        }
+    }
+    Payload::of(v1::journal::ENTRIES, &decisions)
+}
+
+fn encode_v2(entries: &[Entry]) -> io::Result<Payload> {
+    let frame = v2::journal::Entries {
+        features: v2::Features::default(),
+        entries: entries.iter().cloned().map(Into::into).collect(),
+    };
+    Payload::of_bytes(v2::journal::ENTRIES, &v2::encode(&frame)?)
+}
+
+/// The entries of one frame. A damaged frame has none.
+fn entries_in(file: &mut FrameFile, header: &Header) -> io::Result<Vec<Entry>> {
+    let Some(payload) = file.payload(header)? else {
+        tracing::debug!(offset = header.offset, "a frame of the journal is damaged");
+        return Ok(Vec::new());
+    };
+    match payload.kind {
+        v1::journal::ENTRIES => {
+            let entries: Vec<v1::journal::Entry> = v1::decode(&payload.contents()?)?;
+            Ok(entries.into_iter().map(Entry::from).collect())
+        }
+        v2::journal::ENTRIES => {
+            let frame: v2::journal::Entries = v2::decode_checked(&payload.contents()?)?;
+            Ok(frame.entries.into_iter().map(Entry::from).collect())
+        }
+        unknown => {
+            unknown.check_skippable()?;
+            Ok(Vec::new())
+        }
     }
 }
 
 /// Shows each entry from `offset` on to `visit`, and returns where to go on from next time.
 pub fn read(run: &RunDir, offset: u64, mut visit: impl FnMut(Entry)) -> Result<u64, RunDirError> {
     let path = run.file(JOURNAL);
-    let mut read = || {
-        let mut file = FrameFile::open(&path, run.id)?;
-        let size = file.size()?;
-        file.walk(offset..size, |file, header| {
-            let entries = file
-                .payload(&header)?
-                .filter(|payload| payload.kind == ENTRIES)
-                .and_then(|payload| payload.value::<Vec<Entry>>());
-            entries.into_iter().flatten().for_each(&mut visit);
-            Ok(())
-        })
+    let mut file = match FrameFile::open(&path, run.id) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(offset),
+        opened => opened.doing("read", &path)?,
     };
-    match read() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(offset),
-        result => result.doing("read", &path),
-    }
+    let size = file.size().doing("read", &path)?;
+    let walked = file.walk(offset..size, |file, header| {
+        for entry in entries_in(file, &header)? {
+            visit(entry);
+        }
+        Ok(())
+    });
+    walked.doing("read", &path)
 }
 
 /// The fallback spools that the run has ever had.

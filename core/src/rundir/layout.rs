@@ -5,19 +5,23 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+pub use super::error::{Doing, RunDirError};
+use super::frame_file::{make_durable, sync_folder};
+use crate::format::Format;
+use crate::format::too_new::TooNew;
 use crate::ids::RunId;
 use crate::protocol::channel::Key;
-use crate::rundir::frame_file::make_durable;
 
-const FORMAT: u32 = 1;
-/// An empty file `format.<version>.<run id>`. A name cannot be torn or damaged as contents can.
+/// An empty file `format.<number>.<run id>`. A name cannot be torn or damaged as contents can.
 const MARKER: &str = "format.";
 pub const EPOCH: &str = "epoch.";
 const RESULTS: &str = "results.";
+/// `copy.<epoch>.<name>` is about to replace the file `<name>`.
+const COPY: &str = "copy.";
 pub const CATALOG: &str = "catalog";
 pub const JOURNAL: &str = "journal";
 pub const SUMMARY: &str = "summary";
-/// Room that is given up to say why a run stopped when the disk is full.
+/// Disk space that is given up to say why a run stopped when the disk is full.
 pub const RESERVE: &str = "reserve";
 /// Asks a local run to listen on the network.
 pub const LISTEN_REQUEST: &str = "knock";
@@ -27,60 +31,16 @@ pub const ALLOCATIONS_LOG: &str = "allocations.log";
 pub const LOG: &str = "log";
 const KEY: &str = "key";
 
-#[derive(Debug, thiserror::Error)]
-pub enum RunDirError {
-    #[error("cannot {action} {}: {cause}{}", .path.display(), advice(.cause))]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
-    #[error("there is no run at {}. Name a run directory, or the task file that was run", .0.display())]
-    Missing(PathBuf),
-    #[error("{} is not a run directory, and is left as it is. Choose a new or empty folder with --dir", .0.display())]
-    Foreign(PathBuf),
-    #[error("{} has format {found}, and this hqt reads format {FORMAT}. It is left as it is; open it with a newer hqt", .path.display())]
-    UnknownFormat { path: PathBuf, found: String },
-    #[error("{} is in use by {owner}. Add nodes to it with `hqt join` or --hq-join, stop it with `hqt drain`, or choose another --dir", .path.display())]
-    InUse { path: PathBuf, owner: String },
-    #[error("{} is damaged. Running the task file again rebuilds it", .0.display())]
-    Damaged(PathBuf),
-    #[error("the spool {} belongs to another user. Choose a folder of your own with --spool", .0.display())]
-    NotOurs(PathBuf),
-}
-
-fn advice(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            ". Free some room, or put the run elsewhere with --dir"
-        }
-        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-            ". A run must be in a folder that you can write; choose one with --dir"
-        }
-        _ => "",
-    }
-}
-
-/// Names the file and the action in an I/O error.
-pub trait Doing<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, RunDirError>;
-}
-
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, RunDirError> {
-        self.map_err(|cause| RunDirError::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        })
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct RunDir {
     /// Absolute.
     pub path: PathBuf,
     pub id: RunId,
+}
+
+struct Marker {
+    format: Format,
+    id: RunId,
 }
 
 /// The run directory that belongs to a task file.
@@ -114,47 +74,57 @@ pub fn results_numbers(spool: &Path) -> io::Result<Vec<u32>> {
     numbered(spool, RESULTS)
 }
 
-/// The id in the folder's marker, if it has one.
-fn marked_id(folder: &Path) -> Result<Option<RunId>, RunDirError> {
-    let names = names_in(folder).doing("read", folder)?;
-    let marker = |name: &String| {
-        let (format, id) = name.strip_prefix(MARKER)?.split_once('.')?;
-        Some((
-            format.parse::<u32>().ok()?,
-            RunId(u64::from_str_radix(id, 16).ok()?),
-        ))
-    };
-    match names.iter().find_map(marker) {
-        Some((FORMAT, id)) => Ok(Some(id)),
-        Some((found, _)) => Err(RunDirError::UnknownFormat {
-            path: folder.to_owned(),
-            found: found.to_string(),
-        }),
-        None => Ok(None),
+/// Removes a file, if it is there.
+pub(super) fn remove(file: &Path) -> Result<(), RunDirError> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.doing("remove", file),
     }
+}
+
+/// Removes a folder, unless it holds something.
+pub(super) fn remove_if_empty(folder: &Path) {
+    if let Err(error) = fs::remove_dir(folder) {
+        tracing::debug!(folder = %folder.display(), %error, "a folder is not removed");
+    }
+}
+
+/// The marker among the `names` in `folder`. Of several, that of the newest format counts.
+fn marker_among(names: &[String], folder: &Path) -> Result<Option<Marker>, RunDirError> {
+    let markers = names.iter().filter_map(|name| {
+        let (number, id) = name.strip_prefix(MARKER)?.split_once('.')?;
+        let id = u64::from_str_radix(id, 16).ok()?;
+        Some((number.parse::<u32>().ok()?, id))
+    });
+    let Some((number, id)) = markers.max() else {
+        return Ok(None);
+    };
+    match Format::with_number(number) {
+        Some(format) => Ok(Some(Marker {
+            format,
+            id: RunId(id),
+        })),
+        None => Err(RunDirError::TooNew {
+            path: folder.to_owned(),
+            cause: TooNew::Format(number),
+        }),
+    }
+}
+
+fn marker_in(folder: &Path) -> Result<Option<Marker>, RunDirError> {
+    marker_among(&names_in(folder).doing("read", folder)?, folder)
 }
 
 fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map(|()| bytes)
-        .map_err(|error| io::Error::other(error.to_string()))
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(bytes)
 }
 
-/// Makes the folder for a run unless it is there, and returns its absolute path with the run in it.
-pub fn create_dir(folder: &Path) -> Result<(PathBuf, Option<RunDir>), RunDirError> {
+/// Makes the folder for a run unless it is there, and returns its absolute path.
+pub fn create_dir(folder: &Path) -> Result<PathBuf, RunDirError> {
     fs::create_dir_all(folder).doing("create", folder)?;
-    let path = folder.canonicalize().doing("open", folder)?;
-    let id = marked_id(&path)?;
-    if id.is_none()
-        && !names_in(&path)
-            .doing("read", &path)?
-            .iter()
-            .all(|name| name.starts_with(EPOCH))
-    {
-        return Err(RunDirError::Foreign(folder.to_owned()));
-    }
-    Ok((path.clone(), id.map(|id| RunDir { path, id })))
+    folder.canonicalize().doing("open", folder)
 }
 
 impl RunDir {
@@ -167,94 +137,124 @@ impl RunDir {
         };
         let missing = || RunDirError::Missing(name.to_owned());
         let path = folder.canonicalize().map_err(|_| missing())?;
+        let marker = marker_in(&path)?.ok_or_else(missing)?;
         Ok(Self {
-            id: marked_id(&path)?.ok_or_else(missing)?,
             path,
+            id: marker.id,
         })
+    }
+
+    /// The run in `folder`, or `None` if the folder is free for one.
+    pub(super) fn within(folder: &Path) -> Result<Option<Self>, RunDirError> {
+        let path = folder.canonicalize().doing("open", folder)?;
+        let names = names_in(&path).doing("read", &path)?;
+        match marker_among(&names, &path)? {
+            Some(marker) => Ok(Some(Self {
+                path,
+                id: marker.id,
+            })),
+            None if names.iter().all(|name| name.starts_with(EPOCH)) => Ok(None),
+            None => Err(RunDirError::Foreign(folder.to_owned())),
+        }
     }
 
     /// Starts a new run in a folder that has been claimed.
     pub fn create(path: PathBuf) -> Result<Self, RunDirError> {
-        let run = Self {
-            id: RunId(u64::from_le_bytes(random().doing("name", &path)?)),
-            path,
-        };
-        fs::write(run.marker(), "").doing("create", &run.marker())?;
+        let run = Self::with_new_id(path)?;
+        run.write_marker()?;
         Ok(run)
     }
 
-    fn marker(&self) -> PathBuf {
-        self.file(&format!("{MARKER}{FORMAT}.{:016x}", self.id.0))
+    /// A run that does not exist until [`write_marker`](Self::write_marker) is called.
+    pub(super) fn with_new_id(path: PathBuf) -> Result<Self, RunDirError> {
+        let id = RunId(u64::from_le_bytes(random().doing("name", &path)?));
+        Ok(Self { path, id })
+    }
+
+    pub(super) fn write_marker(&self) -> Result<(), RunDirError> {
+        let marker = self.marker(Format::CURRENT);
+        fs::write(&marker, "").doing("create", &marker)
+    }
+
+    fn marker(&self, format: Format) -> PathBuf {
+        self.file(&format!("{MARKER}{}.{:016x}", format.number(), self.id.0))
+    }
+
+    /// The format that the marker names now.
+    pub fn format(&self) -> Result<Format, RunDirError> {
+        match marker_in(&self.path)? {
+            Some(marker) => Ok(marker.format),
+            None => Err(RunDirError::Missing(self.path.clone())),
+        }
+    }
+
+    /// Renames the marker, in one step that is durable when this returns.
+    pub(super) fn change_format(&self, from: Format, to: Format) -> Result<(), RunDirError> {
+        let marker = self.marker(from);
+        fs::rename(&marker, self.marker(to)).doing("rename", &marker)?;
+        sync_folder(&self.path).doing("write", &self.path)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
 
+    /// Where the owner of `epoch` prepares the replacement of the file `name`.
+    pub(super) fn copy_of(&self, name: &str, epoch: u32) -> PathBuf {
+        self.file(&format!("{COPY}{epoch}.{name}"))
+    }
+
+    /// Removes the copies that the owners up to `epoch` have prepared.
+    pub(super) fn remove_copies(&self, epoch: u32) -> Result<(), RunDirError> {
+        let maker = |name: &str| {
+            name.strip_prefix(COPY)?
+                .split_once('.')?
+                .0
+                .parse::<u32>()
+                .ok()
+        };
+        for name in names_in(&self.path).doing("read", &self.path)? {
+            if maker(&name).is_some_and(|maker| maker <= epoch) {
+                remove(&self.file(&name))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn key(&self) -> Result<Key, RunDirError> {
         let path = self.file(KEY);
-        fs::read(&path)
-            .doing("read", &path)?
-            .try_into()
-            .map_err(|_| RunDirError::Damaged(path))
+        let bytes = fs::read(&path).doing("read", &path)?;
+        bytes.try_into().map_err(|_| RunDirError::Damaged(path))
     }
 
     /// The run's key, which is made if it is missing, damaged or has been open to others.
     pub fn ensure_key(&self) -> Result<Key, RunDirError> {
         let path = self.file(KEY);
         let is_private = path.metadata().is_ok_and(|file| file.mode() & 0o077 == 0);
-        let make = || {
-            let _ = fs::remove_file(&path);
-            let (key, mut file) = (
-                random()?,
-                OpenOptions::new()
-                    .write(true)
-                    .create_new(true)
-                    .mode(0o600)
-                    .open(&path)?,
-            );
-            file.write_all(&key)
-                .and_then(|()| make_durable(&file))
-                .map(|()| key)
-        };
-        self.key()
-            .ok()
-            .filter(|_| is_private)
-            .map_or_else(|| make().doing("write", &path), Ok)
+        if is_private && let Ok(key) = self.key() {
+            return Ok(key);
+        }
+        remove(&path)?;
+        write_new_key(&path).doing("write", &path)
     }
 
     /// This run's private folder in a fallback spool, which is made if need be.
     pub fn make_spool(&self, spool: &Path) -> Result<PathBuf, RunDirError> {
-        let create = |folder: &Path| {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(folder)
-                .doing("create the spool", folder)
-        };
+        let us = nix::unistd::geteuid().as_raw();
         // A folder like /tmp, which root owns and in which nobody can touch another's files, will do.
-        let is_safe = |folder: &Path, may_be_roots: bool| {
-            let owner = folder.metadata().doing("open", folder)?.uid();
-            let is_ours = owner == nix::unistd::geteuid().as_raw() || (may_be_roots && owner == 0);
-            if is_ours {
-                Ok(())
-            } else {
-                Err(RunDirError::NotOurs(folder.to_owned()))
-            }
-        };
-        create(spool)?;
-        is_safe(spool, true)?;
-        let ours = spool
-            .canonicalize()
-            .doing("open", spool)?
-            .join(format!("hqt-{:016x}", self.id.0));
-        create(&ours)?;
-        is_safe(&ours, false).map(|()| ours)
+        make_private_folder(spool, &[us, 0])?;
+
+        let spool = spool.canonicalize().doing("open", spool)?;
+        let ours = spool.join(format!("hqt-{:016x}", self.id.0));
+        make_private_folder(&ours, &[us])?;
+        Ok(ours)
     }
 
     /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the folder.
     pub fn delete(self, spools: &[PathBuf]) -> Result<(), RunDirError> {
-        let mut doomed = [
+        let format = self.format()?;
+        self.remove_copies(u32::MAX)?;
+        for name in [
             CATALOG,
             JOURNAL,
             SUMMARY,
@@ -263,25 +263,44 @@ impl RunDir {
             ALLOCATIONS_LOG,
             LOG,
             KEY,
-        ]
-        .map(|name| self.file(name))
-        .to_vec();
-        for spool in spools.iter().chain([&self.path]) {
-            doomed.extend(
-                results_numbers(spool)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .map(|number| results_file(spool, number)),
-            );
+        ] {
+            remove(&self.file(name))?;
         }
-        for file in doomed.into_iter().chain([self.marker()]) {
-            match fs::remove_file(&file) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                removed => removed.doing("remove", &file)?,
+        for spool in spools.iter().chain([&self.path]) {
+            // A spool may have been purged, or be on another machine.
+            for number in results_numbers(spool).unwrap_or_default() {
+                remove(&results_file(spool, number))?;
             }
         }
-        // One that is not empty holds something of the user's.
-        spools.iter().for_each(|spool| _ = fs::remove_dir(spool));
+        for spool in spools {
+            remove_if_empty(spool);
+        }
+        // The marker goes last: without it, what is left would be taken for the user's own files.
+        remove(&self.marker(format))
+    }
+}
+
+fn write_new_key(path: &Path) -> io::Result<Key> {
+    let key = random()?;
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    file.write_all(&key)?;
+    make_durable(&file)?;
+    Ok(key)
+}
+
+/// Makes `folder` unless it is there, in which case one of `allowed_owners` must own it.
+fn make_private_folder(folder: &Path, allowed_owners: &[u32]) -> Result<(), RunDirError> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.doing("create the spool", folder)?;
+
+    let owner = folder.metadata().doing("open", folder)?.uid();
+    if allowed_owners.contains(&owner) {
         Ok(())
+    } else {
+        Err(RunDirError::NotOurs(folder.to_owned()))
     }
 }

@@ -3,12 +3,16 @@
 //! `docs/run-directory.md` describes the format.
 
 pub mod entry;
+pub mod error;
 pub mod file_numbers;
 pub mod frame_file;
 
 pub mod carryover;
 pub mod layout;
 pub mod results;
+
+mod convert;
+mod owned_file;
 
 pub mod catalog;
 pub mod journal;

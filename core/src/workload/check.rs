@@ -1,143 +1,177 @@
 //! Finds the dependencies that could never be met.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use super::Workload;
 use super::group::{Group, Submission, Wait};
-use super::pairing::Pairing;
-use crate::ids::GroupId;
+use super::pairing::{Key, Pairing};
+use super::sweep::Sweep;
 
 const NAMES_SHOWN: usize = 8;
 
-#[derive(Debug, PartialEq)]
+/// What is wrong with the group that is opened on this line.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{cause}")]
 pub struct Flaw {
     pub line_number: u32,
-    pub message: String,
+    pub cause: Cause,
 }
 
-/// The one of `candidates` that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distances = candidates.into_iter().map(|candidate| {
-        (
-            strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase()),
-            candidate,
-        )
-    });
-    let is_close = |&(distance, candidate): &(usize, &str)| {
-        distance <= 2.min(candidate.len().div_ceil(2))
-            || (word.len() > 2 && (candidate.starts_with(word) || word.starts_with(candidate)))
-    };
-    distances
-        .filter(is_close)
-        .min()
-        .map(|(_, candidate)| candidate)
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    #[error("the name `{0}` is already taken in this run; choose another")]
+    NameTakenInRun(String),
+    #[error("the name `{name}` is already taken, on line {line_number}")]
+    NameTaken { name: String, line_number: u32 },
+    #[error("nothing is named `{name}`; did you mean `{nearest}`?")]
+    MisspeltName { name: String, nearest: String },
+    #[error("nothing is named `{0}`; name what it waits for with --name")]
+    UnknownName(String),
+    #[error(
+        "--after-each pairs tasks by their variables, and this group shares none with `{0}`; give both the same --for or --table, or use --after"
+    )]
+    NoSharedVariable(String),
+    #[error("`{input}` has no task with {} to wait for; give both groups the same values", assignments(.key))]
+    NoProducer { input: String, key: Key },
+    #[error("the dependencies form a cycle, so none of these could start: {0}")]
+    Cycle(Cycle),
 }
 
-/// Checks `part`, whose groups may also wait for those of `earlier`.
+/// The names and line numbers of groups, of which each waits for the next, and the last for the first.
+#[derive(Debug, PartialEq)]
+pub struct Cycle(Vec<(String, u32)>);
+
+/// The groups of a submission that have names.
+type Named<'a> = HashMap<&'a str, &'a Group>;
+
+/// Checks `submission`, whose groups may also wait for those of `earlier`.
 pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
-    if submission
-        .groups
-        .iter()
-        .all(|group| group.name.is_none() && group.after.is_empty())
-    {
+    let named = check_names(submission, earlier)?;
+    if submission.groups.iter().all(|group| group.after.is_empty()) {
         return Ok(());
-    }
-    let flaw = |group: &Group, message| {
-        Err(Flaw {
-            line_number: group.line_number,
-            message,
-        })
-    };
-    let mut named: HashMap<&str, &Group> = HashMap::new();
-    for group in &submission.groups {
-        if let Some(name) = group
-            .name
-            .as_ref()
-            .filter(|name| earlier.named(name).is_some())
-        {
-            return flaw(
-                group,
-                format!("the name `{name}` is already taken in this run; choose another"),
-            );
-        }
-        if let Some(name) = &group.name
-            && let Some(first) = named.insert(name, group)
-        {
-            return flaw(
-                group,
-                format!(
-                    "the name `{name}` is already taken, on line {}",
-                    first.line_number
-                ),
-            );
-        }
     }
 
     let sweep_of = |group: &Group| &submission.specs[group.spec as usize].sweep;
     for group in &submission.groups {
-        for (wait, name) in &group.after {
-            let before = earlier.named(name).map(|id| &earlier.groups[id].spec.sweep);
-            let Some(producers) =
-                before.or_else(|| named.get(name.as_str()).map(|input| sweep_of(input)))
-            else {
-                let hint = nearest(name, named.keys().copied().chain(earlier.names()))
-                    .map(|other| format!("did you mean `{other}`?"));
-                return flaw(
-                    group,
-                    format!(
-                        "nothing is named `{name}`; {}",
-                        hint.unwrap_or("name what it waits for with --name".to_owned())
-                    ),
-                );
+        for (wait, input) in &group.after {
+            let producers = match (earlier.named(input), named.get(input.as_str())) {
+                (Some(id), _) => &earlier.groups[id].spec.sweep,
+                (None, Some(input)) => sweep_of(input),
+                (None, None) => return Err(unknown_name(input, &named, earlier).in_group(group)),
             };
             if *wait == Wait::Each {
-                let pairing = Pairing::new(producers, sweep_of(group));
-                if pairing.shares_nothing() {
-                    return flaw(
-                        group,
-                        format!(
-                            "--after-each pairs tasks by their variables, and this group shares none with `{name}`; give both the same --for or --table, or use --after"
-                        ),
-                    );
-                }
-                if let Some(key) = pairing.orphan(producers, sweep_of(group)) {
-                    let values: Vec<String> = key
-                        .iter()
-                        .map(|(name, value)| format!("{name}={value}"))
-                        .collect();
-                    return flaw(
-                        group,
-                        format!(
-                            "`{name}` has no task with {} to wait for; give both groups the same values",
-                            values.join(" ")
-                        ),
-                    );
-                }
+                check_pairing(input, producers, sweep_of(group))
+                    .map_err(|cause| cause.in_group(group))?;
             }
         }
     }
+    check_for_cycles(submission)
+}
 
+fn check_names<'a>(submission: &'a Submission, earlier: &Workload) -> Result<Named<'a>, Flaw> {
+    let mut named = Named::new();
+    for group in &submission.groups {
+        let Some(name) = &group.name else {
+            continue;
+        };
+        if earlier.named(name).is_some() {
+            return Err(Cause::NameTakenInRun(name.clone()).in_group(group));
+        }
+        if let Some(first) = named.insert(name, group) {
+            let cause = Cause::NameTaken {
+                name: name.clone(),
+                line_number: first.line_number,
+            };
+            return Err(cause.in_group(group));
+        }
+    }
+    Ok(named)
+}
+
+fn unknown_name(name: &str, named: &Named<'_>, earlier: &Workload) -> Cause {
+    match nearest(name, named.keys().copied().chain(earlier.names())) {
+        Some(nearest) => Cause::MisspeltName {
+            name: name.to_owned(),
+            nearest: nearest.to_owned(),
+        },
+        None => Cause::UnknownName(name.to_owned()),
+    }
+}
+
+fn check_pairing(input: &str, producers: &Sweep, consumers: &Sweep) -> Result<(), Cause> {
+    let pairing = Pairing::new(producers, consumers);
+    if pairing.shares_nothing() {
+        return Err(Cause::NoSharedVariable(input.to_owned()));
+    }
+    match pairing.orphan(producers, consumers) {
+        Some(key) => Err(Cause::NoProducer {
+            input: input.to_owned(),
+            key,
+        }),
+        None => Ok(()),
+    }
+}
+
+/// Earlier groups never wait for later ones, so a cycle lies within one submission.
+fn check_for_cycles(submission: &Submission) -> Result<(), Flaw> {
     let mut alone = Workload::default();
-    let groups = alone.append(submission.clone(), false);
+    let groups = alone.append_file(submission.clone());
     let Err(cycle) = alone.in_dependency_order(groups) else {
         return Ok(());
     };
-    let step = |&id: &GroupId| {
-        format!(
-            "`{}` (line {})",
-            submission.groups[id].name.as_deref().unwrap_or_default(),
-            submission.groups[id].line_number
-        )
-    };
-    let mut steps: Vec<String> = cycle.iter().take(NAMES_SHOWN).map(step).collect();
-    steps
-        .extend((cycle.len() > NAMES_SHOWN).then(|| format!("{} more", cycle.len() - NAMES_SHOWN)));
-    steps.push(step(&cycle[0]));
-    flaw(
-        &submission.groups[cycle[0]],
-        format!(
-            "the dependencies form a cycle, so none of these could start: {}",
-            steps.join(" waits for ")
-        ),
-    )
+
+    let mut steps = Vec::new();
+    for &id in &cycle {
+        let group = &submission.groups[id];
+        steps.push((group.name.clone().unwrap_or_default(), group.line_number));
+    }
+    Err(Cause::Cycle(Cycle(steps)).in_group(&submission.groups[cycle[0]]))
+}
+
+/// The one of `candidates` that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let mut close = Vec::new();
+    for candidate in candidates {
+        let distance = strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase());
+        let is_typo = distance <= 2.min(candidate.len().div_ceil(2));
+        let is_prefix =
+            word.len() > 2 && (candidate.starts_with(word) || word.starts_with(candidate));
+        if is_typo || is_prefix {
+            close.push((distance, candidate));
+        }
+    }
+    close.into_iter().min().map(|(_, candidate)| candidate)
+}
+
+impl Cause {
+    fn in_group(self, group: &Group) -> Flaw {
+        Flaw {
+            line_number: group.line_number,
+            cause: self,
+        }
+    }
+}
+
+fn assignments(key: &Key) -> String {
+    let assignments: Vec<String> = key
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    assignments.join(" ")
+}
+
+impl fmt::Display for Cycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, line_number) in self.0.iter().take(NAMES_SHOWN) {
+            write!(f, "`{name}` (line {line_number}) waits for ")?;
+        }
+        if self.0.len() > NAMES_SHOWN {
+            write!(f, "{} more waits for ", self.0.len() - NAMES_SHOWN)?;
+        }
+        match self.0.first() {
+            Some((name, line_number)) => write!(f, "`{name}` (line {line_number})"),
+            None => Ok(()),
+        }
+    }
 }

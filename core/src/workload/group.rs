@@ -1,17 +1,18 @@
-//! Groups and their lines, as the catalog stores them. Add enum variants only at the end.
+//! Groups and their lines, as a task file or `hqt add` submits them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::MAX_TASKS;
+use super::id_map::IdRun;
 use super::sweep::Sweep;
 use super::template::Template;
+use crate::format::fingerprint::{self, LineIdentity};
 use crate::ids::{IdRange, IdSet, Position, TaskId};
 use crate::task::{Attempt, Command, Profile, Task, Variable};
-use crate::workload::id_map::IdRun;
 
 /// All that a group's options say about its tasks, other than what they wait for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,7 +44,7 @@ pub struct Group {
     pub name: Option<String>,
     /// Where it is opened in the file.
     pub line_number: u32,
-    /// An index into the part's specs.
+    /// An index into the submission's specs.
     pub spec: u32,
     pub lines: u32,
     pub after: Vec<(Wait, String)>,
@@ -73,36 +74,37 @@ pub struct Submission {
     pub ids: Vec<IdRun>,
 }
 
-/// A hash that never changes between releases or machines.
-pub fn digest(value: &impl Serialize) -> u64 {
-    xxh3_64(&postcard::to_stdvec(value).unwrap_or_default())
+impl LineBlock {
+    /// The line with this index among all of the run's, if it is in this block.
+    pub fn get(&self, index: u32) -> Option<&Line> {
+        self.lines.get(index.checked_sub(self.first)? as usize)
+    }
+}
+
+fn identifying(command: &Command) -> fingerprint::Command<'_> {
+    match command {
+        Command::Shell(line) => fingerprint::Command::Shell(line.as_ref()),
+        Command::Words(words) => fingerprint::Command::Words(words),
+    }
 }
 
 impl Spec {
     /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
     pub fn line_hash(&self, line: &Line) -> u64 {
-        digest(&(
-            &line.command,
-            &self.template,
-            &self.profile.cwd,
-            &self.variables,
-        ))
-    }
-
-    /// A hash of what a task is: its command, declared variables, entry and directory.
-    pub fn fingerprint(line_hash: u64, swept: &[Variable]) -> u64 {
-        // A sum, so that the order of the `--for` options does not matter.
-        swept.iter().fold(line_hash, |sum, variable| {
-            sum.wrapping_add(xxh3_64_with_seed(
-                &digest(variable).to_le_bytes(),
-                line_hash,
-            ))
+        fingerprint::of_line(&LineIdentity {
+            command: identifying(&line.command),
+            template: self
+                .template
+                .as_ref()
+                .map(|template| identifying(template.command())),
+            cwd: self.profile.cwd.as_ref(),
+            variables: &self.variables,
         })
     }
 
     pub fn task(&self, line: &Line, combination: u32, attempt: Attempt) -> Task {
         let swept = self.sweep.variables(combination);
-        let fingerprint = Self::fingerprint(self.line_hash(line), &swept);
+        let fingerprint = fingerprint::of_task(self.line_hash(line), &swept);
         let mut variables = [self.variables.clone(), swept].concat();
         let command = match (&self.template, &line.command) {
             (Some(template), Command::Shell(entry)) => {
@@ -120,6 +122,7 @@ impl Spec {
 }
 
 impl Submission {
+    /// How many tasks it has. It must have been checked against the limit on tasks.
     pub fn count(&self) -> u32 {
         self.groups
             .iter()
@@ -127,9 +130,38 @@ impl Submission {
             .sum()
     }
 
+    /// Whether its parts fit each other and `line_count` stored lines, so that the arithmetic on
+    /// positions is safe. Whatever is read from a file must pass this.
+    pub fn is_consistent(&self, line_count: u64) -> bool {
+        let mut lines = 0;
+        let mut tasks = 0;
+        for group in &self.groups {
+            let spec = self.specs.get(group.spec as usize);
+            let Some(repeats) = spec.and_then(|spec| spec.sweep.checked_count()) else {
+                return false;
+            };
+            lines += u64::from(group.lines);
+            tasks += u64::from(group.lines) * u64::from(repeats);
+            if tasks.max(lines) > u64::from(MAX_TASKS) {
+                return false;
+            }
+        }
+
+        let mut numbered = 0;
+        for run in &self.ids {
+            let is_in_range = run.id >= TaskId::FIRST && run.id + run.length < TaskId::MAX;
+            if u64::from(run.position.0) != numbered || !is_in_range {
+                return false;
+            }
+            numbered += u64::from(run.length);
+        }
+        lines == line_count && numbered == tasks
+    }
+
     /// Numbers the tasks in order, with the lowest ids that are not `taken`.
     pub fn number_around(&mut self, taken: &IdSet) {
-        let (count, mut position) = (self.count(), Position(0));
+        let count = self.count();
+        let mut position = Position(0);
         self.ids.clear();
         for free in taken.gaps(&(TaskId::FIRST..TaskId::MAX)) {
             let length = free.size().min(count - position.0);
@@ -152,5 +184,60 @@ impl Submission {
             length: self.count(),
         }
         .push_onto(&mut self.ids);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::sweep::Dimension;
+
+    fn numbers(count: u32) -> Dimension {
+        Dimension::Numbers {
+            name: "n".into(),
+            first: 1,
+            step: 1,
+            count,
+            width: 0,
+        }
+    }
+
+    /// Two lines, each swept over three numbers.
+    fn sound() -> Submission {
+        let mut submission = Submission {
+            specs: vec![Spec {
+                sweep: Sweep(vec![numbers(3)]),
+                ..Spec::default()
+            }],
+            groups: vec![Group {
+                name: None,
+                line_number: 1,
+                spec: 0,
+                lines: 2,
+                after: Vec::new(),
+            }],
+            ..Submission::default()
+        };
+        submission.number_from(TaskId(5));
+        submission
+    }
+
+    #[test]
+    fn a_submission_whose_parts_do_not_fit_is_found_out() {
+        assert!(sound().is_consistent(2));
+        assert!(!sound().is_consistent(3));
+        let flaws: [fn(&mut Submission); 6] = [
+            |submission| submission.groups[0].spec = 1,
+            |submission| submission.specs[0].sweep.0.push(numbers(u32::MAX)),
+            |submission| submission.ids[0].length = 5,
+            |submission| submission.ids[0].position = Position(1),
+            |submission| submission.ids[0].id = TaskId(0),
+            |submission| submission.ids[0].id = TaskId(u32::MAX - 2),
+        ];
+        for (number, flaw) in flaws.into_iter().enumerate() {
+            let mut submission = sound();
+            flaw(&mut submission);
+            assert!(!submission.is_consistent(2), "flaw {number}");
+        }
     }
 }

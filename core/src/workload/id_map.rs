@@ -18,18 +18,18 @@ impl IdRun {
     /// Adds this to the end of `runs`, as part of the last one if it continues it.
     pub fn push_onto(self, runs: &mut Vec<Self>) {
         match runs.last_mut() {
-            Some(last)
-                if (last.position + last.length, last.id + last.length)
-                    == (self.position, self.id) =>
-            {
-                last.length += self.length
-            }
+            Some(last) if last.is_continued_by(self) => last.length += self.length,
             _ if self.length > 0 => runs.push(self),
             _ => {}
         }
     }
+
+    fn is_continued_by(self, next: Self) -> bool {
+        self.position + self.length == next.position && self.id + self.length == next.id
+    }
 }
 
+/// The same runs in two orders, so that either direction is a binary search.
 #[derive(Debug, Default)]
 pub struct IdMap {
     by_position: Vec<IdRun>,
@@ -54,7 +54,10 @@ impl IdMap {
     pub fn id(&self, position: Position) -> TaskId {
         let id = self.ids_in(position.alone()).next().map(|ids| ids.start);
         debug_assert!(id.is_some(), "no task is at position {position}");
-        id.unwrap_or(TaskId::MAX)
+        id.unwrap_or_else(|| {
+            tracing::error!(%position, "no task is at this position");
+            TaskId::MAX
+        })
     }
 
     pub fn position(&self, id: TaskId) -> Option<Position> {
@@ -72,10 +75,8 @@ impl IdMap {
             .iter()
             .take_while(move |run| run.position < positions.end)
             .map(move |run| {
-                let (start, end) = (
-                    positions.start.max(run.position),
-                    positions.end.min(run.position + run.length),
-                );
+                let start = positions.start.max(run.position);
+                let end = positions.end.min(run.position + run.length);
                 run.id + (start - run.position)..run.id + (end - run.position)
             })
     }
@@ -88,7 +89,8 @@ impl IdMap {
             .iter()
             .take_while(move |run| run.id < ids.end)
             .map(move |run| {
-                let (start, end) = (ids.start.max(run.id), ids.end.min(run.id + run.length));
+                let start = ids.start.max(run.id);
+                let end = ids.end.min(run.id + run.length);
                 run.position + (start - run.id)..run.position + (end - run.id)
             })
     }

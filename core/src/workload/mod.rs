@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! What there is to do: groups of commands, repeated over sweeps and tied by dependencies.
 //!
 //! A task is never stored. It has a *position*, its place in file order, from which its group, line
@@ -10,6 +12,8 @@ pub mod template;
 pub mod group;
 pub mod pairing;
 
+mod order;
+
 pub mod check;
 pub mod edits;
 pub mod identity;
@@ -18,9 +22,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::group::{Group, Spec, Submission, Wait};
+use self::group::{Spec, Submission, Wait};
+use self::id_map::IdMap;
 use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
-use crate::workload::id_map::IdMap;
 
 pub const MAX_TASKS: u32 = 100_000_000;
 
@@ -35,6 +39,13 @@ pub struct TaskGroup {
     pub after: Vec<(Wait, GroupId)>,
     /// It came from `hqt add`, not from the task file.
     pub added: bool,
+}
+
+/// Where a submission comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    TaskFile,
+    Addition,
 }
 
 /// Where a task comes from.
@@ -61,11 +72,8 @@ impl Workload {
     }
 
     pub fn positions(&self) -> Range<Position> {
-        Position(0)
-            ..self
-                .groups
-                .last()
-                .map_or(Position(0), |group| group.positions.end)
+        let last = self.groups.last();
+        Position(0)..last.map_or(Position(0), |group| group.positions.end)
     }
 
     pub fn group_ids(&self) -> Range<GroupId> {
@@ -76,48 +84,68 @@ impl Workload {
         self.groups.last().map_or(0, |group| group.lines.end)
     }
 
-    /// Puts a part's groups after those that are here. A dependency on a name that is not here, as
-    /// when the file has lost a group that an added task waited for, is dropped.
+    /// Puts the task file's groups after those that are here.
+    pub fn append_file(&mut self, submission: Submission) -> Range<GroupId> {
+        self.append_from(submission, Source::TaskFile)
+    }
+
+    /// Puts the groups of one `hqt add` after those that are here.
+    pub fn append_added(&mut self, submission: Submission) -> Range<GroupId> {
+        self.append_from(submission, Source::Addition)
+    }
+
     pub fn append(&mut self, submission: Submission, added: bool) -> Range<GroupId> {
+        if added {
+            self.append_added(submission)
+        } else {
+            self.append_file(submission)
+        }
+    }
+
+    /// A dependency on a name that is not here is dropped. That happens when the file has lost a
+    /// group that an added task waited for.
+    fn append_from(&mut self, submission: Submission, source: Source) -> Range<GroupId> {
         let first = self.group_ids().end;
         self.ids.append(self.positions().end, &submission.ids);
-        let share = |spec: Spec| {
-            self.last_spec
-                .clone()
-                .filter(|last| **last == spec)
-                .unwrap_or_else(|| Arc::new(spec))
-        };
-        let specs: Vec<Arc<Spec>> = submission.specs.into_iter().map(share).collect();
-        self.last_spec = specs.last().cloned();
-        let named = (first..GroupId::MAX)
-            .iter()
-            .zip(&submission.groups)
-            .filter_map(|(id, group)| Some((group.name.clone()?, id)));
-        named.for_each(|(name, id)| _ = self.names.entry(name).or_insert(id));
+        let specs = self.share(submission.specs);
+        // A group may wait for one further down, so all names come first.
+        for (id, group) in (first..GroupId::MAX).iter().zip(&submission.groups) {
+            if let Some(name) = &group.name {
+                self.names.entry(name.clone()).or_insert(id);
+            }
+        }
 
-        for Group {
-            name,
-            spec,
-            lines,
-            after,
-            ..
-        } in submission.groups
-        {
-            let spec = specs.get(spec as usize).cloned().unwrap_or_default();
-            let (position, line) = (self.positions().end, self.line_count());
+        for group in submission.groups {
+            let spec = specs.get(group.spec as usize).cloned().unwrap_or_else(|| {
+                tracing::error!(group.line_number, "a group has no options");
+                debug_assert!(false, "submissions are checked when they are read");
+                Arc::default()
+            });
+            let position = self.positions().end;
+            let line = self.line_count();
+            let inputs = group.after.iter();
             self.groups.push(TaskGroup {
-                name,
-                positions: position..position + lines * spec.sweep.count(),
-                lines: line..line + lines,
-                after: after
-                    .iter()
+                name: group.name,
+                positions: position..position + group.lines * spec.sweep.count(),
+                lines: line..line + group.lines,
+                after: inputs
                     .filter_map(|(wait, name)| Some((*wait, self.named(name)?)))
                     .collect(),
                 spec,
-                added,
+                added: source == Source::Addition,
             });
         }
         first..self.group_ids().end
+    }
+
+    fn share(&mut self, specs: Vec<Spec>) -> Vec<Arc<Spec>> {
+        let share = |spec| match &self.last_spec {
+            Some(last) if **last == spec => Arc::clone(last),
+            _ => Arc::new(spec),
+        };
+        let specs: Vec<Arc<Spec>> = specs.into_iter().map(share).collect();
+        self.last_spec = specs.last().cloned();
+        specs
     }
 
     pub fn named(&self, name: &str) -> Option<GroupId> {
@@ -140,7 +168,8 @@ impl Workload {
             spec,
             ..
         } = &self.groups[group];
-        let (offset, repeats) = (position - positions.start, spec.sweep.count());
+        let offset = position - positions.start;
+        let repeats = spec.sweep.count();
         Origin {
             group,
             line: lines.start + offset / repeats,
@@ -166,7 +195,7 @@ impl Workload {
         positions
             .iter()
             .skip(combination as usize)
-            .step_by(spec.sweep.count() as usize)
+            .step_by(spec.sweep.count().max(1) as usize)
     }
 
     pub fn ids_of(&self, group: GroupId) -> impl Iterator<Item = Range<TaskId>> {
@@ -177,72 +206,12 @@ impl Workload {
         self.ids.ids_in(self.positions()).collect()
     }
 
-    /// The `groups`, each after all among them that it waits for and otherwise as their consumers
-    /// need them; or else a cycle, in which each waits for the next.
+    /// The last `groups`, each after all among them that it waits for; or else a cycle, in which each
+    /// waits for the next.
     pub fn in_dependency_order(
         &self,
         groups: Range<GroupId>,
     ) -> Result<Vec<GroupId>, Vec<GroupId>> {
-        #[derive(Clone, Copy, PartialEq)]
-        enum Mark {
-            New,
-            Open,
-            Done,
-        }
-        let first = groups.start;
-        let index = |group: GroupId| (group - first) as usize;
-        let mut is_needed = vec![false; groups.size() as usize];
-        let inputs = |group: GroupId| {
-            self.groups[group]
-                .after
-                .iter()
-                .map(|&(_, input)| input)
-                .filter(move |&input| input >= first)
-        };
-        groups
-            .iter()
-            .flat_map(inputs)
-            .for_each(|input| is_needed[index(input)] = true);
-
-        let (mut marks, mut order) = (
-            vec![Mark::New; groups.size() as usize],
-            Vec::with_capacity(groups.size() as usize),
-        );
-        // Only a cycle leaves groups that no final consumer leads to.
-        for root in groups
-            .iter()
-            .filter(|group| !is_needed[index(*group)])
-            .chain(groups.iter())
-        {
-            let mut path = Vec::new();
-            let mut next = Some(root);
-            loop {
-                match next.map(|group| (group, marks[index(group)])) {
-                    Some((group, Mark::New)) => {
-                        marks[index(group)] = Mark::Open;
-                        path.push((group, inputs(group)));
-                    }
-                    Some((group, Mark::Open)) => {
-                        return Err(path
-                            .iter()
-                            .map(|(step, _)| *step)
-                            .skip_while(|&step| step != group)
-                            .collect());
-                    }
-                    Some((_, Mark::Done)) => {}
-                    None => {
-                        if let Some((group, _)) = path.pop() {
-                            marks[index(group)] = Mark::Done;
-                            order.push(group);
-                        }
-                    }
-                }
-                let Some((_, inputs)) = path.last_mut() else {
-                    break;
-                };
-                next = inputs.next();
-            }
-        }
-        Ok(order)
+        order::sort(&self.groups, groups)
     }
 }

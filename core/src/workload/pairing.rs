@@ -1,4 +1,11 @@
 //! `--after-each`: which tasks of two groups agree on the variables that both have.
+//!
+//! The group that is waited for has the *producers*, and the group that waits has the *consumers*. A
+//! task's *key* is its values of the shared variables, and a consumer waits for every producer with
+//! its key. No pair is ever stored. A sweep is a product of dimensions, so the combinations with a
+//! key are a product too: of the matching rows of each dimension that has a shared variable, and of
+//! all rows of the others. A range of numbers finds its matching row by arithmetic, and a list or a
+//! table by an index.
 
 use std::collections::HashMap;
 
@@ -14,9 +21,12 @@ pub type Key = Vec<Variable>;
 #[derive(Debug)]
 pub struct Side {
     shared: Vec<String>,
-    /// For each dimension that is a list with shared columns, its rows by their values there.
-    rows: Vec<HashMap<Vec<BString>, Vec<u32>>>,
+    /// One for each dimension. It is empty unless that is a list or table with a shared variable.
+    indexes: Vec<RowIndex>,
 }
+
+/// The rows of a dimension, by their values of the shared variables.
+type RowIndex = HashMap<Vec<BString>, Vec<u32>>;
 
 #[derive(Debug)]
 pub struct Pairing {
@@ -42,54 +52,74 @@ impl Pairing {
         self.producers.shared.is_empty()
     }
 
-    /// The variables of a consumer that has no producer, if there is one.
+    /// The key of a consumer that has no producer, if there is one.
     pub fn orphan(&self, producers: &Sweep, consumers: &Sweep) -> Option<Key> {
-        let unlike = producers.0.iter().enumerate().filter(|(_, dimension)| {
-            self.producers.is_shared(dimension) && !consumers.0.contains(dimension)
-        });
-        unlike.into_iter().find_map(|(index, dimension)| {
-            let overlaps = |other: &&Dimension| {
-                other
-                    .names()
-                    .iter()
-                    .any(|name| dimension.names().contains(name))
-            };
-            let involved = Sweep(consumers.0.iter().filter(overlaps).cloned().collect());
-            let mut keys =
-                (0..involved.count()).map(|combination| self.consumers.key(&involved, combination));
-            keys.find(|key| self.producers.rows_with(dimension, index, key).is_empty())
-        })
+        // Each dimension of the producers can be checked by itself, since they form a product.
+        for (index, dimension) in producers.0.iter().enumerate() {
+            if !self.producers.is_shared(dimension) || consumers.0.contains(dimension) {
+                continue;
+            }
+            let overlapping = consumers
+                .0
+                .iter()
+                .filter(|other| has_any(other, dimension.names()));
+            let involved = Sweep(overlapping.cloned().collect());
+            for combination in 0..involved.count() {
+                let key = self.consumers.key(&involved, combination);
+                if self.producers.rows_with(dimension, index, &key).is_empty() {
+                    return Some(key);
+                }
+            }
+        }
+        None
     }
+}
+
+fn has_any(dimension: &Dimension, names: &[String]) -> bool {
+    dimension.names().iter().any(|name| names.contains(name))
+}
+
+fn row_index(dimension: &Dimension, shared: &[String]) -> RowIndex {
+    let mut index = RowIndex::new();
+    if matches!(dimension, Dimension::Rows { .. }) && has_any(dimension, shared) {
+        for row in 0..dimension.count() {
+            let mut variables = dimension.row(row);
+            variables.retain(|(name, _)| shared.contains(name));
+            let values = variables.into_iter().map(|(_, value)| value).collect();
+            index.entry(values).or_default().push(row);
+        }
+    }
+    index
+}
+
+/// The row of a range of numbers that is written exactly as `value`, leading zeros included.
+fn row_of_number(dimension: &Dimension, value: &BString) -> Option<u32> {
+    let Dimension::Numbers {
+        first, step, count, ..
+    } = *dimension
+    else {
+        return None;
+    };
+    let number: i64 = value.to_str().ok()?.parse().ok()?;
+    let row = u32::try_from(number.checked_sub(first)?.checked_div(step)?).ok()?;
+    let is_exact = row < count && dimension.row(row).first()?.1 == *value;
+    is_exact.then_some(row)
 }
 
 impl Side {
     fn new(sweep: &Sweep, shared: &[String]) -> Self {
-        let index = |dimension: &Dimension| {
-            let mut rows: HashMap<Vec<BString>, Vec<u32>> = HashMap::new();
-            if matches!(dimension, Dimension::Rows { names, .. } if names.iter().any(|name| shared.contains(name)))
-            {
-                for row in 0..dimension.count() {
-                    let values = dimension
-                        .row(row)
-                        .into_iter()
-                        .filter(|(name, _)| shared.contains(name))
-                        .map(|(_, value)| value);
-                    rows.entry(values.collect()).or_default().push(row);
-                }
-            }
-            rows
-        };
         Self {
             shared: shared.to_vec(),
-            rows: sweep.0.iter().map(index).collect(),
+            indexes: sweep
+                .0
+                .iter()
+                .map(|dimension| row_index(dimension, shared))
+                .collect(),
         }
     }
 
     fn is_shared(&self, dimension: &Dimension) -> bool {
-        dimension
-            .names()
-            .iter()
-            .any(|name| self.shared.contains(name))
+        has_any(dimension, &self.shared)
     }
 
     pub fn key(&self, sweep: &Sweep, combination: u32) -> Key {
@@ -114,26 +144,16 @@ impl Side {
                 .map(|(_, value)| value.clone())
         };
         let values: Vec<BString> = dimension.names().iter().filter_map(value_of).collect();
-        let Dimension::Numbers {
-            first, step, count, ..
-        } = *dimension
-        else {
-            return self.rows[index].get(&values).cloned().unwrap_or_default();
-        };
-        let row = || {
-            let distance = values
-                .first()?
-                .to_str()
-                .ok()?
-                .parse::<i64>()
-                .ok()?
-                .checked_sub(first)?;
-            let row = u32::try_from(distance.checked_div(step)?)
-                .ok()
-                .filter(|&row| row < count)?;
-            (dimension.row(row).first()?.1 == values[0]).then_some(row)
-        };
-        row().into_iter().collect()
+        match dimension {
+            Dimension::Rows { .. } => self.indexes[index]
+                .get(&values)
+                .cloned()
+                .unwrap_or_default(),
+            Dimension::Numbers { .. } => values
+                .iter()
+                .filter_map(|value| row_of_number(dimension, value))
+                .collect(),
+        }
     }
 
     /// How many combinations have `key`.
@@ -148,22 +168,21 @@ impl Side {
         sweep.0.iter().enumerate().map(count).product()
     }
 
+    /// The combinations that have `key`, in order.
     pub fn combinations_with(&self, sweep: &Sweep, key: &Key) -> Vec<u32> {
-        sweep
-            .0
-            .iter()
-            .enumerate()
-            .fold(vec![0], |partial, (index, dimension)| {
-                let rows = if self.is_shared(dimension) {
-                    self.rows_with(dimension, index, key)
-                } else {
-                    (0..dimension.count()).collect()
-                };
-                partial
-                    .iter()
-                    .flat_map(|outer| rows.iter().map(move |row| outer * dimension.count() + row))
-                    .collect()
-            })
+        // A combination is a number whose digits are rows, and each dimension appends one digit.
+        let mut combinations = vec![0];
+        for (index, dimension) in sweep.0.iter().enumerate() {
+            let rows = if self.is_shared(dimension) {
+                self.rows_with(dimension, index, key)
+            } else {
+                (0..dimension.count()).collect()
+            };
+            for outer in std::mem::take(&mut combinations) {
+                combinations.extend(rows.iter().map(|row| outer * dimension.count() + row));
+            }
+        }
+        combinations
     }
 }
 
@@ -198,7 +217,8 @@ mod tests {
     fn pairs_are_those_that_a_full_search_finds() {
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (producers, consumers) = (random_sweep(&mut random), random_sweep(&mut random));
+            let producers = random_sweep(&mut random);
+            let consumers = random_sweep(&mut random);
             let pairing = Pairing::new(&producers, &consumers);
             let mut has_orphan = false;
             for combination in 0..consumers.count() {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::task::Variable;
 
+/// One `--for` or `--table`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Dimension {
     /// Padded with zeros to `width`.
@@ -71,6 +72,12 @@ impl Sweep {
         self.0.iter().map(Dimension::count).product()
     }
 
+    /// The number of combinations, unless it overflows.
+    pub fn checked_count(&self) -> Option<u32> {
+        let mut counts = self.0.iter().map(Dimension::count);
+        counts.try_fold(1, u32::checked_mul)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.0.iter().flat_map(Dimension::names)
     }
@@ -81,10 +88,12 @@ impl Sweep {
     }
 
     pub fn variables(&self, combination: u32) -> Vec<Variable> {
-        let row_of = |(index, dimension): (usize, &Dimension)| {
-            dimension.row(combination / self.stride(index) % dimension.count())
-        };
-        self.0.iter().enumerate().flat_map(row_of).collect()
+        let mut variables = Vec::new();
+        for (index, dimension) in self.0.iter().enumerate() {
+            let row = combination / self.stride(index) % dimension.count();
+            variables.extend(dimension.row(row));
+        }
+        variables
     }
 
     /// The `nth` combination if the dimensions were nested as in `order`, outermost first.

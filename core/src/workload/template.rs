@@ -9,26 +9,60 @@ use serde::{Deserialize, Serialize};
 use crate::ids::TaskId;
 use crate::task::{Command, Variable};
 
-/// Each placeholder, and the variable that holds its value.
-const PLACEHOLDERS: [(&str, &str); 6] = [
-    ("{}", "HQ_ENTRY"),
-    ("{.}", "HQT_ENTRY_STEM"),
-    ("{/}", "HQT_ENTRY_NAME"),
-    ("{//}", "HQT_ENTRY_FOLDER"),
-    ("{/.}", "HQT_ENTRY_NAME_STEM"),
-    ("{#}", "HQ_TASK_ID"),
+#[derive(Clone, Copy, PartialEq)]
+struct Placeholder {
+    text: &'static str,
+    /// The variable that holds its value.
+    variable: &'static str,
+    meaning: Meaning,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    Entry,
+    Stem,
+    Name,
+    Folder,
+    NameStem,
+    TaskId,
+}
+
+const ENTRY_VARIABLE: &str = "HQ_ENTRY";
+const PLACEHOLDERS: [Placeholder; 6] = [
+    Placeholder::new("{}", ENTRY_VARIABLE, Meaning::Entry),
+    Placeholder::new("{.}", "HQT_ENTRY_STEM", Meaning::Stem),
+    Placeholder::new("{/}", "HQT_ENTRY_NAME", Meaning::Name),
+    Placeholder::new("{//}", "HQT_ENTRY_FOLDER", Meaning::Folder),
+    Placeholder::new("{/.}", "HQT_ENTRY_NAME_STEM", Meaning::NameStem),
+    Placeholder::new("{#}", "HQ_TASK_ID", Meaning::TaskId),
 ];
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Template(Command);
 
+/// Where a placeholder stands that would run the data as code.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
-    "a placeholder inside {0} would run the data as code. Give the bash line as COMMAND's only word, \
-     as in 'gzip -c {{}} >{{}}.gz', or use \"$HQ_ENTRY\" in the text"
+    "a placeholder inside {} would run the data as code. Give the bash line as COMMAND's only word, \
+     as in 'gzip -c {{}} >{{}}.gz', or use \"$HQ_ENTRY\" in the text",
+    self.place()
 )]
-pub struct DataAsCode(&'static str);
+pub enum DataAsCode {
+    NestedShell,
+    Eval,
+    Arithmetic,
+}
+
+impl DataAsCode {
+    fn place(&self) -> &'static str {
+        match self {
+            Self::NestedShell => "the text of `bash -c`",
+            Self::Eval => "`eval`",
+            Self::Arithmetic => "shell arithmetic",
+        }
+    }
+}
 
 /// One word with spaces or shell syntax is a line of bash; anything else is a program and its arguments.
 pub fn command_of(words: Vec<BString>) -> Command {
@@ -40,110 +74,155 @@ pub fn command_of(words: Vec<BString>) -> Command {
     }
 }
 
-fn placeholder_at(text: &[u8]) -> Option<(&'static str, &'static str)> {
+impl Placeholder {
+    const fn new(text: &'static str, variable: &'static str, meaning: Meaning) -> Self {
+        Self {
+            text,
+            variable,
+            meaning,
+        }
+    }
+
+    fn at_start_of(text: &[u8]) -> Option<Self> {
+        PLACEHOLDERS
+            .into_iter()
+            .find(|placeholder| text.starts_with(placeholder.text.as_bytes()))
+    }
+
+    /// Whether its value comes from the user's data, and so may be any bytes.
+    fn is_data(self) -> bool {
+        self.meaning != Meaning::TaskId
+    }
+
+    fn value(self, entry: &[u8], task: TaskId) -> BString {
+        match self.meaning {
+            Meaning::Entry => entry.into(),
+            Meaning::Stem => stem(entry).into(),
+            Meaning::Name => file_name(entry).into(),
+            Meaning::Folder => folder(entry).into(),
+            Meaning::NameStem => stem(file_name(entry)).into(),
+            Meaning::TaskId => task.to_string().into(),
+        }
+    }
+}
+
+fn placeholders_in(text: &[u8]) -> impl Iterator<Item = Placeholder> {
     PLACEHOLDERS
         .into_iter()
-        .find(|(placeholder, _)| text.starts_with(placeholder.as_bytes()))
+        .filter(|placeholder| text.contains_str(placeholder.text))
 }
 
 fn has_data(text: &[u8]) -> bool {
-    PLACEHOLDERS[..5]
-        .iter()
-        .any(|(placeholder, _)| text.contains_str(placeholder))
+    placeholders_in(text).any(Placeholder::is_data)
 }
 
+/// Refuses data in the script of any `sh -c SCRIPT` among `words`.
 fn refuse_nested_shell(words: &[impl AsRef<[u8]>]) -> Result<(), DataAsCode> {
-    let mut rest = words.iter().map(AsRef::as_ref);
-    while rest.any(|word| {
+    let is_shell = |word: &[u8]| {
         SHELLS
             .iter()
             .any(|shell| file_name(word) == shell.as_bytes())
-    }) {
-        let is_dash_c = |word: &[u8]| {
-            word.starts_with(b"-") && !word.starts_with(b"--") && word.contains(&b'c')
-        };
-        let mut after_flag = rest.clone().skip_while(|word| !is_dash_c(word)).skip(1);
-        if after_flag
-            .find(|word| !word.starts_with(b"-"))
-            .is_some_and(has_data)
-        {
-            return Err(DataAsCode("the text of `bash -c`"));
+    };
+    let is_dash_c =
+        |word: &[u8]| word.starts_with(b"-") && !word.starts_with(b"--") && word.contains(&b'c');
+
+    for (index, word) in words.iter().enumerate() {
+        if !is_shell(word.as_ref()) {
+            continue;
+        }
+        let arguments = words[index + 1..].iter().map(AsRef::as_ref);
+        let mut after_flag = arguments.skip_while(|word| !is_dash_c(word)).skip(1);
+        let script = after_flag.find(|word| !word.starts_with(b"-"));
+        if script.is_some_and(has_data) {
+            return Err(DataAsCode::NestedShell);
         }
     }
     Ok(())
 }
 
 impl Template {
+    /// A COMMAND without a placeholder gets the entry as its last argument.
     pub fn new(words: Vec<BString>) -> Result<Self, DataAsCode> {
         match command_of(words) {
-            Command::Words(mut words) => {
-                if !words
-                    .iter()
-                    .any(|word| has_data(word) || word.contains_str("{#}"))
-                {
-                    words.push("{}".into());
-                }
-                refuse_nested_shell(&words)?;
-                Ok(Self(Command::Words(words)))
-            }
-            Command::Shell(mut line) => {
-                if with_variables(&line)? == line && !line.contains_str("HQ_ENTRY") {
-                    line = [line.trim_end(), b" {}"].concat().into();
-                }
-                let words = shlex::bytes::split(&line).unwrap_or_default();
-                refuse_nested_shell(&words)?;
-                if words
-                    .iter()
-                    .skip_while(|word| *word != b"eval")
-                    .any(|word| has_data(word))
-                    && line.starts_with(b"eval ")
-                {
-                    return Err(DataAsCode("`eval`"));
-                }
-                Ok(Self(Command::Shell(with_variables(&line)?)))
-            }
+            Command::Words(words) => Self::of_words(words),
+            Command::Shell(line) => Self::of_line(line),
         }
+    }
+
+    fn of_words(mut words: Vec<BString>) -> Result<Self, DataAsCode> {
+        if words
+            .iter()
+            .all(|word| placeholders_in(word).next().is_none())
+        {
+            words.push("{}".into());
+        }
+        refuse_nested_shell(&words)?;
+        Ok(Self(Command::Words(words)))
+    }
+
+    fn of_line(mut line: BString) -> Result<Self, DataAsCode> {
+        let has_placeholder = with_variables(&line)? != line;
+        if !has_placeholder && !line.contains_str(ENTRY_VARIABLE) {
+            line = [line.trim_end(), b" {}"].concat().into();
+        }
+
+        // A line that cannot be split is left for bash to refuse.
+        let words = shlex::bytes::split(&line).unwrap_or_default();
+        refuse_nested_shell(&words)?;
+        if line.starts_with(b"eval ") && words.iter().any(|word| has_data(word)) {
+            return Err(DataAsCode::Eval);
+        }
+        Ok(Self(Command::Shell(with_variables(&line)?)))
+    }
+
+    /// The template whose [`command`](Self::command) was stored.
+    pub fn stored(command: Command) -> Self {
+        Self(command)
+    }
+
+    /// Words still have their placeholders. A bash line has variables in their place.
+    pub fn command(&self) -> &Command {
+        &self.0
     }
 
     /// The command for one entry. The variables that it needs are added to `variables`.
     pub fn fill(&self, entry: &[u8], task: TaskId, variables: &mut Vec<Variable>) -> Command {
-        let value = |placeholder: &str| -> BString {
-            match placeholder {
-                "{.}" => stem(entry).into(),
-                "{/}" => file_name(entry).into(),
-                "{//}" => folder(entry).into(),
-                "{/.}" => stem(file_name(entry)).into(),
-                "{#}" => task.to_string().into(),
-                _ => entry.into(),
-            }
-        };
-        variables.push(("HQ_ENTRY".into(), entry.into()));
+        variables.push((ENTRY_VARIABLE.into(), entry.into()));
         match &self.0 {
             Command::Shell(line) => {
-                let used = PLACEHOLDERS[1..5]
-                    .iter()
-                    .filter(|(_, name)| line.contains_str(name));
-                variables
-                    .extend(used.map(|(placeholder, name)| (name.to_string(), value(placeholder))));
+                for placeholder in PLACEHOLDERS {
+                    let is_always_set =
+                        matches!(placeholder.meaning, Meaning::Entry | Meaning::TaskId);
+                    if !is_always_set && line.contains_str(placeholder.variable) {
+                        variables
+                            .push((placeholder.variable.into(), placeholder.value(entry, task)));
+                    }
+                }
                 Command::Shell(line.clone())
             }
-            Command::Words(words) => {
-                let fill = |word: &BString| {
-                    let (mut filled, mut rest) = (BString::default(), word.as_slice());
-                    while let [first, ..] = rest {
-                        let (text, length) = placeholder_at(rest)
-                            .map_or((vec![*first].into(), 1), |(found, _)| {
-                                (value(found), found.len())
-                            });
-                        filled.extend_from_slice(&text);
-                        rest = &rest[length..];
-                    }
-                    filled
-                };
-                Command::Words(words.iter().map(fill).collect())
-            }
+            Command::Words(words) => Command::Words(
+                words
+                    .iter()
+                    .map(|word| fill_word(word, entry, task))
+                    .collect(),
+            ),
         }
     }
+}
+
+fn fill_word(word: &[u8], entry: &[u8], task: TaskId) -> BString {
+    let mut filled = BString::default();
+    let mut rest = word;
+    while let [first, others @ ..] = rest {
+        if let Some(placeholder) = Placeholder::at_start_of(rest) {
+            filled.extend_from_slice(&placeholder.value(entry, task));
+            rest = &rest[placeholder.text.len()..];
+        } else {
+            filled.push(*first);
+            rest = others;
+        }
+    }
+    filled
 }
 
 fn file_name(path: &[u8]) -> &[u8] {
@@ -177,49 +256,76 @@ enum Context {
     DoubleQuotes,
 }
 
-/// Replaces each placeholder by its variable, quoted as its surroundings require.
-fn with_variables(line: &[u8]) -> Result<BString, DataAsCode> {
+/// What the next few bytes of a bash line do to the context.
+enum Effect {
+    Opens(Context),
+    Closes,
+    Nothing,
+}
+
+/// The length and the effect of the token that `rest` starts with.
+fn next_token(context: Option<Context>, rest: &[u8]) -> (usize, Effect) {
     use Context::{Arithmetic, Backticks, DoubleQuotes, Parentheses, SingleQuotes};
-    let (mut result, mut rest, mut open) = (BString::default(), line, Vec::new());
+    use Effect::{Closes, Nothing, Opens};
+    match (context, rest) {
+        (Some(SingleQuotes), [b'\'', ..])
+        | (Some(DoubleQuotes), [b'"', ..])
+        | (Some(Backticks), [b'`', ..])
+        | (Some(Parentheses), [b')', ..]) => (1, Closes),
+        (Some(SingleQuotes), _) => (1, Nothing),
+        (Some(Arithmetic), [b')', b')', ..]) => (2, Closes),
+        // The brace of `${#}`, or an escaped one, starts no placeholder.
+        (_, [b'\\', _, ..] | [b'$', b'{', ..]) => (2, Nothing),
+        (_, [b'$', b'(', b'(', ..]) => (3, Opens(Arithmetic)),
+        (_, [b'$', b'(', ..]) => (2, Opens(Parentheses)),
+        (_, [b'`', ..]) => (1, Opens(Backticks)),
+        (Some(DoubleQuotes), _) => (1, Nothing),
+        (_, [b'(', b'(', ..]) => (2, Opens(Arithmetic)),
+        (_, [b'(', ..]) => (1, Opens(Parentheses)),
+        (_, [b'\'', ..]) => (1, Opens(SingleQuotes)),
+        (_, [b'"', ..]) => (1, Opens(DoubleQuotes)),
+        _ => (1, Nothing),
+    }
+}
+
+/// Replaces each placeholder by its variable, quoted as its surroundings require. The result is part
+/// of a task's identity, so it must stay the same from one release to the next.
+fn with_variables(line: &[u8]) -> Result<BString, DataAsCode> {
+    let mut result = BString::default();
+    let mut open = Vec::new();
+    let mut rest = line;
     while !rest.is_empty() {
-        let context = open.last().copied();
-        if let Some((placeholder, name)) = placeholder_at(rest) {
-            let quotes = match context {
-                _ if open.contains(&Arithmetic) && placeholder != "{#}" => {
-                    return Err(DataAsCode("shell arithmetic"));
-                }
-                Some(DoubleQuotes | Arithmetic) => ("", ""),
-                Some(SingleQuotes) => ("'\"", "\"'"),
-                _ => ("\"", "\""),
-            };
-            result.extend(format!("{}${{{name}}}{}", quotes.0, quotes.1).bytes());
-            rest = &rest[placeholder.len()..];
+        if let Some(placeholder) = Placeholder::at_start_of(rest) {
+            result.extend(reference(placeholder, &open)?.bytes());
+            rest = &rest[placeholder.text.len()..];
             continue;
         }
-        let (length, closes, opens) = match (context, rest) {
-            (Some(SingleQuotes), [b'\'', ..])
-            | (Some(DoubleQuotes), [b'"', ..])
-            | (Some(Backticks), [b'`', ..])
-            | (Some(Parentheses), [b')', ..]) => (1, true, None),
-            (Some(SingleQuotes), _) => (1, false, None),
-            (Some(Arithmetic), [b')', b')', ..]) => (2, true, None),
-            (_, [b'\\', _, ..] | [b'$', b'{', ..]) => (2, false, None),
-            (_, [b'$', b'(', b'(', ..]) => (3, false, Some(Arithmetic)),
-            (_, [b'$', b'(', ..]) => (2, false, Some(Parentheses)),
-            (_, [b'`', ..]) => (1, false, Some(Backticks)),
-            (Some(DoubleQuotes), _) => (1, false, None),
-            (_, [b'(', b'(', ..]) => (2, false, Some(Arithmetic)),
-            (_, [b'(', ..]) => (1, false, Some(Parentheses)),
-            (_, [b'\'', ..]) => (1, false, Some(SingleQuotes)),
-            (_, [b'"', ..]) => (1, false, Some(DoubleQuotes)),
-            _ => (1, false, None),
-        };
-        open.truncate(open.len() - usize::from(closes));
-        open.extend(opens);
+
+        let (length, effect) = next_token(open.last().copied(), rest);
+        match effect {
+            Effect::Opens(context) => open.push(context),
+            Effect::Closes => {
+                open.pop();
+            }
+            Effect::Nothing => {}
+        }
         result.extend_from_slice(&rest[..length]);
         rest = &rest[length..];
     }
     Ok(result)
+}
+
+/// The placeholder's variable as one word, within the `open` contexts, outermost first.
+fn reference(placeholder: Placeholder, open: &[Context]) -> Result<String, DataAsCode> {
+    if placeholder.is_data() && open.contains(&Context::Arithmetic) {
+        return Err(DataAsCode::Arithmetic);
+    }
+    let variable = format!("${{{}}}", placeholder.variable);
+    Ok(match open.last() {
+        Some(Context::DoubleQuotes | Context::Arithmetic) => variable,
+        Some(Context::SingleQuotes) => format!("'\"{variable}\"'"),
+        _ => format!("\"{variable}\""),
+    })
 }
 
 #[cfg(test)]

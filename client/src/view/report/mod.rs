@@ -24,8 +24,8 @@ const STDERR_LINES_SHOWN: usize = 6;
 pub fn page(run: &RunDir, summary: &Summary) -> Result<String, RunDirError> {
     let mut catalog = Catalog::load(run)?;
     let figures = Figures::gather(run, &catalog.workload)?;
-    let title = match &catalog.source {
-        Some((task_file, _)) => task_file.clone(),
+    let title = match &catalog.task_file {
+        Some(task_file) => task_file.clone(),
         None => run.path.display().to_string(),
     };
 

@@ -2,4 +2,5 @@
 
 pub mod record;
 
+pub mod encode;
 pub mod reader;

@@ -1,13 +1,19 @@
 //! Reads an executor's file, during its run or after it.
+//!
+//! What is damaged reads as absent. What a newer hqt wrote is an error that carries
+//! [`TooNew`].
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
+use super::record::{Page, Span};
 use crate::format::frames::{Header, Kind, Payload};
+use crate::format::too_new::TooNew;
+use crate::format::v1;
+use crate::format::v1::results::{CLOSED, INDEX, OUTPUT, PAGE};
 use crate::ids::{RunId, TaskId};
 use crate::rundir::frame_file::FrameFile;
-use crate::rundir::results::record::{CLOSED, INDEX, OUTPUT, PAGE, Page, Span};
 
 /// More than a [`CLOSED`] frame takes.
 const TRAILER_SIZE: u64 = 64;
@@ -25,23 +31,35 @@ impl SpoolReader {
 
     /// The file's index, if its last writer closed it.
     pub fn index(&mut self) -> io::Result<Option<Vec<Span>>> {
+        let Some(offset) = self.index_offset()? else {
+            return Ok(None);
+        };
+        let Some(payload) = self.payload_at(offset, INDEX)? else {
+            return Ok(None);
+        };
+        let spans: Vec<v1::results::Span> = v1::decode(&payload.contents()?)?;
+        Ok(Some(spans.into_iter().map(Span::from).collect()))
+    }
+
+    fn index_offset(&mut self) -> io::Result<Option<u64>> {
         let size = self.size()?;
-        let trailer = self.0.find(size.saturating_sub(TRAILER_SIZE)..size)?;
-        let Some(trailer) =
-            trailer.filter(|trailer| trailer.kind == CLOSED && trailer.end() == size)
-        else {
+        // The index of a file without results is so small that it lies in this stretch too.
+        let mut last = None;
+        self.0
+            .walk(size.saturating_sub(TRAILER_SIZE)..size, |_, header| {
+                last = Some(header);
+                Ok(())
+            })?;
+        let Some(trailer) = last else {
             return Ok(None);
         };
-        let Some(offset) = self
-            .0
-            .payload(&trailer)?
-            .and_then(|payload| payload.value())
-        else {
+        if trailer.kind != CLOSED || trailer.end() != size {
             return Ok(None);
-        };
-        Ok(self
-            .payload_at(offset, INDEX)?
-            .and_then(|payload| payload.value()))
+        }
+        match self.0.payload(&trailer)? {
+            Some(payload) => Ok(Some(v1::decode(&payload.contents()?)?)),
+            None => Ok(None),
+        }
     }
 
     /// Shows each intact page within `bytes` to `visit`, and returns where the next may appear.
@@ -51,10 +69,16 @@ impl SpoolReader {
         mut visit: impl FnMut(Page, &Header),
     ) -> io::Result<u64> {
         self.0.walk(bytes, |file, header| {
-            if header.kind == PAGE
-                && let Some(page) = file.payload(&header)?.and_then(|payload| payload.value())
-            {
-                visit(page, &header);
+            match header.kind {
+                PAGE => match file.payload(&header)? {
+                    Some(payload) => {
+                        let page: v1::results::Page = v1::decode(&payload.contents()?)?;
+                        visit(page.into(), &header);
+                    }
+                    None => tracing::debug!(offset = header.offset, "a page of results is damaged"),
+                },
+                OUTPUT | INDEX | CLOSED => {}
+                unknown => unknown.check_skippable()?,
             }
             Ok(())
         })
@@ -65,14 +89,12 @@ impl SpoolReader {
         &mut self,
         wanted: impl Fn(&RangeInclusive<TaskId>) -> bool,
     ) -> io::Result<Vec<Range<u64>>> {
-        Ok(match self.index()? {
-            Some(spans) => spans
-                .into_iter()
-                .filter(|span| wanted(&span.tasks))
-                .map(|span| span.bytes)
-                .collect(),
-            None => std::iter::once(0..self.size()?).collect(),
-        })
+        let Some(spans) = self.index()? else {
+            let whole = 0..self.size()?;
+            return Ok(vec![whole]);
+        };
+        let spans = spans.into_iter().filter(|span| wanted(&span.tasks));
+        Ok(spans.map(|span| span.bytes).collect())
     }
 
     /// A page's output, still compressed, or `None` if it is damaged.
@@ -81,9 +103,14 @@ impl SpoolReader {
     }
 
     fn payload_at(&mut self, offset: u64, kind: Kind) -> io::Result<Option<Payload>> {
-        Ok(self
-            .0
-            .payload_at(offset)?
-            .filter(|payload| payload.kind == kind))
+        let Some(payload) = self.0.payload_at(offset)? else {
+            return Ok(None);
+        };
+        match payload.kind {
+            found if found == kind => Ok(Some(payload)),
+            // The writer has taken frames back after a failed write, and put others in their place.
+            OUTPUT | PAGE | INDEX | CLOSED => Ok(None),
+            unknown => Err(TooNew::FrameKind(unknown.0).into()),
+        }
     }
 }

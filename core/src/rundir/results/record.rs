@@ -1,24 +1,13 @@
-//! What an executor's file holds. These types are the format: add variants only at the end.
+//! What an executor's file holds, as it is in memory. `format::v1::results` has the stored form.
 
 use std::ops::{Range, RangeInclusive};
 
 use bstr::BString;
-use serde::{Deserialize, Serialize};
 
-use crate::format::frames::Kind;
 use crate::ids::TaskId;
 use crate::task::{Attempt, Outcome, Place, Stream, Usage};
 
-/// The bytes of the [`Piece`]s of one page, end to end.
-pub const OUTPUT: Kind = Kind(1);
-/// A [`Page`].
-pub const PAGE: Kind = Kind(2);
-/// [`Span`]s that cover the file so far.
-pub const INDEX: Kind = Kind(3);
-/// The offset of the last index. A file that ends with this has no writer.
-pub const CLOSED: Kind = Kind(4);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Page {
     pub epoch: u32,
     pub node: String,
@@ -27,7 +16,7 @@ pub struct Page {
     pub records: Vec<Record>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Piece(Piece),
     /// Written only for attempts that take long enough to be seen running.
@@ -36,7 +25,7 @@ pub enum Record {
 }
 
 /// A stretch of an attempt's output.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Piece {
     pub attempt: Attempt,
     pub stream: Stream,
@@ -45,17 +34,16 @@ pub struct Piece {
     pub length: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Start {
     pub attempt: Attempt,
     pub unix_millis: u64,
     pub place: Place,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct End {
     pub start: Start,
-    #[serde(with = "postcard::fixint::le")]
     pub fingerprint: u64,
     pub outcome: Outcome,
     pub usage: Usage,
@@ -66,14 +54,14 @@ pub struct End {
 }
 
 /// How many bytes of a stream were stored, and how many `--max-output` dropped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub kept: u64,
     pub dropped: u64,
 }
 
 /// A stretch of the file, and bounds on the tasks that its pages mention.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Span {
     pub bytes: Range<u64>,
     pub tasks: RangeInclusive<TaskId>,

@@ -1,0 +1,168 @@
+//! The catalog of format 2. Its frames of lines and of stretches are those of format 1.
+
+use std::time::Duration;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::{Features, HasFeatures};
+use crate::format::frames::Kind;
+
+/// A [`Record`], written after all that it names.
+pub const RECORD: Kind = Kind(19);
+
+/// Where a [`Submission`] and its lines are stored. Its features are also theirs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub features: Features,
+    pub added: bool,
+    pub stretches: Vec<u64>,
+    pub blocks: Vec<Block>,
+}
+
+impl HasFeatures for Record {
+    fn features(&self) -> &Features {
+        &self.features
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Block {
+    pub offset: u64,
+    pub lines: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Submission {
+    pub source: BString,
+    pub specs: Vec<Spec>,
+    pub groups: Vec<Group>,
+    pub ids: Vec<IdRun>,
+}
+
+/// A file can have as many specs and groups as tasks, so their fields are left out when empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub need: Resources,
+    #[serde(skip_serializing_if = "is_default")]
+    pub affinity: Affinity,
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub time_limit: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub time_request: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_output: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub setup: Vec<BString>,
+    pub cwd: BString,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scratch: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub environment: Option<Vec<BString>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sweep: Vec<Dimension>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: Vec<Variable>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub template: Option<Command>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pools: Vec<PoolShare>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub cpus: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu_thousandths: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Affinity {
+    #[default]
+    Near,
+    Strict,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Numbers {
+        name: String,
+        first: i64,
+        step: i64,
+        count: u32,
+        width: u8,
+    },
+    Rows {
+        names: Vec<String>,
+        cells: Vec<BString>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variable {
+    pub name: String,
+    pub value: BString,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Shell(BString),
+    Words(Vec<BString>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolShare {
+    pub pool: String,
+    pub amount: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    pub line_number: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spec: u32,
+    pub lines: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<Dependency>,
+}
+
+/// What is waited for, and the name of the group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dependency {
+    Success(String),
+    End(String),
+    Each(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IdRun {
+    pub position: u32,
+    pub id: u32,
+    pub length: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,80 @@
+//! Writes what a takeover has decided, in an order that a crash may cut at any point.
+
+use super::past::Past;
+use super::plan::Plan;
+use super::version::Tasks;
+use crate::format::Format;
+use crate::rundir::catalog::{CatalogWriter, Lines};
+use crate::rundir::error::RunDirError;
+use crate::rundir::journal::Journal;
+use crate::rundir::owned_file::Ownership;
+use crate::rundir::rollback::{Before, Checkpoint, Rollback};
+use crate::rundir::summary::SummaryWriter;
+
+/// The owner's files, open for writing.
+pub struct Writers {
+    pub catalog: CatalogWriter,
+    pub journal: Journal,
+    pub summary: SummaryWriter,
+    ownership: Ownership,
+    format: Format,
+}
+
+impl Writers {
+    /// `format` is the one that the run is to have.
+    pub fn open(ownership: &Ownership, format: Format) -> Result<Self, RunDirError> {
+        Ok(Self {
+            // First, so that the check of ownership in opening the others covers it.
+            summary: SummaryWriter::open(&ownership.run)?,
+            catalog: CatalogWriter::open(ownership)?,
+            journal: Journal::open(ownership, format)?,
+            ownership: ownership.clone(),
+            format,
+        })
+    }
+
+    /// The way back to the run as it is now.
+    pub fn rollback(&self, past: &Past, plan: &Plan) -> Result<Rollback, RunDirError> {
+        let Some(counts) = plan.counts_before else {
+            return Ok(Rollback::default());
+        };
+        Ok(Rollback::to(Before {
+            ownership: self.ownership.clone(),
+            format: past.format,
+            counts,
+            catalog: Checkpoint::of(self.catalog.file(), &past.damaged_records)?,
+            journal: Checkpoint::of(self.journal.file(), &[])?,
+        }))
+    }
+
+    /// Returns a reader of the lines of `tasks`.
+    pub fn store(
+        &mut self,
+        past: &Past,
+        plan: &Plan,
+        tasks: &mut Tasks,
+    ) -> Result<Lines, RunDirError> {
+        // This is the whole migration, since frames of format 1 stay valid in format 2. It comes
+        // before any new frame, which an older hqt would skip without a word.
+        let run = &self.ownership.run;
+        if past.format != self.format {
+            run.change_format(past.format, self.format)?;
+            tracing::debug!(from = ?past.format, to = ?self.format, "migrated the run");
+        }
+
+        // The journal says which results the edit puts in doubt. Once the catalog has the new
+        // version, that can no longer be worked out, so the journal comes first.
+        self.journal.append(&plan.entries)?;
+        self.catalog.strike(&past.damaged_records)?;
+
+        let mut lines = Lines::open(run)?;
+        if let Some(mut version) = tasks.new_version.take() {
+            lines.append(
+                self.catalog
+                    .store_version(&version.submission, &mut version.draft)?,
+            );
+        }
+        lines.append(std::mem::take(&mut tasks.stored_lines));
+        Ok(lines)
+    }
+}
