@@ -49,11 +49,14 @@ pub fn kill_together(lab: &Lab, processes: &str) {
     ));
 }
 
-/// What Slurm does by itself after `SlurmdTimeout`.
+/// What Slurm does by itself after `SlurmdTimeout`. The node is also drained, or the lab's Slurm
+/// would take it back at once.
 pub fn set_down(lab: &Lab, node: &str) {
-    lab.root(&format!(
-        "scontrol update NodeName={node} State=DOWN Reason=test"
-    ));
+    for state in ["DRAIN", "DOWN"] {
+        lab.root(&format!(
+            "scontrol update NodeName={node} State={state} Reason=test"
+        ));
+    }
 }
 
 pub fn stop_slurmctld(lab: &Lab) {

@@ -43,27 +43,25 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { executor, status }: &Arguments) -> Exit {
-    let (Some(id), Some(own_job)) = (slurm::current_job(), executor.own_job) else {
-        return Ok(*status);
-    };
-    let launcher_port = executor.launcher_port.or(executor.port);
-    let (Some(host), Some(port)) = (
-        variable::<IpAddr>("SLURM_LAUNCH_NODE_IPADDR"),
-        launcher_port,
-    ) else {
-        return Ok(*status);
-    };
-    let launcher = SocketAddr::new(host, port);
-    if answers(launcher) {
-        return Ok(*status);
-    }
-
-    tracing::info!(job = %id, "the launcher does not answer, so this node stays to watch the job");
-    let watched = Survivor::new(id, own_job, launcher, &executor.run).and_then(Survivor::watch);
-    if let Err(error) = watched {
-        tracing::error!("job {id} may be left allocated and idle: {error}. Check it with squeue");
+    if let Some(job) = slurm::current_job()
+        && let Some(own_job) = executor.own_job
+        && let Some(launcher) = launchers_address(executor)
+        && !answers(launcher)
+    {
+        tracing::info!(%job, "the launcher does not answer, so this node stays to watch the job");
+        let watched =
+            Survivor::new(job, own_job, launcher, &executor.run).and_then(Survivor::watch);
+        if let Err(error) = watched {
+            tracing::error!("job {job} may be left allocated and idle: {error}. Check with squeue");
+        }
     }
     Ok(*status)
+}
+
+fn launchers_address(executor: &ExecutorArgs) -> Option<SocketAddr> {
+    let host: IpAddr = variable("SLURM_LAUNCH_NODE_IPADDR")?;
+    let port = executor.launcher_port.or(executor.port)?;
+    Some(SocketAddr::new(host, port))
 }
 
 fn answers(launcher: SocketAddr) -> bool {

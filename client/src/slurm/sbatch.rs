@@ -139,7 +139,7 @@ impl Job<'_> {
 
     fn run_sbatch(&self) -> io::Result<Answer> {
         let mut command = self.command();
-        tracing::debug!(arguments = ?command.get_args(), "running sbatch");
+        tracing::debug!(arguments = %logging::Arguments::of(command.get_args()), "running sbatch");
         let mut sbatch = command
             .stdin(self.script()?)
             .stdout(Stdio::piped())

@@ -197,6 +197,7 @@ pub fn srun(
     command.stdin(Stdio::null());
     // In the terminal's session, Ctrl-C would make srun kill the step without any grace.
     detach_until_parent_dies(&mut command);
+    tracing::debug!(arguments = %logging::Arguments::of(command.get_args()), "srun's command line");
     command
 }
 

@@ -70,21 +70,13 @@ fn a_job_whose_batch_host_dies_is_requeued() {
     assert_eq!(number_of_jobs(&lab), 1);
 }
 
-/// As an administrator does. Unless it is also drained, the node would come back at once here.
-fn set_down_while_it_runs(lab: &Lab, node: &str) {
-    lab.root(&format!(
-        "scontrol update NodeName={node} State=DRAIN Reason=test"
-    ));
-    set_down(lab, node);
-}
-
 #[test]
 fn a_job_whose_batch_host_is_set_down_while_it_runs_is_requeued() {
     let lab = Lab::slurm();
     write_tasks(&lab, 2);
     lab.ok("sbatch -N2 --hq-tasks=t");
     lab.until_lines("started", 2);
-    set_down_while_it_runs(&lab, "n1");
+    set_down(&lab, "n1");
     until_it_runs_again(&lab);
     finish(&lab, 2);
     assert_eq!(job_field(&lab, 1, "RestartCnt"), "1");
@@ -96,7 +88,7 @@ fn a_chain_goes_on_when_its_batch_host_is_set_down_while_it_runs() {
     write_tasks(&lab, 2);
     lab.ok("sbatch -N2 --no-requeue --hq-tasks=t --hq-chain=3");
     lab.until_lines("started", 2);
-    set_down_while_it_runs(&lab, "n1");
+    set_down(&lab, "n1");
     lab.until_lines("started", 4);
     finish(&lab, 2);
     assert_eq!(number_of_jobs(&lab), 2);

@@ -63,13 +63,11 @@ fn another_jobs_cpus_and_gpus_are_left_alone() {
     lab.ok("srun -w n1 --gres=gpu:2 --hq-tasks=t")
         .says("(1 CPU, 2 GPUs");
     let theirs = lab.lines("other").remove(0);
+    let (their_cpus, their_gpus) = theirs.split_once(' ').unwrap();
     for ours in lab.ok("hqt cat t").lines() {
-        assert!(
-            ours.split(' ')
-                .zip(theirs.split(' '))
-                .all(|(ours, theirs)| ours != theirs),
-            "{ours}"
-        );
+        let (our_cpus, our_gpus) = ours.split_once(' ').unwrap();
+        assert_ne!(our_cpus, their_cpus);
+        assert_ne!(our_gpus, their_gpus);
     }
     lab.write("go", "");
     other.finish().exits(0);
