@@ -19,12 +19,12 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use parking_lot::{Condvar, Mutex};
 
-use super::keeper::Keeper;
-use super::link::{Listener, Speaker};
+use super::link::{LinkReceiver, Sender};
 use super::outbox::Outbox;
-use super::shared::{Case, Cue, Floor, STOPPED, Shared};
+use super::shared::{STOPPED, SendRequest, Shared, SlotTable, UncheckedResult};
+use super::spool_writer::Spools;
 use super::state::NodeState;
-use super::{examiner, slot};
+use super::{failure_check, slot};
 use crate::placement::Placer;
 use crate::process::monitor::Monitor;
 use crate::process::spawn::{Launcher, Surroundings};
@@ -128,7 +128,7 @@ fn hello(origin: Origin) -> Hello {
 struct Prepared {
     state: NodeState,
     launcher: Launcher,
-    keeper: Keeper,
+    spool_writer: Spools,
     description: Description,
 }
 
@@ -147,7 +147,7 @@ fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared
         file: settings.files.first().cloned().unwrap_or_default(),
         cause,
     };
-    let keeper = Keeper::open(files, author).map_err(unwritable)?;
+    let spool_writer = Spools::open(files, author).map_err(unwritable)?;
 
     let node = topology::discover(origin.shape, settings.allotment.clone())?;
     let is_numbered = node
@@ -184,7 +184,7 @@ fn prepare(settings: &Settings, origin: Origin, name: String) -> Result<Prepared
     Ok(Prepared {
         state,
         launcher,
-        keeper,
+        spool_writer,
         description,
     })
 }
@@ -209,17 +209,17 @@ fn serve(
     let Prepared {
         state,
         launcher,
-        keeper,
+        spool_writer,
         ..
     } = prepared;
-    let ((speaker, cues), (examiner, cases)) = (sync_channel(256), sync_channel(4096));
+    let ((sender, requests), (failure_check, results)) = (sync_channel(256), sync_channel(4096));
     let (stop_alarm, alarm_end) = io::pipe()?;
     let shared = Arc::new(Shared {
         settings,
         launcher,
         monitor: Monitor::default(),
         outbox: Outbox::default(),
-        floor: Mutex::new(Floor {
+        table: Mutex::new(SlotTable {
             state,
             running: <_>::default(),
             unclaimed: <_>::default(),
@@ -230,49 +230,52 @@ fn serve(
         needs_slot: Condvar::new(),
         allowances: Mutex::default(),
         has_allowances: Condvar::new(),
-        speaker,
-        examiner,
+        sender,
+        failure_check,
         exit_status: OnceLock::new(),
         stop_alarm: Mutex::new(Some(alarm_end)),
         signalled: OnceLock::new(),
         under_slurm,
         began: Instant::now(),
-        news_is_cued: false.into(),
+        progress_is_requested: false.into(),
     });
     let (sender, receiver) = connection.split();
-    let speaker = Speaker(sender);
-    let listener = Listener(receiver);
+    let sender = Sender(sender);
+    let receiver = LinkReceiver(receiver);
     start("dispatcher", &shared, slot::dispatch)?;
     start("monitor", &shared, |shared| {
         shared.monitor.run(|| shared.running())
     })?;
-    let examiner = start("examiner", &shared, move |shared| {
-        examiner::examine(shared, &cases)
+    let failure_check = start("failure_check", &shared, move |shared| {
+        failure_check::examine(shared, &results)
     })?;
     let (packed, batches) = sync_channel(0);
-    start("packer", &shared, move |shared| {
-        super::keeper::pack(shared, &packed)
+    start("compressor", &shared, move |shared| {
+        super::spool_writer::pack(shared, &packed)
     })?;
-    let keeper = start("keeper", &shared, move |shared| {
-        keeper.run(shared, &batches)
+    let spool_writer = start("spool_writer", &shared, move |shared| {
+        spool_writer.run(shared, &batches)
     })?;
-    let speaker = start("speaker", &shared, |shared| speaker.run(shared, cues))?;
-    let listener = start("listener", &shared, |shared| listener.run(shared))?;
+    let sender = start("sender", &shared, |shared| sender.run(shared, requests))?;
+    let receiver = start("receiver", &shared, |shared| receiver.run(shared))?;
 
     await_stop(&shared, &stop_alarm.into())?;
     let deadline = Instant::now() + shared.settings.grace + UNKILLABLE_AFTER;
-    while !shared.floor.lock().state.is_idle() && Instant::now() < deadline {
+    while !shared.table.lock().state.is_idle() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }
     // Each of these feeds the next. One that has died has nothing left to hand over.
-    let _ = (shared.examiner.send(Case::NoMore), examiner.join());
+    let _ = (
+        shared.failure_check.send(UncheckedResult::NoMore),
+        failure_check.join(),
+    );
     shared.outbox.close();
-    let _ = keeper.join();
+    let _ = spool_writer.join();
     supervisor::kill_descendants();
-    let _ = (shared.speaker.send(Cue::HangUp), speaker.join());
+    let _ = (shared.sender.send(SendRequest::HangUp), sender.join());
     // Closing a socket with unread heartbeats in it would reset it, and take the last reports along.
     let deadline = Instant::now() + Duration::from_secs(2);
-    while !listener.is_finished() && Instant::now() < deadline {
+    while !receiver.is_finished() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(200));
     }
     Ok(shared.exit_status.get().copied().unwrap_or(STOPPED))
@@ -308,8 +311,8 @@ fn await_stop(shared: &Shared, alarm: &OwnedFd) -> io::Result<()> {
                 shared.signalled.get_or_init(Instant::now);
                 // A dead connection must not hold up the stop.
                 let _ = shared
-                    .speaker
-                    .try_send(Cue::Say(ToCoordinator::Leaving(signal as i32)));
+                    .sender
+                    .try_send(SendRequest::Say(ToCoordinator::Leaving(signal as i32)));
                 shared.stop(STOPPED);
             }
             None => {}

@@ -13,34 +13,36 @@ use hqt_core::task::Outcome;
 use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 
-use super::shared::{Cue, STOPPED, Shared};
+use super::shared::{STOPPED, SendRequest, Shared};
 use super::state::Hold;
 
 /// News that is not urgent waits at most this long.
-const NEWS_INTERVAL: Duration = Duration::from_millis(100);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Speaker(pub MessageSender);
-pub(super) struct Listener(pub MessageReceiver);
+pub(super) struct Sender(pub MessageSender);
+pub(super) struct LinkReceiver(pub MessageReceiver);
 
-impl Speaker {
+impl Sender {
     fn send(&mut self, message: &ToCoordinator) -> io::Result<()> {
         self.0.send(message)
     }
 
-    /// Sends what it is cued to, the news, and heartbeats, until it is told to hang up.
-    pub fn run(mut self, shared: &Shared, cues: Receiver<Cue>) -> io::Result<()> {
+    /// Sends what it is cued to, the progress, and heartbeats, until it is told to hang up.
+    pub fn run(mut self, shared: &Shared, requests: Receiver<SendRequest>) -> io::Result<()> {
         self.0.set_timeout(shared.settings.lease)?;
         let (mut last_sent, mut known_blockage) = (Instant::now(), None);
         loop {
-            let cue = cues.recv_timeout(NEWS_INTERVAL).unwrap_or(Cue::News);
-            shared.news_is_cued.store(false, Ordering::Relaxed);
-            let mut floor = shared.floor.lock();
-            let (news, blockage) = (
-                floor.state.take_news(),
-                floor.blockages.values().next().cloned(),
+            let request = requests
+                .recv_timeout(PROGRESS_INTERVAL)
+                .unwrap_or(SendRequest::Progress);
+            shared.progress_is_requested.store(false, Ordering::Relaxed);
+            let mut table = shared.table.lock();
+            let (progress, blockage) = (
+                table.state.take_progress(),
+                table.blockages.values().next().cloned(),
             );
-            drop(floor);
+            drop(table);
             if blockage.is_some() != known_blockage.is_some() {
                 let mut largest: Vec<_> = shared
                     .running()
@@ -55,23 +57,23 @@ impl Speaker {
                 })?;
                 known_blockage = blockage;
             }
-            if !news.started.is_empty()
-                || !news.exited.is_empty()
+            if !progress.started.is_empty()
+                || !progress.exited.is_empty()
                 || last_sent.elapsed() >= HEARTBEAT_INTERVAL
             {
-                self.send(&ToCoordinator::Progress(news))?;
+                self.send(&ToCoordinator::Progress(progress))?;
                 last_sent = Instant::now();
             }
-            match cue {
-                Cue::News => {}
-                Cue::Say(message) => self.send(&message)?,
-                Cue::HangUp => return self.0.shut_down(),
+            match request {
+                SendRequest::Progress => {}
+                SendRequest::Say(message) => self.send(&message)?,
+                SendRequest::HangUp => return self.0.shut_down(),
             }
         }
     }
 }
 
-impl Listener {
+impl LinkReceiver {
     fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.0.receive()
     }
@@ -103,23 +105,23 @@ impl Listener {
 
 fn obey(shared: &Shared, message: ToExecutor) {
     let give_back = |tasks: &HashSet<TaskId>| {
-        let mut floor = shared.floor.lock();
-        let returned = floor.state.give_up(|task| tasks.contains(&task));
+        let mut table = shared.table.lock();
+        let returned = table.state.give_up(|task| tasks.contains(&task));
         // What a returned task had reserved is free for those behind it.
-        shared.place_waiting(&mut floor, 0);
-        drop(floor);
+        shared.place_waiting(&mut table, 0);
+        drop(table);
         shared.say(ToCoordinator::Returned(returned));
     };
     match message {
         ToExecutor::Run(batches) => {
-            let mut floor = shared.floor.lock();
+            let mut table = shared.table.lock();
             batches
                 .into_iter()
-                .for_each(|batch| floor.state.accept(batch));
-            shared.place_waiting(&mut floor, 0);
+                .for_each(|batch| table.state.accept(batch));
+            shared.place_waiting(&mut table, 0);
             if shared.is_stopping() {
-                let returned = floor.state.give_up(|_| true);
-                drop(floor);
+                let returned = table.state.give_up(|_| true);
+                drop(table);
                 shared.say(ToCoordinator::Returned(returned));
             }
         }
@@ -134,13 +136,13 @@ fn obey(shared: &Shared, message: ToExecutor) {
             {
                 shared
                     .monitor
-                    .condemn(control, Outcome::Cancelled, shared.settings.grace);
+                    .terminate(control, Outcome::Cancelled, shared.settings.grace);
             }
         }
         ToExecutor::Pause(paused) => {
-            let mut floor = shared.floor.lock();
-            floor.state.set_hold(Hold::Coordinator, paused);
-            shared.place_waiting(&mut floor, 0);
+            let mut table = shared.table.lock();
+            table.state.set_hold(Hold::Coordinator, paused);
+            shared.place_waiting(&mut table, 0);
         }
         ToExecutor::Signal(number) => {
             if let Ok(signal) = Signal::try_from(number) {

@@ -3,11 +3,11 @@
 //! | Thread | Job |
 //! |---|---|
 //! | first | signals, adopted orphans, and the orderly end (`driver`) |
-//! | listener, speaker | the connection, and nothing that can wait for a disk (`link`) |
+//! | receiver, sender | the connection, and nothing that can wait for a disk (`link`) |
 //! | a slot per running task | starts it, reads its output, and takes the next (`slot`) |
 //! | dispatcher | creates slots (`slot`) |
-//! | examiner | excuses failures that a full folder or a stop signal caused (`examiner`) |
-//! | packer, keeper | compress the backlog, and store it in the first spool with room (`keeper`) |
+//! | failure_check | excuses failures that a full folder or a stop signal caused (`failure_check`) |
+//! | compressor, spool_writer | compress the backlog, and store it in the first spool with room (`spool_writer`) |
 //! | monitor | memory limits and stray processes |
 
 pub mod lease;
@@ -17,10 +17,10 @@ pub mod state;
 mod outbox;
 mod shared;
 
-mod examiner;
-mod keeper;
+mod failure_check;
 mod link;
 mod slot;
+mod spool_writer;
 
 mod driver;
 

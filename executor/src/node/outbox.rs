@@ -1,4 +1,4 @@
-//! The bounded backlog between the slots, which fill it, and the keeper, which empties it.
+//! The bounded backlog between the slots, which fill it, and the spool_writer, which empties it.
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ pub struct Outbox {
 #[derive(Default)]
 struct State {
     backlog: Backlog,
-    /// The weight of what the keeper has taken and not yet stored.
+    /// The weight of what the spool_writer has taken and not yet stored.
     in_hand: usize,
     oldest: Option<Instant>,
     urgent: bool,
@@ -88,7 +88,7 @@ impl Outbox {
         Some(state.backlog.take())
     }
 
-    /// The keeper is done with chunks of this weight.
+    /// The spool_writer is done with chunks of this weight.
     pub fn release(&self, weight: usize) {
         self.state.lock().in_hand -= weight;
         self.has_room.notify_all();

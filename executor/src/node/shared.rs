@@ -27,15 +27,15 @@ pub struct Shared {
     pub launcher: Launcher,
     pub monitor: Monitor,
     pub outbox: Outbox,
-    pub floor: Mutex<Floor>,
+    pub table: Mutex<SlotTable>,
     /// Wakes an idle slot.
     pub has_launch: Condvar,
     /// Wakes the dispatcher, which alone creates slots.
     pub needs_slot: Condvar,
     pub allowances: Mutex<Vec<Allowance>>,
     pub has_allowances: Condvar,
-    pub speaker: SyncSender<Cue>,
-    pub examiner: SyncSender<Case>,
+    pub sender: SyncSender<SendRequest>,
+    pub failure_check: SyncSender<UncheckedResult>,
     /// The status to exit with, once the executor is stopping.
     pub exit_status: OnceLock<u8>,
     /// Closed to wake the first thread when that is set.
@@ -44,11 +44,11 @@ pub struct Shared {
     pub signalled: OnceLock<Instant>,
     pub under_slurm: bool,
     pub began: Instant,
-    pub news_is_cued: AtomicBool,
+    pub progress_is_requested: AtomicBool,
 }
 
 /// All that is decided under one lock, which is never held across a system call that can block.
-pub struct Floor {
+pub struct SlotTable {
     pub state: NodeState,
     pub running: HashMap<Attempt, Arc<Control>>,
     /// Placed tasks that no slot has taken yet.
@@ -57,15 +57,15 @@ pub struct Floor {
     pub blockages: HashMap<Hold, Blockage>,
 }
 
-/// What the speaker is to do. Whatever it is, the news goes first.
-pub enum Cue {
-    News,
+/// What the sender is to do. Whatever it is, the progress goes first.
+pub enum SendRequest {
+    Progress,
     Say(ToCoordinator),
     HangUp,
 }
 
 /// A result that may not be what it seems.
-pub enum Case {
+pub enum UncheckedResult {
     Doubtful {
         end: Box<End>,
         profile: Arc<Profile>,
@@ -78,54 +78,54 @@ pub enum Case {
 impl Shared {
     pub fn say(&self, message: ToCoordinator) {
         // With the connection gone, the results are still stored.
-        let _ = self.speaker.send(Cue::Say(message));
+        let _ = self.sender.send(SendRequest::Say(message));
     }
 
-    pub fn cue_news(&self) {
-        if !self.news_is_cued.swap(true, Ordering::Relaxed) {
-            // A speaker with a full queue is about to send the news anyway.
-            let _ = self.speaker.try_send(Cue::News);
+    pub fn request_progress(&self) {
+        if !self.progress_is_requested.swap(true, Ordering::Relaxed) {
+            // A sender with a full queue is about to send the progress anyway.
+            let _ = self.sender.try_send(SendRequest::Progress);
         }
     }
 
     /// Places all that can start, and calls slots for them but for the `taken` that the caller takes.
-    pub fn place_waiting(&self, floor: &mut Floor, taken: usize) {
-        let already = floor.unclaimed.len();
-        while let Some(launch) = floor.state.launch() {
+    pub fn place_waiting(&self, table: &mut SlotTable, taken: usize) {
+        let already = table.unclaimed.len();
+        while let Some(launch) = table.state.launch() {
             let control = Arc::new(Control::new(
                 launch.queued.task.attempt.task,
                 launch.queued.profile.need.memory,
             ));
-            floor
+            table
                 .running
                 .insert(launch.queued.task.attempt, Arc::clone(&control));
-            floor.unclaimed.push_back((launch, control));
+            table.unclaimed.push_back((launch, control));
         }
-        for _ in already + taken..floor.unclaimed.len() {
+        for _ in already + taken..table.unclaimed.len() {
             self.has_launch.notify_one();
         }
-        if floor.unclaimed.len() > floor.idle_slots + taken {
+        if table.unclaimed.len() > table.idle_slots + taken {
             self.needs_slot.notify_one();
         }
     }
 
     pub fn running(&self) -> Vec<Arc<Control>> {
-        self.floor.lock().running.values().cloned().collect()
+        self.table.lock().running.values().cloned().collect()
     }
 
-    /// Notes that a place is full, or no longer is. The coordinator hears of it with the news.
+    /// Notes that a place is full, or no longer is. The coordinator hears of it with the progress.
     pub fn set_blockage(&self, hold: Hold, blockage: Option<Blockage>) {
-        let mut floor = self.floor.lock();
-        if floor.blockages.contains_key(&hold) == blockage.is_some() {
+        let mut table = self.table.lock();
+        if table.blockages.contains_key(&hold) == blockage.is_some() {
             return;
         }
-        floor.state.set_hold(hold, blockage.is_some());
+        table.state.set_hold(hold, blockage.is_some());
         match blockage {
-            Some(blockage) => floor.blockages.insert(hold, blockage),
-            None => floor.blockages.remove(&hold),
+            Some(blockage) => table.blockages.insert(hold, blockage),
+            None => table.blockages.remove(&hold),
         };
-        self.place_waiting(&mut floor, 0);
-        self.cue_news();
+        self.place_waiting(&mut table, 0);
+        self.request_progress();
     }
 
     pub fn record(&self, end: End, at_once: bool) {
@@ -144,12 +144,12 @@ impl Shared {
         if self.exit_status.set(status).is_err() {
             return;
         }
-        let mut floor = self.floor.lock();
-        floor.state.set_hold(Hold::Stopping, true);
-        let returned = floor.state.give_up(|_| true);
-        drop(floor);
+        let mut table = self.table.lock();
+        table.state.set_hold(Hold::Stopping, true);
+        let returned = table.state.give_up(|_| true);
+        drop(table);
         for control in self.running() {
-            self.monitor.condemn(
+            self.monitor.terminate(
                 &control,
                 Outcome::Interrupted(Interruption::Stopped),
                 self.settings.grace,
@@ -158,8 +158,8 @@ impl Shared {
         self.has_allowances.notify_all();
         // A dead connection must not hold up the stop.
         let _ = self
-            .speaker
-            .try_send(Cue::Say(ToCoordinator::Returned(returned)));
+            .sender
+            .try_send(SendRequest::Say(ToCoordinator::Returned(returned)));
         self.stop_alarm.lock().take();
     }
 }

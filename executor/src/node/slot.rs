@@ -12,7 +12,7 @@ use hqt_core::task::{Failure, Outcome, Stream, Usage};
 use parking_lot::MutexGuard;
 
 use super::outbox::Outbox;
-use super::shared::{Case, Shared};
+use super::shared::{Shared, UncheckedResult};
 use super::state::Launch;
 use crate::process::control::Control;
 use crate::process::spawn::Starter;
@@ -25,13 +25,13 @@ const SLOW_MICROS: u64 = 1_000_000;
 
 /// Creates slots whenever placed tasks outnumber the idle ones. Never returns.
 pub fn dispatch(shared: &Arc<Shared>) {
-    let mut floor = shared.floor.lock();
+    let mut table = shared.table.lock();
     loop {
-        if floor.unclaimed.len() <= floor.idle_slots {
-            shared.needs_slot.wait(&mut floor);
+        if table.unclaimed.len() <= table.idle_slots {
+            shared.needs_slot.wait(&mut table);
             continue;
         }
-        floor.idle_slots += 1;
+        table.idle_slots += 1;
         let create = || {
             let shared = Arc::clone(shared);
             let created = std::thread::Builder::new()
@@ -43,8 +43,8 @@ pub fn dispatch(shared: &Arc<Shared>) {
                 .inspect_err(|_| std::thread::sleep(Duration::from_millis(200)))
                 .is_ok()
         };
-        if !MutexGuard::unlocked(&mut floor, create) {
-            floor.idle_slots -= 1;
+        if !MutexGuard::unlocked(&mut table, create) {
+            table.idle_slots -= 1;
         }
     }
 }
@@ -52,37 +52,37 @@ pub fn dispatch(shared: &Arc<Shared>) {
 /// Never returns: a task is killed if the thread that started it ends.
 fn serve(shared: &Shared) {
     let (mut starter, mut buffer) = (Starter::default(), Vec::new());
-    let mut floor = shared.floor.lock();
+    let mut table = shared.table.lock();
     loop {
-        let Some((launch, control)) = floor.unclaimed.pop_front() else {
-            shared.has_launch.wait(&mut floor);
+        let Some((launch, control)) = table.unclaimed.pop_front() else {
+            shared.has_launch.wait(&mut table);
             continue;
         };
-        floor.idle_slots -= 1;
-        let running_low = floor.state.is_running_low();
-        let failed = MutexGuard::unlocked(&mut floor, || {
+        table.idle_slots -= 1;
+        let running_low = table.state.is_running_low();
+        let failed = MutexGuard::unlocked(&mut table, || {
             if running_low {
-                shared.cue_news();
+                shared.request_progress();
             }
             let end = run(shared, &mut starter, &mut buffer, &launch, &control);
             let failed = matches!(end.outcome, Outcome::Failed(_));
             hand_in(shared, end, &launch);
             failed
         });
-        floor.running.remove(&launch.queued.task.attempt);
-        floor.state.finish(
+        table.running.remove(&launch.queued.task.attempt);
+        table.state.finish(
             launch.queued.task.attempt,
             launch.placement,
             failed,
             shared.began.elapsed(),
         );
-        shared.place_waiting(&mut floor, 1);
-        floor.idle_slots += 1;
-        if floor.unclaimed.is_empty() {
-            shared.cue_news();
+        shared.place_waiting(&mut table, 1);
+        table.idle_slots += 1;
+        if table.unclaimed.is_empty() {
+            shared.request_progress();
         }
         // With nothing left to wait for, there is no larger batch to be had.
-        if floor.state.is_idle() {
+        if table.state.is_idle() {
             shared.outbox.hurry();
         }
     }
@@ -189,8 +189,8 @@ fn hand_in(shared: &Shared, end: End, launch: &Launch) {
     };
     if is_doubtful {
         let profile = Arc::clone(&launch.queued.profile);
-        // The examiner leaves only after the last task has.
-        let _ = shared.examiner.send(Case::Doubtful {
+        // The failure_check leaves only after the last task has.
+        let _ = shared.failure_check.send(UncheckedResult::Doubtful {
             end: Box::new(end),
             profile,
             awaited,

@@ -41,7 +41,7 @@ pub struct NodeState {
     holds: HashSet<Hold>,
     running: u32,
     max_running: u32,
-    news: Progress,
+    progress: Progress,
     pace: Pace,
 }
 
@@ -61,7 +61,7 @@ impl NodeState {
             holds: HashSet::new(),
             running: 0,
             max_running,
-            news: Progress::default(),
+            progress: Progress::default(),
             pace: Pace::default(),
         }
     }
@@ -94,7 +94,7 @@ impl NodeState {
         }
         let (queued, placement) = self.queue.pop(&mut self.placer)?;
         self.running += 1;
-        self.news.started.push(queued.task.attempt);
+        self.progress.started.push(queued.task.attempt);
         Some(Launch { queued, placement })
     }
 
@@ -102,8 +102,8 @@ impl NodeState {
     pub fn finish(&mut self, attempt: Attempt, placement: Placement, failed: bool, now: Duration) {
         self.placer.release(placement);
         self.running -= 1;
-        self.news.exited.push(attempt);
-        self.news.failed.extend(failed.then_some(attempt));
+        self.progress.exited.push(attempt);
+        self.progress.failed.extend(failed.then_some(attempt));
         let stretch = now.as_nanos() / LOOKAHEAD.as_nanos();
         if stretch != self.pace.stretch {
             let previous = if stretch == self.pace.stretch + 1 {
@@ -127,7 +127,7 @@ impl NodeState {
             .clamp(1, self.capacity().cpus.max(1) * MAX_DEPTH_PER_CPU)
     }
 
-    /// Whether the coordinator should hear the news now, so as to send more.
+    /// Whether the coordinator should hear the progress now, so as to send more.
     pub fn is_running_low(&self) -> bool {
         self.queue.len() <= self.depth() as usize / 2
     }
@@ -145,7 +145,7 @@ impl NodeState {
     pub fn take_progress(&mut self) -> Progress {
         Progress {
             depth: self.depth(),
-            ..std::mem::take(&mut self.news)
+            ..std::mem::take(&mut self.progress)
         }
     }
 }

@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 use hqt_core::task::Gpus;
 
-use super::seats::{DomainId, Seats};
+use super::cpu_units::{CpuUnits, DomainId};
 use crate::topology::layout::Gpu;
 
 #[derive(Clone)]
@@ -29,13 +29,13 @@ pub struct GpuSet {
 }
 
 impl GpuPool {
-    pub fn new(gpus: &[Gpu], seats: &Seats) -> Self {
+    pub fn new(gpus: &[Gpu], units: &CpuUnits) -> Self {
         let device = |gpu: &Gpu| Device {
             id: gpu.id.clone(),
             home: gpu
                 .location
                 .as_ref()
-                .map_or(Seats::ROOT, |location| seats.around(&location.cores)),
+                .map_or(CpuUnits::ROOT, |location| units.around(&location.cores)),
             path: gpu
                 .location
                 .as_ref()
@@ -73,29 +73,29 @@ impl GpuPool {
             .for_each(|&gpu| self.0[gpu].free += need.per_device());
     }
 
-    /// The seats closest to any of `gpus`.
-    pub fn beside(&self, gpus: &[usize], seats: &Seats) -> FixedBitSet {
-        let mut beside = seats.none();
+    /// The units closest to any of `gpus`.
+    pub fn beside(&self, gpus: &[usize], units: &CpuUnits) -> FixedBitSet {
+        let mut beside = units.none();
         gpus.iter()
-            .for_each(|&gpu| beside.insert_range(seats.range(self.0[gpu].home)));
+            .for_each(|&gpu| beside.insert_range(units.range(self.0[gpu].home)));
         beside
     }
 
-    /// The seats closest to a GPU that could take a task, less those closest to `except`.
-    pub fn beside_idle(&self, except: &[usize], seats: &Seats) -> FixedBitSet {
-        let mut beside = seats.none();
+    /// The units closest to a GPU that could take a task, less those closest to `except`.
+    pub fn beside_idle(&self, except: &[usize], units: &CpuUnits) -> FixedBitSet {
+        let mut beside = units.none();
         self.0
             .iter()
             .filter(|device| device.free > 0)
-            .for_each(|device| beside.insert_range(seats.range(device.home)));
+            .for_each(|device| beside.insert_range(units.range(device.home)));
         except
             .iter()
-            .for_each(|&gpu| beside.remove_range(seats.range(self.0[gpu].home)));
+            .for_each(|&gpu| beside.remove_range(units.range(self.0[gpu].home)));
         beside
     }
 
     /// For each GPU with room for the task, that one and as many of its nearest neighbours as it takes.
-    pub fn candidates(&self, need: Gpus, seats: &Seats) -> Vec<GpuSet> {
+    pub fn candidates(&self, need: Gpus, units: &CpuUnits) -> Vec<GpuSet> {
         let count = need.devices() as usize;
         let roomy: Vec<usize> = (0..self.0.len())
             .filter(|&gpu| self.0[gpu].free >= need.per_device())
@@ -116,7 +116,7 @@ impl GpuPool {
             gpus.sort_by_key(|&gpu| {
                 (
                     gpu != seed,
-                    seats.level(seats.common(home, self.0[gpu].home)),
+                    units.level(units.common(home, self.0[gpu].home)),
                     self.hops(seed, gpu),
                 )
             });
@@ -124,11 +124,11 @@ impl GpuPool {
             gpus.sort_unstable();
             let domain = gpus
                 .iter()
-                .fold(home, |domain, &gpu| seats.common(domain, self.0[gpu].home));
+                .fold(home, |domain, &gpu| units.common(domain, self.0[gpu].home));
             let hops = gpus.iter().map(|&gpu| self.hops(seed, gpu)).sum();
             let neighbours = roomy
                 .iter()
-                .filter(|&&gpu| seats.common(domain, self.0[gpu].home) == domain)
+                .filter(|&&gpu| units.common(domain, self.0[gpu].home) == domain)
                 .count();
             GpuSet {
                 gpus,

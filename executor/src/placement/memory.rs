@@ -1,8 +1,8 @@
-//! Which NUMA node each seat draws on, and how much of each is promised to tasks bound to it.
+//! Which NUMA node each unit draws on, and how much of each is promised to tasks bound to it.
 
 use std::ops::Range;
 
-use super::seats::Seats;
+use super::cpu_units::CpuUnits;
 use crate::topology::layout::Layout;
 
 struct Node {
@@ -21,12 +21,12 @@ pub struct Charge {
 
 pub struct MemoryPool {
     nodes: Vec<Node>,
-    /// For each seat, all nodes from the nearest to the farthest.
+    /// For each unit, all nodes from the nearest to the farthest.
     nearest: Vec<Vec<usize>>,
 }
 
 impl MemoryPool {
-    pub fn new(layout: &Layout, seats: &Seats) -> Self {
+    pub fn new(layout: &Layout, units: &CpuUnits) -> Self {
         let memory = layout.memory.iter();
         let nodes: Vec<Node> = memory
             .map(|node| Node {
@@ -36,8 +36,8 @@ impl MemoryPool {
                 cores: node.cores.clone(),
             })
             .collect();
-        let by_distance = |seat: usize| {
-            let core = seats.core(seat);
+        let by_distance = |unit: usize| {
+            let core = units.core(unit);
             let distance = |node: &Node| {
                 let holds_both = |cores: &Range<usize>| {
                     cores.contains(&core)
@@ -58,25 +58,25 @@ impl MemoryPool {
             order
         };
         Self {
-            nearest: (0..seats.count()).map(by_distance).collect(),
+            nearest: (0..units.count()).map(by_distance).collect(),
             nodes,
         }
     }
 
-    fn local(&self, seats: &[usize]) -> Vec<usize> {
-        let mut nodes: Vec<usize> = seats
+    fn local(&self, units: &[usize]) -> Vec<usize> {
+        let mut nodes: Vec<usize> = units
             .iter()
-            .filter_map(|&seat| self.nearest[seat].first().copied())
+            .filter_map(|&unit| self.nearest[unit].first().copied())
             .collect();
         nodes.sort_unstable();
         nodes.dedup();
         nodes
     }
 
-    /// The numbers of the nodes that a task on `seats` with these `charges` draws on.
-    pub fn ids(&self, seats: &[usize], charges: &[Charge]) -> Vec<u32> {
+    /// The numbers of the nodes that a task on `units` with these `charges` draws on.
+    pub fn ids(&self, units: &[usize], charges: &[Charge]) -> Vec<u32> {
         let nodes = self
-            .local(seats)
+            .local(units)
             .into_iter()
             .chain(charges.iter().map(|charge| charge.node));
         let mut ids: Vec<u32> = nodes.map(|node| self.nodes[node].id).collect();
@@ -85,13 +85,13 @@ impl MemoryPool {
         ids
     }
 
-    /// Spreads `bytes` over the nodes beside `seats`, and beyond them only if they could never hold
+    /// Spreads `bytes` over the nodes beside `units`, and beyond them only if they could never hold
     /// that much. `None` means that too much is promised already.
-    pub fn charge(&self, seats: &[usize], bytes: u64) -> Option<Vec<Charge>> {
-        let Some(&first) = seats.first() else {
+    pub fn charge(&self, units: &[usize], bytes: u64) -> Option<Vec<Charge>> {
+        let Some(&first) = units.first() else {
             return Some(Vec::new());
         };
-        let mut nodes = self.local(seats);
+        let mut nodes = self.local(units);
         let size = |nodes: &[usize]| {
             nodes
                 .iter()

@@ -1,6 +1,6 @@
 //! Decides which CPUs, GPUs and memory each task gets. Nothing here touches the machine.
 
-mod seats;
+mod cpu_units;
 
 mod gpus;
 mod memory;
@@ -10,9 +10,9 @@ use std::collections::HashMap;
 use fixedbitset::FixedBitSet;
 use hqt_core::task::{Affinity, Gpus, Place, Resources};
 
+use self::cpu_units::{CpuUnits, DomainId};
 use self::gpus::GpuPool;
 use self::memory::{Charge, MemoryPool};
-use self::seats::{DomainId, Seats};
 use crate::topology::layout::Layout;
 use crate::topology::share::Share;
 
@@ -21,7 +21,7 @@ use crate::topology::share::Share;
 pub struct Placement {
     pub place: Place,
     need: Resources,
-    seats: Vec<usize>,
+    units: Vec<usize>,
     gpus: Vec<usize>,
     charges: Vec<Charge>,
 }
@@ -33,9 +33,9 @@ pub struct Reservation {
     domains: Vec<DomainId>,
 }
 
-/// Seats and GPUs that would do for a task, and how good they are.
+/// CpuUnits and GPUs that would do for a task, and how good they are.
 struct Choice {
-    seats: Vec<usize>,
+    units: Vec<usize>,
     gpus: Vec<usize>,
     quality: Quality,
 }
@@ -49,7 +49,7 @@ struct Quality {
 }
 
 pub struct Placer {
-    seats: Seats,
+    units: CpuUnits,
     free: FixedBitSet,
     gpus: GpuPool,
     memory: MemoryPool,
@@ -61,14 +61,14 @@ pub struct Placer {
 
 impl Placer {
     pub fn new(layout: &Layout, share: &Share) -> Self {
-        let seats = Seats::new(layout, share);
+        let units = CpuUnits::new(layout, share);
         let mut capacity = share.capacity();
-        capacity.cpus = capacity.cpus.min(seats.count() as u32);
+        capacity.cpus = capacity.cpus.min(units.count() as u32);
         Self {
-            free: seats.all(),
-            gpus: GpuPool::new(&share.gpus, &seats),
-            memory: MemoryPool::new(layout, &seats),
-            seats,
+            free: units.all(),
+            gpus: GpuPool::new(&share.gpus, &units),
+            memory: MemoryPool::new(layout, &units),
+            units,
             capacity,
             available: capacity,
             ideals: HashMap::new(),
@@ -91,28 +91,28 @@ impl Placer {
         }
         let mut open = self.free.clone();
         for &domain in &reserved.domains {
-            open.remove_range(self.seats.range(domain));
+            open.remove_range(self.units.range(domain));
         }
         let (choice, charges) = match affinity {
             Affinity::Strict => self.choose_strictly(need, open)?,
             Affinity::Near | Affinity::None => {
-                (choose(&self.seats, &self.gpus, need, &open)?, Vec::new())
+                (choose(&self.units, &self.gpus, need, &open)?, Vec::new())
             }
         };
 
-        choice.seats.iter().for_each(|&seat| self.free.remove(seat));
+        choice.units.iter().for_each(|&unit| self.free.remove(unit));
         self.gpus.take(&choice.gpus, need.gpus);
         self.memory.take(&charges);
         self.available = self.available.minus(need);
         let place = Place {
-            cpus: self.seats.cpus(&choice.seats),
+            cpus: self.units.cpus(&choice.units),
             gpus: self.gpus.ids(&choice.gpus),
-            numa: self.memory.ids(&choice.seats, &charges),
+            numa: self.memory.ids(&choice.units, &charges),
         };
         Some(Placement {
             place,
             need: *need,
-            seats: choice.seats,
+            units: choice.units,
             gpus: choice.gpus,
             charges,
         })
@@ -120,9 +120,9 @@ impl Placer {
 
     pub fn release(&mut self, placement: Placement) {
         placement
-            .seats
+            .units
             .iter()
-            .for_each(|&seat| self.free.insert(seat));
+            .for_each(|&unit| self.free.insert(unit));
         self.gpus.give_back(&placement.gpus, placement.need.gpus);
         self.memory.give_back(&placement.charges);
         self.available = self.available.plus(&placement.need);
@@ -134,7 +134,7 @@ impl Placer {
             let gpus_were_reserved = reserved.amount.gpus > Gpus::NONE;
             reserved.amount.gpus = self.capacity.gpus;
             // A GPU may be hours away, and comes with CPUs of its own: keep none idle until then.
-            if gpus_were_reserved || self.gpus.candidates(need.gpus, &self.seats).is_empty() {
+            if gpus_were_reserved || self.gpus.candidates(need.gpus, &self.units).is_empty() {
                 return;
             }
         }
@@ -151,21 +151,21 @@ impl Placer {
     fn domain_to_wait_for(&mut self, need: &Resources) -> Option<DomainId> {
         let level = self.ideal(need)?.level;
         let candidates: Vec<DomainId> = if need.gpus == Gpus::NONE {
-            self.seats.domains().collect()
+            self.units.domains().collect()
         } else {
-            let sets = self.gpus.candidates(need.gpus, &self.seats);
+            let sets = self.gpus.candidates(need.gpus, &self.units);
             sets.iter()
-                .flat_map(|set| self.seats.outwards(set.domain))
+                .flat_map(|set| self.units.outwards(set.domain))
                 .collect()
         };
         let is_ideal = |domain: &DomainId| {
-            self.seats.level(*domain) <= level
-                && self.seats.range(*domain).len() >= need.cpus as usize
+            self.units.level(*domain) <= level
+                && self.units.range(*domain).len() >= need.cpus as usize
         };
         candidates
             .into_iter()
             .filter(is_ideal)
-            .max_by_key(|&domain| self.free.count_ones(self.seats.range(domain)))
+            .max_by_key(|&domain| self.free.count_ones(self.units.range(domain)))
     }
 
     fn ideal(&mut self, need: &Resources) -> Option<Quality> {
@@ -173,7 +173,7 @@ impl Placer {
             .ideals
             .entry((need.cpus, need.gpus))
             .or_insert_with(|| {
-                choose(&self.seats, &self.gpus.all_idle(), need, &self.seats.all())
+                choose(&self.units, &self.gpus.all_idle(), need, &self.units.all())
                     .map(|choice| choice.quality)
             })
     }
@@ -185,58 +185,63 @@ impl Placer {
     ) -> Option<(Choice, Vec<Charge>)> {
         let ideal = self.ideal(need)?;
         loop {
-            let choice = choose(&self.seats, &self.gpus, need, &open)
+            let choice = choose(&self.units, &self.gpus, need, &open)
                 .filter(|choice| choice.quality <= ideal)?;
-            if let Some(charges) = self.memory.charge(&choice.seats, need.memory) {
+            if let Some(charges) = self.memory.charge(&choice.units, need.memory) {
                 return Some((choice, charges));
             }
-            // The memory beside these seats is spoken for, so look elsewhere.
-            choice.seats.first()?;
-            choice.seats.iter().for_each(|&seat| open.remove(seat));
+            // The memory beside these units is spoken for, so look elsewhere.
+            choice.units.first()?;
+            choice.units.iter().for_each(|&unit| open.remove(unit));
         }
     }
 }
 
-fn choose(seats: &Seats, gpus: &GpuPool, need: &Resources, open: &FixedBitSet) -> Option<Choice> {
+fn choose(
+    units: &CpuUnits,
+    gpus: &GpuPool,
+    need: &Resources,
+    open: &FixedBitSet,
+) -> Option<Choice> {
     if need.gpus == Gpus::NONE {
         choose_cpus(
-            seats,
+            units,
             need.cpus as usize,
             open,
-            &gpus.beside_idle(&[], seats),
+            &gpus.beside_idle(&[], units),
         )
     } else {
-        choose_with_gpus(seats, gpus, need, open)
+        choose_with_gpus(units, gpus, need, open)
     }
 }
 
 /// Whole cores before shared ones, then the smallest domain, then away from idle GPUs.
 fn choose_cpus(
-    seats: &Seats,
+    units: &CpuUnits,
     count: usize,
     open: &FixedBitSet,
     beside_gpus: &FixedBitSet,
 ) -> Option<Choice> {
-    let whole = seats.on_idle_cores(open);
+    let whole = units.on_idle_cores(open);
     let shares_cores = whole.count_ones(..) < count;
     let usable = if shares_cores { open } else { &whole };
-    let mut best = (seats.tightest(Seats::ROOT, count, usable)?, usable);
+    let mut best = (units.tightest(CpuUnits::ROOT, count, usable)?, usable);
     let mut aside = usable.clone();
     aside.difference_with(beside_gpus);
     if aside != *usable
-        && let Some(domain) = seats.tightest(Seats::ROOT, count, &aside)
-        && seats.level(domain) <= seats.level(best.0)
+        && let Some(domain) = units.tightest(CpuUnits::ROOT, count, &aside)
+        && units.level(domain) <= units.level(best.0)
     {
         best = (domain, &aside);
     }
     let mut chosen = Vec::with_capacity(count);
-    seats.gather(best.0, count, best.1, &mut chosen);
+    units.gather(best.0, count, best.1, &mut chosen);
     let quality = Quality {
-        level: seats.level(best.0),
+        level: units.level(best.0),
         shares_cores: shares_cores && count > 1,
     };
     Some(Choice {
-        seats: chosen,
+        units: chosen,
         gpus: Vec::new(),
         quality,
     })
@@ -244,24 +249,24 @@ fn choose_cpus(
 
 /// The GPUs that have enough CPUs closest by, and those CPUs from the inside out.
 fn choose_with_gpus(
-    seats: &Seats,
+    units: &CpuUnits,
     gpus: &GpuPool,
     need: &Resources,
     open: &FixedBitSet,
 ) -> Option<Choice> {
     let count = need.cpus as usize;
-    let whole = seats.on_idle_cores(open);
+    let whole = units.on_idle_cores(open);
     let rated = gpus
-        .candidates(need.gpus, seats)
+        .candidates(need.gpus, units)
         .into_iter()
         .filter_map(|set| {
-            let reach = seats
+            let reach = units
                 .outwards(set.domain)
-                .find(|&domain| open.count_ones(seats.range(domain)) >= count)?;
-            let shares_cores = count > 1 && whole.count_ones(seats.range(reach)) < count;
+                .find(|&domain| open.count_ones(units.range(domain)) >= count)?;
+            let shares_cores = count > 1 && whole.count_ones(units.range(reach)) < count;
             Some((
                 Quality {
-                    level: seats.level(reach),
+                    level: units.level(reach),
                     shares_cores,
                 },
                 reach,
@@ -270,13 +275,13 @@ fn choose_with_gpus(
         });
     let (quality, reach, set) = rated.min_by_key(|(quality, _, set)| (*quality, set.looseness))?;
 
-    let wanted_by_others = gpus.beside_idle(&set.gpus, seats);
-    let around = seats
+    let wanted_by_others = gpus.beside_idle(&set.gpus, units);
+    let around = units
         .outwards(set.domain)
-        .take_while(|&domain| seats.level(domain) <= seats.level(reach));
-    let rings = [gpus.beside(&set.gpus, seats)]
+        .take_while(|&domain| units.level(domain) <= units.level(reach));
+    let rings = [gpus.beside(&set.gpus, units)]
         .into_iter()
-        .chain(around.map(|domain| seats.members(domain)));
+        .chain(around.map(|domain| units.members(domain)));
     let mut chosen = Vec::with_capacity(count);
     for ring in rings {
         for (pool, spare_others) in [(&whole, true), (&whole, false), (open, true), (open, false)] {
@@ -288,10 +293,10 @@ fn choose_with_gpus(
             if spare_others {
                 usable.difference_with(&wanted_by_others);
             }
-            chosen.iter().for_each(|&seat| usable.remove(seat));
+            chosen.iter().for_each(|&unit| usable.remove(unit));
             let wanted = usable.count_ones(..).min(count - chosen.len());
-            if let Some(domain) = seats.tightest(reach, wanted, &usable) {
-                seats.gather(domain, wanted, &usable, &mut chosen);
+            if let Some(domain) = units.tightest(reach, wanted, &usable) {
+                units.gather(domain, wanted, &usable, &mut chosen);
             }
         }
         if chosen.len() == count {
@@ -299,7 +304,7 @@ fn choose_with_gpus(
         }
     }
     Some(Choice {
-        seats: chosen,
+        units: chosen,
         gpus: set.gpus,
         quality,
     })

@@ -20,13 +20,13 @@ pub struct Control {
 struct State {
     /// Set only while the group's leader is unreaped, so that the number cannot be another's.
     group: Option<Pid>,
-    sentence: Option<Sentence>,
+    termination: Option<Termination>,
     peak_bytes: u64,
 }
 
 /// Why a task is being ended, and when its time to do so by itself is up.
 #[derive(Clone)]
-pub struct Sentence {
+pub struct Termination {
     pub outcome: Outcome,
     pub deadline: Instant,
 }
@@ -40,8 +40,10 @@ impl State {
     }
 
     fn carry_out(&self) {
-        match &self.sentence {
-            Some(sentence) if sentence.deadline <= Instant::now() => self.signal(Signal::SIGKILL),
+        match &self.termination {
+            Some(termination) if termination.deadline <= Instant::now() => {
+                self.signal(Signal::SIGKILL)
+            }
             Some(_) => [Signal::SIGTERM, Signal::SIGCONT]
                 .into_iter()
                 .for_each(|signal| self.signal(signal)),
@@ -60,7 +62,7 @@ impl Control {
         }
     }
 
-    /// Notes the task's process. A task that was condemned on its way here is ended now.
+    /// Notes the task's process. A task that was terminated on its way here is ended now.
     pub fn attach(&self, group: Pid) {
         let mut state = self.state.lock();
         state.group = Some(group);
@@ -83,11 +85,11 @@ impl Control {
     }
 
     /// Sends TERM now, or KILL if there is no `grace`. Only the first call counts, and returns true.
-    pub(super) fn condemn(&self, outcome: Outcome, grace: Duration) -> bool {
+    pub(super) fn terminate(&self, outcome: Outcome, grace: Duration) -> bool {
         let mut state = self.state.lock();
-        let is_first = state.sentence.is_none();
+        let is_first = state.termination.is_none();
         if is_first {
-            state.sentence = Some(Sentence {
+            state.termination = Some(Termination {
                 outcome,
                 deadline: Instant::now() + grace,
             });
@@ -96,8 +98,8 @@ impl Control {
         is_first
     }
 
-    pub fn sentence(&self) -> Option<Sentence> {
-        self.state.lock().sentence.clone()
+    pub fn termination(&self) -> Option<Termination> {
+        self.state.lock().termination.clone()
     }
 
     pub(super) fn note_memory(&self, bytes: u64) {

@@ -1,5 +1,5 @@
 //! Looks at the running tasks' whole process trees now and then: to hold each to its memory limit,
-//! and to end the processes that a condemned task has moved out of its group.
+//! and to end the processes that a terminated task has moved out of its group.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ const REST_FACTOR: u32 = 20;
 
 pub struct Monitor {
     /// Tasks that are being ended, each with whether its strays have had their TERM.
-    condemned: Mutex<Vec<(Arc<Control>, bool)>>,
+    terminated: Mutex<Vec<(Arc<Control>, bool)>>,
     news: Condvar,
     oom_kills: AtomicI64,
 }
@@ -30,7 +30,7 @@ pub struct Monitor {
 impl Default for Monitor {
     fn default() -> Self {
         Self {
-            condemned: Mutex::default(),
+            terminated: Mutex::default(),
             news: Condvar::new(),
             oom_kills: tree::oom_kills().into(),
         }
@@ -39,9 +39,9 @@ impl Default for Monitor {
 
 impl Monitor {
     /// Ends a task with this outcome: TERM now, and KILL after `grace`.
-    pub fn condemn(&self, control: &Arc<Control>, outcome: Outcome, grace: Duration) {
-        if control.condemn(outcome, grace) {
-            self.condemned.lock().push((Arc::clone(control), false));
+    pub fn terminate(&self, control: &Arc<Control>, outcome: Outcome, grace: Duration) {
+        if control.terminate(outcome, grace) {
+            self.terminated.lock().push((Arc::clone(control), false));
             self.news.notify_one();
         }
     }
@@ -62,13 +62,13 @@ impl Monitor {
     pub fn run(&self, running: impl Fn() -> Vec<Arc<Control>>) {
         let (mut last_look, mut rest) = (Instant::now(), Duration::ZERO);
         loop {
-            let mut condemned = self.condemned.lock();
+            let mut terminated = self.terminated.lock();
             let is_news = !self
                 .news
-                .wait_for(&mut condemned, WHEN_PRESSING)
+                .wait_for(&mut terminated, WHEN_PRESSING)
                 .timed_out();
-            let mut condemned_now = std::mem::take(&mut *condemned);
-            drop(condemned);
+            let mut terminated_now = std::mem::take(&mut *terminated);
+            drop(terminated);
 
             let running = running();
             let is_pressing = running.iter().any(|control| control.memory_limit.is_some());
@@ -78,18 +78,18 @@ impl Monitor {
                 OTHERWISE
             });
             if is_news
-                || !condemned_now.is_empty()
+                || !terminated_now.is_empty()
                 || (!running.is_empty() && last_look.elapsed() >= pause)
             {
                 let began = Instant::now();
-                self.look(&running, &mut condemned_now);
+                self.look(&running, &mut terminated_now);
                 (last_look, rest) = (Instant::now(), began.elapsed() * REST_FACTOR);
             }
-            self.condemned.lock().append(&mut condemned_now);
+            self.terminated.lock().append(&mut terminated_now);
         }
     }
 
-    fn look(&self, running: &[Arc<Control>], condemned: &mut Vec<(Arc<Control>, bool)>) {
+    fn look(&self, running: &[Arc<Control>], terminated: &mut Vec<(Arc<Control>, bool)>) {
         self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
         let members = members_by_task(running);
         let members_of =
@@ -109,7 +109,7 @@ impl Monitor {
                 .iter()
                 .filter_map(|process| tree::proportional_bytes(process.pid));
             if fair.sum::<u64>() > limit {
-                self.condemn(
+                self.terminate(
                     control,
                     Outcome::Failed(Failure::MemoryLimit(limit)),
                     Duration::ZERO,
@@ -117,13 +117,13 @@ impl Monitor {
             }
         }
 
-        condemned.retain_mut(|(control, strays_warned)| {
+        terminated.retain_mut(|(control, strays_warned)| {
             let is_rerun = running
                 .iter()
                 .any(|other| other.task == control.task && !Arc::ptr_eq(other, control));
             let is_due = control
-                .sentence()
-                .is_none_or(|sentence| sentence.deadline <= Instant::now());
+                .termination()
+                .is_none_or(|termination| termination.deadline <= Instant::now());
             let group = control.group();
             let strays = members_of(control)
                 .iter()

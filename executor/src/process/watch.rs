@@ -136,7 +136,7 @@ impl Watch<'_> {
                 pipes.held_up += pipes.observer.is_running();
             }
             if let Some(limit) = limit.take_if(|due| *due <= age) {
-                self.monitor.condemn(
+                self.monitor.terminate(
                     self.control,
                     Outcome::Failed(Failure::TimeLimit(limit)),
                     self.grace,
@@ -154,10 +154,10 @@ impl Watch<'_> {
         let wall = self.began.elapsed();
 
         // A shell dies of TERM at once, but the program under it is owed the grace period too.
-        let sentence = self.control.sentence();
-        while let Some(left) = sentence
+        let termination = self.control.termination();
+        while let Some(left) = termination
             .as_ref()
-            .and_then(|sentence| sentence.deadline.checked_duration_since(Instant::now()))
+            .and_then(|termination| termination.deadline.checked_duration_since(Instant::now()))
             && pipes.are_open()
         {
             pipes.pump(None, Some(left));
@@ -167,7 +167,7 @@ impl Watch<'_> {
 
         match reap(child.pid) {
             Ok((status, used)) => (
-                sentence.map_or_else(|| self.outcome(status), |sentence| sentence.outcome),
+                termination.map_or_else(|| self.outcome(status), |termination| termination.outcome),
                 self.usage(wall, &used),
             ),
             Err(error) => (

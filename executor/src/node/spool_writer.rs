@@ -30,18 +30,18 @@ struct Spool {
     blocked: Option<(Instant, Blockage)>,
 }
 
-pub struct Keeper {
+pub struct Spools {
     author: Author,
     spools: Vec<Spool>,
 }
 
-/// Compresses the backlog for the keeper, so that the next batch is ready when the disk is.
-pub fn pack(shared: &Shared, keeper: &SyncSender<Vec<Packed>>) {
+/// Compresses the backlog for the spool_writer, so that the next batch is ready when the disk is.
+pub fn pack(shared: &Shared, spool_writer: &SyncSender<Vec<Packed>>) {
     let mut given_up = false;
     while let Some(chunks) = shared.outbox.take(shared.settings.sync_interval) {
         let weight = chunks.iter().map(|chunk| chunk.weight()).sum();
         match chunks.into_iter().map(Packed::new).collect() {
-            Ok(batch) if !given_up => given_up = keeper.send(batch).is_err(),
+            Ok(batch) if !given_up => given_up = spool_writer.send(batch).is_err(),
             Ok(_) => {}
             Err(error) => {
                 tracing::error!("cannot compress output: {error}");
@@ -55,7 +55,7 @@ pub fn pack(shared: &Shared, keeper: &SyncSender<Vec<Packed>>) {
     }
 }
 
-impl Keeper {
+impl Spools {
     /// Opens the first of `files` at once: a run directory that cannot be written is an error now,
     /// while one that is merely full is a matter for later.
     pub fn open(files: Vec<PathBuf>, author: Author) -> io::Result<Self> {

@@ -1,6 +1,6 @@
-//! The share's CPUs as a row of seats, and the tree of domains over it.
+//! The share's CPUs as a row of units, and the tree of domains over it.
 //!
-//! A seat is what Slurm counts as one CPU: a thread, or at some sites a core. Seats are numbered
+//! A unit is what Slurm counts as one CPU: a thread, or at some sites a core. CpuUnits are numbered
 //! so that each domain's are a range, which makes "how many are free here" a count of bits.
 
 use std::cmp::Reverse;
@@ -14,17 +14,17 @@ use crate::topology::share::Share;
 pub type DomainId = usize;
 
 struct Domain {
-    seats: Range<usize>,
+    units: Range<usize>,
     cores: Range<usize>,
     level: u32,
     parent: Option<DomainId>,
     children: Vec<DomainId>,
 }
 
-pub struct Seats {
-    /// Each seat's CPUs, and the core that it is on.
-    seats: Vec<(Vec<u32>, usize)>,
-    /// The seats of each core that has several.
+pub struct CpuUnits {
+    /// Each unit's CPUs, and the core that it is on.
+    units: Vec<(Vec<u32>, usize)>,
+    /// The units of each core that has several.
     shared_cores: Vec<Range<usize>>,
     domains: Vec<Domain>,
 }
@@ -33,23 +33,23 @@ fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-impl Seats {
+impl CpuUnits {
     pub const ROOT: DomainId = 0;
 
     pub fn new(layout: &Layout, share: &Share) -> Self {
-        let mut seats = Vec::new();
-        let mut first_seat = vec![0];
+        let mut units = Vec::new();
+        let mut first_unit = vec![0];
         for (core, threads) in layout.cores.iter().enumerate() {
             let ours: Vec<u32> = threads
                 .iter()
                 .copied()
                 .filter(|cpu| share.cpus.contains(cpu))
                 .collect();
-            let per_seat = if share.by_core { ours.len().max(1) } else { 1 };
-            seats.extend(ours.chunks(per_seat).map(|cpus| (cpus.to_vec(), core)));
-            first_seat.push(seats.len());
+            let per_unit = if share.by_core { ours.len().max(1) } else { 1 };
+            units.extend(ours.chunks(per_unit).map(|cpus| (cpus.to_vec(), core)));
+            first_unit.push(units.len());
         }
-        let shared_cores = first_seat
+        let shared_cores = first_unit
             .windows(2)
             .map(|ends| ends[0]..ends[1])
             .filter(|core| core.len() > 1)
@@ -57,7 +57,7 @@ impl Seats {
 
         let level = layout.domains.first().map_or(0, |machine| machine.level);
         let root = Domain {
-            seats: 0..seats.len(),
+            units: 0..units.len(),
             cores: 0..layout.cores.len(),
             level,
             parent: None,
@@ -65,11 +65,11 @@ impl Seats {
         };
         let mut domains = vec![root];
         for domain in layout.domains.iter().skip(1) {
-            let (seats, cores) = (
-                first_seat[domain.cores.start]..first_seat[domain.cores.end],
+            let (units, cores) = (
+                first_unit[domain.cores.start]..first_unit[domain.cores.end],
                 domain.cores.clone(),
             );
-            if !seats.is_empty() {
+            if !units.is_empty() {
                 let parent = domains
                     .iter()
                     .rposition(|outer| encloses(&outer.cores, &cores))
@@ -77,7 +77,7 @@ impl Seats {
                 let id = domains.len();
                 domains[parent].children.push(id);
                 domains.push(Domain {
-                    seats,
+                    units,
                     cores,
                     level: domain.level,
                     parent: Some(parent),
@@ -86,14 +86,14 @@ impl Seats {
             }
         }
         Self {
-            seats,
+            units,
             shared_cores,
             domains,
         }
     }
 
     pub fn count(&self) -> usize {
-        self.seats.len()
+        self.units.len()
     }
 
     pub fn none(&self) -> FixedBitSet {
@@ -115,21 +115,21 @@ impl Seats {
     }
 
     pub fn range(&self, domain: DomainId) -> Range<usize> {
-        self.domains[domain].seats.clone()
+        self.domains[domain].units.clone()
     }
 
     pub fn level(&self, domain: DomainId) -> u32 {
         self.domains[domain].level
     }
 
-    pub fn core(&self, seat: usize) -> usize {
-        self.seats[seat].1
+    pub fn core(&self, unit: usize) -> usize {
+        self.units[unit].1
     }
 
-    pub fn cpus(&self, seats: &[usize]) -> Vec<u32> {
-        let mut cpus: Vec<u32> = seats
+    pub fn cpus(&self, units: &[usize]) -> Vec<u32> {
+        let mut cpus: Vec<u32> = units
             .iter()
-            .flat_map(|&seat| &self.seats[seat].0)
+            .flat_map(|&unit| &self.units[unit].0)
             .copied()
             .collect();
         cpus.sort_unstable();
@@ -141,7 +141,7 @@ impl Seats {
         std::iter::successors(Some(domain), |&inner| self.domains[inner].parent)
     }
 
-    /// The smallest domain with a seat in it that holds all of `cores`.
+    /// The smallest domain with a unit in it that holds all of `cores`.
     pub fn around(&self, cores: &Range<usize>) -> DomainId {
         self.domains
             .iter()
@@ -159,8 +159,8 @@ impl Seats {
     pub fn on_idle_cores(&self, open: &FixedBitSet) -> FixedBitSet {
         let mut whole = open.clone();
         for core in &self.shared_cores {
-            if !core.clone().all(|seat| open.contains(seat)) {
-                core.clone().for_each(|seat| whole.remove(seat));
+            if !core.clone().all(|unit| open.contains(unit)) {
+                core.clone().for_each(|unit| whole.remove(unit));
             }
         }
         whole
@@ -195,7 +195,7 @@ impl Seats {
             .map_or(domain, |(_, inner)| inner)
     }
 
-    /// Adds `count` of the `usable` seats in `domain` to `chosen`, from as few of its parts as can be.
+    /// Adds `count` of the `usable` units in `domain` to `chosen`, from as few of its parts as can be.
     pub fn gather(
         &self,
         domain: DomainId,
@@ -203,7 +203,7 @@ impl Seats {
         usable: &FixedBitSet,
         chosen: &mut Vec<usize>,
     ) {
-        let usable_in = |domain: DomainId| self.range(domain).filter(|&seat| usable.contains(seat));
+        let usable_in = |domain: DomainId| self.range(domain).filter(|&unit| usable.contains(unit));
         let children = self.domains[domain].children.iter();
         let mut parts: Vec<(usize, DomainId)> = children
             .map(|&child| (usable.count_ones(self.range(child)), child))

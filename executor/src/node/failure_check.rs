@@ -13,7 +13,7 @@ use hqt_core::rundir::results::record::End;
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::task::{Failure, Interruption, Outcome};
 
-use super::shared::{Case, Shared};
+use super::shared::{Shared, UncheckedResult};
 use super::state::Hold;
 use crate::quota::trial;
 
@@ -78,17 +78,17 @@ fn complains_of_room(end: &End) -> bool {
     said.contains_str("No space left on device") || said.contains_str("uota exceeded")
 }
 
-pub fn examine(shared: &Shared, cases: &Receiver<Case>) {
+pub fn examine(shared: &Shared, results: &Receiver<UncheckedResult>) {
     let mut trials = Trials::default();
     loop {
-        let (mut end, profile, awaited, at) = match cases.recv_timeout(TRIAL_INTERVAL) {
-            Ok(Case::Doubtful {
+        let (mut end, profile, awaited, at) = match results.recv_timeout(TRIAL_INTERVAL) {
+            Ok(UncheckedResult::Doubtful {
                 end,
                 profile,
                 awaited,
                 at,
             }) => (*end, profile, awaited, at),
-            Ok(Case::NoMore) | Err(RecvTimeoutError::Disconnected) => return,
+            Ok(UncheckedResult::NoMore) | Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 shared.set_blockage(Hold::FolderFull, trials.retry());
                 continue;
@@ -121,7 +121,7 @@ pub fn examine(shared: &Shared, cases: &Receiver<Case>) {
             }
         }
         let at_once =
-            awaited || end.outcome != Outcome::Succeeded || shared.floor.lock().state.is_idle();
+            awaited || end.outcome != Outcome::Succeeded || shared.table.lock().state.is_idle();
         shared.record(end, at_once);
     }
 }
