@@ -14,6 +14,6 @@ pub mod workload;
 
 pub mod ledger;
 
-pub mod rundir;
-
 pub mod protocol;
+
+pub mod rundir;

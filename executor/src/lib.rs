@@ -5,6 +5,8 @@
 
 pub mod sys;
 
+pub mod clock;
+
 pub mod topology;
 
 pub mod placement;

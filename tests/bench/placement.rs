@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hqt_core::ids::TaskId;
-use hqt_core::task::{Attempt, Batch, Command, Gpus, Profile, Resources, Task};
+use hqt_core::protocol::messages::Report;
+use hqt_core::task::{Attempt, Batch, Command, Gpus, Outcome, Profile, Resources, Task, Usage};
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
 use hqt_executor::topology::hwloc::Machine;
@@ -54,12 +55,17 @@ fn micros(need: Resources) -> f64 {
     let began = Instant::now();
     for _ in 0..MEASURED {
         let ended = running.pop_front().unwrap();
-        state.finish(
-            ended.queued.task.attempt,
-            ended.placement,
-            false,
-            Duration::ZERO,
-        );
+        let report = Report {
+            attempt: ended.queued.task.attempt,
+            outcome: Outcome::Succeeded,
+            unix_millis: 0,
+            usage: Usage::default(),
+            output_bytes: 0,
+            stderr_tail: Default::default(),
+        };
+        state.finish(ended, &report.outcome, Duration::ZERO);
+        state.stored(vec![report]);
+        state.take_messages();
         running.extend(std::iter::from_fn(|| state.launch()));
     }
     began.elapsed().as_secs_f64() * 1e6 / f64::from(MEASURED)

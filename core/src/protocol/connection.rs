@@ -2,19 +2,19 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
-use nix::sys::time::{TimeVal, TimeValLike};
+use nix::sys::socket::{MsgFlags, recv, send};
 use serde::de::DeserializeOwned;
+use socket2::Socket;
 
 use super::channel::{self, GREETING_SIZE, Key, Opener, Sealer};
 use super::messages::ToCoordinator;
 
-/// How long a new connection waits for the coordinator to say anything. The kernel starts the wait
-/// anew when a suspended process continues.
+/// How long a command waits for the coordinator to say anything. The wait starts anew when a
+/// suspended process continues.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// An authenticated connection to a coordinator.
@@ -31,17 +31,24 @@ impl Connection {
 
     /// Exchanges greetings over a connected stream socket, TCP or Unix.
     pub fn over(socket: OwnedFd, key: &Key) -> io::Result<Self> {
-        let mut socket = Socket(Arc::new(socket));
+        let socket = Socket::from(socket);
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        Self::over_configured(socket, key)
+    }
+
+    /// As [`over`](Self::over), but leaves the socket's timeouts as they are.
+    pub fn over_configured(socket: Socket, key: &Key) -> io::Result<Self> {
         let (sealer, opener) = channel::call(key, |greeting| {
-            socket.write_all(greeting)?;
+            Stream::blocking(&socket).write_all(greeting)?;
             let mut answer = [0; GREETING_SIZE];
-            socket.read_exact(&mut answer)?;
+            Stream::blocking(&socket).read_exact(&mut answer)?;
             Ok(answer)
         })?;
+
+        let socket = Arc::new(socket);
         Ok(Self {
             sender: MessageSender {
-                socket: socket.clone(),
+                socket: Arc::clone(&socket),
                 sealer,
             },
             receiver: MessageReceiver { socket, opener },
@@ -52,13 +59,15 @@ impl Connection {
         self.sender.send(message)
     }
 
+    /// Fails with `UnexpectedEof` at the end of the stream, and with `WouldBlock` at a timeout.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.receiver.receive()
+        let MessageReceiver { socket, opener } = &mut self.receiver;
+        opener.receive(&mut Stream::blocking(socket))
     }
 
     /// From now on, waits for an answer however long it takes.
     pub fn wait_without_limit(&self) -> io::Result<()> {
-        self.receiver.set_timeout(None)
+        self.receiver.socket.set_read_timeout(None)
     }
 
     /// The two directions, for a thread each.
@@ -67,15 +76,9 @@ impl Connection {
     }
 }
 
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.sender.socket.0.as_fd()
-    }
-}
-
 /// The direction of a [`Connection`] that leads to the coordinator.
 pub struct MessageSender {
-    socket: Socket,
+    socket: Arc<Socket>,
     sealer: Sealer,
 }
 
@@ -83,76 +86,60 @@ impl MessageSender {
     pub fn send(&mut self, message: &ToCoordinator) -> io::Result<()> {
         let mut bytes = Vec::new();
         self.sealer.seal(message, &mut bytes)?;
-        self.socket.write_all(&bytes)
-    }
-
-    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        Ok(socket::setsockopt(
-            &self.socket.0,
-            sockopt::SendTimeout,
-            &time_value(timeout),
-        )?)
-    }
-
-    /// Ends the stream, after all that has been sent.
-    pub fn shut_down(&self) -> io::Result<()> {
-        Ok(socket::shutdown(
-            self.socket.0.as_raw_fd(),
-            Shutdown::Write,
-        )?)
+        Stream::blocking(&self.socket).write_all(&bytes)
     }
 }
 
 /// The direction of a [`Connection`] that comes from the coordinator.
 pub struct MessageReceiver {
-    socket: Socket,
+    socket: Arc<Socket>,
     opener: Opener,
 }
 
 impl MessageReceiver {
-    /// Fails with `UnexpectedEof` at the end of the stream, and with `WouldBlock` at a timeout.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.opener.receive(&mut self.socket)
+    /// The next message, if all of it has arrived. Fails with `UnexpectedEof` at the end of the stream.
+    pub fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        match self.opener.receive(&mut Stream::nonblocking(&self.socket)) {
+            Ok(message) => Ok(Some(message)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        self.socket.set_read_timeout(timeout)
-    }
-}
-
-/// A connected stream socket of any family.
-#[derive(Clone)]
-struct Socket(Arc<OwnedFd>);
-
-impl Socket {
-    fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        Ok(socket::setsockopt(
-            &self.0,
-            sockopt::ReceiveTimeout,
-            &time_value(timeout),
-        )?)
+    pub fn socket(&self) -> &Socket {
+        &self.socket
     }
 }
 
-/// To the kernel, a timeout of zero is no timeout.
-fn time_value(timeout: Option<Duration>) -> TimeVal {
-    let millis = timeout.map_or(0, |timeout| timeout.as_millis().clamp(1, u32::MAX.into()));
-    TimeVal::milliseconds(millis as i64)
+/// Reads and writes a socket without SIGPIPE. Whether a call waits is its own matter, since the
+/// socket's mode would hold for the threads of both directions.
+struct Stream<'a> {
+    socket: &'a Socket,
+    flags: MsgFlags,
 }
 
-impl Read for Socket {
+impl<'a> Stream<'a> {
+    fn blocking(socket: &'a Socket) -> Self {
+        let flags = MsgFlags::empty();
+        Self { socket, flags }
+    }
+
+    fn nonblocking(socket: &'a Socket) -> Self {
+        let flags = MsgFlags::MSG_DONTWAIT;
+        Self { socket, flags }
+    }
+}
+
+impl Read for Stream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(socket::recv(self.0.as_raw_fd(), buffer, MsgFlags::empty())?)
+        Ok(recv(self.socket.as_raw_fd(), buffer, self.flags)?)
     }
 }
 
-impl Write for Socket {
+impl Write for Stream<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(socket::send(
-            self.0.as_raw_fd(),
-            bytes,
-            MsgFlags::MSG_NOSIGNAL,
-        )?)
+        let flags = self.flags | MsgFlags::MSG_NOSIGNAL;
+        Ok(send(self.socket.as_raw_fd(), bytes, flags)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

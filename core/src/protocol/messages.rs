@@ -7,7 +7,6 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{JobId, RunId, TaskId};
-use crate::rundir::results::record::End;
 use crate::storage::blockage::Blockage;
 use crate::storage::budget::Allowance;
 use crate::task::{Attempt, Batch, Outcome, Resources, Usage};
@@ -136,22 +135,9 @@ pub struct Report {
     pub stderr_tail: BString,
 }
 
-impl From<End> for Report {
-    fn from(end: End) -> Self {
-        Self {
-            attempt: end.start.attempt,
-            outcome: end.outcome,
-            unix_millis: end.start.unix_millis,
-            usage: end.usage,
-            output_bytes: end.streams.iter().map(|tally| tally.kept).sum(),
-            stderr_tail: end.stderr_tail,
-        }
-    }
-}
-
 /// How an executor was started, which it must know before it can ask.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Origin {
+pub struct ExecutorOrigin {
     pub launch: Option<u32>,
     /// Present if Slurm started it.
     pub shape: Option<StepShape>,

@@ -1,127 +1,213 @@
-//! Looks twice at a result before it counts.
+//! Checks a result that the task may not be responsible for, before the result counts.
 //!
-//! A task that failed while its folder was full is not to blame. Nor is a result what it seems
-//! when Slurm is stopping the job: it may signal a task a moment before it signals the executor.
+//! A task that failed while its folder was full is not to blame, so a failure is followed by a trial
+//! write. And when Slurm stops a job, it may signal a task a moment before it signals the executor,
+//! so that neither a failure nor a success just then is the task's own. In both cases the outcome
+//! becomes an interruption, and the task runs again.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
 use hqt_core::rundir::results::record::End;
 use hqt_core::storage::blockage::Blockage;
-use hqt_core::task::{Failure, Interruption, Outcome};
+use hqt_core::task::{Failure, Interruption, Outcome, Profile};
 
-use super::shared::{Shared, UncheckedResult};
-use super::state::Hold;
+use super::outbox::Urgency;
+use super::shared::Shared;
+use super::stall::StallWatch;
+use super::state::BlockageSource;
+use crate::clock;
 use crate::quota::trial;
 
 /// How far apart Slurm's signals to a task and to the executor may be.
 const SIGNAL_SKEW: Duration = Duration::from_millis(100);
+/// A success that took less than this is not checked, since the check would slow short tasks down.
+const CHECK_SUCCESS_AFTER_MICROS: u64 = 1_000_000;
 /// A flood of failures soon leads to only one trial write in this long. A full folder is tried as often.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(500);
-const TRIAL_SIZE: usize = 64 << 10;
-/// The pause between trials grows by this with each one, so that a few failures are not held up.
+/// The pause between trials grows by this with each trial, so that a few failures are not held up.
 const PAUSE_STEP: Duration = Duration::from_millis(5);
+const TRIAL_SIZE: usize = 64 << 10;
 /// A task that says that it ran out of room has often removed its half-written file.
-const TRIAL_SIZE_ON_COMPLAINT: usize = 4 << 20;
+const TRIAL_SIZE_IF_TASK_SAYS_FULL: usize = 4 << 20;
 
-#[derive(Default)]
-struct Trials {
-    /// When each folder was last tried, with how much, and what was found.
-    last: HashMap<BString, (Instant, usize, Option<Blockage>)>,
+pub enum CheckRequest {
+    Check(Box<UncheckedResult>),
+    /// No result follows.
+    Finish,
+}
+
+pub struct UncheckedResult {
+    pub end: End,
+    pub profile: Arc<Profile>,
+    pub urgency: Urgency,
+    /// In awake time.
+    pub ended_at: Duration,
+}
+
+/// Whether the result of a task that has just ended must go through this thread.
+pub fn is_needed(shared: &Shared, end: &End) -> bool {
+    match end.outcome {
+        Outcome::Failed(_) => true,
+        Outcome::Succeeded => {
+            end.usage.wall_micros >= CHECK_SUCCESS_AFTER_MICROS && slurm_may_be_stopping(shared)
+        }
+        Outcome::Interrupted(_) | Outcome::Cancelled => false,
+    }
+}
+
+fn slurm_may_be_stopping(shared: &Shared) -> bool {
+    let Some(step) = &shared.slurm else {
+        return false;
+    };
+    // In this order: once the daemon sleeps, any signal that it was sending has arrived.
+    let is_asleep = step
+        .daemon
+        .as_ref()
+        .is_some_and(|daemon| daemon.is_asleep());
+    !is_asleep || shared.signals.first_stop().is_some()
+}
+
+/// The failure check's thread.
+pub fn run(shared: &Shared, requests: &Receiver<CheckRequest>) {
+    let mut trials = Trials::new(&shared.trial_calls);
+    loop {
+        match requests.recv_timeout(TRIAL_INTERVAL) {
+            Ok(CheckRequest::Check(result)) => check(shared, &mut trials, *result),
+            Ok(CheckRequest::Finish) | Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                shared.set_blockage(BlockageSource::TaskFolder, trials.retry_full_folders());
+            }
+        }
+    }
+}
+
+fn check(shared: &Shared, trials: &mut Trials<'_>, mut result: UncheckedResult) {
+    if let Some(interruption) = find_excuse(shared, trials, &result) {
+        let task = result.end.start.attempt.task;
+        tracing::debug!(%task, outcome = ?result.end.outcome, ?interruption, "a result is excused");
+        result.end.outcome = Outcome::Interrupted(interruption);
+        result.urgency = Urgency::AtOnce;
+    }
+    shared.outbox.add_result(result.end, result.urgency);
+    if shared.table.lock().state.should_store_now() {
+        shared.outbox.hurry();
+    }
+}
+
+fn find_excuse(
+    shared: &Shared,
+    trials: &mut Trials<'_>,
+    result: &UncheckedResult,
+) -> Option<Interruption> {
+    let outcome = &result.end.outcome;
+    if let Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory) = outcome {
+        return None;
+    }
+
+    if shared.slurm.is_some() {
+        std::thread::sleep(SIGNAL_SKEW.saturating_sub(clock::since(result.ended_at)));
+    }
+    let stop = shared.signals.first_stop();
+    if stop.is_some_and(|stop| stop.at <= result.ended_at + SIGNAL_SKEW) {
+        return Some(Interruption::Stopped);
+    }
+    if *outcome == Outcome::Succeeded {
+        return None;
+    }
+
+    let size = if says_full(&result.end.stderr_tail) {
+        TRIAL_SIZE_IF_TASK_SAYS_FULL
+    } else {
+        TRIAL_SIZE
+    };
+    let mut folders = std::iter::once(&result.profile.cwd).chain(&shared.settings.watched);
+    let blockage = folders.find_map(|folder| trials.blockage(folder, size, result.ended_at))?;
+    let folder = blockage.folder.clone();
+    shared.set_blockage(BlockageSource::TaskFolder, Some(blockage));
+    Some(Interruption::Full(folder))
+}
+
+fn says_full(stderr: &[u8]) -> bool {
+    stderr.contains_str("No space left on device") || stderr.contains_str("uota exceeded")
+}
+
+/// The latest trial write to each folder. One trial serves all the failures that came before it.
+struct Trials<'a> {
+    calls: &'a StallWatch,
+    latest: HashMap<BString, Trial>,
+    /// The least time between two trials of one folder.
     pause: Duration,
 }
 
-impl Trials {
-    /// Whether `folder` has been found full, or has been tried since the moment `at`.
-    fn blockage(&mut self, folder: &BString, size: usize, at: Instant) -> Option<Blockage> {
-        match self.last.get(folder) {
-            Some((_, _, Some(blockage))) => return Some(blockage.clone()),
-            Some(&(tried, with, None)) if tried >= at && with >= size => return None,
-            Some(&(tried, with, None)) if with >= size => {
+struct Trial {
+    /// In awake time.
+    began: Duration,
+    size: usize,
+    blockage: Option<Blockage>,
+}
+
+impl Trial {
+    fn make(calls: &StallWatch, folder: &BString, size: usize) -> Self {
+        let began = clock::now();
+        let blockage = calls.during(path(folder), || trial::blockage(path(folder), size));
+        tracing::trace!(%folder, size, ?blockage, "made a trial write");
+        Self {
+            began,
+            size,
+            blockage,
+        }
+    }
+}
+
+impl<'a> Trials<'a> {
+    fn new(calls: &'a StallWatch) -> Self {
+        Self {
+            calls,
+            latest: HashMap::new(),
+            pause: Duration::ZERO,
+        }
+    }
+
+    /// What blocks a write of `size` bytes to `folder`, by a trial no older than `failed_at`. A
+    /// folder that was found full counts as full until a retry succeeds.
+    fn blockage(&mut self, folder: &BString, size: usize, failed_at: Duration) -> Option<Blockage> {
+        if let Some(latest) = self.latest.get(folder) {
+            let is_large_enough = latest.size >= size;
+            if latest.blockage.is_some() || (is_large_enough && latest.began >= failed_at) {
+                return latest.blockage.clone();
+            }
+            if is_large_enough {
                 self.pause = (self.pause + PAUSE_STEP).min(TRIAL_INTERVAL);
-                std::thread::sleep(self.pause.saturating_sub(tried.elapsed()));
+                std::thread::sleep(self.pause.saturating_sub(clock::since(latest.began)));
             }
-            _ => {}
         }
-        self.last.retain(|_, (tried, _, blockage)| {
-            blockage.is_some() || tried.elapsed() < TRIAL_INTERVAL * 4
-        });
-        let trial = (Instant::now(), size, trial::blockage(path(folder), size));
-        self.last
-            .entry(folder.clone())
-            .insert_entry(trial)
-            .get()
-            .2
-            .clone()
+
+        // Tasks may each have a folder of their own, so old trials are forgotten.
+        let now = clock::now();
+        self.latest
+            .retain(|_, trial| trial.blockage.is_some() || now < trial.began + TRIAL_INTERVAL * 4);
+
+        let trial = Trial::make(self.calls, folder, size);
+        let blockage = trial.blockage.clone();
+        self.latest.insert(folder.clone(), trial);
+        blockage
     }
 
-    /// Forgets the full folders that have room again, and returns one that has not.
-    fn retry(&mut self) -> Option<Blockage> {
-        self.last.retain(|folder, (tried, _, blockage)| {
-            if blockage.is_none() || tried.elapsed() < TRIAL_INTERVAL {
-                return true;
+    /// Tries the full folders again, and returns the blockage of one that is still full.
+    fn retry_full_folders(&mut self) -> Option<Blockage> {
+        for (folder, trial) in &mut self.latest {
+            if trial.blockage.is_some() && clock::since(trial.began) >= TRIAL_INTERVAL {
+                // Twice the size, so that a folder at its very limit does not flap.
+                *trial = Trial::make(self.calls, folder, TRIAL_SIZE * 2);
             }
-            *tried = Instant::now();
-            trial::blockage(path(folder), TRIAL_SIZE * 2).is_some()
-        });
-        self.last
+        }
+        self.latest
             .values()
-            .find_map(|(_, _, blockage)| blockage.clone())
-    }
-}
-
-fn complains_of_room(end: &End) -> bool {
-    let said = &end.stderr_tail;
-    said.contains_str("No space left on device") || said.contains_str("uota exceeded")
-}
-
-pub fn examine(shared: &Shared, results: &Receiver<UncheckedResult>) {
-    let mut trials = Trials::default();
-    loop {
-        let (mut end, profile, awaited, at) = match results.recv_timeout(TRIAL_INTERVAL) {
-            Ok(UncheckedResult::Doubtful {
-                end,
-                profile,
-                awaited,
-                at,
-            }) => (*end, profile, awaited, at),
-            Ok(UncheckedResult::NoMore) | Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                shared.set_blockage(Hold::FolderFull, trials.retry());
-                continue;
-            }
-        };
-        if shared.under_slurm {
-            std::thread::sleep(SIGNAL_SKEW.saturating_sub(at.elapsed()));
-        }
-        let is_own_doing = matches!(
-            end.outcome,
-            Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory)
-        );
-        if shared
-            .signalled
-            .get()
-            .is_some_and(|&signalled| signalled <= at + SIGNAL_SKEW)
-            && !is_own_doing
-        {
-            end.outcome = Outcome::Interrupted(Interruption::Stopped);
-        } else if end.outcome != Outcome::Succeeded && !is_own_doing {
-            let size = if complains_of_room(&end) {
-                TRIAL_SIZE_ON_COMPLAINT
-            } else {
-                TRIAL_SIZE
-            };
-            let mut folders = [&profile.cwd].into_iter().chain(&shared.settings.watched);
-            if let Some(blockage) = folders.find_map(|folder| trials.blockage(folder, size, at)) {
-                end.outcome = Outcome::Interrupted(Interruption::Full(blockage.folder.clone()));
-                shared.set_blockage(Hold::FolderFull, Some(blockage));
-            }
-        }
-        let at_once =
-            awaited || end.outcome != Outcome::Succeeded || shared.table.lock().state.is_idle();
-        shared.record(end, at_once);
+            .find_map(|trial| trial.blockage.clone())
     }
 }

@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! How long an executor may go on running tasks when its coordinator cannot hear it.
 //!
 //! A coordinator that hears nothing from a node for a lease, the grace period and a margin starts
@@ -5,8 +7,6 @@
 //! coordinator's *host* acknowledges what the executor sends. A stopped coordinator (Ctrl-Z) says
 //! nothing, but starts nothing either, and it will read everything when it continues. Hearing the
 //! coordinator proves nothing, since a link can fail in one direction.
-//!
-//! Pure: no clock, file, variable, thread, socket or process.
 
 use std::time::Duration;
 

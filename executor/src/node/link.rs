@@ -1,162 +1,157 @@
-//! The executor's end of the connection: one thread that listens, and one that speaks.
+//! The executor's end of the connection: how it is made, what arrives, and whether the lease holds.
 
-use std::collections::HashSet;
 use std::io;
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
-use hqt_core::ids::TaskId;
-use hqt_core::protocol::connection::{MessageReceiver, MessageSender};
-use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
-use hqt_core::task::Outcome;
-use nix::sys::signal::Signal;
-use serde::de::DeserializeOwned;
+use hqt_core::protocol::channel::Key;
+use hqt_core::protocol::connection::{Connection, MessageReceiver};
+use hqt_core::protocol::messages::ToExecutor;
+use socket2::{Socket, TcpKeepalive};
 
-use super::shared::{STOPPED, SendRequest, Shared};
-use super::state::Hold;
+use super::error::{ExecutorError, LinkError};
+use super::lease::{Delivery, Lease};
+use crate::clock;
+use crate::sys::tcp;
 
-/// News that is not urgent waits at most this long.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// Thousands of nodes connect at once, and the coordinator may drop some of them.
+const CONNECT_TRIES: u32 = 4;
+/// Until the coordinator has named the run's own.
+const FIRST_LEASE: Duration = Duration::from_secs(120);
+/// A coordinator that has said nothing for this long is stopped, or cut off.
+const SILENT_AFTER: Duration = Duration::from_secs(30);
+/// The most that Linux allows.
+const KEEPALIVE_PROBES: u32 = 127;
 
-pub(super) struct Sender(pub MessageSender);
-pub(super) struct LinkReceiver(pub MessageReceiver);
-
-impl Sender {
-    fn send(&mut self, message: &ToCoordinator) -> io::Result<()> {
-        self.0.send(message)
-    }
-
-    /// Sends what it is cued to, the progress, and heartbeats, until it is told to hang up.
-    pub fn run(mut self, shared: &Shared, requests: Receiver<SendRequest>) -> io::Result<()> {
-        self.0.set_timeout(shared.settings.lease)?;
-        let (mut last_sent, mut known_blockage) = (Instant::now(), None);
-        loop {
-            let request = requests
-                .recv_timeout(PROGRESS_INTERVAL)
-                .unwrap_or(SendRequest::Progress);
-            shared.progress_is_requested.store(false, Ordering::Relaxed);
-            let mut table = shared.table.lock();
-            let (progress, blockage) = (
-                table.state.take_progress(),
-                table.blockages.values().next().cloned(),
-            );
-            drop(table);
-            if blockage.is_some() != known_blockage.is_some() {
-                let mut largest: Vec<_> = shared
-                    .running()
-                    .iter()
-                    .map(|control| (control.output_bytes.load(Ordering::Relaxed), control.task))
-                    .collect();
-                largest.sort_unstable_by(|one, other| other.cmp(one));
-                largest.truncate(3);
-                self.send(&ToCoordinator::Blocked {
-                    by: blockage.clone(),
-                    largest,
-                })?;
-                known_blockage = blockage;
-            }
-            if !progress.started.is_empty()
-                || !progress.exited.is_empty()
-                || last_sent.elapsed() >= HEARTBEAT_INTERVAL
-            {
-                self.send(&ToCoordinator::Progress(progress))?;
-                last_sent = Instant::now();
-            }
-            match request {
-                SendRequest::Progress => {}
-                SendRequest::Say(message) => self.send(&message)?,
-                SendRequest::HangUp => return self.0.shut_down(),
-            }
-        }
-    }
-}
-
-impl LinkReceiver {
-    fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.0.receive()
-    }
-
-    /// Does what the coordinator says. When it is gone, or silent for a lease, the executor stops.
-    pub fn run(mut self, shared: &Shared) {
-        let mut obey_all = || -> io::Result<()> {
-            self.0.set_timeout(shared.settings.lease)?;
-            loop {
-                obey(shared, self.receive()?);
-            }
+/// Connects to a coordinator, and waits for its greeting for as long as its host answers.
+pub fn connect(host: &str, port: u16, key: &Key) -> Result<Connection, ExecutorError> {
+    let mut tries = 0;
+    loop {
+        tries += 1;
+        let cause = match connect_once(host, port, key) {
+            Ok(connection) => return Ok(connection),
+            Err(cause) => cause,
         };
-        if let Err(error) = obey_all()
-            && !shared.is_stopping()
-        {
-            let cause = match error.kind() {
-                io::ErrorKind::WouldBlock => "it has been silent for too long".to_owned(),
-                io::ErrorKind::UnexpectedEof => "it has closed the connection".to_owned(),
-                _ => error.to_string(),
-            };
-            tracing::warn!(
-                "node {} stops its tasks, having lost the coordinator: {cause}",
-                super::name()
-            );
-            shared.stop(STOPPED);
+        tracing::debug!(host, port, tries, %cause, "cannot connect");
+        let was_dropped = matches!(
+            cause.kind(),
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
+        );
+        if !was_dropped || tries == CONNECT_TRIES {
+            let host = host.to_owned();
+            return Err(ExecutorError::Unreachable { host, port, cause });
         }
+        std::thread::sleep(Duration::from_millis(200 << tries));
     }
 }
 
-fn obey(shared: &Shared, message: ToExecutor) {
-    let give_back = |tasks: &HashSet<TaskId>| {
-        let mut table = shared.table.lock();
-        let returned = table.state.give_up(|task| tasks.contains(&task));
-        // What a returned task had reserved is free for those behind it.
-        shared.place_waiting(&mut table, 0);
-        drop(table);
-        shared.say(ToCoordinator::Returned(returned));
-    };
+fn connect_once(host: &str, port: u16, key: &Key) -> io::Result<Connection> {
+    let socket = Socket::from(TcpStream::connect((host, port))?);
+    socket.set_tcp_nodelay(true)?;
+    probe_when_idle(&socket, FIRST_LEASE)?;
+    Connection::over_configured(socket, key)
+}
+
+/// Greets the coordinator that started this process, over a Unix socket.
+pub fn connect_over(socket: OwnedFd, key: &Key) -> Result<Connection, ExecutorError> {
+    Ok(Connection::over_configured(socket.into(), key).map_err(LinkError::from)?)
+}
+
+/// Has the kernel probe the coordinator's host after each idle second, for longer than `lease`.
+fn probe_when_idle(socket: &Socket, lease: Duration) -> io::Result<()> {
+    let interval = lease.as_secs() / u64::from(KEEPALIVE_PROBES) + 1;
+    let keepalive = TcpKeepalive::new()
+        .with_time(Duration::from_secs(1))
+        .with_interval(Duration::from_secs(interval))
+        .with_retries(KEEPALIVE_PROBES);
+    socket.set_tcp_keepalive(&keepalive)
+}
+
+/// The receiving side of the connection. No call on it waits.
+pub(super) struct Link {
+    receiver: MessageReceiver,
+    /// A Unix socket needs none, since its end cannot go unnoticed.
+    lease: Option<Lease>,
+    /// In awake time.
+    last_heard: Duration,
+}
+
+impl Link {
+    pub fn new(receiver: MessageReceiver) -> Self {
+        let now = clock::now();
+        let is_tcp = tcp::info(receiver.socket().as_fd()).is_ok();
+        Self {
+            receiver,
+            lease: is_tcp.then(|| Lease::new(FIRST_LEASE, now)),
+            last_heard: now,
+        }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        self.receiver.socket()
+    }
+
+    pub fn set_lease(&mut self, length: Duration) {
+        let Some(lease) = &mut self.lease else {
+            return;
+        };
+        lease.set_length(length);
+        if let Err(error) = probe_when_idle(self.socket(), length) {
+            tracing::debug!(%error, "cannot adjust the keepalive probes");
+        }
+    }
+
+    /// The next message, if there is one.
+    pub fn receive(&mut self) -> Result<Option<ToExecutor>, LinkError> {
+        let message = self.receiver.try_receive()?;
+        if let Some(message) = &message {
+            self.last_heard = clock::now();
+            log_message(message);
+        }
+        Ok(message)
+    }
+
+    /// Call it at every tick of the clock.
+    pub fn check_lease(&mut self) -> Result<(), LinkError> {
+        let Some(lease) = &mut self.lease else {
+            return Ok(());
+        };
+        let info = tcp::info(self.receiver.socket().as_fd())?;
+        let delivery = Delivery {
+            acknowledged_bytes: info.tcpi_bytes_acked,
+            awaits_answer: info.tcpi_unacked > 0 || info.tcpi_probes > 0,
+        };
+        let now = clock::now();
+        lease.observe(now, delivery);
+        if lease.has_lapsed(now) {
+            return Err(LinkError::LeaseLapsed(lease.length()));
+        }
+        Ok(())
+    }
+
+    /// Heartbeats would in the end fill a stopped coordinator's buffer, and the kernel probes a full
+    /// buffer only every two minutes. Without them, it probes the idle connection every second.
+    pub fn needs_heartbeats(&self) -> bool {
+        self.lease.is_none() || clock::since(self.last_heard) < SILENT_AFTER
+    }
+}
+
+/// Tasks may carry environments, which are never logged.
+fn log_message(message: &ToExecutor) {
     match message {
+        ToExecutor::Heartbeat => {}
         ToExecutor::Run(batches) => {
-            let mut table = shared.table.lock();
-            batches
-                .into_iter()
-                .for_each(|batch| table.state.accept(batch));
-            shared.place_waiting(&mut table, 0);
-            if shared.is_stopping() {
-                let returned = table.state.give_up(|_| true);
-                drop(table);
-                shared.say(ToCoordinator::Returned(returned));
-            }
+            let tasks = || batches.iter().map(|batch| batch.tasks.len()).sum::<usize>();
+            tracing::trace!(tasks = tasks(), "received tasks");
         }
-        ToExecutor::Recall(tasks) => give_back(&tasks.into_iter().collect()),
-        ToExecutor::Cancel(tasks) => {
-            let tasks = tasks.into_iter().collect();
-            give_back(&tasks);
-            for control in shared
-                .running()
-                .iter()
-                .filter(|control| tasks.contains(&control.task))
-            {
-                shared
-                    .monitor
-                    .terminate(control, Outcome::Cancelled, shared.settings.grace);
-            }
-        }
-        ToExecutor::Pause(paused) => {
-            let mut table = shared.table.lock();
-            table.state.set_hold(Hold::Coordinator, paused);
-            shared.place_waiting(&mut table, 0);
-        }
-        ToExecutor::Signal(number) => {
-            if let Ok(signal) = Signal::try_from(number) {
-                shared
-                    .running()
-                    .iter()
-                    .for_each(|control| control.signal(signal));
-            }
-        }
-        ToExecutor::Allowances(allowances) => {
-            *shared.allowances.lock() = allowances;
-            shared.has_allowances.notify_all();
-        }
-        ToExecutor::Finish(status) => shared.stop(status),
-        ToExecutor::Heartbeat | ToExecutor::Welcome(_) | ToExecutor::Refused(_) => {}
+        ToExecutor::Recall(tasks) => tracing::trace!(tasks = tasks.len(), "received a recall"),
+        ToExecutor::Cancel(tasks) => tracing::debug!(tasks = tasks.len(), "received a cancel"),
+        ToExecutor::Allowances(allowances) => tracing::trace!(?allowances, "received allowances"),
+        ToExecutor::Welcome(_)
+        | ToExecutor::Refused(_)
+        | ToExecutor::Pause(_)
+        | ToExecutor::Signal(_)
+        | ToExecutor::Finish(_) => tracing::debug!("received {message:?}"),
     }
 }

@@ -1,28 +1,66 @@
-//! The executor: what it decides (`queue`, `state`), and the threads that act on it.
+//! The executor: what it decides, and the threads that act on it.
 //!
-//! | Thread | Job |
-//! |---|---|
-//! | first | signals, adopted orphans, and the orderly end (`driver`) |
-//! | receiver, sender | the connection, and nothing that can wait for a disk (`link`) |
-//! | a slot per running task | starts it, reads its output, and takes the next (`slot`) |
-//! | dispatcher | creates slots (`slot`) |
-//! | failure_check | excuses failures that a full folder or a stop signal caused (`failure_check`) |
-//! | compressor, spool_writer | compress the backlog, and store it in the first spool with room (`spool_writer`) |
-//! | monitor | memory limits and stray processes |
+//! The decisions are pure: [`state`] (with `queue`, `pace` and `allowances`) and [`lease`].
+//!
+//! # Threads
+//!
+//! | Thread | Job | May wait for |
+//! |---|---|---|
+//! | main (`main_loop`) | messages from the coordinator, signals, the lease, hung disk calls, the stop | nothing |
+//! | `sender` | messages to the coordinator, and heartbeats | the network |
+//! | `slot`, one for each running task | starts the task, reads its output, and takes the next | the outbox, `failure_check` |
+//! | `dispatcher` | creates slots | nothing |
+//! | `monitor` | memory limits, and KILL after the grace period | `/proc` |
+//! | `failure_check` | excuses the results that a full folder or a stop signal caused | a task's folder, the outbox |
+//! | `compressor` | compresses what the outbox holds | `spool_writer` |
+//! | `spool_writer` | stores it in the first spool with room | the disk, an allowance |
+//!
+//! A result goes from its slot (through `failure_check`, if in doubt) to the outbox, `compressor`,
+//! `spool_writer` and `sender`. Each stage is bounded, so a slow disk holds up the tasks that write,
+//! and never the main thread or the heartbeats.
+//!
+//! # Locks
+//!
+//! The slot table's lock may be held while the outbox's is taken. Under any other lock, only the
+//! clock is read. No lock is held across a write, a send on a channel or the start of a process.
+//! Messages for the coordinator wait in the [`state`], so no thread but `sender` waits to send one.
 
+mod allowances;
 pub mod lease;
+mod pace;
 mod queue;
+
 pub mod state;
 
+mod error;
+mod naming;
 mod outbox;
+mod signals;
+pub mod stall;
+
+mod slot_table;
+
+mod link;
 mod shared;
 
+mod compressor;
 mod failure_check;
-mod link;
-mod slot;
+mod sender;
 mod spool_writer;
+
+mod slot;
+
+mod dispatcher;
+mod prepare;
+
+mod main_loop;
+mod startup;
+mod threads;
 
 mod driver;
 
-pub use driver::{ExecutorError, name, run};
+pub use driver::run;
+pub use error::ExecutorError;
 pub use hqt_core::protocol::connection::Connection;
+pub use link::{connect, connect_over};
+pub use naming::name;

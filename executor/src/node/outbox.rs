@@ -1,15 +1,27 @@
-//! The bounded backlog between the slots, which fill it, and the spool_writer, which empties it.
+//! The bounded backlog between the slots, which fill it, and the compressor, which empties it.
+//!
+//! Chunks count against the bound until the spool writer has stored them, so a slow disk ends up
+//! holding back the tasks that write.
 
 use std::time::{Duration, Instant};
 
+use hqt_core::rundir::results::record::{End, Record};
 use parking_lot::{Condvar, Mutex};
 
+use crate::clock;
 use crate::spool::backlog::{Backlog, Chunk};
 
 /// At this weight, tasks that write have to wait.
 const BOUND: usize = 24 << 20;
 /// This much is worth a write, however young it is.
 const WORTH_WRITING: usize = 8 << 20;
+
+/// When a result is to be stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    WithNextBatch,
+    AtOnce,
+}
 
 #[derive(Default)]
 pub struct Outbox {
@@ -21,23 +33,36 @@ pub struct Outbox {
 #[derive(Default)]
 struct State {
     backlog: Backlog,
-    /// The weight of what the spool_writer has taken and not yet stored.
-    in_hand: usize,
+    /// The weight of the chunks that have been taken and not yet stored.
+    taken_weight: usize,
+    /// When the oldest record in the backlog came.
     oldest: Option<Instant>,
-    urgent: bool,
-    closed: bool,
+    is_urgent: bool,
+    is_closed: bool,
+}
+
+impl State {
+    fn is_full(&self) -> bool {
+        self.backlog.weight() + self.taken_weight >= BOUND
+    }
+
+    fn is_due_early(&self) -> bool {
+        self.is_closed || self.is_urgent || self.backlog.weight() >= WORTH_WRITING
+    }
 }
 
 impl Outbox {
-    /// Lets `add` add to the backlog once there is room, and returns how long that took.
+    /// Lets `add` add to the backlog once there is room. Returns the awake time spent waiting.
     pub fn add(&self, add: impl FnOnce(&mut Backlog)) -> Duration {
         let mut state = self.state.lock();
         let mut waited = Duration::ZERO;
-        while state.backlog.weight() + state.in_hand >= BOUND {
-            let began = Instant::now();
-            self.has_room.wait(&mut state);
-            waited += began.elapsed();
+        if state.is_full() {
+            let began = clock::now();
+            self.has_room
+                .wait_while(&mut state, |state| state.is_full());
+            waited = clock::since(began);
         }
+
         add(&mut state.backlog);
         if state.oldest.is_none() || state.backlog.weight() >= WORTH_WRITING {
             state.oldest.get_or_insert_with(Instant::now);
@@ -46,51 +71,46 @@ impl Outbox {
         waited
     }
 
-    /// Has what it holds stored at once.
+    pub fn add_result(&self, end: End, urgency: Urgency) {
+        self.add(|backlog| backlog.push(Record::Ended(end)));
+        if urgency == Urgency::AtOnce {
+            self.hurry();
+        }
+    }
+
+    /// Has the backlog stored at once.
     pub fn hurry(&self) {
         let mut state = self.state.lock();
-        state.urgent = state.oldest.is_some();
+        state.is_urgent = state.oldest.is_some();
         self.has_work.notify_one();
     }
 
     /// Nothing more will be added.
     pub fn close(&self) {
-        self.state.lock().closed = true;
+        self.state.lock().is_closed = true;
         self.has_work.notify_one();
     }
 
-    /// Waits until something is due, at most `interval` after it came. `None` once closed and empty.
+    /// Waits until the backlog is due, which is at most `interval` after its oldest record came.
+    /// Returns `None` once the outbox is closed and empty.
     pub fn take(&self, interval: Duration) -> Option<Vec<Chunk>> {
         let mut state = self.state.lock();
-        loop {
-            let oldest = state.oldest;
-            match oldest {
-                None if state.closed => return None,
-                None => self.has_work.wait(&mut state),
-                Some(_)
-                    if state.closed || state.urgent || state.backlog.weight() >= WORTH_WRITING =>
-                {
-                    break;
-                }
-                Some(oldest)
-                    if self
-                        .has_work
-                        .wait_until(&mut state, oldest + interval)
-                        .timed_out() =>
-                {
-                    break;
-                }
-                Some(_) => {}
-            }
-        }
-        (state.oldest, state.urgent) = (None, false);
-        state.in_hand += state.backlog.weight();
+        self.has_work.wait_while(&mut state, |state| {
+            state.oldest.is_none() && !state.is_closed
+        });
+        let wait = interval.saturating_sub(state.oldest?.elapsed());
+        self.has_work
+            .wait_while_for(&mut state, |state| !state.is_due_early(), wait);
+
+        state.oldest = None;
+        state.is_urgent = false;
+        state.taken_weight += state.backlog.weight();
         Some(state.backlog.take())
     }
 
-    /// The spool_writer is done with chunks of this weight.
+    /// Chunks of this weight have been stored, or given up.
     pub fn release(&self, weight: usize) {
-        self.state.lock().in_hand -= weight;
+        self.state.lock().taken_weight -= weight;
         self.has_room.notify_all();
     }
 }

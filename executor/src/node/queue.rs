@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! The tasks that wait on a node, and which of them goes next.
 //!
 //! Tasks that are alike to the placer wait in one line, so the work of choosing grows with the

@@ -1,165 +1,155 @@
-//! What the executor's threads share, and the few things that any of them may do.
+//! What the executor's threads share, and how a change to the state wakes those that it concerns.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use hqt_core::protocol::messages::{Settings, ToCoordinator};
-use hqt_core::rundir::results::record::{End, Record};
+use hqt_core::protocol::messages::Settings;
 use hqt_core::storage::blockage::Blockage;
-use hqt_core::storage::budget::Allowance;
-use hqt_core::task::{Attempt, Interruption, Outcome, Profile};
+use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
+use super::error::ExecutorError;
 use super::outbox::Outbox;
-use super::state::{Hold, Launch, NodeState};
+use super::signals::Signals;
+use super::slot_table::{SendRequest, SlotTable};
+use super::stall::{self, StallWatch};
+use super::state::{Action, BlockageSource, NodeState, StopCause};
 use crate::process::control::Control;
 use crate::process::monitor::Monitor;
-use crate::process::spawn::Launcher;
-
-/// The exit status of an executor that leaves without being told to.
-pub const STOPPED: u8 = 3;
+use crate::process::start::TaskStarter;
+use crate::process::step_daemon::StepDaemon;
 
 pub struct Shared {
     pub settings: Settings,
-    pub launcher: Launcher,
+    pub slurm: Option<SlurmStep>,
+    pub starter: TaskStarter,
     pub monitor: Monitor,
+    pub signals: Arc<Signals>,
     pub outbox: Outbox,
+    /// The spool writer's calls.
+    pub spool_calls: StallWatch,
+    /// The failure check's trial writes.
+    pub trial_calls: StallWatch,
+    /// Set by the main thread, which hears the coordinator, for the sender.
+    pub needs_heartbeats: AtomicBool,
+    /// The error for which the executor has stopped.
+    pub fault: Mutex<Option<ExecutorError>>,
+
     pub table: Mutex<SlotTable>,
-    /// Wakes an idle slot.
-    pub has_launch: Condvar,
-    /// Wakes the dispatcher, which alone creates slots.
-    pub needs_slot: Condvar,
-    pub allowances: Mutex<Vec<Allowance>>,
-    pub has_allowances: Condvar,
-    pub sender: SyncSender<SendRequest>,
-    pub failure_check: SyncSender<UncheckedResult>,
-    /// The status to exit with, once the executor is stopping.
-    pub exit_status: OnceLock<u8>,
-    /// Closed to wake the first thread when that is set.
-    pub stop_alarm: Mutex<Option<std::io::PipeWriter>>,
-    /// When a signal came that Slurm may have sent to the tasks as well.
-    pub signalled: OnceLock<Instant>,
-    pub under_slurm: bool,
-    pub began: Instant,
-    pub progress_is_requested: AtomicBool,
+    // Each of these goes with the table's lock.
+    pub wake_slot: Condvar,
+    pub wake_dispatcher: Condvar,
+    pub wake_sender: Condvar,
+    pub wake_spool_writer: Condvar,
 }
 
-/// All that is decided under one lock, which is never held across a system call that can block.
-pub struct SlotTable {
-    pub state: NodeState,
-    pub running: HashMap<Attempt, Arc<Control>>,
-    /// Placed tasks that no slot has taken yet.
-    pub unclaimed: VecDeque<(Launch, Arc<Control>)>,
-    pub idle_slots: usize,
-    pub blockages: HashMap<Hold, Blockage>,
-}
-
-/// What the sender is to do. Whatever it is, the progress goes first.
-pub enum SendRequest {
-    Progress,
-    Say(ToCoordinator),
-    HangUp,
-}
-
-/// A result that may not be what it seems.
-pub enum UncheckedResult {
-    Doubtful {
-        end: Box<End>,
-        profile: Arc<Profile>,
-        awaited: bool,
-        at: Instant,
-    },
-    NoMore,
+/// The executor runs in a Slurm step, so Slurm may signal its tasks directly.
+pub struct SlurmStep {
+    pub daemon: Option<StepDaemon>,
 }
 
 impl Shared {
-    pub fn say(&self, message: ToCoordinator) {
-        // With the connection gone, the results are still stored.
-        let _ = self.sender.send(SendRequest::Say(message));
-    }
-
-    pub fn request_progress(&self) {
-        if !self.progress_is_requested.swap(true, Ordering::Relaxed) {
-            // A sender with a full queue is about to send the progress anyway.
-            let _ = self.sender.try_send(SendRequest::Progress);
+    pub fn new(
+        settings: Settings,
+        slurm: Option<SlurmStep>,
+        starter: TaskStarter,
+        signals: Arc<Signals>,
+        state: NodeState,
+    ) -> Self {
+        let stall_timeout = stall::timeout(settings.lease);
+        Self {
+            settings,
+            slurm,
+            starter,
+            monitor: Monitor::default(),
+            signals,
+            outbox: Outbox::default(),
+            spool_calls: StallWatch::new(stall_timeout),
+            trial_calls: StallWatch::new(stall_timeout),
+            needs_heartbeats: AtomicBool::new(true),
+            fault: Mutex::new(None),
+            table: Mutex::new(SlotTable::new(state)),
+            wake_slot: Condvar::new(),
+            wake_dispatcher: Condvar::new(),
+            wake_sender: Condvar::new(),
+            wake_spool_writer: Condvar::new(),
         }
     }
 
-    /// Places all that can start, and calls slots for them but for the `taken` that the caller takes.
-    pub fn place_waiting(&self, table: &mut SlotTable, taken: usize) {
-        let already = table.unclaimed.len();
-        while let Some(launch) = table.state.launch() {
-            let control = Arc::new(Control::new(
-                launch.queued.task.attempt.task,
-                launch.queued.profile.need.memory,
-            ));
-            table
-                .running
-                .insert(launch.queued.task.attempt, Arc::clone(&control));
-            table.unclaimed.push_back((launch, control));
-        }
-        for _ in already + taken..table.unclaimed.len() {
-            self.has_launch.notify_one();
-        }
-        if table.unclaimed.len() > table.idle_slots + taken {
-            self.needs_slot.notify_one();
-        }
-    }
-
-    pub fn running(&self) -> Vec<Arc<Control>> {
-        self.table.lock().running.values().cloned().collect()
-    }
-
-    /// Notes that a place is full, or no longer is. The coordinator hears of it with the progress.
-    pub fn set_blockage(&self, hold: Hold, blockage: Option<Blockage>) {
+    /// Changes the state, starts the tasks that this lets start, and has its messages sent.
+    pub fn update<T>(&self, change: impl FnOnce(&mut NodeState) -> T) -> T {
         let mut table = self.table.lock();
-        if table.blockages.contains_key(&hold) == blockage.is_some() {
-            return;
+        let result = change(&mut table.state);
+        let launched = table.launch_all();
+        self.call_slots(&table, launched);
+        if table.state.has_urgent_messages() {
+            self.request_send(&mut table, SendRequest::Now);
         }
-        table.state.set_hold(hold, blockage.is_some());
-        match blockage {
-            Some(blockage) => table.blockages.insert(hold, blockage),
-            None => table.blockages.remove(&hold),
-        };
-        self.place_waiting(&mut table, 0);
-        self.request_progress();
+        self.wake_spool_writer.notify_one();
+        result
     }
 
-    pub fn record(&self, end: End, at_once: bool) {
-        self.outbox.add(|backlog| backlog.push(Record::Ended(end)));
-        if at_once {
-            self.outbox.hurry();
+    /// As [`update`](Self::update), for a change that returns actions. They are carried out.
+    pub fn act(&self, change: impl FnOnce(&mut NodeState) -> Vec<Action>) {
+        for action in self.update(change) {
+            let (Action::Terminate(attempt, _) | Action::Signal(attempt, _)) = &action;
+            // The task may have finished in the meantime.
+            let Some(control) = self.table.lock().controls.get(attempt).cloned() else {
+                continue;
+            };
+            match action {
+                Action::Terminate(_, outcome) => {
+                    self.monitor
+                        .terminate(&control, outcome, self.settings.grace);
+                }
+                Action::Signal(_, number) => match Signal::try_from(number) {
+                    Ok(signal) => control.signal(signal),
+                    Err(_) => tracing::debug!(number, "there is no such signal"),
+                },
+            }
         }
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.exit_status.get().is_some()
+    /// Wakes `count` idle slots, and has more created if the unclaimed tasks outnumber them.
+    pub fn call_slots(&self, table: &SlotTable, count: usize) {
+        for _ in 0..count {
+            self.wake_slot.notify_one();
+        }
+        if table.lacks_slots() {
+            self.wake_dispatcher.notify_one();
+        }
     }
 
-    /// Starts nothing more, and ends what runs. Only the first call counts.
-    pub fn stop(&self, status: u8) {
-        if self.exit_status.set(status).is_err() {
-            return;
+    pub fn request_send(&self, table: &mut SlotTable, request: SendRequest) {
+        if request > table.send_request {
+            table.send_request = request;
+            self.wake_sender.notify_one();
         }
-        let mut table = self.table.lock();
-        table.state.set_hold(Hold::Stopping, true);
-        let returned = table.state.give_up(|_| true);
-        drop(table);
-        for control in self.running() {
-            self.monitor.terminate(
-                &control,
-                Outcome::Interrupted(Interruption::Stopped),
-                self.settings.grace,
-            );
-        }
-        self.has_allowances.notify_all();
-        // A dead connection must not hold up the stop.
-        let _ = self
-            .sender
-            .try_send(SendRequest::Say(ToCoordinator::Returned(returned)));
-        self.stop_alarm.lock().take();
+    }
+
+    pub fn running_tasks(&self) -> Vec<Arc<Control>> {
+        self.table.lock().controls.values().cloned().collect()
+    }
+
+    pub fn set_blockage(&self, source: BlockageSource, blockage: Option<Blockage>) {
+        self.update(|state| state.set_blockage(source, blockage));
+    }
+
+    /// A filesystem call of any thread that has not returned in time.
+    pub fn stalled_call(&self) -> Option<Blockage> {
+        self.spool_calls
+            .blockage()
+            .or_else(|| self.trial_calls.blockage())
+    }
+
+    pub fn stop_cause(&self) -> Option<StopCause> {
+        self.table.lock().state.stop_cause()
+    }
+
+    /// Stops the executor, which then exits with `error`.
+    pub fn fail(&self, error: ExecutorError) {
+        tracing::info!(%error, "the executor cannot go on");
+        self.fault.lock().get_or_insert(error);
+        self.act(|state| state.stop(StopCause::Fault));
     }
 }

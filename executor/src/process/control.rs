@@ -1,13 +1,15 @@
 //! The handle through which other threads signal or end a running task.
 
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hqt_core::ids::TaskId;
 use hqt_core::task::Outcome;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
+
+use crate::clock;
 
 pub struct Control {
     pub task: TaskId,
@@ -24,11 +26,20 @@ struct State {
     peak_bytes: u64,
 }
 
-/// Why a task is being ended, and when its time to do so by itself is up.
+/// Why a task is being ended.
 #[derive(Clone)]
 pub struct Termination {
     pub outcome: Outcome,
-    pub deadline: Instant,
+    /// The awake time at which the grace period ends.
+    kill_at: Duration,
+}
+
+impl Termination {
+    /// `None` once the grace period is over.
+    pub fn grace_left(&self) -> Option<Duration> {
+        let now = clock::now();
+        (now < self.kill_at).then(|| self.kill_at - now)
+    }
 }
 
 impl State {
@@ -39,20 +50,22 @@ impl State {
         }
     }
 
-    fn carry_out(&self) {
-        match &self.termination {
-            Some(termination) if termination.deadline <= Instant::now() => {
-                self.signal(Signal::SIGKILL)
-            }
-            Some(_) => [Signal::SIGTERM, Signal::SIGCONT]
-                .into_iter()
-                .for_each(|signal| self.signal(signal)),
-            None => {}
+    fn signal_termination(&self) {
+        let Some(termination) = &self.termination else {
+            return;
+        };
+        if termination.grace_left().is_some() {
+            self.signal(Signal::SIGTERM);
+            // A stopped process cannot run its handler.
+            self.signal(Signal::SIGCONT);
+        } else {
+            self.signal(Signal::SIGKILL);
         }
     }
 }
 
 impl Control {
+    /// A `memory` of 0 is no limit.
     pub fn new(task: TaskId, memory: u64) -> Self {
         Self {
             task,
@@ -62,14 +75,14 @@ impl Control {
         }
     }
 
-    /// Notes the task's process. A task that was terminated on its way here is ended now.
+    /// Notes the task's process group. A task that was terminated while it started is signalled now.
     pub fn attach(&self, group: Pid) {
         let mut state = self.state.lock();
         state.group = Some(group);
-        state.carry_out();
+        state.signal_termination();
     }
 
-    /// Kills what is left of the group, and lets go of it.
+    /// Kills what is left of the process group, and forgets the group.
     pub fn detach(&self) {
         let mut state = self.state.lock();
         state.signal(Signal::SIGKILL);
@@ -87,15 +100,14 @@ impl Control {
     /// Sends TERM now, or KILL if there is no `grace`. Only the first call counts, and returns true.
     pub(super) fn terminate(&self, outcome: Outcome, grace: Duration) -> bool {
         let mut state = self.state.lock();
-        let is_first = state.termination.is_none();
-        if is_first {
-            state.termination = Some(Termination {
-                outcome,
-                deadline: Instant::now() + grace,
-            });
-            state.carry_out();
+        if state.termination.is_some() {
+            return false;
         }
-        is_first
+        tracing::debug!(task = %self.task, ?outcome, ?grace, "ending a task");
+        let kill_at = clock::now().saturating_add(grace);
+        state.termination = Some(Termination { outcome, kill_at });
+        state.signal_termination();
+        true
     }
 
     pub fn termination(&self) -> Option<Termination> {
@@ -107,7 +119,7 @@ impl Control {
         state.peak_bytes = state.peak_bytes.max(bytes);
     }
 
-    /// The most that all its processes were seen to hold together.
+    /// The most memory that all the task's processes were seen to hold together.
     pub fn peak_bytes(&self) -> u64 {
         self.state.lock().peak_bytes
     }

@@ -1,4 +1,5 @@
-//! A task's environment: the user's own, less what would mislead it, plus what it is told.
+//! A task's environment: the user's own, without the variables that would mislead a task, and with
+//! those that describe its place.
 
 use std::ffi::{CStr, CString};
 
@@ -16,8 +17,8 @@ const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SL
     SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
     SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_HQT_* PMI_* PMIX_*";
 
-/// What each task is told afresh, so that an enclosing run's values never show through.
-const OURS: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_TASK_DIR HQT_RUN \
+/// The variables that are set afresh for each task, so that an enclosing run's never show through.
+const SET_AFRESH: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_TASK_DIR HQT_RUN \
     HQT_NODE HQT_NUMA SLURM_CPUS_PER_TASK PWD";
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
@@ -29,11 +30,11 @@ const GPU_LISTS: [&str; 5] = [
     "GPU_DEVICE_ORDINAL",
 ];
 
-/// What all tasks on a node are told.
+/// The facts that go into the environment of every task on a node.
 #[derive(Clone, Debug)]
-pub struct Surroundings {
+pub struct NodeFacts {
     pub run: Vec<u8>,
-    pub node: String,
+    pub name: String,
     pub submit_dir: Vec<u8>,
     pub gpu_variables: Vec<&'static str>,
     /// The GPUs' indices are the management library's, which CUDA uses only if told to.
@@ -66,37 +67,41 @@ fn commas(items: &[impl ToString]) -> String {
         .join(",")
 }
 
+fn is_withheld(name: &[u8]) -> bool {
+    let mut patterns = PER_RANK
+        .split(' ')
+        .chain(SET_AFRESH.split(' '))
+        .chain(GPU_LISTS);
+    patterns.any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start.as_bytes()),
+        None => name == pattern.as_bytes(),
+    })
+}
+
 impl Environment {
     /// `users` holds entries of the form `NAME=value`.
-    pub fn new(users: impl IntoIterator<Item = Vec<u8>>, surroundings: &Surroundings) -> Self {
-        let withheld = |name: &[u8]| {
-            let mut patterns = PER_RANK.split(' ').chain(OURS.split(' ')).chain(GPU_LISTS);
-            patterns.any(|pattern| match pattern.strip_suffix('*') {
-                Some(start) => name.starts_with(start.as_bytes()),
-                None => name == pattern.as_bytes(),
-            })
-        };
-        let entries = users
+    pub fn new(users: impl IntoIterator<Item = Vec<u8>>, node: &NodeFacts) -> Self {
+        let mut inherited: Vec<CString> = users
             .into_iter()
-            .filter_map(|entry| CString::new(entry).ok());
-        let mut inherited: Vec<CString> =
-            entries.filter(|entry| !withheld(name_of(entry))).collect();
+            .filter_map(|entry| CString::new(entry).ok())
+            .filter(|entry| !is_withheld(name_of(entry)))
+            .collect();
         let lacks = |name: &str| {
             !inherited
                 .iter()
                 .any(|entry| name_of(entry) == name.as_bytes())
         };
         let sets_threads = lacks("OMP_NUM_THREADS");
-        if surroundings.gpus_in_bus_order && lacks("CUDA_DEVICE_ORDER") {
+        if node.gpus_in_bus_order && lacks("CUDA_DEVICE_ORDER") {
             inherited.push(entry("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
         }
-        inherited.push(entry("HQT_RUN", &surroundings.run));
-        inherited.push(entry("HQT_NODE", &surroundings.node));
-        inherited.push(entry("HQ_SUBMIT_DIR", &surroundings.submit_dir));
+        inherited.push(entry("HQT_RUN", &node.run));
+        inherited.push(entry("HQT_NODE", &node.name));
+        inherited.push(entry("HQ_SUBMIT_DIR", &node.submit_dir));
         Self {
             inherited,
             sets_threads,
-            gpu_variables: surroundings.gpu_variables.clone(),
+            gpu_variables: node.gpu_variables.clone(),
         }
     }
 
@@ -104,8 +109,8 @@ impl Environment {
         self.inherited.iter().map(|entry| name_of(entry))
     }
 
-    /// The entries that are particular to one task. Those that it declares come last, and win.
-    pub fn particulars(
+    /// The entries that differ from task to task. The task's own variables replace any of the others.
+    pub fn task_entries(
         &self,
         task: &Task,
         profile: &Profile,
@@ -121,13 +126,15 @@ impl Environment {
             entry("SLURM_CPUS_PER_TASK", &cpus),
             entry("PWD", &profile.cwd),
         ];
-        entries.extend(self.sets_threads.then(|| entry("OMP_NUM_THREADS", &cpus)));
-        entries.extend(scratch.map(|folder| entry("HQ_TASK_DIR", folder)));
-        entries.extend(
-            self.gpu_variables
-                .iter()
-                .map(|name| entry(name, place.gpus.join(","))),
-        );
+        if self.sets_threads {
+            entries.push(entry("OMP_NUM_THREADS", &cpus));
+        }
+        if let Some(folder) = scratch {
+            entries.push(entry("HQ_TASK_DIR", folder));
+        }
+        for name in &self.gpu_variables {
+            entries.push(entry(name, place.gpus.join(",")));
+        }
         for (name, value) in &task.variables {
             entries.retain(|entry| name_of(entry) != name.as_bytes());
             entries.push(entry(name, value));
@@ -135,17 +142,17 @@ impl Environment {
         entries
     }
 
-    /// The whole environment of `task`, given its [`particulars`](Self::particulars).
-    pub fn whole<'a>(&'a self, task: &Task, particulars: &'a [CString]) -> Vec<&'a CStr> {
-        let declared = |entry: &CString| {
+    /// The whole environment of `task`, given its [`task_entries`](Self::task_entries).
+    pub fn whole<'a>(&'a self, task: &Task, task_entries: &'a [CString]) -> Vec<&'a CStr> {
+        let is_replaced = |entry: &CString| {
             task.variables
                 .iter()
                 .any(|(name, _)| name_of(entry) == name.as_bytes())
         };
         self.inherited
             .iter()
-            .filter(|entry| !declared(entry))
-            .chain(particulars)
+            .filter(|entry| !is_replaced(entry))
+            .chain(task_entries)
             .map(CString::as_c_str)
             .collect()
     }

@@ -1,5 +1,9 @@
-//! Looks at the running tasks' whole process trees now and then: to hold each to its memory limit,
-//! and to end the processes that a terminated task has moved out of its group.
+//! Scans the running tasks' process trees now and then, to enforce memory limits and to finish
+//! terminations.
+//!
+//! A termination signals the task's process group at once. The monitor does the rest: it sends TERM
+//! to the *strays*, which are the task's processes outside that group, and KILL to the group and the
+//! strays when the grace period is over.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,24 +18,37 @@ use parking_lot::{Condvar, Mutex};
 
 use super::control::Control;
 use super::tree::{self, Descendant};
+use crate::clock;
 
-const WHEN_PRESSING: Duration = Duration::from_millis(100);
-const OTHERWISE: Duration = Duration::from_secs(1);
-/// It rests at least this many times as long as it looked, however many processes there are.
+/// The time between scans while a task has a memory limit or is being ended.
+const SHORT_INTERVAL: Duration = Duration::from_millis(100);
+/// The time between scans that only measure memory.
+const LONG_INTERVAL: Duration = Duration::from_secs(1);
+/// The monitor rests at least this many times as long as a scan took, however many processes there are.
 const REST_FACTOR: u32 = 20;
 
 pub struct Monitor {
-    /// Tasks that are being ended, each with whether its strays have had their TERM.
-    terminated: Mutex<Vec<(Arc<Control>, bool)>>,
-    news: Condvar,
+    /// The terminations that the monitor's thread has not picked up yet.
+    new_terminations: Mutex<Vec<Arc<Control>>>,
+    has_termination: Condvar,
     oom_kills: AtomicI64,
+}
+
+/// The node's count of out-of-memory kills at some moment.
+#[derive(Clone, Copy)]
+pub struct OomMark(i64);
+
+/// A task that is being ended.
+struct Ending {
+    control: Arc<Control>,
+    strays_had_term: bool,
 }
 
 impl Default for Monitor {
     fn default() -> Self {
         Self {
-            terminated: Mutex::default(),
-            news: Condvar::new(),
+            new_terminations: Mutex::default(),
+            has_termination: Condvar::new(),
             oom_kills: tree::oom_kills().into(),
         }
     }
@@ -41,132 +58,158 @@ impl Monitor {
     /// Ends a task with this outcome: TERM now, and KILL after `grace`.
     pub fn terminate(&self, control: &Arc<Control>, outcome: Outcome, grace: Duration) {
         if control.terminate(outcome, grace) {
-            self.terminated.lock().push((Arc::clone(control), false));
-            self.news.notify_one();
+            self.new_terminations.lock().push(Arc::clone(control));
+            self.has_termination.notify_one();
         }
     }
 
-    /// A mark to give to [`has_killed_since`](Self::has_killed_since), which costs no system call.
-    pub fn oom_mark(&self) -> i64 {
-        self.oom_kills.load(Ordering::Relaxed)
+    /// The count at the last scan, which costs no system call.
+    pub fn oom_mark(&self) -> OomMark {
+        OomMark(self.oom_kills.load(Ordering::Relaxed))
     }
 
     /// Whether the kernel has killed any process for memory since `mark`.
-    pub fn has_killed_since(&self, mark: i64) -> bool {
-        let now = tree::oom_kills();
-        self.oom_kills.store(now, Ordering::Relaxed);
-        now > mark
+    pub fn has_oom_kill_since(&self, mark: OomMark) -> bool {
+        let count = tree::oom_kills();
+        self.oom_kills.store(count, Ordering::Relaxed);
+        count > mark.0
     }
 
-    /// Never returns. `running` lists the tasks of the moment.
-    pub fn run(&self, running: impl Fn() -> Vec<Arc<Control>>) {
-        let (mut last_look, mut rest) = (Instant::now(), Duration::ZERO);
+    /// The monitor's thread. `running_tasks` lists the tasks of the moment.
+    pub fn run(&self, running_tasks: impl Fn() -> Vec<Arc<Control>>) -> ! {
+        let mut endings = Vec::new();
+        let mut last_scan = Instant::now();
+        let mut rest = Duration::ZERO;
         loop {
-            let mut terminated = self.terminated.lock();
-            let is_news = !self
-                .news
-                .wait_for(&mut terminated, WHEN_PRESSING)
-                .timed_out();
-            let mut terminated_now = std::mem::take(&mut *terminated);
-            drop(terminated);
-
-            let running = running();
-            let is_pressing = running.iter().any(|control| control.memory_limit.is_some());
-            let pause = rest.max(if is_pressing {
-                Duration::ZERO
-            } else {
-                OTHERWISE
-            });
-            if is_news
-                || !terminated_now.is_empty()
-                || (!running.is_empty() && last_look.elapsed() >= pause)
-            {
-                let began = Instant::now();
-                self.look(&running, &mut terminated_now);
-                (last_look, rest) = (Instant::now(), began.elapsed() * REST_FACTOR);
-            }
-            self.terminated.lock().append(&mut terminated_now);
-        }
-    }
-
-    fn look(&self, running: &[Arc<Control>], terminated: &mut Vec<(Arc<Control>, bool)>) {
-        self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
-        let members = members_by_task(running);
-        let members_of =
-            |control: &Control| members.get(&control.task).map_or(&[][..], Vec::as_slice);
-
-        for control in running {
-            let resident = members_of(control)
-                .iter()
-                .map(|process| process.resident_bytes)
-                .sum();
-            control.note_memory(resident);
-            let Some(limit) = control.memory_limit.filter(|&limit| resident > limit) else {
-                continue;
-            };
-            // Forked workers share most of their pages, and the resident size counts them for each.
-            let fair = members_of(control)
-                .iter()
-                .filter_map(|process| tree::proportional_bytes(process.pid));
-            if fair.sum::<u64>() > limit {
-                self.terminate(
+            for control in self.wait_for_terminations() {
+                endings.push(Ending {
                     control,
-                    Outcome::Failed(Failure::MemoryLimit(limit)),
-                    Duration::ZERO,
-                );
-            }
-        }
-
-        terminated.retain_mut(|(control, strays_warned)| {
-            let is_rerun = running
-                .iter()
-                .any(|other| other.task == control.task && !Arc::ptr_eq(other, control));
-            let is_due = control
-                .termination()
-                .is_none_or(|termination| termination.deadline <= Instant::now());
-            let group = control.group();
-            let strays = members_of(control)
-                .iter()
-                .filter(|process| !is_rerun && Some(process.group) != group);
-            let strays: Vec<Pid> = strays.map(|process| process.pid).collect();
-            if is_due {
-                control.signal(Signal::SIGKILL);
-            }
-            if is_due || !std::mem::replace(strays_warned, true) {
-                // One that has just exited needs no signal.
-                strays.iter().for_each(|&pid| {
-                    _ = kill(
-                        pid,
-                        if is_due {
-                            Signal::SIGKILL
-                        } else {
-                            Signal::SIGTERM
-                        },
-                    )
+                    strays_had_term: false,
                 });
             }
-            !strays.is_empty() || running.iter().any(|other| Arc::ptr_eq(other, control))
-        });
+
+            let running = running_tasks();
+            let has_limits = running.iter().any(|task| task.memory_limit.is_some());
+            let interval = if has_limits {
+                rest
+            } else {
+                rest.max(LONG_INTERVAL)
+            };
+            let is_due = !running.is_empty() && last_scan.elapsed() >= interval;
+            if is_due || !endings.is_empty() {
+                // In awake time, or a suspension during a scan would earn a rest of hours.
+                let began = clock::now();
+                self.scan(&running, &mut endings);
+                rest = clock::since(began) * REST_FACTOR;
+                last_scan = Instant::now();
+            }
+        }
+    }
+
+    fn wait_for_terminations(&self) -> Vec<Arc<Control>> {
+        let mut terminations = self.new_terminations.lock();
+        if terminations.is_empty() {
+            self.has_termination
+                .wait_for(&mut terminations, SHORT_INTERVAL);
+        }
+        std::mem::take(&mut *terminations)
+    }
+
+    fn scan(&self, running: &[Arc<Control>], endings: &mut Vec<Ending>) {
+        self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
+        let processes = processes_by_task(running);
+        let processes_of = |task| processes.get(&task).map_or(&[][..], Vec::as_slice);
+
+        for control in running {
+            self.enforce_memory_limit(control, processes_of(control.task));
+        }
+        endings.retain_mut(|ending| ending.advance(running, processes_of(ending.control.task)));
+    }
+
+    fn enforce_memory_limit(&self, control: &Arc<Control>, processes: &[Descendant]) {
+        let resident = processes.iter().map(|process| process.resident_bytes).sum();
+        control.note_memory(resident);
+        let Some(limit) = control.memory_limit else {
+            return;
+        };
+        if resident <= limit {
+            return;
+        }
+
+        // Forked workers share most of their pages, and the resident size counts them for each.
+        let proportional: u64 = processes
+            .iter()
+            .filter_map(|process| tree::proportional_bytes(process.pid))
+            .sum();
+        if proportional > limit {
+            let outcome = Outcome::Failed(Failure::MemoryLimit(limit));
+            self.terminate(control, outcome, Duration::ZERO);
+        }
     }
 }
 
-/// A process belongs to a task through its group, else through its parent, else by its own word.
-fn members_by_task(running: &[Arc<Control>]) -> HashMap<TaskId, Vec<Descendant>> {
-    let groups: HashMap<Pid, TaskId> = running
+impl Ending {
+    /// Sends the signals that are due, and returns whether anything is left of the task.
+    fn advance(&mut self, running: &[Arc<Control>], processes: &[Descendant]) -> bool {
+        let strays = self.strays(running, processes);
+        let termination = self.control.termination();
+        if termination.and_then(|ending| ending.grace_left()).is_none() {
+            self.control.signal(Signal::SIGKILL);
+            signal_each(&strays, Signal::SIGKILL);
+        } else if !self.strays_had_term {
+            signal_each(&strays, Signal::SIGTERM);
+            self.strays_had_term = true;
+        }
+
+        let is_running = running.iter().any(|other| self.is(other));
+        is_running || !strays.is_empty()
+    }
+
+    fn strays(&self, running: &[Arc<Control>], processes: &[Descendant]) -> Vec<Pid> {
+        // Once the task runs here again, the strays of its two attempts cannot be told apart.
+        let is_rerun = |other: &Arc<Control>| other.task == self.control.task && !self.is(other);
+        if running.iter().any(is_rerun) {
+            return Vec::new();
+        }
+        let group = self.control.group();
+        processes
+            .iter()
+            .filter(|process| Some(process.group) != group)
+            .map(|process| process.pid)
+            .collect()
+    }
+
+    fn is(&self, control: &Arc<Control>) -> bool {
+        Arc::ptr_eq(&self.control, control)
+    }
+}
+
+fn signal_each(processes: &[Pid], signal: Signal) {
+    for &pid in processes {
+        // A process that has just exited needs no signal.
+        let _ = kill(pid, signal);
+    }
+}
+
+/// A process belongs to a task through its group, else through its parent, else through the
+/// `HQ_TASK_ID` in its environment.
+fn processes_by_task(running: &[Arc<Control>]) -> HashMap<TaskId, Vec<Descendant>> {
+    let task_of_group: HashMap<Pid, TaskId> = running
         .iter()
         .filter_map(|control| Some((control.group()?, control.task)))
         .collect();
-    let mut owners: HashMap<Pid, TaskId> = HashMap::new();
-    let mut members: HashMap<TaskId, Vec<Descendant>> = HashMap::new();
+    let mut task_of_process: HashMap<Pid, TaskId> = HashMap::new();
+    let mut processes: HashMap<TaskId, Vec<Descendant>> = HashMap::new();
     for process in tree::descendants() {
-        let known = groups
+        let task = task_of_group
             .get(&process.group)
-            .or_else(|| owners.get(&process.parent))
-            .copied();
-        if let Some(task) = known.or_else(|| tree::claimed_task(process.pid)) {
-            owners.insert(process.pid, task);
-            members.entry(task).or_default().push(process);
+            .or_else(|| task_of_process.get(&process.parent))
+            .copied()
+            .or_else(|| tree::task_in_environment(process.pid));
+        if let Some(task) = task {
+            task_of_process.insert(process.pid, task);
+            processes.entry(task).or_default().push(process);
         }
     }
-    members
+    processes
 }

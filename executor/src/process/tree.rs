@@ -17,25 +17,23 @@ pub struct Descendant {
 /// Every living descendant of this process, each after its parent.
 pub fn descendants() -> Vec<Descendant> {
     let mut children: HashMap<Pid, Vec<Descendant>> = HashMap::new();
-    let stats = all_processes()
-        .into_iter()
-        .flatten()
-        .filter_map(|process| process.ok()?.stat().ok());
-    // A process whose first thread has left looks like a zombie while its other threads run on.
-    for stat in stats.filter(|stat| stat.state != 'Z' || stat.num_threads > 1) {
-        let (pid, parent, group) = (
-            Pid::from_raw(stat.pid),
-            Pid::from_raw(stat.ppid),
-            Pid::from_raw(stat.pgrp),
-        );
-        let resident_bytes = stat.rss * procfs::page_size();
+    for process in all_processes().into_iter().flatten().flatten() {
+        let Ok(stat) = process.stat() else {
+            continue;
+        };
+        // A process whose main thread has ended looks like a zombie while its other threads run on.
+        if stat.state == 'Z' && stat.num_threads <= 1 {
+            continue;
+        }
+        let parent = Pid::from_raw(stat.ppid);
         children.entry(parent).or_default().push(Descendant {
-            pid,
+            pid: Pid::from_raw(stat.pid),
             parent,
-            group,
-            resident_bytes,
+            group: Pid::from_raw(stat.pgrp),
+            resident_bytes: stat.rss * procfs::page_size(),
         });
     }
+
     let mut found = children.remove(&Pid::this()).unwrap_or_default();
     let mut next = 0;
     while let Some(process) = found.get(next) {
@@ -45,8 +43,8 @@ pub fn descendants() -> Vec<Descendant> {
     found
 }
 
-/// The task that a process says it came from. Nothing else ties a daemon to it.
-pub fn claimed_task(pid: Pid) -> Option<TaskId> {
+/// The task that a process's environment names. Nothing else ties a daemon to its task.
+pub fn task_in_environment(pid: Pid) -> Option<TaskId> {
     let environment = Process::new(pid.as_raw()).ok()?.environ().ok()?;
     environment
         .get(std::ffi::OsStr::new("HQ_TASK_ID"))?
@@ -60,11 +58,8 @@ pub fn claimed_task(pid: Pid) -> Option<TaskId> {
 pub fn proportional_bytes(pid: Pid) -> Option<u64> {
     let rollup = Process::new(pid.as_raw()).ok()?.smaps_rollup().ok()?;
     let sizes = &rollup.memory_map_rollup.0.first()?.extension.map;
-    Some(
-        sizes
-            .get("Pss")?
-            .saturating_sub(sizes.get("Pss_File").copied().unwrap_or(0)),
-    )
+    let page_cache = sizes.get("Pss_File").copied().unwrap_or(0);
+    Some(sizes.get("Pss")?.saturating_sub(page_cache))
 }
 
 /// How many processes the kernel has killed for lack of memory, on the node or in any cgroup.

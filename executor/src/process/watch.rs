@@ -1,30 +1,31 @@
-//! Stays with one process until it ends, passing on what it writes.
+//! Follows one task's process until it ends: passes on its output, and holds it to its time limit.
 
 use std::io::{PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hqt_core::task::{Failure, Outcome, Stream, Usage};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 
-use super::control::Control;
-use super::monitor::Monitor;
-use super::spawn::Process;
+use super::control::{Control, Termination};
+use super::monitor::{Monitor, OomMark};
+use super::start::Process;
+use crate::clock;
 use crate::sys::spawn::reap;
 
 /// A task that ends sooner than this is not worth recording as started.
-const NOTICEABLE: Duration = Duration::from_millis(100);
+const RECORD_START_AFTER: Duration = Duration::from_millis(100);
 const READ_SIZE: usize = 32 << 10;
 
-/// Each method returns how long it had to wait for room.
+/// Records what a task does. Each method returns how long it had to wait for room in the backlog.
 pub trait Observer {
     /// The task has run long enough to be worth showing as running.
-    fn is_running(&mut self) -> Duration;
+    fn record_start(&mut self) -> Duration;
 
-    fn output(&mut self, stream: Stream, bytes: &[u8]) -> Duration;
+    fn record_output(&mut self, stream: Stream, bytes: &[u8]) -> Duration;
 }
 
 pub struct Watch<'a> {
@@ -32,11 +33,13 @@ pub struct Watch<'a> {
     pub monitor: &'a Monitor,
     pub time_limit: Option<Duration>,
     pub grace: Duration,
-    pub began: Instant,
-    pub oom_mark: i64,
+    /// In awake time.
+    pub began: Duration,
+    pub oom_mark: OomMark,
 }
 
 struct Pipes<'a, O> {
+    /// By stream. A pipe is dropped at its end.
     open: [Option<PipeReader>; 2],
     buffer: &'a mut Vec<u8>,
     observer: &'a mut O,
@@ -44,55 +47,82 @@ struct Pipes<'a, O> {
     held_up: Duration,
 }
 
+/// What one call of [`Pipes::pump`] found.
+struct Pumped {
+    bytes: usize,
+    has_exited: bool,
+}
+
+/// Waits for any of the descriptors that are present, and returns the events of each.
+fn poll_present<const N: usize>(
+    descriptors: [Option<BorrowedFd<'_>>; N],
+    timeout: Option<Duration>,
+) -> [PollFlags; N] {
+    let mut polled: Vec<PollFd<'_>> = descriptors
+        .iter()
+        .flatten()
+        .map(|&descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    let timeout = timeout.map_or(PollTimeout::NONE, |timeout| {
+        PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
+    });
+    // An interrupted wait reports no events, and the caller comes round again.
+    let _ = poll(&mut polled, timeout);
+
+    let mut events = polled.iter().map(PollFd::revents);
+    descriptors.map(|descriptor| match descriptor {
+        Some(_) => events.next().flatten().unwrap_or(PollFlags::empty()),
+        None => PollFlags::empty(),
+    })
+}
+
 impl<O: Observer> Pipes<'_, O> {
-    /// Waits for output or for `exit`, and passes the output on. Returns its size, and whether `exit` came.
-    fn pump(&mut self, exit: Option<BorrowedFd<'_>>, patience: Option<Duration>) -> (usize, bool) {
-        let [output, errors] = self
+    /// Waits for output, or for `pidfd` to show the exit, and passes the output on.
+    fn pump(&mut self, pidfd: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Pumped {
+        let [stdout, stderr] = self
             .open
             .each_ref()
             .map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let watched = [output, errors, exit];
-        let mut polled: Vec<PollFd<'_>> = watched
-            .iter()
-            .flatten()
-            .map(|fd| PollFd::new(*fd, PollFlags::POLLIN))
-            .collect();
-        let millis = |patience: Duration| {
-            PollTimeout::try_from(patience.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
-        };
-        // An interrupted wait reports no events, and the caller comes round again.
-        let _ = poll(&mut polled, patience.map_or(PollTimeout::NONE, millis));
-        let mut results = polled
-            .iter()
-            .map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
-        let events = watched.map(|fd| {
-            fd.and_then(|_| results.next())
-                .unwrap_or(PollFlags::empty())
-        });
-
-        let mut total = 0;
-        for ((stream, slot), events) in Stream::BOTH.into_iter().zip(&mut self.open).zip(events) {
-            let Some(pipe) = slot.as_mut().filter(|_| !events.is_empty()) else {
-                continue;
-            };
-            self.buffer.resize(READ_SIZE, 0);
-            match if events.contains(PollFlags::POLLIN) {
-                pipe.read(self.buffer)
-            } else {
-                Ok(0)
-            } {
-                Ok(0) | Err(_) => *slot = None,
-                Ok(length) => {
-                    self.held_up += self.observer.output(stream, &self.buffer[..length]);
-                    total += length;
-                }
-            }
+        let [stdout, stderr, exit] = poll_present([stdout, stderr, pidfd], timeout);
+        Pumped {
+            bytes: self.read(Stream::Stdout, stdout) + self.read(Stream::Stderr, stderr),
+            has_exited: !exit.is_empty(),
         }
-        (total, !events[2].is_empty())
+    }
+
+    /// Acts on the events of one pipe, and returns how many bytes that passed on.
+    fn read(&mut self, stream: Stream, events: PollFlags) -> usize {
+        let pipe = &mut self.open[stream as usize];
+        if events.is_empty() {
+            return 0;
+        }
+        let length = match pipe {
+            Some(pipe) if events.contains(PollFlags::POLLIN) => {
+                self.buffer.resize(READ_SIZE, 0);
+                pipe.read(self.buffer).unwrap_or(0)
+            }
+            _ => 0,
+        };
+        if length == 0 {
+            *pipe = None;
+        } else {
+            self.held_up += self.observer.record_output(stream, &self.buffer[..length]);
+        }
+        length
     }
 
     fn are_open(&self) -> bool {
         self.open.iter().any(Option::is_some)
+    }
+
+    /// A shell dies of TERM at once, but the program under it is owed the grace period too. That
+    /// program is taken to run for as long as the pipes are open.
+    fn pump_through_grace(&mut self, termination: &Termination) {
+        while self.are_open()
+            && let Some(left) = termination.grace_left()
+        {
+            self.pump(None, Some(left));
+        }
     }
 
     /// Takes what the pipes hold now, and no more: a daemon may keep writing to them for ever.
@@ -101,10 +131,11 @@ impl<O: Observer> Pipes<'_, O> {
             |pipe: &PipeReader| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).unwrap_or(0) as usize;
         let mut left: usize = self.open.iter().flatten().map(capacity).sum();
         while left > 0 && self.are_open() {
-            match self.pump(None, Some(Duration::ZERO)) {
-                (0, _) => break,
-                (length, _) => left = left.saturating_sub(length),
+            let bytes = self.pump(None, Some(Duration::ZERO)).bytes;
+            if bytes == 0 {
+                break;
             }
+            left = left.saturating_sub(bytes);
         }
     }
 }
@@ -128,98 +159,100 @@ impl Watch<'_> {
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
+        self.pump_until_exit(&mut pipes, child.exited.as_fd());
+        let wall = clock::since(self.began);
 
-        let (mut notice, mut limit) = (Some(NOTICEABLE), self.time_limit);
-        loop {
-            let age = self.began.elapsed().saturating_sub(pipes.held_up);
-            if notice.take_if(|due| *due <= age).is_some() {
-                pipes.held_up += pipes.observer.is_running();
-            }
-            if let Some(limit) = limit.take_if(|due| *due <= age) {
-                self.monitor.terminate(
-                    self.control,
-                    Outcome::Failed(Failure::TimeLimit(limit)),
-                    self.grace,
-                );
-            }
-            let patience = notice
-                .into_iter()
-                .chain(limit)
-                .min()
-                .map(|due| due.saturating_sub(age));
-            if pipes.pump(Some(child.exited.as_fd()), patience).1 {
-                break;
-            }
-        }
-        let wall = self.began.elapsed();
-
-        // A shell dies of TERM at once, but the program under it is owed the grace period too.
         let termination = self.control.termination();
-        while let Some(left) = termination
-            .as_ref()
-            .and_then(|termination| termination.deadline.checked_duration_since(Instant::now()))
-            && pipes.are_open()
-        {
-            pipes.pump(None, Some(left));
+        if let Some(termination) = &termination {
+            pipes.pump_through_grace(termination);
         }
         self.control.detach();
         pipes.drain();
 
-        match reap(child.pid) {
-            Ok((status, used)) => (
-                termination.map_or_else(|| self.outcome(status), |termination| termination.outcome),
-                self.usage(wall, &used),
-            ),
-            Err(error) => (
-                Outcome::Failed(Failure::CannotStart(format!(
-                    "its exit status is lost: {error}"
-                ))),
-                Usage::default(),
-            ),
+        let reaped = match reap(child.pid) {
+            Ok(reaped) => reaped,
+            Err(error) => {
+                let failure = Failure::CannotStart(format!("its exit status is lost: {error}"));
+                return (Outcome::Failed(failure), Usage::default());
+            }
+        };
+        let outcome = match termination {
+            Some(termination) => termination.outcome,
+            None => self.outcome(reaped.wait_status),
+        };
+        (outcome, self.usage(wall, &reaped.usage))
+    }
+
+    /// A timeout of `poll` runs on through a suspension, so the task's age is read after each.
+    fn pump_until_exit(&self, pipes: &mut Pipes<'_, impl Observer>, pidfd: BorrowedFd<'_>) {
+        // Each is the age at which something is due, until it has been done.
+        let mut record_start_at = Some(RECORD_START_AFTER);
+        let mut terminate_at = self.time_limit;
+        loop {
+            let age = clock::since(self.began).saturating_sub(pipes.held_up);
+            if record_start_at.is_some_and(|due| due <= age) {
+                record_start_at = None;
+                pipes.held_up += pipes.observer.record_start();
+            }
+            if let Some(limit) = terminate_at
+                && limit <= age
+            {
+                terminate_at = None;
+                let outcome = Outcome::Failed(Failure::TimeLimit(limit));
+                self.monitor.terminate(self.control, outcome, self.grace);
+            }
+
+            let next_due = [record_start_at, terminate_at].into_iter().flatten().min();
+            let timeout = next_due.map(|due| due.saturating_sub(age));
+            if pipes.pump(Some(pidfd), timeout).has_exited {
+                return;
+            }
         }
     }
 
-    fn outcome(&self, status: i32) -> Outcome {
-        let failure = match libc::WEXITSTATUS(status) {
-            _ if libc::WIFSIGNALED(status) => Failure::Signal(libc::WTERMSIG(status)),
-            0 => return Outcome::Succeeded,
-            code => Failure::Exit(code),
+    fn outcome(&self, wait_status: i32) -> Outcome {
+        let failure = if libc::WIFSIGNALED(wait_status) {
+            Failure::Signal(libc::WTERMSIG(wait_status))
+        } else {
+            Failure::Exit(libc::WEXITSTATUS(wait_status))
         };
-        let was_killed = [
-            Failure::Signal(libc::SIGKILL),
-            Failure::Exit(128 + libc::SIGKILL),
-        ]
-        .contains(&failure);
-        Outcome::Failed(
-            if was_killed && self.monitor.has_killed_since(self.oom_mark) {
-                Failure::OutOfMemory
-            } else {
-                failure
-            },
-        )
+        if failure == Failure::Exit(0) {
+            return Outcome::Succeeded;
+        }
+
+        // A shell reports a killed child as 128 and the signal's number.
+        let was_killed = failure == Failure::Signal(libc::SIGKILL)
+            || failure == Failure::Exit(128 + libc::SIGKILL);
+        if was_killed && self.monitor.has_oom_kill_since(self.oom_mark) {
+            return Outcome::Failed(Failure::OutOfMemory);
+        }
+        Outcome::Failed(failure)
     }
 
     fn usage(&self, wall: Duration, used: &libc::rusage) -> Usage {
         let micros = |time: libc::timeval| {
             time.tv_sec.unsigned_abs() * 1_000_000 + time.tv_usec.unsigned_abs()
         };
-        let (reported, seen) = (
-            used.ru_maxrss.unsigned_abs(),
-            self.control.peak_bytes() >> 10,
-        );
-        // The kernel's figure starts from the executor's own, whose memory the child began in.
-        let is_ours = || {
-            getrusage(UsageWho::RUSAGE_SELF)
-                .is_ok_and(|own| reported <= own.max_rss().unsigned_abs())
-        };
         Usage {
             wall_micros: wall.as_micros() as u64,
             cpu_micros: micros(used.ru_utime) + micros(used.ru_stime),
-            max_rss_kib: if seen > 0 && is_ours() {
-                seen
-            } else {
-                reported.max(seen)
-            },
+            max_rss_kib: self.max_rss_kib(used.ru_maxrss.unsigned_abs()),
+        }
+    }
+
+    /// The child began in the executor's memory, so the kernel's figure starts from the executor's
+    /// own. Where it is no higher than that, the monitor's figure is the better one.
+    fn max_rss_kib(&self, from_kernel: u64) -> u64 {
+        let from_monitor = self.control.peak_bytes() >> 10;
+        if from_monitor == 0 {
+            return from_kernel;
+        }
+        let is_executors = getrusage(UsageWho::RUSAGE_SELF)
+            .is_ok_and(|own| from_kernel <= own.max_rss().unsigned_abs());
+        if is_executors {
+            from_monitor
+        } else {
+            from_kernel.max(from_monitor)
         }
     }
 }

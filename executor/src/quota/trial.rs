@@ -8,42 +8,53 @@ use hqt_core::storage::blockage::Blockage;
 use hqt_core::storage::headroom::Unit;
 
 /// Lustre reports a background write that met the quota as an I/O error.
-pub fn means_full(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::ENOSPC | libc::EDQUOT | libc::EIO)
-    )
+pub fn may_mean_full(error: &io::Error) -> bool {
+    let is_full = matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    );
+    is_full || error.raw_os_error() == Some(libc::EIO)
 }
 
 /// Writes a nameless file of `size` bytes in `folder`, and syncs it. On a filesystem that hangs this
 /// never returns, so call it on a thread that nothing waits for.
 pub fn try_write(folder: &Path, size: usize) -> Result<(), Blockage> {
-    let mut file = tempfile::tempfile_in(folder)
-        .map_err(|error| Blockage::from_error(folder, Unit::Files, &error))?;
+    write_nameless_file(folder, size).map_err(|failed| failed.into_blockage(folder))
+}
+
+/// What keeps a file of `size` bytes out of `folder`, if that may be lack of room. A folder that is
+/// missing or read-only is no blockage: tasks need not write there.
+pub fn blockage(folder: &Path, size: usize) -> Option<Blockage> {
+    match write_nameless_file(folder, size) {
+        Err(failed) if may_mean_full(&failed.error) => Some(failed.into_blockage(folder)),
+        Ok(()) | Err(_) => None,
+    }
+}
+
+struct FailedTrial {
+    /// What there was no room for, if lack of room is the cause.
+    unit: Unit,
+    error: io::Error,
+}
+
+impl FailedTrial {
+    fn into_blockage(self, folder: &Path) -> Blockage {
+        Blockage::from_error(folder, self.unit, &self.error)
+    }
+}
+
+fn write_nameless_file(folder: &Path, size: usize) -> Result<(), FailedTrial> {
+    let mut file = tempfile::tempfile_in(folder).map_err(|error| FailedTrial {
+        unit: Unit::Files,
+        error,
+    })?;
     // Zeros would take no room on a filesystem that compresses.
     let mut noise = vec![0; size];
     fastrand::fill(&mut noise);
     file.write_all(&noise)
         .and_then(|()| make_durable(&file))
-        .map_err(|error| Blockage::from_error(folder, Unit::Bytes, &error))
-}
-
-/// What keeps a nameless file of `size` bytes out of `folder`, if it is lack of room.
-pub fn blockage(folder: &Path, size: usize) -> Option<Blockage> {
-    let write = |mut file: std::fs::File| {
-        // Zeros would take no room on a filesystem that compresses.
-        let mut noise = vec![0; size];
-        fastrand::fill(&mut noise);
-        file.write_all(&noise).and_then(|()| make_durable(&file))
-    };
-    let (unit, error) = match tempfile::tempfile_in(folder) {
-        Ok(file) => (Unit::Bytes, write(file).err()?),
-        Err(error) => (Unit::Files, error),
-    };
-    let is_full = means_full(&error)
-        || matches!(
-            error.kind(),
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-        );
-    is_full.then(|| Blockage::new(folder, unit, error))
+        .map_err(|error| FailedTrial {
+            unit: Unit::Bytes,
+            error,
+        })
 }

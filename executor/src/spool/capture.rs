@@ -1,5 +1,6 @@
 //! Applies `--max-output` to one stream: its start is passed on, and its end is held back.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use hqt_core::rundir::results::record::Tally;
@@ -12,8 +13,16 @@ const STDERR_TAIL: usize = 1024;
 pub struct Capture {
     start_size: u64,
     end_size: usize,
+    /// How many bytes the task has written.
     seen: u64,
+    /// The latest bytes: enough for the stream's end, and for the tail of a failure's stderr.
     recent: VecDeque<u8>,
+}
+
+/// Bytes to store, and their offset in the stored stream.
+pub struct Part<'a> {
+    pub offset: u64,
+    pub bytes: Cow<'a, [u8]>,
 }
 
 impl Capture {
@@ -27,31 +36,34 @@ impl Capture {
         }
     }
 
-    /// Takes the next bytes of the stream, and returns those to store now, with their offset.
-    pub fn admit<'a>(&mut self, bytes: &'a [u8]) -> (u64, &'a [u8]) {
+    /// Takes the next bytes of the stream, and returns those that belong to its start.
+    pub fn admit<'a>(&mut self, bytes: &'a [u8]) -> Part<'a> {
         let offset = self.seen;
         self.seen += bytes.len() as u64;
-        let remembered = self.end_size.max(STDERR_TAIL);
-        let newest = &bytes[bytes.len().saturating_sub(remembered)..];
-        self.recent
-            .drain(..(self.recent.len() + newest.len()).saturating_sub(remembered));
-        self.recent.extend(newest);
-        (
-            offset,
-            &bytes[..self
-                .start_size
-                .saturating_sub(offset)
-                .min(bytes.len() as u64) as usize],
-        )
+        self.remember(bytes);
+
+        let room = self.start_size.saturating_sub(offset);
+        let length = room.min(bytes.len() as u64) as usize;
+        let bytes = Cow::Borrowed(&bytes[..length]);
+        Part { offset, bytes }
     }
 
-    /// The bytes that are still to be stored once the stream has ended, with their offset.
-    pub fn end(&self) -> (u64, Vec<u8>) {
+    fn remember(&mut self, bytes: &[u8]) {
+        let capacity = self.end_size.max(STDERR_TAIL);
+        let newest = &bytes[bytes.len().saturating_sub(capacity)..];
+        let excess = (self.recent.len() + newest.len()).saturating_sub(capacity);
+        self.recent.drain(..excess);
+        self.recent.extend(newest);
+    }
+
+    /// The bytes that are still to be stored once the stream has ended.
+    pub fn held_back(&self) -> Part<'static> {
         let past_start = self.seen.saturating_sub(self.start_size);
-        (
-            self.start_size,
-            self.last(past_start.min(self.end_size as u64) as usize),
-        )
+        let length = past_start.min(self.end_size as u64) as usize;
+        Part {
+            offset: self.start_size,
+            bytes: Cow::Owned(self.last(length)),
+        }
     }
 
     pub fn tally(&self) -> Tally {
@@ -89,9 +101,9 @@ mod tests {
             let mut capture = Capture::new(Some(limit as u64));
             let mut kept = Vec::new();
             for part in stream.chunks(random.usize(1..3000)) {
-                kept.extend_from_slice(capture.admit(part).1);
+                kept.extend_from_slice(&capture.admit(part).bytes);
             }
-            kept.extend(capture.end().1);
+            kept.extend_from_slice(&capture.held_back().bytes);
             let expected = match stream.len().checked_sub(limit) {
                 Some(_) => [
                     &stream[..limit - limit / 2],

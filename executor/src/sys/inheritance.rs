@@ -1,5 +1,6 @@
 //! What a process inherits from whoever started it, and passes on to its helpers.
 
+use std::ffi::c_int;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -10,33 +11,72 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{getpid, getppid, setsid};
 
-static USERS_OPEN_FILES: OnceLock<(u64, u64)> = OnceLock::new();
+/// The size of the kernel's signal set, which is smaller than libc's.
+const KERNEL_SIGSET_BYTES: usize = size_of::<u64>();
+const LAST_SIGNAL: c_int = 64;
 
-/// Raises this process's limit on open files as far as it goes, and returns the user's soft and hard limit.
-pub fn raise_open_files() -> io::Result<(u64, u64)> {
-    let limits = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, limits.1, limits.1)?;
-    Ok(*USERS_OPEN_FILES.get_or_init(|| limits))
+static USERS_OPEN_FILES: OnceLock<OpenFilesLimit> = OnceLock::new();
+
+#[derive(Clone, Copy, Debug)]
+pub struct OpenFilesLimit {
+    pub soft: u64,
+    pub hard: u64,
 }
 
-/// Gives every signal its default action, which is what tasks then inherit.
+/// Raises this process's limit on open files as far as it goes, and returns the user's own.
+pub fn raise_open_files() -> io::Result<OpenFilesLimit> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(*USERS_OPEN_FILES.get_or_init(|| OpenFilesLimit { soft, hard }))
+}
+
+/// Keeps the descriptors that this process inherited, other than the first three, from its children.
+pub fn hide_inherited_descriptors() -> io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse::<c_int>() {
+            // SAFETY: setting this flag affects no use of the descriptor within this process.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}
+
+/// Gives every signal its default action. It is async-signal-safe.
+///
+/// This and [`swap_signal_mask`] call the kernel directly, because libc's wrappers pass over the
+/// two signals that libc keeps for itself.
 pub fn restore_default_actions() {
-    for signal in 1..=libc::SIGRTMAX() {
-        // libc's own call refuses the two signals that it keeps for itself, which `posix_spawn`
-        // leaves ignored.
-        let (default, set_size) = ([0u64; 4], size_of::<u64>());
+    let default_action = [0u64; 4];
+    for signal in 1..=LAST_SIGNAL {
         // SAFETY: all zeros is the kernel's `sigaction` for the default action, which runs no code
-        // of ours. Signals that cannot be changed just fail.
+        // of ours. For KILL and STOP the call just fails.
         unsafe {
             libc::syscall(
                 libc::SYS_rt_sigaction,
                 signal,
-                &raw const default,
-                0usize,
-                set_size,
+                &raw const default_action,
+                std::ptr::null_mut::<u64>(),
+                KERNEL_SIGSET_BYTES,
             )
         };
     }
+}
+
+/// Sets the calling thread's signal mask, one bit for each signal, and returns the previous mask.
+/// It is async-signal-safe.
+pub(super) fn swap_signal_mask(mask: u64) -> u64 {
+    let mut previous = 0u64;
+    // SAFETY: the kernel reads one signal set and writes one. With these arguments it cannot fail.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const mask,
+            &raw mut previous,
+            KERNEL_SIGSET_BYTES,
+        )
+    };
+    previous
 }
 
 pub fn is_ignored(signal: Signal) -> bool {
@@ -56,9 +96,10 @@ pub fn detach_until_parent_dies(command: &mut Command) {
         setsid()?;
         SigSet::empty().thread_set_mask()?;
         prctl::set_pdeathsig(Signal::SIGTERM)?;
-        if let Some(&(soft, hard)) = USERS_OPEN_FILES.get() {
-            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+        if let Some(limit) = USERS_OPEN_FILES.get() {
+            setrlimit(Resource::RLIMIT_NOFILE, limit.soft, limit.hard)?;
         }
+        // A parent that died before the request was made sends no signal.
         if getppid() == parent {
             Ok(())
         } else {

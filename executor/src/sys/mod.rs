@@ -2,7 +2,11 @@
 #![allow(unsafe_code)]
 
 pub mod binding;
+pub mod descriptors;
+pub mod exit;
 pub mod heap;
 pub mod inheritance;
 pub mod quotactl;
+pub mod tcp;
+
 pub mod spawn;

@@ -2,18 +2,29 @@
 //!
 //! This is what `posix_spawn` does, `clone(CLONE_VM | CLONE_VFORK)` and `execve`, with the steps
 //! that it lacks: a pidfd from the same call, the user's own descriptor limit, a parent-death
-//! signal and an out-of-memory score. The caller must have no signal handlers installed, since the
-//! child shares its memory until `execve`.
+//! signal and an out-of-memory score.
+//!
+//! Until `execve` the child runs in this process's memory, where a signal handler could corrupt
+//! anything, and libraries such as a GPU driver may install handlers at any time. So, as in glibc,
+//! all signals are blocked around `clone`, and the child resets every handler before it unblocks them.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const STACK_WORDS: usize = 4096;
+use super::inheritance::{OpenFilesLimit, restore_default_actions, swap_signal_mask};
+
+/// Both are multiples of the largest page size.
+const STACK_BYTES: usize = 64 << 10;
+const GUARD_BYTES: usize = 64 << 10;
+/// When memory runs out, the kernel is to kill a task and not the executor.
+const OOM_SCORE: &CStr = c"800";
 
 pub struct Request<'a> {
     pub program: &'a CStr,
@@ -22,16 +33,18 @@ pub struct Request<'a> {
     pub directory: &'a CStr,
     /// Input, output and error. None may be a descriptor below 3.
     pub streams: [BorrowedFd<'a>; 3],
-    /// The soft and hard limit on open files.
-    pub open_files: (u64, u64),
+    pub open_files: OpenFilesLimit,
+    /// The child reads this, and gives up if it is set. So whoever sets it and then kills every
+    /// child knows that no program can start afterwards.
+    pub is_called_off: &'a AtomicBool,
 }
 
-/// The step at which a start failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    Create,
-    Enter,
-    Execute,
+pub enum SpawnError {
+    Create(Errno),
+    EnterDirectory(Errno),
+    Execute(Errno),
+    CalledOff,
 }
 
 /// A running process that leads a process group of its own.
@@ -41,16 +54,57 @@ pub struct Child {
     pub exited: OwnedFd,
 }
 
-/// Owns the stack that a child runs on until it has called `execve`.
+/// Starts one process after another, on the same stack.
+#[derive(Default)]
 pub struct Spawner {
-    stack: Box<[MaybeUninit<u128>]>,
+    stack: Option<Stack>,
 }
 
-struct Shared<'a> {
+/// What a child runs on until `execve`. A guard lies below it, so that an overflow kills the child
+/// and cannot overwrite this process's memory.
+struct Stack {
+    mapping: *mut c_void,
+}
+
+impl Stack {
+    const MAPPING_BYTES: usize = GUARD_BYTES + STACK_BYTES;
+
+    fn map() -> Result<Self, Errno> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
+        let anywhere = std::ptr::null_mut();
+        // SAFETY: a new anonymous mapping overlaps nothing, and only its upper part is changed.
+        unsafe {
+            let mapping = libc::mmap(anywhere, Self::MAPPING_BYTES, libc::PROT_NONE, flags, -1, 0);
+            if mapping == libc::MAP_FAILED {
+                return Err(Errno::last());
+            }
+            let stack = Self { mapping };
+            let usable = mapping.byte_add(GUARD_BYTES);
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            Errno::result(libc::mprotect(usable, STACK_BYTES, access))?;
+            Ok(stack)
+        }
+    }
+
+    fn top(&self) -> *mut c_void {
+        self.mapping.wrapping_byte_add(Self::MAPPING_BYTES)
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own, and no child uses it once `clone` has returned.
+        unsafe { libc::munmap(self.mapping, Self::MAPPING_BYTES) };
+    }
+}
+
+/// What the parent prepares for the child, and where the child leaves its error.
+struct Handover<'a> {
     request: &'a Request<'a>,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
-    failure: Option<(Step, Errno)>,
+    parent: Pid,
+    error: Option<SpawnError>,
 }
 
 fn null_terminated(strings: &[&CStr]) -> Vec<*const c_char> {
@@ -61,125 +115,212 @@ fn null_terminated(strings: &[&CStr]) -> Vec<*const c_char> {
         .collect()
 }
 
-impl Default for Spawner {
-    fn default() -> Self {
-        Self {
-            stack: Box::new_uninit_slice(STACK_WORDS),
-        }
-    }
-}
-
 impl Spawner {
     /// The child is killed if the calling thread ends first.
-    pub fn spawn(&mut self, request: &Request<'_>) -> Result<Child, (Step, Errno)> {
-        let mut shared = Shared {
+    pub fn spawn(&mut self, request: &Request<'_>) -> Result<Child, SpawnError> {
+        let stack = match &mut self.stack {
+            Some(stack) => stack,
+            none => none.insert(Stack::map().map_err(SpawnError::Create)?),
+        };
+        let mut handover = Handover {
             request,
             arguments: null_terminated(request.arguments),
             environment: null_terminated(request.environment),
-            failure: None,
+            parent: Pid::this(),
+            error: None,
         };
         let mut pidfd: c_int = -1;
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
-        let stack_top = self.stack.as_mut_ptr_range().end.cast();
+
+        let callers_mask = swap_signal_mask(u64::MAX);
         // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so the
-        // child is the only user of `shared` and of the stack, whose top is 16-byte aligned.
-        let pid = unsafe {
+        // child is the only user of `handover` and of the stack, whose top is page-aligned. With
+        // all signals blocked, no handler runs in the child.
+        let cloned = Errno::result(unsafe {
             libc::clone(
-                child,
-                stack_top,
+                child_main,
+                stack.top(),
                 flags,
-                (&raw mut shared).cast(),
+                (&raw mut handover).cast(),
                 &raw mut pidfd,
             )
-        };
-        if pid < 0 {
-            return Err((Step::Create, Errno::last()));
-        }
-        let pid = Pid::from_raw(pid);
+        });
+        swap_signal_mask(callers_mask);
+
+        let pid = Pid::from_raw(cloned.map_err(SpawnError::Create)?);
         // SAFETY: if the kernel stored a descriptor, it is new and nothing else owns it.
         let exited = (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) });
-        match (shared.failure, exited) {
-            (None, Some(exited)) => Ok(Child { pid, exited }),
+        let error = match (handover.error, exited) {
+            (None, Some(exited)) => return Ok(Child { pid, exited }),
+            (Some(error), _) => error,
             // Kernels that know no pidfd ignore the flag.
-            (failure, _) => {
-                let _ = nix::sys::signal::kill(pid, nix::sys::signal::Signal::SIGKILL);
-                let _ = reap(pid);
-                Err(failure.unwrap_or((Step::Create, Errno::ENOSYS)))
-            }
+            (None, None) => SpawnError::Create(Errno::ENOSYS),
+        };
+        if let Err(error) = kill(pid, Signal::SIGKILL)
+            .map_err(io::Error::from)
+            .and(reap(pid))
+        {
+            tracing::debug!(%pid, %error, "cannot reap a child that failed to start");
         }
+        Err(error)
     }
 }
 
-extern "C" fn child(shared: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes its own `Shared`, and does not run until this child is done with it.
-    let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
-    let step = become_task(shared);
-    shared.failure = Some((step, Errno::last()));
+extern "C" fn child_main(handover: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its own `Handover`, and does not run until this child is done with it.
+    let handover = unsafe { &mut *handover.cast::<Handover<'_>>() };
+    handover.error = Some(execute(handover));
     127
 }
 
-/// Returns only on failure. It must not allocate, lock or unwind.
-fn become_task(shared: &Shared<'_>) -> Step {
-    let request = shared.request;
-    let limit = libc::rlimit {
-        rlim_cur: request.open_files.0,
-        rlim_max: request.open_files.1,
+/// Runs in the child, and returns only on failure. It must not allocate, lock or unwind.
+fn execute(handover: &Handover<'_>) -> SpawnError {
+    let request = handover.request;
+    let open_files = libc::rlimit {
+        rlim_cur: request.open_files.soft,
+        rlim_max: request.open_files.hard,
     };
+    restore_default_actions();
     // SAFETY: these are async-signal-safe calls on descriptors, C strings and null-terminated
-    // arrays that outlive them. All zeros is the empty signal set.
+    // arrays that outlive them.
     unsafe {
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        // A parent that died before the request was made sends no signal.
+        let is_orphan = libc::getppid() != handover.parent.as_raw();
+        if is_orphan || request.is_called_off.load(Ordering::SeqCst) {
+            return SpawnError::CalledOff;
+        }
+
         if libc::setpgid(0, 0) != 0 {
-            return Step::Create;
+            return SpawnError::Create(Errno::last());
         }
         for (target, stream) in (0..).zip(request.streams) {
             if libc::dup2(stream.as_raw_fd(), target) < 0 {
-                return Step::Create;
+                return SpawnError::Create(Errno::last());
             }
         }
         if libc::chdir(request.directory.as_ptr()) != 0 {
-            return Step::Enter;
+            return SpawnError::EnterDirectory(Errno::last());
         }
-        // When memory runs out, the kernel is to take a task and not the executor.
-        let score = libc::open(
-            c"/proc/self/oom_score_adj".as_ptr(),
-            libc::O_WRONLY | libc::O_CLOEXEC,
-        );
-        libc::write(score, c"800".as_ptr().cast(), 3);
-        libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-        let none: libc::sigset_t = std::mem::zeroed();
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
+
+        // A task can run without either of these.
+        let score_file = c"/proc/self/oom_score_adj";
+        let score = libc::open(score_file.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+        libc::write(score, OOM_SCORE.as_ptr().cast(), OOM_SCORE.count_bytes());
+        libc::setrlimit(libc::RLIMIT_NOFILE, &raw const open_files);
+
+        swap_signal_mask(0);
         libc::execve(
             request.program.as_ptr(),
-            shared.arguments.as_ptr(),
-            shared.environment.as_ptr(),
+            handover.arguments.as_ptr(),
+            handover.environment.as_ptr(),
         );
     }
-    Step::Execute
+    SpawnError::Execute(Errno::last())
 }
 
-/// Waits for a child, and returns its wait status and what it and its own children used.
-pub fn reap(pid: Pid) -> io::Result<(c_int, libc::rusage)> {
-    let mut status = 0;
+/// How a child ended, and what it and its own children used.
+pub struct Reaped {
+    pub wait_status: c_int,
+    pub usage: libc::rusage,
+}
+
+/// Waits for a child to end.
+pub fn reap(pid: Pid) -> io::Result<Reaped> {
+    let mut wait_status = 0;
     let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: both pointers are valid for writing, and all zeros is a valid `rusage`.
     unsafe {
-        while libc::wait4(pid.as_raw(), &raw mut status, 0, usage.as_mut_ptr()) < 0 {
+        while libc::wait4(pid.as_raw(), &raw mut wait_status, 0, usage.as_mut_ptr()) < 0 {
             if Errno::last() != Errno::EINTR {
                 return Err(io::Error::last_os_error());
             }
         }
-        Ok((status, usage.assume_init()))
+        let usage = usage.assume_init();
+        Ok(Reaped { wait_status, usage })
     }
 }
 
-/// Keeps the descriptors that this process inherited, other than the first three, from its children.
-pub fn hide_inherited_descriptors() -> io::Result<()> {
-    for entry in std::fs::read_dir("/proc/self/fd")? {
-        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse::<c_int>() {
-            // SAFETY: setting this flag affects no use of the descriptor within this process.
-            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::fd::AsFd;
+    use std::sync::atomic::AtomicI32;
+
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
+    use nix::unistd::gettid;
+
+    use super::*;
+    use crate::sys::inheritance::raise_open_files;
+
+    fn spawn_true(is_called_off: &AtomicBool) -> Result<Child, SpawnError> {
+        let null = File::open("/dev/null").unwrap();
+        Spawner::default().spawn(&Request {
+            program: c"/bin/true",
+            arguments: &[c"true"],
+            environment: &[],
+            directory: c"/",
+            streams: [null.as_fd(); 3],
+            open_files: raise_open_files().unwrap(),
+            is_called_off,
+        })
     }
-    Ok(())
+
+    #[test]
+    fn a_start_that_is_called_off_runs_no_program() {
+        let started = spawn_true(&AtomicBool::new(true));
+        assert_eq!(started.err(), Some(SpawnError::CalledOff));
+    }
+
+    #[test]
+    fn the_memory_below_the_stack_cannot_be_touched() {
+        let stack = Stack::map().unwrap();
+        let guard = stack.mapping as u64;
+        let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
+        let access_at = |address: u64| {
+            let holds = |(start, end)| (start..end).contains(&address);
+            let map = maps.iter().find(|map| holds(map.address)).unwrap();
+            map.perms.as_str()
+        };
+        assert_eq!(access_at(guard + GUARD_BYTES as u64 - 1), "---p");
+        assert_eq!(access_at(guard + GUARD_BYTES as u64), "rw-p");
+    }
+
+    /// The last process in which the handler ran.
+    static HANDLED_IN: AtomicI32 = AtomicI32::new(0);
+
+    extern "C" fn note_process(_signal: c_int) {
+        HANDLED_IN.store(Pid::this().as_raw(), Ordering::SeqCst);
+    }
+
+    /// WINCH is ignored by default, so it harms no child that has reset its handlers.
+    #[test]
+    fn a_handler_of_this_process_never_runs_in_a_child() {
+        let handler = SigHandler::Handler(note_process);
+        let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
+        // SAFETY: the handler makes one async-signal-safe call and one atomic store.
+        unsafe { sigaction(Signal::SIGWINCH, &action) }.unwrap();
+        let children = format!("/proc/self/task/{}/children", gettid());
+        let mask_before = SigSet::thread_get_mask().unwrap();
+
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::SeqCst) {
+                    let listed = std::fs::read_to_string(&children).unwrap();
+                    for pid in listed.split_whitespace() {
+                        // It may have been reaped by now.
+                        let _ = kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGWINCH);
+                    }
+                }
+            });
+            for _ in 0..300 {
+                let child = spawn_true(&AtomicBool::new(false)).unwrap();
+                reap(child.pid).unwrap();
+            }
+            is_done.store(true, Ordering::SeqCst);
+        });
+        assert_eq!(HANDLED_IN.load(Ordering::SeqCst), 0);
+        assert_eq!(SigSet::thread_get_mask().unwrap(), mask_before);
+    }
 }

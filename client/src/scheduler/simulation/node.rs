@@ -103,7 +103,7 @@ impl VirtualNode {
 
     /// The news goes first.
     fn say(&mut self, message: Option<ToCoordinator>) {
-        let news = self.state.take_news();
+        let news = self.state.take_progress();
         let is_worth_sending =
             self.outbox.is_empty() || !news.started.is_empty() || !news.exited.is_empty();
         self.outbox.extend(
@@ -141,7 +141,7 @@ impl VirtualNode {
             (_, true) => Outcome::Failed(Failure::Exit(1)),
             _ => Outcome::Succeeded,
         };
-        self.state.finish(attempt, launch.placement, fails, now);
+        self.state.finish(launch, &outcome, now);
         let (unix_millis, usage, output_bytes, stderr_tail) = Default::default();
         self.unsynced.push(Report {
             attempt,

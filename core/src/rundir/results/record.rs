@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use bstr::BString;
 
 use crate::ids::TaskId;
+use crate::protocol::messages::Report;
 use crate::task::{Attempt, Outcome, Place, Stream, Usage};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,19 @@ pub struct End {
     pub streams: [Tally; 2],
     /// The end of the error stream, if the attempt did not succeed.
     pub stderr_tail: BString,
+}
+
+impl From<End> for Report {
+    fn from(end: End) -> Self {
+        Self {
+            attempt: end.start.attempt,
+            outcome: end.outcome,
+            unix_millis: end.start.unix_millis,
+            usage: end.usage,
+            output_bytes: end.streams.iter().map(|tally| tally.kept).sum(),
+            stderr_tail: end.stderr_tail,
+        }
+    }
 }
 
 /// How many bytes of a stream were stored, and how many `--max-output` dropped.

@@ -65,12 +65,7 @@ fn id(launch: &Launch) -> u32 {
 }
 
 fn finish(state: &mut NodeState, launch: Launch) {
-    state.finish(
-        launch.queued.task.attempt,
-        launch.placement,
-        false,
-        Duration::ZERO,
-    );
+    state.finish(launch, &Outcome::Succeeded, Duration::ZERO);
 }
 
 #[test]

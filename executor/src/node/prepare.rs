@@ -1,0 +1,131 @@
+//! What an executor finds out about itself and its node before it can take tasks.
+
+use hqt_core::ids::JobId;
+use hqt_core::paths::path;
+use hqt_core::protocol::messages::{Description, ExecutorOrigin, Hello, Settings, Step, VERSION};
+
+use super::error::ExecutorError;
+use super::naming::name;
+use super::shared::SlurmStep;
+use super::spool_writer::Spools;
+use super::state::NodeState;
+use crate::placement::Placer;
+use crate::process::limits;
+use crate::process::start::{BindingRules, NodeFacts, TaskStarter};
+use crate::process::step_daemon::StepDaemon;
+use crate::spool::writer::Author;
+use crate::sys::inheritance::hide_inherited_descriptors;
+use crate::topology::share::{CUDA, STEP_MEMORY};
+use crate::topology::{self, Node};
+
+/// A limit on processes that allows fewer tasks than this, or than the node has CPUs, gets a note.
+const FEW_TASKS: u32 = 64;
+
+pub fn hello(origin: ExecutorOrigin) -> Hello {
+    Hello {
+        version: VERSION.to_owned(),
+        node: name(),
+        launch: origin.launch,
+        step: origin.shape.and_then(|_| step_in_environment()),
+    }
+}
+
+fn step_in_environment() -> Option<Step> {
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    Some(Step {
+        job: JobId(number("SLURM_JOB_ID")?),
+        number: number("SLURM_STEP_ID")?,
+        nodes: number("SLURM_STEP_NUM_NODES")?,
+        is_first: number("SLURM_NODEID")? == 0,
+        has_plugin: std::env::var_os(STEP_MEMORY).is_some(),
+    })
+}
+
+pub struct Prepared {
+    pub state: NodeState,
+    pub starter: TaskStarter,
+    pub spools: Spools,
+    pub slurm: Option<SlurmStep>,
+    pub description: Description,
+}
+
+/// Opens the spool and loads the topology and the GPU drivers, any of which can take minutes.
+pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, ExecutorError> {
+    let spools = open_spools(settings)?;
+    tracing::debug!("loading the topology");
+    let mut node = topology::discover(origin.shape, settings.allotment.clone())?;
+    tracing::debug!(share = ?node.share, "loaded the topology");
+
+    let starter = TaskStarter::new(node_facts(settings, &node), binding_rules(&node))?;
+    // GPU drivers leave descriptors open too.
+    hide_inherited_descriptors()?;
+
+    let max_running = max_running(&starter, &mut node);
+    let state = NodeState::new(Placer::new(&node.layout, &node.share), max_running);
+    let description = Description {
+        capacity: state.capacity(),
+        max_running,
+        notes: node.notes,
+    };
+    let slurm = origin.shape.map(|_| SlurmStep {
+        daemon: StepDaemon::find(),
+    });
+    Ok(Prepared {
+        state,
+        starter,
+        spools,
+        slurm,
+        description,
+    })
+}
+
+fn open_spools(settings: &Settings) -> Result<Spools, ExecutorError> {
+    let author = Author {
+        run: settings.run,
+        epoch: settings.epoch,
+        node: name(),
+    };
+    let files = settings.files.iter().map(|file| path(file).to_owned());
+    Spools::open(files.collect(), author).map_err(|cause| ExecutorError::Unwritable {
+        file: settings.files.first().cloned().unwrap_or_default(),
+        cause,
+    })
+}
+
+fn node_facts(settings: &Settings, node: &Node) -> NodeFacts {
+    let has_numbered_gpus = node
+        .share
+        .gpus
+        .iter()
+        .any(|gpu| gpu.location.is_some() && gpu.id.parse::<u32>().is_ok());
+    NodeFacts {
+        run: settings.run_dir.to_vec(),
+        name: name(),
+        submit_dir: settings.submit_dir.to_vec(),
+        gpus_in_bus_order: has_numbered_gpus && node.gpu_variables == [CUDA],
+        gpu_variables: node.gpu_variables.clone(),
+    }
+}
+
+fn binding_rules(node: &Node) -> BindingRules {
+    BindingRules {
+        all_cpus: node.share.cpus.iter().copied().collect(),
+        pins_tasks: node.share.pinned,
+        has_numa: node.layout.memory.len() > 1,
+    }
+}
+
+/// How many tasks the user's limits let run at once. A tight limit on processes is noted.
+fn max_running(starter: &TaskStarter, node: &mut Node) -> u32 {
+    let by_files = limits::tasks_within_open_files(starter.open_files_limit());
+    let Some(limit) = limits::process_limit() else {
+        return by_files;
+    };
+    let by_processes = limits::tasks_within_processes(limit);
+    if by_processes < by_files && by_processes < node.share.capacity().cpus.max(FEW_TASKS) {
+        node.notes.push(format!(
+            "ulimit -u is {limit}, which limits how many tasks a node runs at once"
+        ));
+    }
+    by_files.min(by_processes)
+}
