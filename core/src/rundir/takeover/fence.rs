@@ -22,12 +22,18 @@ use crate::rundir::summary::Summary;
 
 const OWNERS_FILES: [&str; 3] = [CATALOG, JOURNAL, SUMMARY];
 
-/// Whether a write of the owner before `epoch` may still be under way, given the `last` summary.
-pub fn is_needed(last: Option<&Summary>, epoch: u32) -> bool {
-    let has_let_go = |last: &Summary| {
-        last.epoch.saturating_add(1) == epoch && (last.state.has_ended() || last.parked)
+/// Whether a write of an earlier owner may still be under way when `epoch` begins. It cannot be if
+/// the last owner said in the `last` summary that it had let go.
+///
+/// `seen_epoch` is the highest that had a file before the claim. A user may have removed the file of
+/// an owner that has not written a summary yet.
+pub fn is_needed(last: Option<&Summary>, seen_epoch: u32, epoch: u32) -> bool {
+    let Some(last) = last else {
+        return true;
     };
-    !last.is_some_and(has_let_go)
+    let is_last_owners = last.epoch == seen_epoch && seen_epoch.saturating_add(1) == epoch;
+    let has_let_go = last.state.has_ended() || last.parked;
+    !(is_last_owners && has_let_go)
 }
 
 /// Replaces the owner's files by copies of themselves. It must come before the run is read.

@@ -100,13 +100,21 @@ impl Takeover<'_> {
         let is_new_folder = !self.folder.exists();
         let folder = layout::create_dir(self.folder)?;
         let seen = RunDir::within(self.folder)?;
+        let seen_epoch = epoch::current(&folder)?;
         let claim = epoch::claim(&folder, seen.as_ref(), self.claimant, self.has_job)?;
 
         let mut provisional = ProvisionalClaim::new(&claim);
         if is_new_folder {
             provisional.add_folder(folder.clone());
         }
-        let secured = self.secure(folder, &claim, &mut provisional)?;
+        // The folder may have changed while the claim waited.
+        let starts_over = self.fresh && self.is_submission(&claim);
+        let secured = match RunDir::within(&folder)? {
+            Some(run) if !starts_over => {
+                self.secure_existing(&run, seen_epoch, &claim, &mut provisional)?
+            }
+            replaced => self.start_new(folder, replaced, &claim, &mut provisional)?,
+        };
         let owned = self.bring_up_to_date(secured, claim)?;
         provisional.confirm();
         Ok(owned)
@@ -117,25 +125,11 @@ impl Takeover<'_> {
         self.claimant == Claimant::Anyone && !claim.is_requeue
     }
 
-    /// Steps 2 and 3.
-    fn secure(
-        &self,
-        folder: PathBuf,
-        claim: &Claim,
-        provisional: &mut ProvisionalClaim,
-    ) -> Result<Secured, RunDirError> {
-        // The folder may have changed while the claim waited.
-        let existing = RunDir::within(&folder)?;
-        let starts_over = self.fresh && self.is_submission(claim);
-        match existing {
-            Some(run) if !starts_over => self.secure_existing(&run, claim, provisional),
-            replaced => self.start_new(folder, replaced, claim, provisional),
-        }
-    }
-
+    /// Steps 2 and 3, for a run that goes on.
     fn secure_existing(
         &self,
         run: &RunDir,
+        seen_epoch: u32,
         claim: &Claim,
         provisional: &mut ProvisionalClaim,
     ) -> Result<Secured, RunDirError> {
@@ -143,7 +137,7 @@ impl Takeover<'_> {
         let previous = summary::read(run);
         let fallback_spools = self.make_spools(run, provisional)?;
 
-        if fence::is_needed(previous.as_ref(), claim.epoch) {
+        if fence::is_needed(previous.as_ref(), seen_epoch, claim.epoch) {
             past::check_not_too_new(run)?;
             provisional.confirm();
             fence::replace_files(&ownership, claim.epoch)?;
@@ -156,6 +150,7 @@ impl Takeover<'_> {
         })
     }
 
+    /// Step 2, for a new run, which may take the place of a `replaced` one.
     fn start_new(
         &self,
         folder: PathBuf,

@@ -8,10 +8,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::format::frames::{Kind, Payload};
+use crate::format::frames::{Header, Kind, Payload};
 use crate::format::too_new::TooNew;
 use crate::format::{v1, v2};
-use crate::ids::IdRange;
+use crate::ids::{IdRange, JobId};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
 use crate::rundir::catalog::{Catalog, CatalogDraft};
@@ -368,6 +368,39 @@ fn setbacks_and_cancels_hold_until_a_user_continues_the_run() {
     let owned = continuation(&folder).perform().unwrap();
     assert!(owned.setbacks.is_empty());
     assert_eq!(waiting(&owned), [1, 2, 3]);
+}
+
+#[test]
+fn a_run_of_format_1_keeps_it_while_it_waits_for_its_job() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut owned = submission(&folder, &["1"]).perform().unwrap();
+    let run = owned.run.clone();
+    run.change_format(Format::V2, Format::V1).unwrap();
+    let parked = Summary {
+        epoch: 1,
+        job: Some(JobId(7)),
+        parked: true,
+        ..Summary::default()
+    };
+    owned.summary.write(parked.clone(), true).unwrap();
+
+    let mut visitor = continuation(&folder).perform().unwrap();
+    visitor.journal.append(&[retry(1)]).unwrap();
+    visitor
+        .summary
+        .write(Summary { epoch: 2, ..parked }, true)
+        .unwrap();
+    assert_eq!(run.format().unwrap(), Format::V1);
+    let first_frame = Header::parse(run.id, 0, &contents(&run)[JOURNAL]).unwrap();
+    assert_eq!(first_frame.kind, v1::journal::ENTRIES);
+    assert_eq!(entries(&run), [retry(1)]);
+
+    let job = Takeover {
+        claimant: Claimant::Job(JobId(7)),
+        ..continuation(&folder)
+    };
+    job.perform().unwrap();
+    assert_eq!(run.format().unwrap(), Format::V2);
 }
 
 /// Frames that a later version might write, each with the name of its file.
