@@ -1,1 +1,75 @@
 //! A start that is refused changes nothing.
+
+use hqt_tests::Lab;
+
+const BAD_SPOOL: &str = "--spool=/nonexistent/x";
+
+/// A finished run in the folder `project`: a group of three tasks, and one that waits for them.
+fn finished_project(lab: &Lab) {
+    lab.ok("mkdir project");
+    lab.write(
+        "project/t",
+        "#HQ --name=a --for i=1..3\necho $i >>~/log\n#HQ --after=a\necho sum >>~/log\n",
+    );
+    lab.ok("cd project; hqt run t; rm ~/log");
+}
+
+/// From the parent folder all tasks count as new. After `script` is refused there, the run must read
+/// as before, and have nothing to run from its own folder.
+#[track_caller]
+fn assert_refusal_changes_nothing(lab: &Lab, script: &str, cause: &str) {
+    let look = "cksum project/t.hq/{catalog,journal}; hqt list project/t --json";
+    let before = lab.ok(look).bytes;
+    let counts = lab.status("project/t")["tasks"].clone();
+
+    lab.run(script).exits(2).says(cause);
+    lab.ok(look).prints(before);
+    assert_eq!(lab.status("project/t")["tasks"], counts);
+    lab.ok("cd project; hqt run t; test ! -e ~/log")
+        .says("4 tasks succeeded");
+}
+
+#[test]
+fn an_edit_is_noticed_even_after_a_refused_start() {
+    let lab = Lab::local();
+    finished_project(&lab);
+    lab.ok("sed -i s/1..3/1..2/ project/t");
+    let before = lab.ok("cksum project/t.hq/*").bytes;
+    lab.run(&format!("cd project; hqt run t {BAD_SPOOL}"))
+        .exits(2)
+        .says("cannot create the spool /nonexistent/x");
+    lab.ok("cksum project/t.hq/*").prints(before);
+
+    lab.ok("cd project; hqt run t")
+        .says("2 kept, 0 new, 1 removed; 1 to run");
+    assert_eq!(lab.lines("log"), ["sum"]);
+}
+
+#[test]
+fn a_start_that_a_spool_refuses_changes_nothing_even_with_fresh() {
+    let lab = Lab::local();
+    finished_project(&lab);
+    for options in ["", "--rerun=all", "--fresh"] {
+        let script = format!("hqt run project/t {BAD_SPOOL} {options}");
+        assert_refusal_changes_nothing(&lab, &script, "cannot create the spool");
+    }
+    lab.run(&format!("hqt run project/t --dir=new {BAD_SPOOL}"))
+        .exits(2);
+    lab.ok("ls").prints("project\n");
+}
+
+#[test]
+fn a_start_that_a_full_disk_refuses_changes_nothing() {
+    let lab = Lab::local();
+    finished_project(&lab);
+    for call in ["writev", "fdatasync"] {
+        let full = format!(
+            "strace -o trace -P $PWD/project/t.hq/catalog -e inject={call}:error=EDQUOT:when=1"
+        );
+        assert_refusal_changes_nothing(
+            &lab,
+            &format!("{full} hqt run project/t"),
+            "Disk quota exceeded",
+        );
+    }
+}
