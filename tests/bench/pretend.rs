@@ -21,47 +21,44 @@ use hqt_executor::spool::writer::{Author, Packed, SpoolWriter};
 
 const CPUS: u32 = 128;
 
-struct Fleet {
+struct Setup {
     nodes: u32,
+    /// How many tasks each executor asks to have queued.
     depth: u32,
     port: u16,
     key: Key,
 }
 
+impl Setup {
+    fn from_arguments(words: &[String]) -> Self {
+        let run_option = words.iter().position(|word| word == "--run").unwrap();
+        let key = std::fs::read(Path::new(&words[run_option + 1]).join("key")).unwrap();
+        let port = words.iter().find_map(|word| word.strip_prefix("--port="));
+        Self {
+            nodes: words[0].parse().unwrap(),
+            depth: words[1].parse().unwrap(),
+            port: port.unwrap().parse().unwrap(),
+            key: key.try_into().unwrap(),
+        }
+    }
+}
+
 pub fn main(words: &[String]) {
     hqt_executor::sys::inheritance::raise_open_files().unwrap();
-    let run = words
-        .iter()
-        .skip_while(|word| *word != "--run")
-        .nth(1)
-        .unwrap();
-    let fleet = Fleet {
-        nodes: words[0].parse().unwrap(),
-        depth: words[1].parse().unwrap(),
-        port: words
-            .iter()
-            .find_map(|word| word.strip_prefix("--port="))
-            .unwrap()
-            .parse()
-            .unwrap(),
-        key: std::fs::read(Path::new(run).join("key"))
-            .unwrap()
-            .try_into()
-            .unwrap(),
-    };
-    let (fleet, all_at_once) = (&fleet, &Barrier::new(fleet.nodes as usize));
+    let setup = &Setup::from_arguments(words);
+    let all_at_once = &Barrier::new(setup.nodes as usize);
     std::thread::scope(|scope| {
-        for number in 0..fleet.nodes {
+        for number in 0..setup.nodes {
             scope.spawn(move || {
                 all_at_once.wait();
-                serve(fleet, number);
+                serve(setup, number);
             });
         }
     });
 }
 
-fn serve(fleet: &Fleet, number: u32) {
-    let mut stream = TcpStream::connect(("127.0.0.1", fleet.port)).unwrap();
+fn serve(setup: &Setup, number: u32) {
+    let mut stream = TcpStream::connect(("127.0.0.1", setup.port)).unwrap();
     stream.set_nodelay(true).unwrap();
     let exchange = |greeting: &[u8; GREETING_SIZE]| {
         let mut answer = [0; GREETING_SIZE];
@@ -70,24 +67,26 @@ fn serve(fleet: &Fleet, number: u32) {
             .and_then(|()| stream.read_exact(&mut answer))
             .map(|()| answer)
     };
-    let (sealer, mut opener) = channel::call(&fleet.key, exchange).unwrap();
-    let (sealer, mut reader) = (Mutex::new(sealer), BufReader::new(&stream));
-    let say = |message: ToCoordinator| {
-        let (mut sealer, mut bytes) = (sealer.lock().unwrap(), Vec::new());
-        sealer
-            .seal(&message, &mut bytes)
-            .and_then(|()| (&stream).write_all(&bytes))
-            .unwrap();
+    let (sealer, mut opener) = channel::call(&setup.key, exchange).unwrap();
+    let sealer = Mutex::new(sealer);
+    let mut reader = BufReader::new(&stream);
+    let send = |message: ToCoordinator| {
+        // The lock is held over the write, since packets must arrive in the order of their sealing.
+        let mut sealer = sealer.lock().unwrap();
+        let mut bytes = Vec::new();
+        sealer.seal(&message, &mut bytes).unwrap();
+        (&stream).write_all(&bytes).unwrap();
     };
+
     let node = format!("p{number}");
     let step = Step {
         job: JobId(1),
         number: 0,
-        nodes: fleet.nodes,
+        nodes: setup.nodes,
         is_first: number == 0,
         has_plugin: true,
     };
-    say(ToCoordinator::Hello(Hello {
+    send(ToCoordinator::Hello(Hello {
         version: VERSION.into(),
         node: node.clone(),
         launch: Some(0),
@@ -106,14 +105,15 @@ fn serve(fleet: &Fleet, number: u32) {
         cpus: CPUS,
         ..Resources::default()
     };
-    say(ToCoordinator::Ready(Description {
+    send(ToCoordinator::Ready(Description {
         capacity,
         max_running: CPUS,
         notes: Vec::new(),
     }));
+
     let (ended, to_store) = sync_channel(256);
     std::thread::scope(|scope| {
-        scope.spawn(|| store(writer, to_store, &say));
+        scope.spawn(|| store(writer, to_store, &send));
         loop {
             let tasks: Vec<Task> = match opener.receive(&mut reader).unwrap() {
                 ToExecutor::Run(batches) => {
@@ -121,63 +121,58 @@ fn serve(fleet: &Fleet, number: u32) {
                 }
                 ToExecutor::Finish(_) => return drop(ended),
                 ToExecutor::Recall(_) => {
-                    say(ToCoordinator::Returned(Vec::new()));
+                    send(ToCoordinator::Returned(Vec::new()));
                     continue;
                 }
+                // The answer to any other message serves as a heartbeat.
                 _ => Vec::new(),
             };
             let started: Vec<_> = tasks.iter().map(|task| task.attempt).collect();
-            say(ToCoordinator::Progress(Progress {
+            send(ToCoordinator::Progress(Progress {
                 exited: started.clone(),
                 started,
                 failed: Vec::new(),
-                depth: fleet.depth,
+                depth: setup.depth,
             }));
             ended.send(tasks).unwrap();
         }
     });
 }
 
-fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, say: &impl Fn(ToCoordinator)) {
-    while let Ok(first) = to_store.recv() {
-        let (mut backlog, mut reports) = (Backlog::default(), Vec::new());
-        for Task {
-            attempt,
-            fingerprint,
-            ..
-        } in first
-            .into_iter()
-            .chain(to_store.try_iter().take(256).flatten())
-        {
-            let (place, usage, streams, stderr_tail) = Default::default();
-            let start = Start {
-                attempt,
-                unix_millis: 0,
-                place,
-            };
-            let end = End {
-                start,
-                fingerprint,
-                outcome: Outcome::Succeeded,
-                usage,
-                streams,
-                stderr_tail,
-            };
+fn success_of(task: &Task) -> End {
+    End {
+        start: Start {
+            attempt: task.attempt,
+            unix_millis: 0,
+            place: Default::default(),
+        },
+        fingerprint: task.fingerprint,
+        outcome: Outcome::Succeeded,
+        usage: Default::default(),
+        streams: Default::default(),
+        stderr_tail: Default::default(),
+    }
+}
+
+/// Stores all the tasks that have arrived with one sync, reports them, and starts over.
+fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, send: &impl Fn(ToCoordinator)) {
+    while let Ok(mut tasks) = to_store.recv() {
+        tasks.extend(to_store.try_iter().take(256).flatten());
+        if tasks.is_empty() {
+            continue;
+        }
+
+        let mut backlog = Backlog::default();
+        let mut reports = Vec::new();
+        for task in tasks {
+            let end = success_of(&task);
             reports.push(Report::from(end.clone()));
             backlog.push(Record::Ended(end));
         }
-        if !reports.is_empty() {
-            writer
-                .store(
-                    &backlog
-                        .take()
-                        .into_iter()
-                        .map(|chunk| Packed::new(chunk).unwrap())
-                        .collect::<Vec<_>>(),
-                )
-                .unwrap();
-            say(ToCoordinator::Stored(reports));
-        }
+        let chunks = backlog.take().into_iter();
+        let packed: Vec<Packed> = chunks.map(|chunk| Packed::new(chunk).unwrap()).collect();
+        writer.store(&packed).unwrap();
+        send(ToCoordinator::Stored(reports));
     }
     writer.close().unwrap();
 }
