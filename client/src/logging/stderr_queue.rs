@@ -126,6 +126,15 @@ pub fn flush() {
     let Some(mut shared) = SHARED.try_lock_until(deadline) else {
         return;
     };
+    if shared.writer == WriterState::NotStarted {
+        // The limit on processes left no thread for the writer, so the caller must do its work.
+        let mut queue = std::mem::replace(&mut shared.queue, LossyQueue::new());
+        drop(shared);
+        while let Some(line) = queue.pop() {
+            write_now(&line);
+        }
+        return;
+    }
     IS_WRITTEN.wait_while_until(
         &mut shared,
         |shared| shared.writer == WriterState::Busy,
