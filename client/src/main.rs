@@ -6,13 +6,15 @@ mod logging;
 
 mod taskfile;
 
+mod slurm;
+
 mod scheduler;
 
-mod slurm;
+mod coordinator;
 
 mod view;
 
-mod coordinator;
+mod runtime;
 
 mod doctor;
 

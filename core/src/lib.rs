@@ -17,3 +17,5 @@ pub mod ledger;
 pub mod protocol;
 
 pub mod rundir;
+
+pub mod api;

@@ -1,17 +1,19 @@
 //! `hqt add`.
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hqt_core::ids::IdRange;
+use hqt_core::api::request::{Addition, Event, Reply, Request};
+use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::workload::template::command_of;
+use serde::Serialize;
 
-use super::error::{Exit, STOPPED, usage};
+use super::error::{CliError, Exit, STOPPED, usage};
 use super::slurm_args::bytes;
-use super::steer::ask;
 use super::task_args::{RunArg, TaskArgs, current_dir};
-use crate::coordinator::request::{Reply, Request};
+use crate::runtime::reach::{Route, reach};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::view::console::tell;
 
@@ -33,88 +35,90 @@ pub struct Arguments {
     tasks: TaskArgs,
 }
 
-pub fn main(
-    Arguments {
-        run,
-        file,
-        wait,
-        tasks,
-    }: Arguments,
-) -> Exit {
-    let run = run.find()?;
-    let builder = match &file {
-        Some(file) => tasks.read(file)?,
-        None => {
-            let mut builder = Builder::new(Path::new("hqt add"), tasks.options()?, None)?;
-            builder.push(0, command_of(bytes(&tasks.command)))?;
-            builder
-        }
+pub fn main(arguments: Arguments) -> Exit {
+    let run = arguments.run.find()?;
+    let addition = arguments.addition()?;
+    let mut client = reach(&run, Route::Any)?.client;
+    let ids = match client.ask(Request::Add(addition))? {
+        Reply::Added(ids) => ids,
+        reply => return usage(format!("the run gave an unexpected answer: {reply:?}")),
     };
-    let environment = std::env::vars_os()
-        .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
-        .collect();
-    let (submission, mut draft) = builder.finish(&Defaults {
-        cwd: current_dir()?,
-        environment: Some(environment),
-        ..Defaults::default()
-    })?;
-    let (mut lines, mut size) = (
-        Vec::new(),
-        postcard::to_stdvec(&submission).map_or(0, |bytes| bytes.len()),
-    );
-    for index in 0..submission.groups.iter().map(|group| group.lines).sum() {
-        lines.push(draft.lines.get(index)?.clone());
-        size += postcard::to_stdvec(&lines.last()).map_or(0, |bytes| bytes.len());
-        if size > MAX_REQUEST {
-            return usage(
-                "one `hqt add` takes at most 24 MiB of tasks. Split the file, or use --for",
-            );
-        }
+    let printed = print_ids(&ids);
+    if !arguments.wait {
+        printed?;
+        return Ok(0);
     }
 
-    let (reply, mut call) = ask(
-        &run,
-        &Request::Add {
+    let Ok(Event::TasksEnded { exit_status }) = client.next_event() else {
+        tell(
+            "the run stopped before the task ended. It is kept, and runs when the run is continued",
+        );
+        return Ok(STOPPED);
+    };
+    if exit_status != 0 {
+        let run = run.path.display();
+        let first = ids.start;
+        let last = ids.end.0 - 1;
+        match ids.size() {
+            1 => tell(format_args!(
+                "task {last} did not succeed; see why with: hqt why {run} {last}"
+            )),
+            _ => tell(format_args!(
+                "not all succeeded; see: hqt list {run} {first}-{last}"
+            )),
+        }
+    }
+    Ok(exit_status)
+}
+
+impl Arguments {
+    /// The tasks, with this process's folder and environment.
+    fn addition(&self) -> Result<Addition, CliError> {
+        let builder = match &self.file {
+            Some(file) => self.tasks.read(file)?,
+            None => {
+                let mut builder = Builder::new(Path::new("hqt add"), self.tasks.options()?, None)?;
+                builder.push(0, command_of(bytes(&self.tasks.command)))?;
+                builder
+            }
+        };
+        let environment = std::env::vars_os()
+            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
+            .collect();
+        let (submission, mut draft) = builder.finish(&Defaults {
+            cwd: current_dir()?,
+            environment: Some(environment),
+            ..Defaults::default()
+        })?;
+
+        let mut lines = Vec::new();
+        let mut size = encoded_size(&submission);
+        for index in 0..submission.groups.iter().map(|group| group.lines).sum() {
+            let line = draft.lines.get(index)?;
+            size += encoded_size(line);
+            if size > MAX_REQUEST {
+                return usage(
+                    "one `hqt add` takes at most 24 MiB of tasks. Split the file, or use --for",
+                );
+            }
+            lines.push(line.clone());
+        }
+        Ok(Addition {
             submission,
             lines,
-            wait,
-        },
-    )?;
-    let Reply::Added(ids) = reply else {
-        return usage(format!("the run gave an unexpected answer: {reply:?}"));
-    };
-    let mut output = BufWriter::new(std::io::stdout().lock());
-    let printed = ids
-        .iter()
-        .try_for_each(|id| writeln!(output, "{id}"))
-        .and_then(|()| output.flush());
-    if !wait {
-        return Ok(printed.map(|()| 0)?);
+            wants_end: self.wait,
+        })
     }
-    match call
-        .connection
-        .wait_without_limit()
-        .and_then(|()| call.connection.receive())
-    {
-        Ok(Reply::Ended(0)) => Ok(0),
-        Ok(Reply::Ended(status)) => {
-            let (run, last) = (run.path.display(), ids.end.0 - 1);
-            match ids.size() {
-                1 => tell(format_args!(
-                    "task {last} did not succeed; see why with: hqt why {run} {last}"
-                )),
-                _ => tell(format_args!(
-                    "not all succeeded; see: hqt list {run} {}-{last}",
-                    ids.start
-                )),
-            }
-            Ok(status)
-        }
-        _ => {
-            tell(
-                "the run stopped before the task ended. It is kept, and runs when the run is continued",
-            );
-            Ok(STOPPED)
-        }
+}
+
+fn encoded_size(value: &impl Serialize) -> usize {
+    postcard::to_stdvec(value).map_or(0, |bytes| bytes.len())
+}
+
+fn print_ids(ids: &Range<TaskId>) -> io::Result<()> {
+    let mut output = BufWriter::new(io::stdout().lock());
+    for id in ids.iter() {
+        writeln!(output, "{id}")?;
     }
+    output.flush()
 }

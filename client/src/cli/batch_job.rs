@@ -8,12 +8,13 @@ use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::summary::{self, State, Summary, SummaryWriter};
 use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 
+use super::continuation::unless_finished;
 use super::error::{CliError, Exit, REFUSED, usage};
 use super::order::{Order, note};
 use super::run::conduct;
-use super::run_args::unless_finished;
-use crate::coordinator::settings::RunSettings;
-use crate::coordinator::{Ending, Plan};
+use crate::coordinator::ending::Ending;
+use crate::coordinator::settings::{JobOwner, RunSettings};
+use crate::runtime::plan::Plan;
 use crate::slurm::chain::{self, Cause, Decision, JobEnd, StopReason};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
@@ -76,14 +77,12 @@ fn coordinate(owned: Owned, order: &Order, job: JobId) -> Result<(Summary, Cause
     let plan = Plan::Step {
         options: SlurmOptions::default(),
         shape: order.options.shape(),
-        owns_job: true,
+        job: JobOwner::Batch,
     };
-    let (summary, ending) = conduct(owned, settings, plan)?;
+    let (summary, ending) = conduct(owned, &settings, plan)?;
     let cause = match ending {
-        Ending::Evicted {
-            by_signal: true, ..
-        } => cause_of_signal(job),
-        Ending::Evicted { .. } => Cause::NoUsableNode,
+        Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(job),
+        Ending::Evicted(_) => Cause::NoUsableNode,
         _ => Cause::RunEnded,
     };
     Ok((summary, cause))

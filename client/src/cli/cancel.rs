@@ -1,5 +1,6 @@
 //! `hqt cancel`.
 
+use hqt_core::api::request::{Reply, Request};
 use hqt_core::ids::IdSet;
 use hqt_core::ledger::decision::Reason;
 use hqt_core::rundir::catalog::Catalog;
@@ -7,13 +8,13 @@ use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::read_summary;
-use hqt_core::rundir::summary::{State, Summary};
+use hqt_core::rundir::summary::{State, Summary, exit_status};
 use hqt_core::rundir::takeover::{Rerun, Takeover};
 
 use super::error::{CliError, Exit, usage};
-use super::steer::ask;
+use super::order::note;
+use super::steer::{Answer, ask};
 use super::task_args::{IdsArg, RunArg};
-use crate::coordinator::request::{ReachError, Reply, Request};
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
@@ -35,18 +36,26 @@ pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&Catalog::load(&run)?.workload, &run)?;
     let summary = read_summary(&run, liveness::has_job)?;
-    let count = match (!summary.parked)
-        .then(|| ask(&run, &Request::Cancel(tasks.iter().cloned().collect())))
-    {
-        Some(Ok((Reply::Cancelled(count), _))) => count,
-        Some(Err(CliError::Reach(ReachError::NotLive(State::Finished)))) => 0,
-        None | Some(Err(CliError::Reach(ReachError::NotLive(_)))) => {
-            without_coordinator(&run, &tasks)?
+    let answer = if summary.parked {
+        Answer::NotLive(State::Starting)
+    } else {
+        ask(&run, &Request::Cancel(tasks.iter().cloned().collect()))?
+    };
+    let count = match answer {
+        Answer::Reply(Reply::Cancelled { count, is_recorded }) => {
+            if !is_recorded {
+                tell(
+                    "the run cannot write to its journal just now. The tasks are cancelled, \
+                     but a later job of a chain may run them",
+                );
+            }
+            count
         }
-        Some(Err(error)) => return Err(error),
-        Some(Ok((reply, _))) => {
+        Answer::Reply(reply) => {
             return usage(format!("the run gave an unexpected answer: {reply:?}"));
         }
+        Answer::NotLive(State::Finished) => 0,
+        Answer::NotLive(_) => without_coordinator(&run, &tasks)?,
     };
     tell(format_args!("cancelled {}", counted(count, "task")));
     Ok(0)
@@ -64,54 +73,46 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         spools: &[],
     };
     let mut owned = takeover.perform()?;
+    let epoch = owned.claim.epoch;
+
+    // A scheduler without nodes works out which other tasks are skipped for these.
     let mut scheduler = Scheduler::new(
         owned.workload,
         owned.ledger,
         owned.causes,
-        owned.claim.epoch,
+        epoch,
         &Limits::default(),
     );
     let count = scheduler.cancel(tasks, &Reason::Cancelled);
-    let decided = |effect| {
+    let mut entries = Vec::new();
+    for effect in scheduler.take_effects() {
         if let Effect::Record(decision) = effect {
-            Some(Entry::Decided(decision))
-        } else {
-            None
+            entries.push(Entry::Decided(decision));
         }
-    };
-    owned.journal.append(
-        &scheduler
-            .take_effects()
-            .into_iter()
-            .filter_map(decided)
-            .collect::<Vec<_>>(),
-    )?;
+    }
+    owned.journal.append(&entries)?;
+    note(run, format!("cancelled {}", counted(count, "task")));
 
     let mut summary = Summary {
-        epoch: owned.claim.epoch,
+        epoch,
         tasks: scheduler.counts(),
-        contact: None,
-        supervisor: None,
         is_provisional: false,
-        ..owned.previous.unwrap_or_default()
+        ..owned.claim.inherit(owned.previous.unwrap_or_default())
     };
-    let queued_job = summary.job.filter(|_| summary.parked);
     if summary.tasks.left() == 0 {
-        (
-            summary.state,
-            summary.reason,
-            summary.exit_status,
-            summary.parked,
-        ) = (
-            State::Finished,
-            None,
-            Some(u8::from(summary.tasks.succeeded < summary.tasks.total)),
-            false,
-        );
-        slurm::cancel(queued_job.as_slice())
-            .unwrap_or_else(|error| tell(format_args!("cannot cancel the run's job: {error}")));
-    } else if queued_job.is_none() {
-        (summary.state, summary.exit_status) = (State::Stopped, Some(super::error::STOPPED));
+        if summary.parked
+            && let Err(error) = slurm::cancel(summary.job.as_slice())
+        {
+            tell(format_args!("cannot cancel the run's job: {error}"));
+        }
+        summary.state = State::Finished;
+        summary.reason = None;
+        summary.parked = false;
+    } else if !summary.parked {
+        summary.state = State::Stopped;
+    }
+    if summary.state.has_ended() {
+        summary.exit_status = Some(exit_status(&summary.tasks));
     }
     owned.summary.write(summary, true)?;
     Ok(count)

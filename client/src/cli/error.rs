@@ -2,11 +2,12 @@
 
 use std::io;
 
+use hqt_core::api::client::CallError;
 use hqt_core::rundir::layout::RunDirError;
 use hqt_core::workload::template::DataAsCode;
 
-use crate::coordinator::StartError;
-use crate::coordinator::request::ReachError;
+use crate::runtime::StartError;
+use crate::runtime::reach::ReachError;
 use crate::slurm::options::OptionError;
 use crate::slurm::sbatch::Refusal;
 use crate::taskfile::diagnostic::{Diagnostic, TaskFileError};
@@ -42,6 +43,8 @@ pub enum CliError {
     Start(#[from] StartError),
     #[error(transparent)]
     Reach(#[from] ReachError),
+    #[error(transparent)]
+    Call(#[from] CallError),
     #[error(transparent)]
     Layout(#[from] hqt_executor::topology::hwloc::HwlocError),
     #[error("node {node}: {cause}", node = hqt_executor::node::name(), cause = .0)]

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
+use hqt_core::api::request::Request;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch;
 use hqt_core::rundir::layout::RunDir;
@@ -13,7 +14,7 @@ use hqt_executor::process::supervisor;
 use super::error::{CliError, Exit, STOPPED, trying, usage};
 use super::slurm_args::{SlurmArgs, is_in_allocation, print_job_id, program, step_shape};
 use super::task_args::RunArg;
-use crate::coordinator::request::{ReachError, Reply, Request, reach};
+use crate::runtime::reach::{ReachError, Route, reach};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
@@ -102,14 +103,9 @@ fn queue_job(run: &RunDir, options: &SlurmOptions) -> Exit {
 
 /// An address at which the coordinator has just answered.
 fn coordinators_address(run: &RunDir) -> Result<Option<SocketAddr>, CliError> {
-    let mut call = reach(run, true)?;
-    let reply = call
-        .ask(&Request::Ping)
-        .map_err(trying("talk to the run's coordinator"))?;
-    if let Reply::Refused(reason) = reply {
-        return usage(reason);
-    }
-    Ok(call.address)
+    let mut reached = reach(run, Route::Network)?;
+    reached.client.ask(Request::Ping)?;
+    Ok(reached.address)
 }
 
 /// Opens a port for the life of this process, by which a node that is done can tell that someone

@@ -2,6 +2,7 @@
 
 mod error;
 
+mod continuation;
 mod slurm_args;
 mod task_args;
 
@@ -37,7 +38,6 @@ use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 
 use self::error::{CliError, Exit, REFUSED};
-use crate::coordinator::request::Request;
 use crate::logging;
 use crate::slurm::step::ExecutorArgs;
 use crate::view::console::tell;
@@ -185,8 +185,8 @@ fn dispatch(command: Command) -> Exit {
         Command::Report(arguments) => report::main(&arguments),
         Command::Add(arguments) => add::main(*arguments),
         Command::Cancel(arguments) => cancel::main(&arguments),
-        Command::Drain(arguments) => steer::main(&arguments, &Request::Drain),
-        Command::Close(arguments) => steer::main(&arguments, &Request::Close),
+        Command::Drain(arguments) => steer::drain(&arguments),
+        Command::Close(arguments) => steer::close(&arguments),
         Command::Wait(arguments) => wait::main(&arguments),
         Command::Join(arguments) => join::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments),

@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hqt_core::rundir::summary::Summary;
 use hqt_core::rundir::takeover::Owned;
 
-use super::error::{CliError, Exit, REFUSED, usage};
+use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::run_args::{RunArgs, take_directory};
 use super::slurm_args::{is_in_allocation, program, step_shape};
-use crate::coordinator::settings::RunSettings;
-use crate::coordinator::{Ending, Plan, coordinate};
-use crate::slurm::allocations::PoolLimits;
+use crate::coordinator::ending::Ending;
+use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings};
+use crate::runtime::coordinate;
+use crate::runtime::plan::Plan;
 use crate::slurm::commands as slurm;
-use crate::slurm::options::JobShape;
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::step::makes_allocation;
 use crate::view::console::tell;
-use crate::view::output::print_both;
+use crate::view::output::{OutputError, print_both};
 use crate::view::summary::closing;
 
 #[derive(clap::Args)]
@@ -36,103 +38,109 @@ pub struct Arguments {
     run: RunArgs,
 }
 
-fn fraction(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|fraction| (0.0..=1.0).contains(fraction))
-        .ok_or_else(|| "it must be from 0 to 1".to_owned())
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(fraction) if (0.0..=1.0).contains(&fraction) => Ok(fraction),
+        _ => Err("it must be from 0 to 1"),
+    }
 }
 
 pub fn main(arguments: Arguments) -> Exit {
-    let Arguments {
-        local,
-        allocations,
-        max_queued,
-        min_utilization,
-        run,
-    } = arguments;
-    let (settings, mut options) = (run.settings()?, run.slurm.options()?.for_one_job()?);
+    let run = &arguments.run;
+    let settings = run.settings()?;
+    let mut options = run.slurm.options()?.for_one_job()?;
     let directory = take_directory(&mut options)?;
     let builder = run.read()?;
-    if builder
+    let has_sbatch_lines = builder
         .as_ref()
-        .is_some_and(|builder| !builder.sbatch_lines.is_empty())
-        && !is_in_allocation()
-        && !settings.is_quiet
-    {
+        .is_some_and(|it| !it.sbatch_lines.is_empty());
+    if has_sbatch_lines && !is_in_allocation() && !settings.is_quiet {
         tell("the file's #SBATCH lines count only for `hqt submit` and `sbatch --hq-tasks`");
     }
-    let (shape, plan) = match allocations {
-        Some(_) if options.has("wait") => {
-            return usage("sbatch's --wait cannot be used with --allocations; leave it out");
-        }
-        Some(allocations) => {
-            let limits = PoolLimits {
-                allocations,
-                max_queued: max_queued.unwrap_or(allocations),
-                min_utilization: min_utilization.unwrap_or(0.0),
-            };
-            (options.shape(), Plan::Pool { options, limits })
-        }
-        None if run.slurm.is_given() || (is_in_allocation() && !local) => {
-            let shape = step_shape(&options);
-            let owns_job = crate::slurm::step::makes_allocation(&options);
-            (
-                shape,
-                Plan::Step {
-                    options,
-                    shape,
-                    owns_job,
-                },
-            )
-        }
-        None => (JobShape::default(), Plan::ThisMachine),
-    };
+
+    let plan = arguments.plan(options)?;
     if !matches!(plan, Plan::ThisMachine) {
-        // Slurm's answer can come while the run directory is prepared. Otherwise it is asked for later.
+        // Slurm's answer can come while the run directory is prepared. Without a thread, it is asked for later.
         let _ = std::thread::Builder::new().spawn(slurm::port_range);
     }
-    let Some(owned) = run.take_over(builder, shape, directory, &settings)? else {
+    let Some(owned) = run.take_over(builder, plan.shape(), directory, &settings)? else {
         return Ok(0);
     };
-    Ok(conduct(owned, settings, plan)?
-        .0
-        .exit_status
-        .unwrap_or(REFUSED))
+    let (summary, _) = conduct(owned, &settings, plan)?;
+    Ok(summary.exit_status.unwrap_or(REFUSED))
+}
+
+impl Arguments {
+    fn plan(&self, options: SlurmOptions) -> Result<Plan, CliError> {
+        if let Some(allocations) = self.allocations {
+            if options.has("wait") {
+                return usage("sbatch's --wait cannot be used with --allocations; leave it out");
+            }
+            let limits = PoolLimits {
+                allocations,
+                max_queued: self.max_queued.unwrap_or(allocations),
+                min_utilization: self.min_utilization.unwrap_or(0.0),
+            };
+            return Ok(Plan::Pool { options, limits });
+        }
+        let uses_slurm = self.run.slurm.is_given() || (is_in_allocation() && !self.local);
+        if !uses_slurm {
+            return Ok(Plan::ThisMachine);
+        }
+        Ok(Plan::Step {
+            shape: step_shape(&options),
+            job: if makes_allocation(&options) {
+                JobOwner::Srun
+            } else {
+                JobOwner::User
+            },
+            options,
+        })
+    }
 }
 
 /// Runs the tasks, prints their output if that is wanted, and sums up.
 pub fn conduct(
     owned: Owned,
-    settings: RunSettings,
+    settings: &RunSettings,
     plan: Plan,
 ) -> Result<(Summary, Ending), CliError> {
-    let (run, program, is_over) = (owned.run.clone(), program()?, AtomicBool::new(false));
-    let (outcome, printed) = std::thread::scope(|scope| {
-        let print = || print_both(&run, &|| is_over.load(Ordering::Acquire));
-        let printer = settings
-            .prints
-            .then(|| std::thread::Builder::new().spawn_scoped(scope, print));
-        let outcome = coordinate(owned, settings.clone(), plan, &program);
+    let run = owned.run.clone();
+    let program = program()?;
+    let is_over = AtomicBool::new(false);
+    let mut printed = Ok(());
+    let (mut summary, ending) = std::thread::scope(|scope| {
+        let mut printer = None;
+        if settings.prints {
+            let print = || printed = print_both(&run, &|| is_over.load(Ordering::Acquire));
+            let thread = std::thread::Builder::new().name("print".into());
+            printer = Some(
+                thread
+                    .spawn_scoped(scope, print)
+                    .map_err(trying("start to print"))?,
+            );
+        }
+        let outcome = coordinate(owned, settings, plan, &program);
         is_over.store(true, Ordering::Release);
-        let finish = |printer: std::io::Result<std::thread::ScopedJoinHandle<'_, _>>| {
-            let printer = printer?;
+        if let Some(printer) = printer {
             printer.thread().unpark();
-            printer.join().unwrap_or(Ok(()))
-        };
-        (outcome, printer.map_or(Ok(()), finish))
-    });
-    let (mut summary, ending) = outcome?;
-    match &ending {
-        Ending::Refused(reason) => tell(format_args!("no task ran: {reason}")),
-        _ if settings.is_quiet && summary.exit_status == Some(0) => {}
-        _ => tell(closing(&summary, &settings.name, &settings.again)),
+        }
+        outcome.map_err(CliError::from)
+    })?;
+
+    if let (Ending::Refused(_), Some(reason)) = (&ending, &summary.reason) {
+        tell(format_args!("no task ran: {reason}"));
+    } else if !settings.is_quiet || summary.exit_status != Some(0) {
+        tell(closing(&summary, &settings.name, &settings.again));
     }
     if let Err(error) = printed {
-        tell(format_args!(
-            "--print: {error}. It is all stored; see it with: hqt cat {}",
-            settings.name
-        ));
+        match error {
+            OutputError::Incomplete => tell(format_args!("--print: {error}")),
+            _ => tell(format_args!(
+                "--print: {error}. It is all stored; see it with: hqt cat {}",
+                settings.name
+            )),
+        }
         summary.exit_status = summary.exit_status.max(Some(1));
     }
     Ok((summary, ending))

@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hqt_core::ids::{TaskId, everything};
+use hqt_core::ids::everything;
 use hqt_core::paths::{path, path_bytes};
-use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::epoch::Claimant;
-use hqt_core::rundir::layout::{RunDir, beside};
-use hqt_core::rundir::summary::{State, Summary};
-use hqt_core::rundir::takeover::{Changes, Owned, Rerun, Takeover};
+use hqt_core::rundir::layout::beside;
+use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 use hqt_core::workload::group::Submission;
 
+use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
 use super::slurm_args::SlurmArgs;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
@@ -21,8 +20,7 @@ use crate::slurm::liveness;
 use crate::slurm::options::{JobShape, SlurmOptions};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
-use crate::view::console::tell;
-use crate::view::words::{self, counted};
+use crate::view::words;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Run options", args_override_self = true)]
@@ -86,47 +84,39 @@ pub struct RunArgs {
 
 /// It has to outlast a few heartbeats, and to lapse before a coordinator's claim on the run does.
 fn node_timeout(text: &str) -> Result<Duration, String> {
-    values::time(text)
-        .map_err(|error| error.to_string())
-        .and_then(|time| {
-            if (3..=120).contains(&time.as_secs()) {
-                Ok(time)
-            } else {
-                Err("it must be from 3s to 2m".to_owned())
-            }
-        })
+    let time = values::time(text).map_err(|error| error.to_string())?;
+    if !(3..=120).contains(&time.as_secs()) {
+        return Err("it must be from 3s to 2m".to_owned());
+    }
+    Ok(time)
 }
 
 /// The tasks' directory under these options, which lose their `--chdir`.
 pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
     let directory = current_dir()?.join(path(&options.take("chdir").unwrap_or_default()));
-    directory
-        .canonicalize()
-        .ok()
-        .filter(|directory| directory.is_dir())
-        .map_or_else(
-            || {
-                usage(format!(
-                    "--chdir: {} is not a directory",
-                    directory.display()
-                ))
-            },
-            Ok,
-        )
+    match directory.canonicalize() {
+        Ok(directory) if directory.is_dir() => Ok(directory),
+        _ => usage(format!(
+            "--chdir: {} is not a directory",
+            directory.display()
+        )),
+    }
+}
+
+/// Whether it is the standard input or another stream, which no run can be named after.
+fn is_stream(file: &Path) -> bool {
+    let is_device = file.starts_with("/dev") && !file.starts_with("/dev/shm");
+    let is_special = file
+        .metadata()
+        .is_ok_and(|it| !it.is_file() && !it.is_dir());
+    file == "-" || is_device || is_special
 }
 
 impl RunArgs {
     fn folder(&self) -> Result<PathBuf, CliError> {
-        let is_pipe = |file: &Path| {
-            file == "-"
-                || file.starts_with("/dev") && !file.starts_with("/dev/shm")
-                || file
-                    .metadata()
-                    .is_ok_and(|file| !file.is_file() && !file.is_dir())
-        };
         match (&self.dir, &self.file) {
             (Some(folder), _) => Ok(folder.clone()),
-            (None, Some(file)) if !is_pipe(file) => Ok(beside(file)),
+            (None, Some(file)) if !is_stream(file) => Ok(beside(file)),
             (None, _) => usage(
                 "the run has no task file on disk to be named after; say where it goes with --dir",
             ),
@@ -134,7 +124,8 @@ impl RunArgs {
     }
 
     pub fn settings(&self) -> Result<RunSettings, CliError> {
-        let (site, here) = (self.slurm.site()?, current_dir()?);
+        let site = self.slurm.site()?;
+        let here = current_dir()?;
         if let Some(folder) = self.quota_path.iter().find(|folder| !folder.is_dir()) {
             return usage(format!(
                 "--quota-path: {} is not a directory",
@@ -241,128 +232,4 @@ impl RunArgs {
         };
         unless_finished(takeover.perform()?, settings)
     }
-}
-
-/// Catches the slips that are easy to make in continuing a run, before it is touched.
-fn compare_with_last_time(
-    folder: &Path,
-    submission: &Submission,
-    rerun: &Rerun,
-) -> Result<(), CliError> {
-    let Ok(catalog) = RunDir::find(folder).and_then(|run| Catalog::load(&run)) else {
-        return Ok(());
-    };
-    let (unused, before) = (
-        catalog.workload.ids.next_id(),
-        catalog.workload.groups.first(),
-    );
-    if let Some(ids) = rerun
-        .ids
-        .iter()
-        .find(|ids| ids.start >= unused.max(TaskId::FIRST + 1))
-    {
-        return usage(format!(
-            "--rerun: there is no task {}; the run's ids go from 1 to {}",
-            ids.start,
-            unused.0 - 1
-        ));
-    }
-    let Some((before, now)) = before
-        .filter(|group| !group.added)
-        .zip(submission.specs.first())
-    else {
-        return Ok(());
-    };
-    if before.spec.template.is_some() && now.template.is_none() {
-        return usage(
-            "last time this file was data for a COMMAND, and now its lines would be run. Give the COMMAND again, or --fresh if they are commands",
-        );
-    }
-    if before.spec.profile.cwd != now.profile.cwd {
-        tell(format_args!(
-            "the tasks' directory was {} and is now {}, so they count as new",
-            before.spec.profile.cwd, now.profile.cwd
-        ));
-    }
-    Ok(())
-}
-
-/// Says how a run that is being continued stands, and lets go of one that has nothing left to do.
-pub fn unless_finished(
-    mut owned: Owned,
-    settings: &RunSettings,
-) -> Result<Option<Owned>, CliError> {
-    let (counts, inform) = (owned.ledger.counts(), |message: String| {
-        if !settings.is_quiet {
-            tell(message)
-        }
-    });
-    let Some(Changes {
-        kept,
-        new,
-        removed,
-        damaged,
-        has_lost_tasks,
-    }) = owned.changes
-    else {
-        return Ok(Some(owned));
-    };
-    if has_lost_tasks {
-        tell(
-            "the run's list of tasks was damaged. The file's tasks are restored; check with `hqt list` that those from `hqt add` are all there",
-        );
-    }
-    if damaged > 0 {
-        tell(format_args!(
-            "the stored output of {} is damaged or missing, so it is made again",
-            counted(damaged, "task")
-        ));
-    }
-    if counts.succeeded < counts.total || settings.is_open {
-        inform(format!(
-            "continuing {}: {kept} kept, {new} new, {removed} removed; {} to run",
-            settings.name,
-            counts.left()
-        ));
-        return Ok(Some(owned));
-    }
-    let previous = owned.previous.take().unwrap_or_default();
-    let finished_millis = previous.finished_millis.unwrap_or(previous.updated_millis);
-    let when = if finished_millis > 0 {
-        format!(" at {}Z", &words::moment(finished_millis)[..19])
-    } else {
-        String::new()
-    };
-    let removed = if removed > 0 {
-        format!(" ({removed} removed)")
-    } else {
-        String::new()
-    };
-    inform(format!(
-        "{} finished{when}: {} succeeded{removed}. Run some again with --rerun=IDS|NAME|all, or start over with --fresh",
-        settings.name,
-        counted(counts.total, "task")
-    ));
-    let (epoch, nodes, advice, started_millis) = (
-        owned.claim.epoch,
-        previous.nodes,
-        previous.advice,
-        previous.started_millis,
-    );
-    let summary = Summary {
-        epoch,
-        state: State::Finished,
-        exit_status: Some(0),
-        tasks: counts,
-        finished_millis: Some(finished_millis),
-        started_millis,
-        nodes,
-        advice,
-        ..Summary::default()
-    };
-    owned.summary.write(summary, false)?;
-    if settings.prints {
-        crate::view::output::print_both(&owned.run, &|| true)?;
-    }
-    Ok(None)
 }

@@ -1,15 +1,23 @@
-//! `hqt drain` and `hqt close`, and the asking that they share with `add` and `cancel`.
+//! `hqt drain` and `hqt close`, and the asking that they share with `cancel`.
 
+use std::time::Duration;
+
+use hqt_core::api::client::CallError;
+use hqt_core::api::error::ApiError;
+use hqt_core::api::request::{Reply, Request};
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::read_summary;
 use hqt_core::rundir::summary::State;
 
-use super::error::{CliError, Exit, trying, usage};
+use super::error::{CliError, Exit, usage};
 use super::task_args::RunArg;
-use crate::coordinator::request::{Call, ReachError, Reply, Request, reach};
+use crate::runtime::reach::{ReachError, Route, reach};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::view::console::tell;
+
+/// Between looks at a run whose last record is being written.
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,35 +25,51 @@ pub struct Arguments {
     run: RunArg,
 }
 
-/// Asks the run's coordinator, and returns its answer unless that is no.
-pub fn ask(run: &RunDir, request: &Request) -> Result<(Reply, Call), CliError> {
-    let mut call = reach(run, false)?;
-    match call.ask(request).map_err(trying(
-        "get an answer from the run, which may just have ended",
-    ))? {
-        Reply::Refused(reason) => usage(reason),
-        reply => Ok((reply, call)),
+pub enum Answer {
+    Reply(Reply),
+    /// The run has ended in this state, so there is no coordinator.
+    NotLive(State),
+}
+
+/// Asks the run's coordinator, if it has one.
+pub fn ask(run: &RunDir, request: &Request) -> Result<Answer, CliError> {
+    loop {
+        let mut client = match reach(run, Route::Any) {
+            Err(ReachError::NotLive(state)) => return Ok(Answer::NotLive(state)),
+            reached => reached?.client,
+        };
+        match client.ask(request.clone()) {
+            Err(CallError::Refused(ApiError::RunHasEnded)) => std::thread::sleep(PAUSE),
+            reply => return Ok(Answer::Reply(reply?)),
+        }
     }
 }
 
-pub fn main(arguments: &Arguments, request: &Request) -> Exit {
+pub fn drain(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let summary = read_summary(&run, liveness::has_job)?;
-    if let (Request::Drain, State::Starting, true, Some(job)) =
-        (request, summary.state, summary.parked, summary.job)
+    if let Some(job) = summary.job
+        && summary.parked
+        && summary.state == State::Starting
     {
-        slurm::cancel(&[job])
-            .or_else(|error| usage(format!("cannot cancel job {job}: {error}")))?;
+        if let Err(error) = slurm::cancel(&[job]) {
+            return usage(format!("cannot cancel job {job}: {error}"));
+        }
         tell(format_args!(
             "the run had not started, so its job {job} is cancelled"
         ));
         return Ok(0);
     }
-    match ask(&run, request) {
-        Err(CliError::Reach(ReachError::NotLive(state))) => {
-            tell(format_args!("the run is {} already", state.name()))
-        }
-        outcome => _ = outcome?,
+    steer(&run, &Request::Drain)
+}
+
+pub fn close(arguments: &Arguments) -> Exit {
+    steer(&arguments.run.find()?, &Request::Close)
+}
+
+fn steer(run: &RunDir, request: &Request) -> Exit {
+    if let Answer::NotLive(state) = ask(run, request)? {
+        tell(format_args!("the run is {} already", state.name()));
     }
     Ok(0)
 }

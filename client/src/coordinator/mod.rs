@@ -1,35 +1,60 @@
-//! The coordinator: carries events to the scheduler and its decisions to the nodes.
+//! Pure: no clock, file, variable, thread, socket or process.
 //!
-//! | Thread | Job |
+//! Every decision about a run. The runtime calls [`Coordinator::turn`] with the time and with the
+//! [`Input`](input::Input)s that have come, and carries out the [`Action`](action::Action)s that it
+//! returns. An action that can block is answered by an input in a later turn. So no disk, terminal
+//! or Slurm command holds up a decision, and the simulation can drive the very same code.
+//!
+//! | Part | Decides |
 //! |---|---|
-//! | first | all decisions, one event at a time (`driver`) |
-//! | network | connections, heartbeats, signals and ticks, and no disk (`network`) |
-//! | scribe | the journal and the summary (`scribe`) |
-//! | surveyor | asks the filesystems how much room is left (`room`) |
-//! | others, short-lived | Slurm's commands and their output (`fleet`, `pool`) |
+//! | `lifecycle` | when the run begins, and when and why it ends |
+//! | `members` | which executors may be given tasks, and when a silent one is lost |
+//! | `capacity` | when to submit a job, and when to give nodes back |
+//! | `storage` | whether a node that cannot write pauses the run or is set aside |
+//! | `disk_space` | how much each node may write |
+//! | `submissions` | how added tasks reach the catalog and the scheduler |
+//! | `commands` | how the scheduler's picks become messages |
+//! | `records` | when the journal and the summary are written |
+//! | `shutdown`, `launcher` | the steps from the end of the work to the last record |
 
-pub mod request;
+// What goes in and what comes out
+pub mod beginning;
+pub mod clock;
+pub mod input;
 pub mod settings;
+pub mod usage;
 
-mod event;
+pub mod ending;
 
-mod network;
-mod room;
-mod scribe;
+pub mod status;
 
-mod fleet;
-mod pool;
+pub mod notice;
 
-mod state;
+pub mod action;
 
-mod control;
-mod effects;
-mod executors;
-mod provision;
-mod publish;
+pub mod turn;
 
-mod driver;
+// The parts
+mod commands;
+mod disk_space;
+mod launcher;
+mod records;
 
-pub use driver::coordinate;
-pub use fleet::Plan;
-pub use state::{Ending, StartError};
+mod members;
+mod progress;
+mod submissions;
+
+mod capacity;
+mod lifecycle;
+mod storage;
+
+mod shutdown;
+
+// What joins them
+mod run;
+
+#[cfg(test)]
+mod simulation;
+
+pub use self::members::OWN_LAUNCH;
+pub use self::run::Coordinator;

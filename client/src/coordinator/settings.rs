@@ -1,29 +1,36 @@
-//! How a run is to be conducted. A batch job gets this from its submission, as JSON.
+//! What a coordinator is given at its start.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bstr::BString;
+use hqt_core::ids::RunId;
+use hqt_core::rundir::file_numbers::FileNumbers;
+use hqt_core::task::Resources;
 use serde::{Deserialize, Serialize};
 
 use crate::scheduler::Limits;
 
+/// The user's and the site's choices. A batch job gets them from its submission as JSON, which may
+/// have been written by an earlier release.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunSettings {
     pub limits: Limits,
     pub grace: Duration,
     pub sync_interval: Duration,
-    /// How long a node and the coordinator may be silent before each gives the other up.
+    /// How long the link between a node and the coordinator may be dead before each gives up.
     pub lease: Duration,
     pub quota_wait: Duration,
     pub spools: Vec<BString>,
     pub quota_paths: Vec<BString>,
     /// The site's bound on every task's `--max-output`.
     pub max_output: Option<u64>,
+    /// The run starts open for `hqt add`.
     pub is_open: bool,
     pub idle: Option<Duration>,
     pub keeps_nodes: bool,
-    /// If it loses its nodes or its time, another job may be queued for it.
+    /// If the run loses its nodes or its time, another job may be queued for it.
     pub may_be_continued: bool,
     pub prints: bool,
     pub is_quiet: bool,
@@ -31,4 +38,52 @@ pub struct RunSettings {
     /// The run, and the command that continues it, as the user would type them.
     pub name: String,
     pub again: String,
+}
+
+/// The run that a coordinator owns.
+#[derive(Clone, Debug)]
+pub struct RunFacts {
+    pub id: RunId,
+    pub epoch: u32,
+    pub path: PathBuf,
+    /// The run directory, and then this run's folder in each fallback spool.
+    pub spools: Vec<PathBuf>,
+    /// Other folders that tasks write to, whose room is worth watching.
+    pub watched: Vec<PathBuf>,
+    pub file_numbers: FileNumbers,
+}
+
+/// Where a run's nodes come from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Supply {
+    ThisMachine,
+    /// One srun, which starts an executor on each node.
+    Step {
+        job: JobOwner,
+        /// srun was given `-o` or `-e`, whose file names can hold the job's id.
+        redirects_output: bool,
+    },
+    /// Batch jobs that are submitted while tasks can use them.
+    Pool {
+        limits: PoolLimits,
+        /// What one job is expected to have, until one has been seen.
+        estimate: Resources,
+    },
+}
+
+/// Who made the job that a step runs in. A job of the user's is never shrunk or cancelled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobOwner {
+    User,
+    /// The run's own srun, which gives the job back when it exits in good order.
+    Srun,
+    /// `hqt submit`. The coordinator is the job's batch script.
+    Batch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PoolLimits {
+    pub allocations: u32,
+    pub max_queued: u32,
+    pub min_utilization: f64,
 }

@@ -1,6 +1,7 @@
 //! Questions to Slurm, through its own commands. None of them is asked per task.
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -14,33 +15,56 @@ use crate::taskfile::values::{numbers, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
 const TIMEOUT_SECONDS: &str = "20";
+/// The exit status of `timeout` when the time is up.
+const TIMED_OUT: i32 = 124;
+/// The user's own defaults for Slurm's commands could hide jobs, or change the output.
+const USERS_DEFAULTS: [&str; 3] = ["SQUEUE_", "SCANCEL_", "SINFO_"];
+/// Step numbers from here on stand for the batch script, salloc's shell and the like.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
-/// What the command printed, or its error.
-pub fn ask(words: &[&str]) -> Result<String, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum SlurmError {
+    #[error("cannot run `timeout {0}`: {1}")]
+    CannotRun(String, io::Error),
+    #[error("{0} did not answer in {TIMEOUT_SECONDS} s")]
+    NoAnswer(String),
+    /// The command's own words.
+    #[error("{0}")]
+    Failed(String),
+    #[error("cannot make a temporary folder for scontrol: {0}")]
+    NoTemporaryFolder(io::Error),
+}
+
+impl SlurmError {
+    pub fn is_unknown_job(&self) -> bool {
+        matches!(self, Self::Failed(words) if words.contains("Invalid job id"))
+    }
+}
+
+/// Runs a command of Slurm's, and returns what it printed.
+pub fn ask(words: &[&str]) -> Result<String, SlurmError> {
+    let name = words.first().copied().unwrap_or_default().to_owned();
     let mut command = Command::new("timeout");
     command
         .arg(TIMEOUT_SECONDS)
         .args(words)
         .stdin(Stdio::null());
-    // The user's own defaults could hide jobs, or change the output.
-    std::env::vars_os()
-        .filter(|(name, _)| {
-            ["SQUEUE_", "SCANCEL_", "SINFO_"]
-                .iter()
-                .any(|start| name.to_string_lossy().starts_with(start))
-        })
-        .for_each(|(name, _)| _ = command.env_remove(name));
-    let output = command
-        .output()
-        .map_err(|error| format!("cannot run `timeout {}`: {error}", words[0]))?;
+    for (variable, _) in std::env::vars_os() {
+        let text = variable.to_string_lossy();
+        if USERS_DEFAULTS.iter().any(|start| text.starts_with(start)) {
+            command.env_remove(&variable);
+        }
+    }
+    let output = match command.output() {
+        Ok(output) => output,
+        Err(error) => return Err(SlurmError::CannotRun(name, error)),
+    };
+    tracing::debug!(?words, status = output.status.code(), "asked Slurm");
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.code() {
         Some(0) => Ok(text(&output.stdout)),
-        Some(124) => Err(format!(
-            "{} did not answer in {TIMEOUT_SECONDS} s",
-            words[0]
-        )),
-        _ => Err(text(&output.stderr)),
+        Some(TIMED_OUT) => Err(SlurmError::NoAnswer(name)),
+        _ => Err(SlurmError::Failed(text(&output.stderr))),
     }
 }
 
@@ -48,7 +72,7 @@ pub fn current_job() -> Option<JobId> {
     std::env::var("SLURM_JOB_ID").ok()?.parse().ok()
 }
 
-pub fn job_field(job: JobId, format: &str) -> Result<String, String> {
+pub fn job_field(job: JobId, format: &str) -> Result<String, SlurmError> {
     ask(&[
         "squeue",
         "--noheader",
@@ -59,14 +83,13 @@ pub fn job_field(job: JobId, format: &str) -> Result<String, String> {
 }
 
 /// `None` if it has no limit.
-pub fn time_left(job: JobId) -> Option<Duration> {
-    let left = job_field(job, "%L").ok()?;
+pub fn time_left(job: JobId) -> Result<Option<Duration>, SlurmError> {
+    let left = job_field(job, "%L")?;
     // That is what squeue calls a time that has run out.
     if left == "INVALID" {
-        Some(Duration::ZERO)
-    } else {
-        slurm_time(&left)
+        return Ok(Some(Duration::ZERO));
     }
+    Ok(slurm_time(&left))
 }
 
 pub fn has_run_out_of_time(job: JobId) -> bool {
@@ -76,107 +99,107 @@ pub fn has_run_out_of_time(job: JobId) -> bool {
 
 /// What Slurm has to say of a job, such as `FAILED (NonZeroExitCode)`.
 pub fn fate(job: JobId) -> String {
-    job_field(job, "%T (%r)").unwrap_or_else(|error| error)
+    job_field(job, "%T (%r)").unwrap_or_else(|error| error.to_string())
 }
 
-/// All of this user's jobs that are not over, each with the reason if it is pending.
-pub fn queue() -> Result<HashMap<JobId, Option<String>>, String> {
+/// All of this user's jobs that are not over, each with Slurm's reason if it is pending.
+pub fn queue() -> Result<HashMap<JobId, Option<String>>, SlurmError> {
     let listing = ask(&["squeue", "--noheader", "--all", "--me", "--format=%A %T %r"])?;
-    let entry = |line: &str| {
-        let (job, state) = line.split_once(' ')?;
-        Some((
-            job.parse().ok()?,
-            state.strip_prefix("PENDING ").map(str::to_owned),
-        ))
-    };
-    Ok(listing.lines().filter_map(entry).collect())
+    let mut jobs = HashMap::new();
+    for line in listing.lines() {
+        if let Some((job, state)) = line.split_once(' ')
+            && let Ok(job) = job.parse()
+        {
+            jobs.insert(job, state.strip_prefix("PENDING ").map(str::to_owned));
+        }
+    }
+    Ok(jobs)
 }
 
-pub fn cancel(jobs: &[JobId]) -> Result<(), String> {
-    let jobs: Vec<String> = jobs.iter().map(ToString::to_string).collect();
+pub fn cancel(jobs: &[JobId]) -> Result<(), SlurmError> {
     if jobs.is_empty() {
-        Ok(())
-    } else {
-        ask(&[
-            vec!["scancel", "--quiet"],
-            jobs.iter().map(String::as_str).collect(),
-        ]
-        .concat())
-        .map(drop)
+        return Ok(());
     }
+    let ids: Vec<String> = jobs.iter().map(JobId::to_string).collect();
+    let mut words = vec!["scancel", "--quiet"];
+    words.extend(ids.iter().map(String::as_str));
+    ask(&words).map(drop)
 }
 
 /// Gives back all of a job's nodes but those that are `kept`.
-pub fn shrink(job: JobId, kept: &[String]) -> Result<(), String> {
-    // It leaves scripts in its working directory.
-    let litter = tempfile::tempdir().map_err(|error| error.to_string())?;
-    let (folder, job, nodes) = (
-        format!("--chdir={}", litter.path().display()),
-        format!("JobId={job}"),
-        format!("NodeList={}", kept.join(",")),
-    );
-    ask(&["env", &folder, "scontrol", "update", &job, &nodes]).map(drop)
+pub fn shrink(job: JobId, kept: &[String]) -> Result<(), SlurmError> {
+    // scontrol leaves scripts in its working directory.
+    let folder = tempfile::tempdir().map_err(SlurmError::NoTemporaryFolder)?;
+    let in_folder = format!("--chdir={}", folder.path().display());
+    let job = format!("JobId={job}");
+    let nodes = format!("NodeList={}", kept.join(","));
+    ask(&["env", &in_folder, "scontrol", "update", &job, &nodes]).map(drop)
 }
 
 /// The controller's settings by name.
-pub fn configuration() -> Result<HashMap<String, String>, String> {
-    let setting = |line: &str| {
-        line.split_once('=')
-            .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
-    };
-    Ok(ask(&["scontrol", "show", "config"])?
-        .lines()
-        .filter_map(setting)
-        .collect())
+pub fn configuration() -> Result<HashMap<String, String>, SlurmError> {
+    let mut settings = HashMap::new();
+    for line in ask(&["scontrol", "show", "config"])?.lines() {
+        if let Some((name, value)) = line.split_once('=') {
+            settings.insert(name.trim().to_owned(), value.trim().to_owned());
+        }
+    }
+    Ok(settings)
 }
 
 /// The ports that the site's firewall leaves open for srun, if it names any. Slurm is asked once.
 pub fn port_range() -> Option<RangeInclusive<u16>> {
     static RANGE: OnceLock<Option<RangeInclusive<u16>>> = OnceLock::new();
-    let ask = || {
+    let find = || {
         let configuration = configuration().ok()?;
         let (first, last) = configuration.get("SrunPortRange")?.split_once('-')?;
-        Some(first.parse().ok().filter(|&first| first > 0)?..=last.parse().ok()?)
+        let first: u16 = first.parse().ok()?;
+        (first > 0).then_some(first..=last.parse().ok()?)
     };
-    RANGE.get_or_init(ask).clone()
+    RANGE.get_or_init(find).clone()
 }
 
 /// What a job has on each of its nodes, by name.
 pub fn allotments(job: JobId) -> HashMap<String, Allotment> {
-    parse_allotments(
-        &ask(&["scontrol", "--details", "show", "job", &job.to_string()]).unwrap_or_default(),
-    )
+    let description = ask(&["scontrol", "--details", "show", "job", &job.to_string()]);
+    parse_allotments(&description.unwrap_or_default())
 }
 
 /// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-7 Mem=4000 GRES=gpu:a100:2(IDX:0,3),nic:1(IDX:0)`.
 fn parse_allotments(description: &str) -> HashMap<String, Allotment> {
-    let allotments = |line: &str| {
+    let mut allotments = HashMap::new();
+    for line in description.lines() {
         let field = |name: &str| {
             line.split_whitespace()
                 .find_map(|field| field.strip_prefix(name))
         };
-        let resources = field("GRES=").unwrap_or_default().split(')');
-        let gpus = resources
-            .filter_map(|resource| resource.split_once("(IDX:"))
-            .filter(|(name, _)| {
-                name.rsplit(',')
-                    .next()
-                    .is_some_and(|name| name.starts_with("gpu:"))
-            })
-            .flat_map(|(_, indices)| numbers(indices).unwrap_or_default())
-            .flatten();
-        let allotment = Allotment {
-            mebibytes: field("Mem=")?.parse().ok()?,
-            gpus: gpus.collect(),
+        let nodes = field("Nodes=").and_then(|list| hostlist_parser::parse(list).ok());
+        let memory = field("Mem=").and_then(|mebibytes| mebibytes.parse().ok());
+        let (Some(nodes), Some(mebibytes)) = (nodes, memory) else {
+            continue;
         };
-        let nodes = hostlist_parser::parse(field("Nodes=")?).ok()?;
-        Some(nodes.into_iter().map(move |node| (node, allotment.clone())))
-    };
-    description
-        .lines()
-        .filter_map(allotments)
-        .flatten()
-        .collect()
+        let gpus = gpu_indices(field("GRES=").unwrap_or_default());
+        for node in nodes {
+            let gpus = gpus.clone();
+            allotments.insert(node, Allotment { mebibytes, gpus });
+        }
+    }
+    allotments
+}
+
+fn gpu_indices(gres: &str) -> Vec<u32> {
+    let mut gpus = Vec::new();
+    for entry in gres.split(')') {
+        let Some((names, indices)) = entry.split_once("(IDX:") else {
+            continue;
+        };
+        // Entries without indices end up before the name.
+        let name = names.rsplit(',').next().unwrap_or_default();
+        if name.starts_with("gpu:") {
+            gpus.extend(numbers(indices).unwrap_or_default().into_iter().flatten());
+        }
+    }
+    gpus
 }
 
 pub fn most_cpus_on_a_node() -> Option<u32> {
@@ -215,8 +238,10 @@ pub fn shape_of_current_job(job: JobId) -> JobShape {
 
 /// Whether this process runs under srun, as opposed to in a batch script or salloc's shell.
 pub fn is_in_step() -> bool {
-    std::env::var("SLURM_STEP_ID")
-        .is_ok_and(|step| step.parse::<u32>().is_ok_and(|step| step < 0xffff_fff0))
+    std::env::var("SLURM_STEP_ID").is_ok_and(|step| {
+        step.parse::<u32>()
+            .is_ok_and(|step| step < FIRST_SPECIAL_STEP)
+    })
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ pub mod options;
 pub mod commands;
 pub mod sbatch;
 
-pub mod allocations;
 pub mod chain;
 pub mod job_state;
 pub mod liveness;

@@ -9,53 +9,64 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::words;
 
-/// A log gets its first line of progress after this long, and then ever fewer.
+/// A file gets its first line of progress after this long, and then ever fewer.
 const FIRST_LINE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+const BAR_TEMPLATE: &str = "{bar:24.green} {pos}/{len}  {wide_msg}";
 
-/// Writes a line to stderr. If that is gone, as after a hang-up, the run still has work to store.
+/// Writes a message to stderr.
 pub fn tell(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("hqt: {message}\n").as_bytes());
+    write_line(&format!("hqt: {message}"));
+}
+
+fn write_line(line: &str) {
+    // If stderr is gone, as after a hang-up, the run still has work to store.
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// How progress is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProgressDisplay {
+    None,
+    Lines,
+    /// A bar on a terminal, and lines anywhere else.
+    Bar,
 }
 
 pub struct Console {
-    is_quiet: bool,
-    wants_bar: bool,
+    display: ProgressDisplay,
     bar: Option<ProgressBar>,
-    /// When tasks began to run, and how many had ended by then.
-    start: Option<(Instant, u32)>,
+    start: Option<Start>,
     next_line: Duration,
 }
 
+/// When tasks began to run, and how many had ended by then.
+#[derive(Clone, Copy)]
+struct Start {
+    time: Instant,
+    ended: u32,
+}
+
 impl Console {
-    /// `shares_terminal` if the tasks' output goes there too, which a bar would garble.
-    pub fn new(is_quiet: bool, shares_terminal: bool) -> Self {
+    pub fn new(display: ProgressDisplay) -> Self {
         Self {
-            is_quiet,
-            wants_bar: !is_quiet && !shares_terminal,
+            display,
             bar: None,
             start: None,
             next_line: FIRST_LINE,
         }
     }
 
-    /// Something that the user must know.
-    pub fn warn(&self, message: impl Display) {
-        self.aside(|| tell(message));
-    }
-
-    pub fn inform(&self, message: impl Display) {
-        if !self.is_quiet {
-            self.warn(message);
-        }
+    pub fn tell(&self, message: impl Display) {
+        self.above_bar(|| tell(message));
     }
 
     /// Another program's line, as it is.
     pub fn relay(&self, line: &str) {
-        self.aside(|| _ = writeln!(std::io::stderr(), "{line}"));
+        self.above_bar(|| write_line(line));
     }
 
-    fn aside(&self, write: impl FnOnce()) {
+    fn above_bar(&self, write: impl FnOnce()) {
         match &self.bar {
             Some(bar) => bar.suspend(write),
             None => write(),
@@ -64,41 +75,51 @@ impl Console {
 
     pub fn progress(&mut self, counts: &Counts, is_paused: bool) {
         let ended = counts.total - counts.left();
-        let (began, ended_before) = *self.start.get_or_insert((Instant::now(), ended));
-        let rate = f64::from(ended.saturating_sub(ended_before))
-            / began.elapsed().as_secs_f64().max(0.001);
-        let pace = match Duration::try_from_secs_f64(f64::from(counts.left()) / rate) {
-            _ if is_paused => ", paused".to_owned(),
-            Ok(left) if rate >= 1.0 => format!(", {rate:.0}/s, {} left", words::duration(left)),
-            Ok(left) => format!(", {:.1}/min, {} left", rate * 60.0, words::duration(left)),
-            Err(_) => String::new(),
+        let start = *self.start.get_or_insert(Start {
+            time: Instant::now(),
+            ended,
+        });
+        let elapsed = start.time.elapsed();
+        let pace = if is_paused {
+            ", paused".to_owned()
+        } else {
+            pace(ended.saturating_sub(start.ended), elapsed, counts.left())
         };
-        if self.wants_bar && std::io::stderr().is_terminal() {
-            let style = || {
-                ProgressStyle::with_template("{bar:24.green} {pos}/{len}  {wide_msg}")
-                    .unwrap_or_else(|_| ProgressStyle::default_bar())
-            };
-            let bar = self
-                .bar
-                .get_or_insert_with(|| ProgressBar::new(0).with_style(style()));
+        let state = format!("{}{pace}", words::counts(counts));
+
+        if self.display == ProgressDisplay::Bar && std::io::stderr().is_terminal() {
+            let bar = self.bar.get_or_insert_with(new_bar);
             bar.set_length(counts.total.into());
             bar.set_position(ended.into());
-            bar.set_message(format!("{}{pace}", words::counts(counts)));
-        } else if began.elapsed() >= self.next_line {
-            self.next_line = began.elapsed() + began.elapsed().min(LONGEST_SILENCE);
-            self.inform(format_args!(
-                "{ended}/{}: {}{pace}",
-                counts.total,
-                words::counts(counts)
-            ));
+            bar.set_message(state);
+        } else if self.display != ProgressDisplay::None && elapsed >= self.next_line {
+            self.next_line = elapsed + elapsed.min(LONGEST_SILENCE);
+            self.tell(format_args!("{ended}/{}: {state}", counts.total));
         }
     }
 
     pub fn clear(&mut self) {
-        self.wants_bar = false;
-        self.bar
-            .take()
-            .into_iter()
-            .for_each(|bar| bar.finish_and_clear());
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template(BAR_TEMPLATE);
+    ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// `, 120/s, 3m left`, or nothing before the first task has ended.
+fn pace(ended: u32, elapsed: Duration, left: u32) -> String {
+    let per_second = f64::from(ended) / elapsed.as_secs_f64().max(0.001);
+    let Ok(time_left) = Duration::try_from_secs_f64(f64::from(left) / per_second) else {
+        return String::new();
+    };
+    let time_left = words::duration(time_left);
+    if per_second >= 1.0 {
+        format!(", {per_second:.0}/s, {time_left} left")
+    } else {
+        format!(", {:.1}/min, {time_left} left", per_second * 60.0)
     }
 }

@@ -2,12 +2,20 @@
 
 pub mod words;
 
+mod reasons;
+mod usage;
+
+pub mod ending;
+
+pub mod record;
+
+pub mod notice;
+
 pub mod console;
 pub mod loss;
 pub mod output;
 pub mod summary;
 pub mod task;
-pub mod usage;
 
 pub mod plan;
 pub mod report;

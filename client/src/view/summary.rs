@@ -104,19 +104,20 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
 /// All that is said when a run ends. `run` names it, and `again` is the command that continues it.
 pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
     let mut text = headline(summary, Destination::Stderr) + &causes(summary, 4);
-    summary
-        .advice
-        .iter()
-        .for_each(|advice| _ = write!(text, "\n  {advice}"));
+    for advice in &summary.advice {
+        text += &format!("\n  {advice}");
+    }
     let mut next = Vec::new();
     if let Some(first) = summary.causes.first() {
-        next.push(match first.stderr_tail.is_empty() {
-            true => ("Look into one:", format!("hqt why {run} {}", first.example)),
-            false => (
+        let task = first.example;
+        if first.stderr_tail.is_empty() {
+            next.push(("Look into one:", format!("hqt why {run} {task}")));
+        } else {
+            next.push((
                 "See an error whole:",
-                format!("hqt cat {run} {} --stderr", first.example),
-            ),
-        });
+                format!("hqt cat {run} {task} --stderr"),
+            ));
+        }
         next.push((
             "List the failures:",
             format!("hqt list {run} --state=failed"),
@@ -134,7 +135,8 @@ pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
             again.to_owned(),
         ));
     }
-    next.iter()
-        .for_each(|(purpose, command)| _ = write!(text, "\n  {purpose:<20}{command}"));
+    for (purpose, command) in next {
+        text += &format!("\n  {purpose:<20}{command}");
+    }
     text
 }

@@ -1,0 +1,87 @@
+//! Keeps the run's nodes in step with its work: asks Slurm for more, and gives idle ones back.
+
+mod idleness;
+mod planner;
+
+mod pool;
+
+use std::time::Duration;
+
+use hqt_core::ids::NodeId;
+
+use self::idleness::Idleness;
+pub use self::pool::{Demand, Pool};
+use super::ending::Halt;
+use super::members::Members;
+use super::settings::{JobOwner, RunSettings, Supply};
+use super::turn::Turn;
+use crate::scheduler::{Scheduler, Service};
+
+const DEFAULT_POOL_IDLE: Duration = Duration::from_secs(60);
+
+pub struct Capacity {
+    pool: Option<Pool>,
+    /// How long a job of the pool may be idle.
+    pool_idle: Duration,
+    /// The run's own job exists for it alone, and the user has not asked to keep its nodes.
+    may_shrink: bool,
+    idleness: Idleness,
+}
+
+impl Capacity {
+    pub fn new(settings: &RunSettings, supply: &Supply) -> Self {
+        let pool = match supply {
+            Supply::Pool { limits, estimate } => Some(Pool::new(*limits, *estimate)),
+            Supply::ThisMachine | Supply::Step { .. } => None,
+        };
+        let owns_job = matches!(supply, Supply::Step { job, .. } if *job != JobOwner::User);
+        Self {
+            pool,
+            pool_idle: settings.idle.unwrap_or(DEFAULT_POOL_IDLE),
+            may_shrink: owns_job && !settings.keeps_nodes,
+            idleness: Idleness::default(),
+        }
+    }
+
+    pub fn pool(&self) -> Option<&Pool> {
+        self.pool.as_ref()
+    }
+
+    pub fn pool_mut(&mut self) -> Option<&mut Pool> {
+        self.pool.as_mut()
+    }
+
+    pub fn note_work(&mut self, node: NodeId) {
+        self.idleness.note_work(node);
+    }
+
+    /// Returns the run's end if it can get no more nodes.
+    pub fn review(
+        &mut self,
+        demand: Demand,
+        members: &mut Members,
+        scheduler: &mut Scheduler,
+        turn: &mut Turn,
+    ) -> Option<Halt> {
+        if self.pool.is_none() && !self.may_shrink {
+            return None;
+        }
+        self.idleness.look(scheduler, turn.now());
+        // The failed tasks of a suspect node may yet need the others.
+        let is_anyone_suspect = scheduler
+            .nodes()
+            .any(|(_, node)| node.service() == Service::Suspect);
+        if let Some(pool) = &mut self.pool {
+            if !demand.is_paused && !is_anyone_suspect {
+                self.idleness
+                    .release_pool_jobs(self.pool_idle, members, scheduler, turn);
+            }
+            return pool.review(demand, scheduler, turn);
+        }
+        self.idleness.shrink_job(members, turn);
+        if !demand.is_open && !is_anyone_suspect && scheduler.counts().waiting == 0 {
+            self.idleness.release_tail(members, scheduler, turn);
+        }
+        None
+    }
+}

@@ -1,0 +1,177 @@
+//! The jobs of `--allocations`: submits them as the planner says, and follows them in the queue.
+//!
+//! One call to Slurm is under way at a time, so that no list of jobs can predate a submission.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hqt_core::ids::JobId;
+use hqt_core::task::Resources;
+
+use super::planner::Planner;
+use crate::coordinator::action::SlurmCall;
+use crate::coordinator::ending::{Halt, Setback};
+use crate::coordinator::input::PoolAnswer;
+use crate::coordinator::members::Arrival;
+use crate::coordinator::notice::Notice;
+use crate::coordinator::settings::PoolLimits;
+use crate::coordinator::status::PoolWait;
+use crate::coordinator::turn::Turn;
+use crate::scheduler::{Prospect, Scheduler};
+
+/// Slurm is asked about the jobs soon after a change, and less and less often while there is none.
+const FASTEST_POLL: Duration = Duration::from_secs(2);
+const SLOWEST_POLL: Duration = Duration::from_secs(60);
+
+/// What the rest of the run means for the pool.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    pub is_paused: bool,
+    /// Tasks may yet be added.
+    pub is_open: bool,
+}
+
+pub struct Pool {
+    planner: Planner,
+    /// What a new allocation offers, once one has been seen.
+    prospect: Option<Prospect>,
+    wait: Option<PoolWait>,
+    is_asking: bool,
+    /// Jobs that have achieved nothing, about which Slurm is yet to be asked.
+    failed_jobs: VecDeque<JobId>,
+    last_change: Duration,
+    last_poll: Duration,
+}
+
+impl Pool {
+    pub fn new(limits: PoolLimits, estimate: Resources) -> Self {
+        Self {
+            planner: Planner::new(limits, estimate),
+            prospect: None,
+            wait: None,
+            is_asking: false,
+            failed_jobs: VecDeque::new(),
+            last_change: Duration::ZERO,
+            last_poll: Duration::ZERO,
+        }
+    }
+
+    pub fn prospect(&self) -> Option<Prospect> {
+        self.prospect
+    }
+
+    /// Why nothing is being submitted.
+    pub fn wait(&self) -> Option<&PoolWait> {
+        self.wait.as_ref()
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.is_asking
+    }
+
+    pub fn pending_jobs(&self) -> Vec<JobId> {
+        self.planner.pending()
+    }
+
+    pub fn came_up(&mut self, job: JobId, arrival: &Arrival) {
+        self.planner.came_up(job, arrival.capacity);
+        let longest_so_far = self.prospect.and_then(|prospect| prospect.length);
+        self.prospect = Some(Prospect {
+            node: arrival.node_capacity,
+            length: longest_so_far.max(arrival.time_left),
+        });
+    }
+
+    pub fn job_served(&mut self, job: JobId, now: Duration) {
+        self.planner.ended(job);
+        self.planner.succeeded();
+        self.note_change(now);
+    }
+
+    pub fn job_failed(&mut self, job: JobId, now: Duration) {
+        if self.planner.ended(job) {
+            self.failed_jobs.push_back(job);
+        }
+        self.note_change(now);
+    }
+
+    /// Slurm needs a moment to catch up with a change, and is asked after that.
+    fn note_change(&mut self, now: Duration) {
+        self.last_change = now;
+        self.last_poll = self.last_poll.max(now.saturating_sub(FASTEST_POLL / 2));
+    }
+
+    pub fn answered(&mut self, answer: PoolAnswer, turn: &mut Turn) {
+        self.is_asking = false;
+        match answer {
+            PoolAnswer::Submitted(outcome) => {
+                if let Ok(job) = outcome {
+                    turn.notify(Notice::Submitted(job));
+                }
+                self.planner.submitted(outcome, turn.now());
+            }
+            PoolAnswer::Queue(Ok(queue)) => self.failed_jobs.extend(self.planner.listed(&queue)),
+            PoolAnswer::Queue(Err(cause)) => turn.notify(Notice::QueueUnknown(cause)),
+            PoolAnswer::Fate(fate) => self.planner.failed(Setback::Ended(fate), turn.now()),
+        }
+    }
+
+    /// Makes the next call to Slurm that is due. Returns the run's end if no job will ever come.
+    pub fn review(
+        &mut self,
+        demand: Demand,
+        scheduler: &Scheduler,
+        turn: &mut Turn,
+    ) -> Option<Halt> {
+        if self.is_asking {
+            return None;
+        }
+        if let Some(job) = self.failed_jobs.pop_front() {
+            self.ask(SlurmCall::Fate(job), turn);
+            return None;
+        }
+
+        let shape = self.prospect.map(|prospect| prospect.node);
+        let (mut backlog, ready_tasks) = scheduler.backlog(shape.as_ref());
+        // Even tasks that need no CPU of their own need a node.
+        backlog.cpus = backlog.cpus.max(ready_tasks.min(1));
+        let wait = match self.planner.reason_to_wait(&backlog, turn.now()) {
+            Some(wait) => wait,
+            None if demand.is_paused => PoolWait::RunIsPaused,
+            None => {
+                self.wait = None;
+                self.note_change(turn.now());
+                self.ask(SlurmCall::Submit, turn);
+                return None;
+            }
+        };
+        if self.planner.is_all_over() && !scheduler.is_busy() {
+            match wait {
+                PoolWait::Failed(failure) => return Some(Halt::PoolFailed(failure)),
+                PoolWait::Underused(utilization) if !demand.is_open => {
+                    return Some(Halt::Underused(utilization));
+                }
+                _ => {}
+            }
+        }
+        if ready_tasks > 0 && !self.wait.as_ref().is_some_and(|last| last.is_like(&wait)) {
+            turn.notify(Notice::PoolWaits(wait.clone()));
+        }
+        self.wait = Some(wait);
+        self.poll_if_due(turn);
+        None
+    }
+
+    fn poll_if_due(&mut self, turn: &mut Turn) {
+        let interval = ((turn.now() - self.last_change) / 4).clamp(FASTEST_POLL, SLOWEST_POLL);
+        if self.planner.needs_news() && turn.now() >= self.last_poll + interval {
+            self.last_poll = turn.now();
+            self.ask(SlurmCall::Queue, turn);
+        }
+    }
+
+    fn ask(&mut self, call: SlurmCall, turn: &mut Turn) {
+        self.is_asking = true;
+        turn.ask_slurm(call);
+    }
+}

@@ -1,0 +1,275 @@
+//! Turns the scheduler's picks into tasks, with their commands, and sends them to the nodes.
+//!
+//! Commands stay in the catalog, on disk. A few blocks of them are cached here. A pick whose line is
+//! in none waits in its node's queue while the runtime reads the block, and the node's later picks
+//! wait behind it, so that they arrive in the scheduler's order.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use hqt_core::ids::{NodeId, TaskId};
+use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::task::{Attempt, Batch, Command, Profile, Task};
+use hqt_core::workload::Workload;
+use hqt_core::workload::group::{Line, LineBlock, Spec};
+
+use super::action::Action;
+use super::status::TaskLabel;
+use super::turn::Turn;
+use crate::scheduler::Pick;
+
+const CACHE_BYTES: usize = 4 << 20;
+/// What a line takes in memory beside its text.
+const LINE_OVERHEAD: usize = 64;
+const TASKS_PER_MESSAGE: usize = 96;
+/// Well below the channel's limit.
+const BYTES_PER_MESSAGE: usize = 4 << 20;
+
+pub struct Commands {
+    /// The site's bound on every task's `--max-output`.
+    max_output: Option<u64>,
+    cache: LineCache,
+    unsent: BTreeMap<NodeId, VecDeque<Pick>>,
+    labels: BTreeMap<TaskId, TaskLabel>,
+    is_loading: bool,
+    /// The catalog cannot be read, so no more is asked of it.
+    has_failed: bool,
+}
+
+impl Commands {
+    pub fn new(max_output: Option<u64>) -> Self {
+        Self {
+            max_output,
+            cache: LineCache::default(),
+            unsent: BTreeMap::new(),
+            labels: BTreeMap::new(),
+            is_loading: false,
+            has_failed: false,
+        }
+    }
+
+    pub fn assign(&mut self, node: NodeId, picks: Vec<Pick>, workload: &Workload, turn: &mut Turn) {
+        self.unsent.entry(node).or_default().extend(picks);
+        self.send_to(node, workload, turn);
+    }
+
+    /// Takes back those of `tasks` that have not been sent to the node, and returns them.
+    pub fn withdraw(&mut self, node: NodeId, tasks: &[TaskId], workload: &Workload) -> Vec<TaskId> {
+        let mut withdrawn = Vec::new();
+        if let Some(picks) = self.unsent.get_mut(&node) {
+            let unwanted = BTreeSet::from_iter(tasks);
+            picks.retain(|pick| {
+                let task = workload.ids.id(pick.position);
+                if unwanted.contains(&task) {
+                    withdrawn.push(task);
+                }
+                !unwanted.contains(&task)
+            });
+        }
+        withdrawn
+    }
+
+    pub fn forget_node(&mut self, node: NodeId) {
+        self.unsent.remove(&node);
+    }
+
+    pub fn loaded(&mut self, block: LineBlock, workload: &Workload, turn: &mut Turn) {
+        self.is_loading = false;
+        self.cache.insert(block);
+        for node in Vec::from_iter(self.unsent.keys().copied()) {
+            self.send_to(node, workload, turn);
+        }
+    }
+
+    pub fn load_failed(&mut self) {
+        self.is_loading = false;
+        self.has_failed = true;
+    }
+
+    /// Whether a label that is missing may still come.
+    pub fn is_loading(&self) -> bool {
+        self.is_loading
+    }
+
+    /// The task's label, or `None` while its line is being read. It is kept until [`Self::keep_labels`].
+    pub fn label(
+        &mut self,
+        task: TaskId,
+        workload: &Workload,
+        turn: &mut Turn,
+    ) -> Option<TaskLabel> {
+        if let Some(label) = self.labels.get(&task) {
+            return Some(label.clone());
+        }
+        let origin = workload.origin_of(task)?;
+        let group = &workload.groups[origin.group];
+        let line = self.line(origin.line, turn)?;
+        let attempt = Attempt { task, number: 0 };
+        let label = TaskLabel {
+            task: group.spec.task(line, origin.combination, attempt),
+            line_number: (!group.added).then_some(line.number),
+        };
+        self.labels.insert(task, label.clone());
+        Some(label)
+    }
+
+    /// The labels of `tasks`, as far as they can be had now. All others are forgotten.
+    pub fn keep_labels(
+        &mut self,
+        tasks: &[TaskId],
+        workload: &Workload,
+        turn: &mut Turn,
+    ) -> BTreeMap<TaskId, TaskLabel> {
+        self.labels.retain(|task, _| tasks.contains(task));
+        for &task in tasks {
+            self.label(task, workload, turn);
+        }
+        self.labels.clone()
+    }
+
+    /// The line with this index, or `None` after asking for it.
+    fn line(&mut self, index: u32, turn: &mut Turn) -> Option<&Line> {
+        let line = self.cache.get(index);
+        if line.is_none() && !self.is_loading && !self.has_failed {
+            self.is_loading = true;
+            turn.act(Action::LoadCommands(index));
+        }
+        line
+    }
+
+    /// Sends the node's picks, up to the first whose line is not at hand.
+    fn send_to(&mut self, node: NodeId, workload: &Workload, turn: &mut Turn) {
+        let mut picks = self.unsent.remove(&node).unwrap_or_default();
+        let mut message = RunMessage::new(self.max_output);
+        while let Some(pick) = picks.front() {
+            let origin = workload.origin(pick.position);
+            let Some(line) = self.line(origin.line, turn) else {
+                break;
+            };
+            let attempt = Attempt {
+                task: workload.ids.id(pick.position),
+                number: pick.attempt,
+            };
+            let spec = &workload.groups[origin.group].spec;
+            message.push(spec.task(line, origin.combination, attempt), pick, spec);
+            picks.pop_front();
+            if message.is_full() {
+                message.send(node, turn);
+            }
+        }
+        message.send(node, turn);
+        if !picks.is_empty() {
+            self.unsent.insert(node, picks);
+        }
+    }
+}
+
+/// The batches of one `Run` message, while it is put together.
+struct RunMessage<'a> {
+    max_output: Option<u64>,
+    batches: Vec<Batch>,
+    /// The options of the last batch.
+    last_spec: Option<&'a Arc<Spec>>,
+    tasks: usize,
+    bytes: usize,
+}
+
+impl<'a> RunMessage<'a> {
+    fn new(max_output: Option<u64>) -> Self {
+        Self {
+            max_output,
+            batches: Vec::new(),
+            last_spec: None,
+            tasks: 0,
+            bytes: 0,
+        }
+    }
+
+    fn push(&mut self, task: Task, pick: &Pick, spec: &'a Arc<Spec>) {
+        self.tasks += 1;
+        self.bytes += text_bytes(&task.command);
+        for (name, value) in &task.variables {
+            self.bytes += name.len() + value.len();
+        }
+        if let Some(batch) = self.batches.last_mut()
+            && self.last_spec.is_some_and(|last| Arc::ptr_eq(last, spec))
+            && batch.awaited == pick.awaited
+            && batch.released == pick.released
+        {
+            batch.tasks.push(task);
+            return;
+        }
+
+        let environment = spec.profile.environment.iter().flatten();
+        for text in environment.chain(&spec.profile.setup) {
+            self.bytes += text.len();
+        }
+        self.last_spec = Some(spec);
+        self.batches.push(Batch {
+            profile: with_output_capped(&spec.profile, self.max_output),
+            awaited: pick.awaited,
+            released: pick.released,
+            tasks: vec![task],
+        });
+    }
+
+    fn is_full(&self) -> bool {
+        self.tasks >= TASKS_PER_MESSAGE || self.bytes >= BYTES_PER_MESSAGE
+    }
+
+    /// Sends what there is, and starts anew.
+    fn send(&mut self, node: NodeId, turn: &mut Turn) {
+        let full = std::mem::replace(self, Self::new(self.max_output));
+        if !full.batches.is_empty() {
+            turn.send(node, ToExecutor::Run(full.batches));
+        }
+    }
+}
+
+fn with_output_capped(profile: &Arc<Profile>, cap: Option<u64>) -> Arc<Profile> {
+    match cap {
+        Some(cap) if profile.max_output.is_none_or(|own| own > cap) => Arc::new(Profile {
+            max_output: Some(cap),
+            ..Profile::clone(profile)
+        }),
+        _ => Arc::clone(profile),
+    }
+}
+
+fn text_bytes(command: &Command) -> usize {
+    match command {
+        Command::Shell(line) => line.len(),
+        Command::Words(words) => words.iter().map(|word| word.len()).sum(),
+    }
+}
+
+/// The blocks that were read last.
+#[derive(Default)]
+struct LineCache {
+    /// By the index of their first line.
+    blocks: BTreeMap<u32, Vec<Line>>,
+    /// Each block's first line and size in bytes.
+    oldest_first: VecDeque<(u32, usize)>,
+    bytes: usize,
+}
+
+impl LineCache {
+    fn get(&self, index: u32) -> Option<&Line> {
+        let (first, lines) = self.blocks.range(..=index).next_back()?;
+        lines.get((index - first) as usize)
+    }
+
+    fn insert(&mut self, block: LineBlock) {
+        while self.bytes > CACHE_BYTES
+            && let Some((first, bytes)) = self.oldest_first.pop_front()
+        {
+            self.blocks.remove(&first);
+            self.bytes -= bytes;
+        }
+        let sizes = block.lines.iter().map(|line| text_bytes(&line.command));
+        let bytes = sizes.sum::<usize>() + LINE_OVERHEAD * block.lines.len();
+        self.bytes += bytes;
+        self.oldest_first.push_back((block.first, bytes));
+        self.blocks.insert(block.first, block.lines);
+    }
+}

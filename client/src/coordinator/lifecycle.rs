@@ -1,0 +1,222 @@
+//! The stage that a run is in, and when it has come to its end.
+
+use std::time::Duration;
+
+use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal};
+use super::members::{Member, Members};
+use super::settings::RunSettings;
+use super::turn::Turn;
+
+const DEFAULT_OPEN_IDLE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    /// No task runs until the first allocation is complete.
+    Gathering,
+    Working,
+    /// The running tasks finish, and no others start.
+    Draining(Halt),
+    Ending(Ending),
+}
+
+/// What the other parts know that bears on the end.
+#[derive(Clone, Copy)]
+pub struct Situation {
+    pub has_tasks_left: bool,
+    /// Nodes hold tasks, or added tasks are being stored.
+    pub is_busy: bool,
+    /// A disk keeps tasks from being handed out.
+    pub is_held_up: bool,
+    pub is_any_node_blocked: bool,
+    pub has_pool: bool,
+}
+
+pub struct Lifecycle {
+    stage: Stage,
+    /// Tasks may be added until `hqt close`, or until the run has idled for `idle_limit`.
+    is_open: bool,
+    idle_limit: Duration,
+    idle_since: Option<Duration>,
+    /// When tasks began to run, by the wall clock.
+    started_millis: Option<u64>,
+    /// Every task that has not ended has been cancelled.
+    is_all_cancelled: bool,
+    /// Tasks have been added or cancelled at someone's request.
+    has_changed_run: bool,
+    last_fault: Option<NodeFault>,
+}
+
+impl Lifecycle {
+    pub fn new(settings: &RunSettings) -> Self {
+        Self {
+            stage: Stage::Gathering,
+            is_open: settings.is_open,
+            idle_limit: settings.idle.unwrap_or(DEFAULT_OPEN_IDLE),
+            idle_since: None,
+            started_millis: None,
+            is_all_cancelled: false,
+            has_changed_run: false,
+            last_fault: None,
+        }
+    }
+
+    pub fn stage(&self) -> &Stage {
+        &self.stage
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.stage {
+            Stage::Ending(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn is_gathering(&self) -> bool {
+        self.stage == Stage::Gathering
+    }
+
+    /// Whether it is neither draining nor ending.
+    pub fn takes_tasks(&self) -> bool {
+        matches!(self.stage, Stage::Gathering | Stage::Working)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub fn started_millis(&self) -> Option<u64> {
+        self.started_millis
+    }
+
+    /// A start that is refused can be undone only if it has not.
+    pub fn has_changed_run(&self) -> bool {
+        self.has_changed_run
+    }
+
+    pub fn begin(&mut self, turn: &Turn) {
+        self.stage = Stage::Working;
+        self.started_millis = Some(turn.unix_millis());
+    }
+
+    pub fn close(&mut self) {
+        self.is_open = false;
+    }
+
+    pub fn note_all_cancelled(&mut self) {
+        self.is_all_cancelled = true;
+    }
+
+    pub fn note_cancellation(&mut self) {
+        self.has_changed_run = true;
+    }
+
+    pub fn note_addition(&mut self) {
+        self.has_changed_run = true;
+        self.is_all_cancelled = false;
+    }
+
+    pub fn note_fault(&mut self, fault: NodeFault) {
+        self.last_fault = Some(fault);
+    }
+
+    pub fn drain(&mut self, halt: Halt) {
+        match self.stage {
+            Stage::Gathering => self.end(Ending::Halted(halt)),
+            Stage::Working => self.stage = Stage::Draining(halt),
+            Stage::Draining(_) | Stage::Ending(_) => {}
+        }
+    }
+
+    /// Ends a run in which no task has started. One that is further on is left alone.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        if self.is_gathering() {
+            self.end(Ending::Refused(refusal));
+        }
+    }
+
+    pub fn halt(&mut self, halt: Halt) {
+        match halt {
+            Halt::PoolFailed(failure) if self.is_gathering() => {
+                self.refuse(Refusal::PoolFailed(failure));
+            }
+            halt => self.end(Ending::Halted(halt)),
+        }
+    }
+
+    /// Only the first call counts.
+    pub fn end(&mut self, ending: Ending) {
+        if self.ending().is_none() {
+            self.stage = Stage::Ending(ending);
+        }
+    }
+
+    /// Ends the run if it has nothing left to do, or nothing to do it with.
+    pub fn review(&mut self, situation: Situation, members: &Members, turn: &mut Turn) {
+        if self.ending().is_some() {
+            return;
+        }
+        let waits_for_launcher = self.is_gathering() && !situation.has_pool;
+        if situation.has_tasks_left || situation.is_busy || waits_for_launcher {
+            self.idle_since = None;
+        } else {
+            self.idle_since.get_or_insert(turn.now());
+        }
+        if let Some(ending) = self.reason_to_end(situation, members, turn) {
+            self.end(ending);
+        }
+    }
+
+    fn reason_to_end(
+        &self,
+        situation: Situation,
+        members: &Members,
+        turn: &mut Turn,
+    ) -> Option<Ending> {
+        if situation.is_busy {
+            return self.reason_not_to_wait(situation, members);
+        }
+        if let Stage::Draining(halt) = &self.stage {
+            return Some(Ending::Halted(halt.clone()));
+        }
+        if !situation.has_tasks_left && !self.is_open {
+            return Some(Ending::Finished);
+        }
+        if let Some(since) = self.idle_since
+            && turn.has_waited(since, self.idle_limit)
+        {
+            return Some(Ending::Finished);
+        }
+        if self.is_gathering() || situation.has_pool || !members.are_complete() {
+            return None;
+        }
+        if !members.is_anyone_staying() {
+            return Some(self.for_lack_of_nodes());
+        }
+        // Tasks are left, and none was handed out. Only a node that is in doubt could change that.
+        let mut staying = members.iter().filter(|member| member.is_staying());
+        (!self.is_open && !situation.is_held_up && staying.all(Member::is_sound))
+            .then_some(Ending::Evicted(Eviction::NoNodeFits))
+    }
+
+    /// Nodes hold tasks, but it may be of no use to wait for their results.
+    fn reason_not_to_wait(&self, situation: Situation, members: &Members) -> Option<Ending> {
+        if self.is_all_cancelled && situation.is_any_node_blocked && !self.is_open {
+            return Some(Ending::Finished);
+        }
+        if members.is_empty() || members.iter().any(Member::is_connected) {
+            return None;
+        }
+        match &self.stage {
+            Stage::Draining(halt) => Some(Ending::Halted(halt.clone())),
+            Stage::Working if !situation.has_pool => Some(self.for_lack_of_nodes()),
+            _ => None,
+        }
+    }
+
+    fn for_lack_of_nodes(&self) -> Ending {
+        Ending::Evicted(match &self.last_fault {
+            Some(fault) => Eviction::LastNode(fault.clone()),
+            None => Eviction::NoNodeFits,
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! Asks Slurm why all the nodes of a job are silent.
+//!
+//! A suspended job is as silent as a dead one. So a node of a job is given up only when something
+//! shows that the job still ran after the node's lease had lapsed: another of its nodes, or Slurm.
+//! The lease starts anew whenever Slurm says that the job is suspended, or does not answer.
+
+use std::time::Duration;
+
+use hqt_core::ids::JobId;
+
+use crate::coordinator::action::SlurmCall;
+use crate::coordinator::input::{Cause, JobState};
+use crate::coordinator::notice::Notice;
+use crate::coordinator::turn::Turn;
+
+/// The questions get rarer as the silence goes on.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+/// If Slurm gives no answer for this long, it may be out of this host's reach for good.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Excuse {
+    Suspended,
+    NoAnswer { since: Duration },
+}
+
+pub struct Inquiry {
+    job: JobId,
+    /// Since when all of the job's nodes have been silent.
+    began: Option<Duration>,
+    asked_at: Duration,
+    is_asking: bool,
+    /// When the last question was asked that Slurm answered with "running".
+    running_at: Duration,
+    excuse: Option<Excuse>,
+    excused_until: Duration,
+}
+
+impl Inquiry {
+    pub fn new(job: JobId) -> Self {
+        Self {
+            job,
+            began: None,
+            asked_at: Duration::ZERO,
+            is_asking: false,
+            running_at: Duration::ZERO,
+            excuse: None,
+            excused_until: Duration::ZERO,
+        }
+    }
+
+    /// Silence before this counts against no node.
+    pub fn excused_until(&self) -> Duration {
+        self.excused_until
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.excuse == Some(Excuse::Suspended)
+    }
+
+    /// No node of the job is heard.
+    pub fn pursue(&mut self, turn: &mut Turn) {
+        let began = *self.began.get_or_insert(turn.now());
+        let interval = ((turn.now() - began) / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        if turn.now() >= self.asked_at + interval {
+            self.ask(turn);
+        }
+    }
+
+    /// A node of the job is heard. The others may be just about to continue too.
+    pub fn close(&mut self, turn: &mut Turn) {
+        if self.began.take().is_some() {
+            self.excused_until = turn.now();
+            self.withdraw_excuse(turn);
+        }
+    }
+
+    /// Whether Slurm has said that the job ran at `time` or later. If it has not, it is asked.
+    pub fn shows_running_since(&mut self, time: Duration, turn: &mut Turn) -> bool {
+        if self.began.is_some() && self.asked_at < time {
+            self.ask(turn);
+        }
+        self.running_at >= time
+    }
+
+    fn ask(&mut self, turn: &mut Turn) {
+        if !self.is_asking {
+            self.is_asking = true;
+            self.asked_at = turn.now();
+            turn.ask_slurm(SlurmCall::State(self.job));
+        }
+    }
+
+    pub fn answered(&mut self, answer: &Result<JobState, Cause>, turn: &mut Turn) {
+        if !std::mem::take(&mut self.is_asking) || self.began.is_none() {
+            return;
+        }
+        match (answer, self.excuse) {
+            (Ok(JobState::Running | JobState::Over), _) => {
+                self.running_at = self.asked_at;
+                self.withdraw_excuse(turn);
+            }
+            (Ok(JobState::Suspended), excuse) => {
+                if excuse != Some(Excuse::Suspended) {
+                    turn.notify(Notice::JobSuspended(self.job));
+                }
+                self.excuse = Some(Excuse::Suspended);
+                self.excused_until = turn.now();
+            }
+            (Err(_), Some(Excuse::NoAnswer { since })) if turn.now() > since + LONGEST_OUTAGE => {
+                self.running_at = self.asked_at;
+            }
+            (Err(_), Some(_)) => self.excused_until = turn.now(),
+            (Err(cause), None) => {
+                turn.notify(Notice::JobStateUnknown(self.job, cause.clone()));
+                self.excuse = Some(Excuse::NoAnswer { since: turn.now() });
+                self.excused_until = turn.now();
+            }
+        }
+    }
+
+    fn withdraw_excuse(&mut self, turn: &mut Turn) {
+        let Some(excuse) = self.excuse.take() else {
+            return;
+        };
+        self.excused_until = turn.now();
+        if excuse == Excuse::Suspended {
+            turn.notify(Notice::JobResumed(self.job));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! When a job ends by its time limit, on the coordinator's clock. Only `--time-request` needs this.
+
+use std::time::Duration;
+
+use hqt_core::ids::JobId;
+
+use crate::coordinator::action::SlurmCall;
+use crate::coordinator::input::Cause;
+use crate::coordinator::turn::Turn;
+
+/// After Slurm has failed to answer.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct TimeLimit {
+    job: JobId,
+    deadline: Option<Duration>,
+    /// Slurm has answered once, or has failed to.
+    is_settled: bool,
+    next_question: Option<Duration>,
+}
+
+impl TimeLimit {
+    pub fn new(job: JobId) -> Self {
+        Self {
+            job,
+            deadline: None,
+            is_settled: false,
+            next_question: Some(Duration::ZERO),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
+    /// The job or the coordinator has been suspended, so their clocks have drifted apart.
+    pub fn mistrust(&mut self) {
+        self.next_question = Some(Duration::ZERO);
+    }
+
+    pub fn review(&mut self, turn: &mut Turn) {
+        if self.next_question.is_some_and(|time| turn.now() >= time) {
+            self.next_question = None;
+            turn.ask_slurm(SlurmCall::TimeLeft(self.job));
+        }
+    }
+
+    pub fn answered(&mut self, answer: &Result<Option<Duration>, Cause>, now: Duration) {
+        self.is_settled = true;
+        match answer {
+            Ok(time_left) => self.deadline = time_left.map(|left| now.saturating_add(left)),
+            Err(_) => self.next_question = Some(now + RETRY_INTERVAL),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Tasks from `hqt add`: their way into the catalog and the scheduler, and those who wait for them.
+//!
+//! An addition joins the scheduler only once it is durable. Those that arrive while the catalog is
+//! being synced are stored together afterwards, with one sync.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use hqt_core::api::error::ApiError;
+use hqt_core::api::request::{Addition, Event, Reply, RequestId, Response};
+use hqt_core::api::validation::check_addition;
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::{Counts, Ledger, Phase};
+use hqt_core::task::{Failure, Outcome};
+use hqt_core::workload::MAX_TASKS;
+use hqt_core::workload::check::check;
+use hqt_core::workload::group::Submission;
+
+use super::action::Action;
+use super::input::{Cause, PeerId};
+use super::records::Records;
+use super::turn::Turn;
+use crate::scheduler::{Limits, Scheduler, check_pools};
+
+/// Of requests that wait for the disk.
+const MAX_QUEUED_BYTES: usize = 128 << 20;
+
+/// Whom to answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub peer: PeerId,
+    pub request: RequestId,
+}
+
+impl Caller {
+    pub fn reply(self, reply: Reply, turn: &mut Turn) {
+        let response = Response::Answer(self.request, Ok(reply));
+        turn.act(Action::Respond(self.peer, response));
+    }
+
+    pub fn refuse(self, error: ApiError, turn: &mut Turn) {
+        let response = Response::Answer(self.request, Err(error));
+        turn.act(Action::Respond(self.peer, response));
+    }
+
+    pub fn reply_when_written(self, reply: Reply, records: &mut Records) {
+        records.respond_when_written(self.peer, Response::Answer(self.request, Ok(reply)));
+    }
+
+    fn tell_when_written(self, event: Event, records: &mut Records) {
+        records.respond_when_written(self.peer, Response::Event(self.request, event));
+    }
+}
+
+struct Queued {
+    caller: Caller,
+    addition: Addition,
+    tasks: u32,
+    bytes: usize,
+}
+
+struct Committing {
+    caller: Caller,
+    submission: Submission,
+    ids: Range<TaskId>,
+    wants_end: bool,
+}
+
+/// An `hqt add --wait`.
+struct Waiter {
+    caller: Caller,
+    /// From the first of its tasks that has not ended.
+    tasks: Range<TaskId>,
+    exit_status: u8,
+}
+
+#[derive(Default)]
+pub struct Submissions {
+    queued: VecDeque<Queued>,
+    queued_bytes: usize,
+    committing: Vec<Committing>,
+    waiters: Vec<Waiter>,
+    /// The ledger's counts when the waiters were last looked at.
+    counts_seen: Counts,
+}
+
+impl Submissions {
+    /// `bytes` is the size of the request.
+    pub fn receive(
+        &mut self,
+        caller: Caller,
+        addition: Addition,
+        bytes: usize,
+        limits: &Limits,
+    ) -> Result<(), ApiError> {
+        let tasks = check_addition(&addition)?;
+        for spec in &addition.submission.specs {
+            check_pools(spec, limits).map_err(|error| ApiError::Pool(error.to_string()))?;
+        }
+        if self.queued_bytes + bytes > MAX_QUEUED_BYTES {
+            return Err(ApiError::Busy);
+        }
+        self.queued_bytes += bytes;
+        self.queued.push_back(Queued {
+            caller,
+            addition,
+            tasks,
+            bytes,
+        });
+        Ok(())
+    }
+
+    /// Whether tasks are on their way to the scheduler.
+    pub fn is_busy(&self) -> bool {
+        !self.queued.is_empty() || !self.committing.is_empty()
+    }
+
+    /// Numbers the additions that wait and has them stored, unless a commit is under way.
+    pub fn commit(&mut self, scheduler: &Scheduler, turn: &mut Turn) {
+        if self.queued.is_empty() || !self.committing.is_empty() {
+            return;
+        }
+        let workload = scheduler.workload();
+        let mut next_id = workload.ids.next_id().max(scheduler.ledger().next_id());
+        let mut total = workload.count();
+        let mut additions = Vec::new();
+        while let Some(mut queued) = self.queued.pop_front() {
+            // Names are checked against the workload, which lacks the earlier additions of this commit.
+            if !additions.is_empty() && has_names(&queued.addition.submission) {
+                self.queued.push_front(queued);
+                break;
+            }
+            self.queued_bytes -= queued.bytes;
+            if let Err(flaw) = check(&queued.addition.submission, workload) {
+                queued
+                    .caller
+                    .refuse(ApiError::Dependency(flaw.to_string()), turn);
+                continue;
+            }
+            if total + queued.tasks > MAX_TASKS {
+                queued.caller.refuse(ApiError::TooManyTasks, turn);
+                continue;
+            }
+            queued.addition.submission.number_from(next_id);
+            self.committing.push(Committing {
+                caller: queued.caller,
+                submission: queued.addition.submission.clone(),
+                ids: next_id..next_id + queued.tasks,
+                wants_end: queued.addition.wants_end,
+            });
+            additions.push((queued.addition.submission, queued.addition.lines));
+            next_id += queued.tasks;
+            total += queued.tasks;
+        }
+        if !additions.is_empty() {
+            turn.act(Action::Commit(additions));
+        }
+    }
+
+    pub fn committed(&mut self, scheduler: &mut Scheduler, records: &mut Records) {
+        for added in self.committing.drain(..) {
+            scheduler.append(added.submission);
+            let reply = Reply::Added(added.ids.clone());
+            added.caller.reply_when_written(reply, records);
+            if added.ids.is_empty() && added.wants_end {
+                let event = Event::TasksEnded { exit_status: 0 };
+                added.caller.tell_when_written(event, records);
+            } else if added.wants_end {
+                self.waiters.push(Waiter {
+                    caller: added.caller,
+                    tasks: added.ids,
+                    exit_status: 0,
+                });
+            }
+        }
+    }
+
+    pub fn commit_failed(&mut self, Cause(cause): &Cause, turn: &mut Turn) {
+        for added in self.committing.drain(..) {
+            added
+                .caller
+                .refuse(ApiError::NotStored(cause.clone()), turn);
+        }
+    }
+
+    /// The run is ending. A commit that is under way still counts.
+    pub fn refuse_queued(&mut self, turn: &mut Turn) {
+        self.queued_bytes = 0;
+        for queued in self.queued.drain(..) {
+            queued.caller.refuse(ApiError::RunIsEnding, turn);
+        }
+    }
+
+    pub fn forget_peer(&mut self, peer: PeerId) {
+        self.waiters.retain(|waiter| waiter.caller.peer != peer);
+    }
+
+    /// Keeps the exit status of the first of a waiter's tasks to fail with one.
+    pub fn note_outcome(&mut self, task: TaskId, outcome: &Outcome) {
+        let exit_status = match outcome {
+            Outcome::Failed(Failure::Exit(status)) => *status as u8,
+            Outcome::Failed(Failure::Signal(signal)) => 128u8.saturating_add(*signal as u8),
+            _ => return,
+        };
+        for waiter in &mut self.waiters {
+            if waiter.tasks.contains(&task) && waiter.exit_status <= 1 {
+                waiter.exit_status = exit_status;
+            }
+        }
+    }
+
+    /// Tells those whose tasks have all ended.
+    pub fn tell_waiters(&mut self, ledger: &Ledger, records: &mut Records) {
+        if self.counts_seen == ledger.counts() {
+            return;
+        }
+        self.counts_seen = ledger.counts();
+        for waiter in &mut self.waiters {
+            waiter.pass_ended_tasks(ledger);
+        }
+        for waiter in self
+            .waiters
+            .extract_if(.., |waiter| waiter.tasks.is_empty())
+        {
+            let exit_status = waiter.exit_status;
+            let event = Event::TasksEnded { exit_status };
+            waiter.caller.tell_when_written(event, records);
+        }
+    }
+
+    pub fn tell_waiters_of_stop(&mut self, records: &mut Records) {
+        for waiter in self.waiters.drain(..) {
+            waiter.caller.tell_when_written(Event::RunStopped, records);
+        }
+    }
+}
+
+impl Waiter {
+    fn pass_ended_tasks(&mut self, ledger: &Ledger) {
+        while !self.tasks.is_empty() {
+            let phase = ledger.status(self.tasks.start).phase;
+            if !phase.has_ended() {
+                return;
+            }
+            if phase != Phase::Succeeded {
+                self.exit_status = self.exit_status.max(1);
+            }
+            self.tasks.start += 1;
+        }
+    }
+}
+
+/// Whether it names a group, or waits for one.
+fn has_names(submission: &Submission) -> bool {
+    let mut groups = submission.groups.iter();
+    groups.any(|group| group.name.is_some() || !group.after.is_empty())
+}

@@ -1,0 +1,129 @@
+//! How much of what a run had was used, and which requests were far from the need.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hqt_core::task::{Outcome, Resources, Usage};
+
+/// Figures from tasks that are shorter than this, on average, say little.
+const TELLING_MICROS: u64 = 500_000;
+/// Further sizes of task are left out of the advice.
+const MAX_SIZES: usize = 64;
+/// A suggested `--mem` is a multiple of this.
+const MEMORY_STEP: u64 = 16 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct UsageReport {
+    /// The fractions of the nodes' CPU time and GPU time that tasks held, if there was any.
+    pub cpu_share: Option<f64>,
+    pub gpu_share: Option<f64>,
+    pub excesses: Vec<Excess>,
+}
+
+/// Tasks of one size that would have done with half as much, or less.
+#[derive(Clone, Debug)]
+pub enum Excess {
+    Cpus {
+        tasks: u64,
+        asked: u32,
+        most_busy: f64,
+        enough: u32,
+    },
+    Memory {
+        tasks: u64,
+        asked: u64,
+        most_used: u64,
+        enough: u64,
+    },
+}
+
+#[derive(Default)]
+pub struct UsageAccounts {
+    offered: ResourceSeconds,
+    held: ResourceSeconds,
+    successes: HashMap<Resources, Measurements>,
+}
+
+#[derive(Default)]
+struct ResourceSeconds {
+    cpus: f64,
+    gpus: f64,
+}
+
+#[derive(Default)]
+struct Measurements {
+    tasks: u64,
+    wall_micros: u64,
+    most_cpus_busy: f64,
+    most_memory: u64,
+}
+
+impl ResourceSeconds {
+    fn add(&mut self, resources: &Resources, time: Duration) {
+        self.cpus += f64::from(resources.cpus) * time.as_secs_f64();
+        self.gpus += f64::from(resources.gpus.0) * time.as_secs_f64();
+    }
+}
+
+impl UsageAccounts {
+    /// A node with this capacity was part of the run for this long.
+    pub fn add_node(&mut self, capacity: &Resources, time: Duration) {
+        self.offered.add(capacity, time);
+    }
+
+    pub fn add_attempt(&mut self, need: &Resources, usage: &Usage, outcome: &Outcome) {
+        self.held
+            .add(need, Duration::from_micros(usage.wall_micros));
+        let has_place = self.successes.len() < MAX_SIZES || self.successes.contains_key(need);
+        if *outcome != Outcome::Succeeded || !has_place {
+            return;
+        }
+        let cpus_busy = usage.cpu_micros as f64 / usage.wall_micros.max(TELLING_MICROS) as f64;
+        let memory = usage.max_rss_kib.saturating_mul(1024);
+        let measured = self.successes.entry(*need).or_default();
+        measured.tasks += 1;
+        measured.wall_micros = measured.wall_micros.saturating_add(usage.wall_micros);
+        measured.most_cpus_busy = measured.most_cpus_busy.max(cpus_busy);
+        measured.most_memory = measured.most_memory.max(memory);
+    }
+
+    pub fn report(&self) -> UsageReport {
+        let mut report = UsageReport::default();
+        if self.held.cpus > 0.0 {
+            report.cpu_share = Some((self.held.cpus / self.offered.cpus).min(1.0));
+        }
+        if self.offered.gpus > 0.0 {
+            report.gpu_share = Some((self.held.gpus / self.offered.gpus).min(1.0));
+        }
+        for (need, measured) in &self.successes {
+            if measured.wall_micros >= TELLING_MICROS * measured.tasks {
+                report.excesses.extend(measured.excess_of_cpus(need));
+                report.excesses.extend(measured.excess_of_memory(need));
+            }
+        }
+        report
+    }
+}
+
+impl Measurements {
+    fn excess_of_cpus(&self, need: &Resources) -> Option<Excess> {
+        let enough = (self.most_cpus_busy - 0.1).ceil().max(1.0) as u32;
+        (enough <= need.cpus / 2).then_some(Excess::Cpus {
+            tasks: self.tasks,
+            asked: need.cpus,
+            most_busy: self.most_cpus_busy,
+            enough,
+        })
+    }
+
+    fn excess_of_memory(&self, need: &Resources) -> Option<Excess> {
+        let with_half_more = self.most_memory.saturating_mul(3) / 2;
+        let enough = with_half_more.max(1).next_multiple_of(MEMORY_STEP);
+        (enough <= need.memory / 2).then_some(Excess::Memory {
+            tasks: self.tasks,
+            asked: need.memory,
+            most_used: self.most_memory,
+            enough,
+        })
+    }
+}

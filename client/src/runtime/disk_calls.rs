@@ -1,0 +1,81 @@
+//! The reads and writes that a coordinator asks for one at a time. Each may block for ever.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use hqt_core::ids::{NodeId, RunId, TaskId};
+use hqt_core::protocol::messages::Report;
+use hqt_core::rundir::catalog::{CatalogWriter, Lines};
+use hqt_core::rundir::layout::results_file;
+use hqt_core::rundir::results::reader::SpoolReader;
+use hqt_core::rundir::results::record::Record;
+use hqt_core::task::Attempt;
+use hqt_core::workload::group::{Line, Submission};
+use hqt_executor::quota::trial;
+use parking_lot::Mutex;
+
+use crate::coordinator::input::{Cause, Input};
+
+pub struct DiskCalls {
+    pub run: RunId,
+    pub epoch: u32,
+    pub spools: Vec<PathBuf>,
+    /// Apart from the writer, so that a slow sync does not keep commands from being read.
+    pub lines: Mutex<Lines>,
+    pub catalog_writer: Mutex<CatalogWriter>,
+}
+
+impl DiskCalls {
+    pub fn load_commands(&self, line: u32) -> Input {
+        Input::CommandsLoaded(self.lines.lock().block_with(line).map_err(Cause::of))
+    }
+
+    pub fn commit(&self, additions: &[(Submission, Vec<Line>)]) -> Input {
+        let stored = self.catalog_writer.lock().add(additions);
+        let readable = stored.map(|stored| self.lines.lock().append(stored));
+        Input::Committed(readable.map_err(Cause::of))
+    }
+
+    pub fn try_write(folder: &Path, bytes: usize) -> Input {
+        let result = trial::try_write(folder, bytes);
+        Input::WriteTried(result.map_err(|blockage| Cause(blockage.cause)))
+    }
+
+    /// The results of `attempts` in the files of the executor with the number `file`.
+    pub fn salvage(&self, node: NodeId, file: u32, attempts: &[Attempt]) -> Input {
+        let wanted = attempts.iter().map(|it| (it.task, it.number)).collect();
+        let mut reports = Vec::new();
+        for spool in &self.spools {
+            let path = results_file(spool, file);
+            // A task whose result cannot be read just runs again.
+            if let Err(error) = self.search(&path, &wanted, &mut reports) {
+                tracing::debug!(%error, path = %path.display(), "cannot salvage results");
+            }
+        }
+        Input::Salvaged(node, reports)
+    }
+
+    fn search(
+        &self,
+        path: &Path,
+        wanted: &BTreeSet<(TaskId, u32)>,
+        reports: &mut Vec<Report>,
+    ) -> io::Result<()> {
+        let mut reader = SpoolReader::open(path, self.run)?;
+        let size = reader.size()?;
+        reader.pages(0..size, |page, _| {
+            if page.epoch != self.epoch {
+                return;
+            }
+            for record in page.records {
+                if let Record::Ended(end) = record
+                    && wanted.contains(&(end.start.attempt.task, end.start.attempt.number))
+                {
+                    reports.push(Report::from(end));
+                }
+            }
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! Puts a coordinator's questions and orders to Slurm's commands. Each may take 20 s or more.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use hqt_core::ids::JobId;
+use hqt_core::paths::path_bytes;
+use hqt_core::rundir::layout::{ALLOCATIONS_LOG, RunDir};
+
+use crate::coordinator::action::SlurmCall;
+use crate::coordinator::input::{
+    Cause, JobAnswer, JobFate, JobState, PoolAnswer, QueueEntry, SlurmAnswer, SubmitError,
+};
+use crate::logging;
+use crate::slurm::commands::{self as slurm, SlurmError};
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::Job;
+
+const LOG_TAIL_BYTES: u64 = 2000;
+
+pub struct SlurmCalls {
+    pub run: RunDir,
+    pub epoch: u32,
+    /// This program's path, for other nodes.
+    pub program: PathBuf,
+    /// Those of each job of a pool.
+    pub pool_options: SlurmOptions,
+}
+
+impl SlurmCalls {
+    pub fn make(&self, call: SlurmCall) -> SlurmAnswer {
+        match call {
+            SlurmCall::State(job) => SlurmAnswer::Job(job, JobAnswer::State(job_state(job))),
+            SlurmCall::TimeLeft(job) => {
+                let time_left = slurm::time_left(job).map_err(Cause::of);
+                SlurmAnswer::Job(job, JobAnswer::TimeLeft(time_left))
+            }
+            SlurmCall::Allotments(job) => {
+                SlurmAnswer::Job(job, JobAnswer::Allotments(slurm::allotments(job)))
+            }
+            SlurmCall::Submit => SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit())),
+            SlurmCall::Queue => SlurmAnswer::Pool(PoolAnswer::Queue(queue().map_err(Cause::of))),
+            SlurmCall::Fate(job) => SlurmAnswer::Pool(PoolAnswer::Fate(JobFate {
+                job,
+                state: slurm::fate(job),
+                log_tail: self.log_tail().unwrap_or_default(),
+            })),
+            SlurmCall::Shrink(job, mut kept) => {
+                let own_node = hqt_executor::node::name();
+                if slurm::current_job().is_some() && !kept.contains(&own_node) {
+                    kept.push(own_node);
+                }
+                SlurmAnswer::Shrunk(slurm::shrink(job, &kept).map_err(Cause::of))
+            }
+            SlurmCall::Cancel(jobs) => {
+                let result = slurm::cancel(&jobs).map_err(Cause::of);
+                SlurmAnswer::Cancelled(jobs, result)
+            }
+        }
+    }
+
+    /// The job joins the run only while the coordinator of this epoch lives.
+    fn submit(&self) -> Result<JobId, SubmitError> {
+        let log = path_bytes(&self.run.file(ALLOCATIONS_LOG));
+        let job = Job {
+            program: &self.program,
+            arguments: vec![
+                "join".into(),
+                path_bytes(&self.run.path),
+                format!("--epoch={}", self.epoch).into(),
+            ],
+            defaults: vec![
+                [b"--output=", log.as_slice()].concat().into(),
+                "--open-mode=append".into(),
+                "--no-requeue".into(),
+            ],
+            options: &self.pool_options,
+            is_successor: slurm::current_job().is_some(),
+        };
+        match job.submit() {
+            Ok((job, _remarks)) => Ok(job),
+            Err(refusal) if refusal.is_limit => Err(SubmitError::NotNow(Cause(refusal.message))),
+            Err(refusal) => Err(SubmitError::Rejected(Cause(refusal.message))),
+        }
+    }
+
+    /// The end of what the pool's jobs have printed, without the events of `-v`.
+    fn log_tail(&self) -> io::Result<String> {
+        let mut log = File::open(self.run.file(ALLOCATIONS_LOG))?;
+        let length = log.metadata()?.len();
+        log.seek(SeekFrom::Start(length.saturating_sub(LOG_TAIL_BYTES)))?;
+        let mut tail = Vec::new();
+        log.take(LOG_TAIL_BYTES).read_to_end(&mut tail)?;
+        let tail = String::from_utf8_lossy(&tail);
+        let lines: Vec<&str> = tail
+            .lines()
+            .filter(|line| !logging::is_event(line))
+            .collect();
+        Ok(lines.join("\n"))
+    }
+}
+
+/// Where it is not certain that a job's processes are gone, its executors' leases must decide. That
+/// is so after a node's failure, and for a job that this cluster does not know.
+fn job_state(job: JobId) -> Result<JobState, Cause> {
+    let state = match slurm::job_field(job, "%T") {
+        Ok(state) => state,
+        Err(error) if error.is_unknown_job() => return Ok(JobState::Running),
+        Err(error) => return Err(Cause::of(error)),
+    };
+    Ok(match state.as_str() {
+        "SUSPENDED" | "STOPPED" => JobState::Suspended,
+        "COMPLETED" | "FAILED" | "CANCELLED" | "TIMEOUT" | "PREEMPTED" | "OUT_OF_MEMORY" => {
+            JobState::Over
+        }
+        _ => JobState::Running,
+    })
+}
+
+fn queue() -> Result<HashMap<JobId, QueueEntry>, SlurmError> {
+    let mut entries = HashMap::new();
+    for (job, reason_if_pending) in slurm::queue()? {
+        let entry = match reason_if_pending {
+            Some(reason) if reason == "None" => QueueEntry::Pending(None),
+            Some(reason) => QueueEntry::Pending(Some(reason)),
+            None => QueueEntry::Started,
+        };
+        entries.insert(job, entry);
+    }
+    Ok(entries)
+}

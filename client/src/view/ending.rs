@@ -1,0 +1,90 @@
+//! Why a run has ended, in words.
+
+use hqt_core::ledger::causes::Example;
+use hqt_core::rundir::summary::{REFUSED, Summary};
+
+use super::{reasons, words};
+use crate::coordinator::ending::{Ending, Eviction, Halt, Refusal};
+use crate::coordinator::input::Cause;
+use crate::coordinator::status::Status;
+
+/// `None` for a run that has finished. `source` is the task file's name.
+pub fn reason(ending: &Ending, status: &Status, source: &str) -> Option<String> {
+    match ending {
+        Ending::Finished => None,
+        Ending::Refused(refusal) => Some(refused(refusal)),
+        Ending::Halted(halt) => Some(halted(halt, status, source)),
+        Ending::Evicted(eviction) => Some(evicted(eviction)),
+    }
+}
+
+fn refused(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::CannotLaunch(Cause(cause)) | Refusal::Output(Cause(cause)) => cause.clone(),
+        Refusal::LauncherEnded => "the executors did not start; the lines above say why. \
+            Every node must see hqt and the run directory"
+            .to_owned(),
+        Refusal::Nodes(fault) => reasons::node_fault(fault),
+        Refusal::PoolFailed(failure) => reasons::pool_failure(failure),
+    }
+}
+
+fn halted(halt: &Halt, status: &Status, source: &str) -> String {
+    match halt {
+        Halt::Drained => "it was drained".to_owned(),
+        Halt::Interrupted => "it was interrupted".to_owned(),
+        Halt::Superseded(run) => {
+            format!(
+                "{} was deleted, or taken over by another command",
+                run.display()
+            )
+        }
+        Halt::CatalogUnreadable(Cause(cause)) => cause.clone(),
+        Halt::KeepsFilling(task, folder) => {
+            let example = Example {
+                task: *task,
+                ..Example::default()
+            };
+            format!(
+                "{folder} is full each time that this runs: {}. \
+                 Make more room for it, or have it write elsewhere",
+                reasons::example(&example, status.labels.get(task), source)
+            )
+        }
+        Halt::NoRoom(shortage, waited) => {
+            let is_full = reasons::is_lack_of_room(&shortage.blockage, shortage.limit.is_some());
+            format!(
+                "{}. It waited {} for {}",
+                reasons::shortage(shortage),
+                words::duration(*waited),
+                if is_full { "room" } else { "that to pass" }
+            )
+        }
+        Halt::PoolFailed(failure) => reasons::pool_failure(failure),
+        Halt::Underused(utilization) => reasons::utilization(utilization),
+    }
+}
+
+fn evicted(eviction: &Eviction) -> String {
+    match eviction {
+        Eviction::Signal(signal) => format!("it got {signal}"),
+        Eviction::LastNode(fault) => reasons::node_fault(fault),
+        Eviction::NoNodeFits => "none of the nodes that the run can still use has the size or \
+            the time for the tasks that are left"
+            .to_owned(),
+    }
+}
+
+/// The last entry that a coordinator makes in the run's log.
+pub fn log_entry(last: &Summary) -> String {
+    let state = match last.exit_status {
+        Some(REFUSED) => "refused",
+        _ => last.state.name(),
+    };
+    let status = last.exit_status.unwrap_or(REFUSED);
+    let counts = words::counts(&last.tasks);
+    match &last.reason {
+        Some(reason) => format!("{state}, with status {status} and {counts}: {reason}"),
+        None => format!("{state}, with status {status} and {counts}"),
+    }
+}
