@@ -110,9 +110,10 @@ fn strangers_get_nothing_and_disturb_nothing() {
     lab.run_as_another("hqt cancel t --all")
         .exits(2)
         .says("t.hq/key: Permission denied");
-    lab.run("cp -a t.hq copy; head -c 32 /dev/urandom >copy/key; hqt cancel copy --all")
+    lab.run("cp t.hq/key right; head -c 32 /dev/urandom >t.hq/key; hqt cancel t --all")
         .exits(2)
         .says("cannot reach");
+    lab.ok("cp right t.hq/key");
     let socket = format!(
         "/dev/tcp/127.0.0.1/{}",
         lab.ok("ss -Hltn | grep -oP ':\\K[0-9]+'").text()
