@@ -23,7 +23,8 @@ fn starts(lab: &Lab) -> BTreeMap<String, usize> {
 }
 
 /// One `strace` command for each step by which a takeover changes the folder `run`. Each kills the
-/// program that it runs at its step. `script` puts such a command before `hqt run`, and is run once.
+/// program that it runs at its step. `script` puts such a command before `hqt run`, and is run
+/// once.
 pub fn kills_at_each_step(lab: &Lab, run: &str, script: impl Fn(&str) -> String) -> Vec<String> {
     let changing =
         "/^(openat|rename.*|unlink.*|p?write.*|ftruncate|f.*sync|copy_file_range|fchmod)$";

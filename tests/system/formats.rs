@@ -1,8 +1,8 @@
 //! Run directories that released versions wrote, and those that later ones might write.
 //!
 //! `fixtures/record` made the fixtures, with version 0.1.0 for format 1 and 0.2.0 for format 2. The
-//! exception is `format-1/mixed`, which is its `tasks.txt` after `hqt run tasks.txt --dir=run --cwd=/
-//! --open`, an added task and `hqt cancel run 9`, without its key.
+//! exception is `format-1/mixed`, which is its `tasks.txt` after `hqt run tasks.txt --dir=run
+//! --cwd=/ --open`, an added task and `hqt cancel run 9`, without its key.
 
 use std::collections::BTreeSet;
 
@@ -222,8 +222,11 @@ fn a_run_of_format_2_has_one_marker_by_which_version_0_1_refuses_it() {
     lab.ok("ls run | grep ^format")
         .prints(format!("format.2.{id}\n"));
 
-    lab.ok("echo true >new; hqt run new; hqt run new --fresh; ls new.hq | grep ^format | tr a-f0-9 x | cut -d. -f3; ls new.hq | grep ^format | cut -d. -f2")
-        .prints("xxxxxxxxxxxxxxxx\n2\n");
+    fixture.restore();
+    lab.ok("hqt run tasks --dir=run --fresh -- true");
+    let markers = lab.ok("ls run | grep ^format");
+    let new_id = RunDir::find(&lab.path("run")).unwrap().id.0;
+    markers.prints(format!("format.2.{new_id:016x}\n"));
 }
 
 #[test]

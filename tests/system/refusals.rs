@@ -14,8 +14,8 @@ fn finished_project(lab: &Lab) {
     lab.ok("cd project; hqt run t; rm ~/log");
 }
 
-/// From the parent folder all tasks count as new. After `script` is refused there, the run must read
-/// as before, and have nothing to run from its own folder.
+/// From the parent folder all tasks count as new. After `script` is refused there, the run must
+/// read as before, and have nothing to run from its own folder.
 #[track_caller]
 fn assert_refusal_changes_nothing(lab: &Lab, script: &str, cause: &str) {
     let look = "cksum project/t.hq/{catalog,journal}; hqt list project/t --json";

@@ -17,7 +17,7 @@ pub enum TooNew {
 }
 
 impl TooNew {
-    pub(super) fn contents(cause: impl ToString) -> Self {
+    pub(crate) fn contents(cause: impl ToString) -> Self {
         Self::Contents(cause.to_string())
     }
 

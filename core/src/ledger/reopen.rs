@@ -1,7 +1,7 @@
 //! Decides which tasks have to run again when a run is continued.
 //!
-//! First the tasks that have not succeeded wait again, then those that are named as damaged or to be
-//! rerun. Last, going through the groups in the order of their dependencies, every success that
+//! First the tasks that have not succeeded wait again, then those that are named as damaged or to
+//! be rerun. Last, going through the groups in the order of their dependencies, every success that
 //! depends on a task that is going to run waits again too.
 
 use std::collections::HashSet;

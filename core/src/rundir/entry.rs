@@ -24,7 +24,8 @@ pub enum Entry {
         node: String,
         unix_millis: u64,
     },
-    /// A user has cancelled these tasks. One that a node holds has not ended until the node says so.
+    /// A user has cancelled these tasks. One that a node holds has not ended until the node says
+    /// so.
     Cancelling {
         epoch: u32,
         tasks: Range<TaskId>,

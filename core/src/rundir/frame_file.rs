@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use nix::errno::Errno;
 
 use crate::format::frames::{HEADER_SIZE, Header, MAGIC, Payload};
 use crate::ids::RunId;
@@ -161,9 +162,15 @@ pub fn open_for_writing(path: &Path) -> io::Result<File> {
 
 /// Waits until the names in `folder` are safe. Some filesystems cannot sync a folder, and need not.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, Unsupported};
+    let cannot_sync = |error: &io::Error| {
+        let errno = error.raw_os_error().map(Errno::from_raw);
+        matches!(
+            errno,
+            Some(Errno::EINVAL | Errno::EBADF | Errno::ENOSYS | Errno::EOPNOTSUPP)
+        )
+    };
     match File::open(folder)?.sync_all() {
-        Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
+        Err(error) if cannot_sync(&error) => Ok(()),
         synced => synced,
     }
 }
@@ -191,7 +198,8 @@ impl Appender {
         Self::at(frames.file, run, end)
     }
 
-    /// Goes on at `end`. A torn frame there must go, or it would claim the next ones as its payload.
+    /// Goes on at `end`. A torn frame there must go, or it would claim the next ones as its
+    /// payload.
     pub fn at(file: File, run: RunId, end: u64) -> io::Result<Self> {
         if file.metadata()?.len() > end {
             file.set_len(end)?;

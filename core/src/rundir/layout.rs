@@ -241,7 +241,8 @@ impl RunDir {
     /// This run's private folder in a fallback spool, which is made if need be.
     pub fn make_spool(&self, spool: &Path) -> Result<PathBuf, RunDirError> {
         let us = nix::unistd::geteuid().as_raw();
-        // A folder like /tmp, which root owns and in which nobody can touch another's files, will do.
+        // A folder like /tmp, which root owns and in which nobody can touch another's files, will
+        // do.
         make_private_folder(spool, &[us, 0])?;
 
         let spool = spool.canonicalize().doing("open", spool)?;
@@ -250,7 +251,8 @@ impl RunDir {
         Ok(ours)
     }
 
-    /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the folder.
+    /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the
+    /// folder.
     pub fn delete(self, spools: &[PathBuf]) -> Result<(), RunDirError> {
         let format = self.format()?;
         self.remove_copies(u32::MAX)?;

@@ -21,6 +21,8 @@ pub mod log;
 pub mod inventory;
 pub mod summary;
 
+mod summary_check;
+
 pub mod epoch;
 pub mod history;
 

@@ -38,7 +38,8 @@ pub enum Cause {
     Cycle(Cycle),
 }
 
-/// The names and line numbers of groups, of which each waits for the next, and the last for the first.
+/// The names and line numbers of groups, of which each waits for the next, and the last for the
+/// first.
 #[derive(Debug, PartialEq)]
 pub struct Cycle(Vec<(String, u32)>);
 

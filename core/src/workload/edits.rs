@@ -2,9 +2,9 @@
 //!
 //! There are two cases.
 //!
-//! - A task *comes back*: it was taken out of the file, and is now put in again. It keeps its result,
-//!   unless it depends on other tasks, which may have run again meanwhile, or the same edit removes
-//!   a task, which may have stood in for it and written the same files.
+//! - A task *comes back*: it was taken out of the file, and is now put in again. It keeps its
+//!   result, unless it depends on other tasks, which may have run again meanwhile, or the same edit
+//!   removes a task, which may have stood in for it and written the same files.
 //! - A group *loses a task*. A task that waits for the whole group has used that task's output, so
 //!   it runs again.
 //!
@@ -61,7 +61,7 @@ impl Before {
         outdated
     }
 
-    /// The tasks of `group` that have had their ids for longer than this edit, yet were not there before it.
+    /// The tasks of `group` whose ids are old, but which were not in the file before this edit.
     fn come_back_in(&self, edited: &Workload, group: GroupId) -> IdSet {
         let mut come_back = IdSet::new();
         for ids in edited.ids_of(group) {

@@ -5,8 +5,8 @@
 //!
 //! 1. The lines of both versions are sorted by their hash, which brings equal lines together.
 //! 2. Among the lines with one hash, an old and a new line with the same sweep pair off whole.
-//! 3. From the first pair whose sweeps differ, the remaining lines with that hash are matched task by
-//!    task. A task that the old version lacks is looked for among the retired ones.
+//! 3. From the first pair whose sweeps differ, the remaining lines with that hash are matched task
+//!    by task. A task that the old version lacks is looked for among the retired ones.
 //! 4. Every task that is left gets an id that no task has ever had.
 
 use std::collections::{HashMap, VecDeque};

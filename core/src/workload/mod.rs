@@ -206,8 +206,8 @@ impl Workload {
         self.ids.ids_in(self.positions()).collect()
     }
 
-    /// The last `groups`, each after all among them that it waits for; or else a cycle, in which each
-    /// waits for the next.
+    /// The last `groups`, each after all among them that it waits for; or else a cycle, in which
+    /// each waits for the next.
     pub fn in_dependency_order(
         &self,
         groups: Range<GroupId>,

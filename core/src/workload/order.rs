@@ -1,8 +1,8 @@
 //! Sorts groups by their dependencies.
 //!
-//! It is a depth-first search, with a stack of its own since a chain can be 100,000 groups long. The
-//! search starts from the groups that nothing waits for, so that the inputs of one consumer come
-//! together, and that consumer can start early.
+//! It is a depth-first search, with a stack of its own since a chain can be 100,000 groups long.
+//! The search starts from the groups that nothing waits for, so that the inputs of one consumer
+//! come together, and that consumer can start early.
 
 use std::ops::Range;
 

@@ -1,11 +1,11 @@
 //! `--after-each`: which tasks of two groups agree on the variables that both have.
 //!
-//! The group that is waited for has the *producers*, and the group that waits has the *consumers*. A
-//! task's *key* is its values of the shared variables, and a consumer waits for every producer with
-//! its key. No pair is ever stored. A sweep is a product of dimensions, so the combinations with a
-//! key are a product too: of the matching rows of each dimension that has a shared variable, and of
-//! all rows of the others. A range of numbers finds its matching row by arithmetic, and a list or a
-//! table by an index.
+//! The group that is waited for has the *producers*, and the group that waits has the *consumers*.
+//! A task's *key* is its values of the shared variables, and a consumer waits for every producer
+//! with its key. No pair is ever stored. A sweep is a product of dimensions, so the combinations
+//! with a key are a product too: of the matching rows of each dimension that has a shared variable,
+//! and of all rows of the others. A range of numbers finds its matching row by arithmetic, and a
+//! list or a table by an index.
 
 use std::collections::HashMap;
 

@@ -64,7 +64,8 @@ impl DataAsCode {
     }
 }
 
-/// One word with spaces or shell syntax is a line of bash; anything else is a program and its arguments.
+/// One word with spaces or shell syntax is a line of bash; anything else is a program and its
+/// arguments.
 pub fn command_of(words: Vec<BString>) -> Command {
     match words.as_slice() {
         [line] if line.find_byteset(" \t\n|&;<>()$`\\\"'*?[~").is_some() => {
@@ -288,8 +289,8 @@ fn next_token(context: Option<Context>, rest: &[u8]) -> (usize, Effect) {
     }
 }
 
-/// Replaces each placeholder by its variable, quoted as its surroundings require. The result is part
-/// of a task's identity, so it must stay the same from one release to the next.
+/// Replaces each placeholder by its variable, quoted as its surroundings require. The result is
+/// part of a task's identity, so it must stay the same from one release to the next.
 fn with_variables(line: &[u8]) -> Result<BString, DataAsCode> {
     let mut result = BString::default();
     let mut open = Vec::new();

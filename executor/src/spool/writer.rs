@@ -1,4 +1,5 @@
-//! Appends to an executor's file: output first, and only once that is safe the results that name it.
+//! Appends to an executor's file: output first, and only once that is safe the results that name
+//! it.
 
 use std::io;
 use std::ops::Range;

@@ -1,4 +1,5 @@
-//! Keeps the lines of a task file in a temporary file while it is checked, before the run is touched.
+//! Keeps the lines of a task file in a temporary file while it is checked, before the run is
+//! touched.
 
 use std::fs::File;
 use std::io;

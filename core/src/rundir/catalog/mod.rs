@@ -1,7 +1,8 @@
 //! The catalog: each version of the task file and each added task. Commands stay here, on disk.
 //!
-//! A submission is stored as blocks of lines, then its groups and options cut into stretches, then a
-//! record that says where all of those are. Until the record is written, the rest counts for nothing.
+//! A submission is stored as blocks of lines, then its groups and options cut into stretches, then
+//! a record that says where all of those are. Until the record is written, the rest counts for
+//! nothing.
 
 mod lines;
 mod record;

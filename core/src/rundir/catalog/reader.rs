@@ -23,8 +23,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Reads the groups; lines are read as they are needed. A submission whose groups are damaged is
-    /// left out.
+    /// Reads the groups; lines are read as they are needed. A submission whose groups are damaged
+    /// is left out.
     pub fn load(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(CATALOG);
         let mut file = FrameFile::open(&path, run.id).doing("open", &path)?;

@@ -12,7 +12,8 @@ use crate::task::{Attempt, Outcome, Place, Stream, Usage};
 pub struct Page {
     pub epoch: u32,
     pub node: String,
-    /// The offset of the frame with its pieces' bytes, which was synced before any result here was written.
+    /// The offset of the frame with its pieces' bytes, which was synced before any result here was
+    /// written.
     pub output_at: Option<u64>,
     pub records: Vec<Record>,
 }

@@ -6,8 +6,8 @@
 //! and whatever the former owner still writes goes to a file that has no name.
 //!
 //! The replacing can stall too. An owner therefore makes its copies, checks that it still holds the
-//! run, and only then renames them; and it first removes the copies of earlier owners, whose renames
-//! then fail.
+//! run, and only then renames them; and it first removes the copies of earlier owners, whose
+//! renames then fail.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -25,8 +25,8 @@ const OWNERS_FILES: [&str; 3] = [CATALOG, JOURNAL, SUMMARY];
 /// Whether a write of an earlier owner may still be under way when `epoch` begins. It cannot be if
 /// the last owner said in the `last` summary that it had let go.
 ///
-/// `seen_epoch` is the highest that had a file before the claim. A user may have removed the file of
-/// an owner that has not written a summary yet.
+/// `seen_epoch` is the highest that had a file before the claim. A user may have removed the file
+/// of an owner that has not written a summary yet.
 pub fn is_needed(last: Option<&Summary>, seen_epoch: u32, epoch: u32) -> bool {
     let Some(last) = last else {
         return true;

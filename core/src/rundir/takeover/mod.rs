@@ -43,6 +43,7 @@ use super::layout::{self, RunDir};
 use super::owned_file::Ownership;
 use super::rollback::Rollback;
 use super::summary::{self, Summary, SummaryWriter};
+use super::summary_check;
 use crate::format::Format;
 use crate::ids::TaskId;
 use crate::ledger::Ledger;
@@ -100,6 +101,10 @@ impl Takeover<'_> {
         let is_new_folder = !self.folder.exists();
         let folder = layout::create_dir(self.folder)?;
         let seen = RunDir::within(self.folder)?;
+        if let Some(run) = &seen {
+            // The claim goes by the summary, which may say that the run waits for a job.
+            summary_check::check_not_too_new(run)?;
+        }
         let seen_epoch = epoch::current(&folder)?;
         let claim = epoch::claim(&folder, seen.as_ref(), self.claimant, self.has_job)?;
 

@@ -102,7 +102,8 @@ impl Past {
     }
 }
 
-/// Fails if a newer hqt has written any part of the run, and for no other reason. It reads no output.
+/// Fails if a newer hqt has written any part of the run, and for no other reason. It reads no
+/// output.
 pub fn check_not_too_new(run: &RunDir) -> Result<(), RunDirError> {
     let mut history = History::new(run, everything());
     let reads = [
@@ -120,8 +121,8 @@ pub fn check_not_too_new(run: &RunDir) -> Result<(), RunDirError> {
     Ok(())
 }
 
-/// A number is free again once its file is closed in every spool. Only that proves that the file has
-/// no writer: an executor that joined can outlive its coordinator's own job.
+/// A number is free again once its file is closed in every spool. Only that proves that the file
+/// has no writer: an executor that joined can outlive its coordinator's own job.
 fn file_numbers(history: &History) -> Result<FileNumbers, RunDirError> {
     let mut is_closed = BTreeMap::new();
     for file in list_results(&history.run, &history.spools)? {

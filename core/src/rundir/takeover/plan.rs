@@ -41,9 +41,11 @@ pub enum Occasion {
 /// How the tasks differ from those of the last time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Changes {
+    /// Successes that still count.
     pub kept: u32,
     pub new: u32,
     pub removed: u32,
+    /// Successes that run again since their result or output cannot be read.
     pub damaged: u32,
     /// A part of the catalog could not be read.
     pub has_lost_tasks: bool,
@@ -93,6 +95,7 @@ impl Plan {
         entries.extend(decisions.into_iter().map(Entry::Decided));
 
         let has_lost_tasks = !past.damaged_records.is_empty();
+        // A result that is gone leaves no trace but in the count of the last summary.
         let missing = if has_lost_tasks {
             0
         } else {

@@ -17,7 +17,7 @@ use crate::ledger::{Phase, TaskStatus};
 use crate::rundir::catalog::{Catalog, CatalogDraft};
 use crate::rundir::epoch::SlurmState;
 use crate::rundir::frame_file::{Appender, open_for_writing};
-use crate::rundir::layout::{CATALOG, JOURNAL};
+use crate::rundir::layout::{CATALOG, JOURNAL, SUMMARY};
 use crate::rundir::results::encode;
 use crate::rundir::results::record::{End, Page, Record, Start};
 use crate::rundir::summary::State;
@@ -511,6 +511,19 @@ fn so_is_a_submission_of_a_newer_hqt() {
             ..
         })
     ));
+}
+
+#[test]
+fn so_is_a_summary_of_a_newer_hqt() {
+    let (folder, run) = finished_run(&["1"]);
+    let summary = Payload::of_bytes(Kind(48), br#"{"state": "migrating"}"#).unwrap();
+    let mut frame = Vec::new();
+    summary.frame(run.id, 0, &mut frame);
+    open_for_writing(&run.file(SUMMARY))
+        .unwrap()
+        .write_all_at(&frame, 0)
+        .unwrap();
+    assert_refused_as_too_new(&folder, &run, SUMMARY);
 }
 
 #[test]
