@@ -6,6 +6,7 @@ mod orphans;
 mod ownership;
 mod scheduling;
 
+mod logging;
 mod nodes;
 mod plugin;
 mod pool;
