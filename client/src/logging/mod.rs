@@ -107,14 +107,12 @@ pub fn pass_on(command: &mut Command) {
 }
 
 /// Whether events were asked for. They would garble a progress bar.
-#[allow(dead_code)]
 pub fn is_verbose() -> bool {
     FILTER.get().is_some()
 }
 
 /// Whether a line from another `hqt` is an event that was asked for, and so is no sign of trouble.
 /// srun may have put a label before it.
-#[allow(dead_code)]
 pub fn is_event(line: &str) -> bool {
     let mut words = line
         .split_whitespace()

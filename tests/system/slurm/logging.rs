@@ -94,3 +94,20 @@ fn the_log_tells_of_each_job_and_its_nodes() {
     let log = lab.ok("hqt log t").shows("n2").shows("n3");
     assert_in_order(&log, &["job 1", "n1", "SIGTERM", "job 2", "1 succeeded"]);
 }
+
+#[test]
+fn the_log_and_the_events_follow_a_chain_past_a_lost_node() {
+    let lab = Lab::slurm();
+    // In the first job, the second task kills the only executor once the first has succeeded.
+    let stored = "until hqt list t --state=succeeded | grep -q true; do sleep 0.1; done";
+    let killer = format!("[ $SLURM_JOB_ID != 1 ] || {{ {stored}; kill -KILL $PPID; sleep 100; }}");
+    lab.write(
+        "t",
+        format!("#HQ --name=a\ntrue\n#HQ --after=a\n{killer}\n"),
+    );
+    lab.ok("sbatch -w n2 -o out.%j --hq-tasks=t --hq-chain=1 --hq-verbose; hqt wait t");
+
+    let texts = ["job 1", "n2 was lost", "job 2", "2 succeeded"];
+    assert_in_order(&lab.ok("hqt log t"), &texts);
+    lab.until("grep -q ' n2 executor.*DEBUG' out.2");
+}
