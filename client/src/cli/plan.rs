@@ -75,7 +75,7 @@ pub fn main(arguments: Arguments) -> Exit {
     }
 
     let mut workload = Workload::default();
-    workload.append(submission, false);
+    workload.append_file(submission);
     let task_count = workload.count();
     let mut ledger = Ledger::default();
     ledger.admit(&workload.all_ids());

@@ -193,7 +193,7 @@ impl Scheduler {
 
     /// Takes in added tasks.
     pub fn append(&mut self, submission: Submission) {
-        let groups = self.workload.append(submission, true);
+        let groups = self.workload.append_added(submission);
         self.ledger.admit(
             &groups
                 .iter()

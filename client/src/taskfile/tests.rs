@@ -28,7 +28,7 @@ fn tasks_with(
     check(&submission, &Workload::default())
         .map_err(|flaw| format!("f:{}: {}", flaw.line_number, flaw.cause))?;
     let mut workload = Workload::default();
-    workload.append(submission, false);
+    workload.append_file(submission);
     let describe = |position| {
         let (task, _) = draft.lines.task(&workload, position, 0).unwrap();
         let mut words = match task.command {

@@ -94,14 +94,6 @@ impl Workload {
         self.append_from(submission, Source::Addition)
     }
 
-    pub fn append(&mut self, submission: Submission, added: bool) -> Range<GroupId> {
-        if added {
-            self.append_added(submission)
-        } else {
-            self.append_file(submission)
-        }
-    }
-
     /// A dependency on a name that is not here is dropped. That happens when the file has lost a
     /// group that an added task waited for.
     fn append_from(&mut self, submission: Submission, source: Source) -> Range<GroupId> {

@@ -92,7 +92,7 @@ impl Scenario {
 
     pub fn workload(&self) -> Workload {
         let mut workload = Workload::default();
-        workload.append(self.submission.clone(), false);
+        workload.append_file(self.submission.clone());
         workload
     }
 
