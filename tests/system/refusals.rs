@@ -73,3 +73,24 @@ fn a_start_that_a_full_disk_refuses_changes_nothing() {
         );
     }
 }
+
+#[test]
+fn a_start_whose_executor_dies_changes_nothing() {
+    let lab = Lab::local();
+    finished_project(&lab);
+    let killer = "strace -f -o trace -P $PWD/project/t.hq/results.0 -e inject=writev:signal=KILL";
+    assert_refusal_changes_nothing(&lab, &format!("{killer} hqt run project/t"), "no task ran");
+}
+
+#[test]
+fn a_start_that_slurm_refuses_changes_nothing() {
+    let lab = Lab::slurm();
+    finished_project(&lab);
+    for command in [
+        "sbatch -p nosuch --hq-tasks=project/t",
+        "srun -p nosuch --hq-tasks=project/t",
+        "hqt run project/t --allocations=1 --slurm='-p nosuch'",
+    ] {
+        assert_refusal_changes_nothing(&lab, command, "nvalid partition");
+    }
+}

@@ -129,3 +129,33 @@ fn slips_in_continuing_a_run_are_caught() {
     lab.ok("rm in.hq/epoch.*; cd sub; hqt run ../in --rerun=all -- echo")
         .says("1 to run");
 }
+
+#[test]
+fn retries_and_cancels_hold_in_the_next_job_until_a_user_continues_the_run() {
+    let lab = Lab::slurm();
+    // The first task hangs in its one retry, and the second is slow to obey its cancel.
+    lab.write(
+        "t",
+        "#HQ --retries=1\n\
+         echo >>flaky; [ $HQ_INSTANCE_ID != 1 ] || sleep 1000; false\n\
+         trap '' TERM; echo >>deaf; [ $HQ_INSTANCE_ID != 0 ] || sleep 1000\n",
+    );
+    lab.ok("sbatch --requeue -n2 --hq-tasks=t --hq-grace=10m");
+    lab.until_lines("flaky", 2);
+    lab.until_lines("deaf", 1);
+    lab.ok("hqt cancel t 2").says("cancelled 1 task");
+    lab.ok("scontrol requeue 1; kill -9 $(pgrep -x hqt) $(pgrep -fx 'sleep 1000') || true");
+
+    // Slurm would wait two minutes.
+    hqt_tests::until("it starts again", || {
+        lab.root("sleep 1; scontrol update job 1 StartTime=now || true");
+        lab.lines("flaky").len() > 2
+    });
+    lab.run("hqt wait t").exits(1);
+    assert_eq!(lab.column("t", "state"), "failed cancelled");
+    assert_eq!([lab.lines("flaky").len(), lab.lines("deaf").len()], [3, 1]);
+
+    lab.run("hqt run t").exits(1);
+    assert_eq!(lab.column("t", "state"), "failed succeeded");
+    assert_eq!([lab.lines("flaky").len(), lab.lines("deaf").len()], [5, 2]);
+}
