@@ -69,34 +69,36 @@ pub fn start_slurmctld(lab: &Lab) {
     lab.until("squeue");
 }
 
-/// System calls of a running process that fail or hang, until `end` is called.
+/// System calls of a running process that fail or hang, until `end` is called. The programs that
+/// the process starts are left alone. A `fault` is in strace's words, such as `error=EIO`.
 pub struct Injection {
     strace: Job,
-    calls: String,
 }
 
+/// The fault of a call that does not return.
+pub const HANG: &str = "delay_enter=1000s";
+
 impl Injection {
-    /// `fault` is in strace's words, such as `error=EIO`. The programs that the process starts are
-    /// left alone.
-    pub fn new(lab: &Lab, process: &str, calls: &str, fault: &str) -> Self {
-        let mut strace = lab.start_as_root(&format!(
-            "exec strace -f -b execve -e signal=none -e trace={calls} -e inject={calls}:{fault} \
-                -p {process}"
-        ));
-        strace.until_it_says("attached");
-        Self {
-            strace,
-            calls: calls.to_owned(),
-        }
+    pub fn in_syncs(lab: &Lab, process: &str, fault: &str) -> Self {
+        Self::attach(lab, &format!("-p {process}"), "fdatasync", fault)
     }
 
-    pub fn hang(lab: &Lab, process: &str, calls: &str) -> Self {
-        Self::new(lab, process, calls, "delay_enter=1000s")
+    pub fn in_writes(lab: &Lab, process: &str, file: &str, fault: &str) -> Self {
+        let target = format!("-p {process} -P $(realpath -e {file})");
+        Self::attach(lab, &target, "write,writev,pwrite64", fault)
+    }
+
+    fn attach(lab: &Lab, target: &str, calls: &str, fault: &str) -> Self {
+        let mut strace = lab.start_as_root(&format!(
+            "exec strace -f -b execve -e signal=none -e {calls} -e inject={calls}:{fault} {target}"
+        ));
+        strace.until_it_says("attached");
+        Self { strace }
     }
 
     #[track_caller]
-    pub fn until_it_strikes(&mut self) {
-        self.strace.until_it_says(&format!("{}(", self.calls));
+    pub fn until_a_sync_begins(&mut self) {
+        self.strace.until_it_says("fdatasync(");
     }
 
     /// A call that hangs now goes through.

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use hqt_tests::faults::Injection;
+use hqt_tests::faults::{HANG, Injection};
 use hqt_tests::{Job, Lab, Outcome};
 use nix::sys::signal::Signal::SIGTERM;
 
 use crate::{UNTIL_GO, distinct, seq};
 
 const COORDINATOR: &str = "$(pgrep -f '^hqt run')";
+const JOURNAL: &str = "t.hq/journal";
 
 /// Starts `count` tasks with 4 KiB of output each, which wait for the file `go`, and joins an
 /// executor named `sick` with the command `join`. Returns the run and that command.
@@ -56,7 +57,7 @@ fn a_node_whose_writes_fail_is_set_aside_and_pauses_nothing() {
     ] {
         let lab = Lab::local();
         let (run, _joined) = start_with_second_node(&lab, 100, "hqt join t");
-        let _errors = Injection::new(&lab, "$(cat sick)", "fdatasync", &format!("error={error}"));
+        let _errors = Injection::in_syncs(&lab, "$(cat sick)", &format!("error={error}"));
         finish_without_sick_node(&lab, run, 100)
             .says("node sick is set aside")
             .says(words);
@@ -67,7 +68,7 @@ fn a_node_whose_writes_fail_is_set_aside_and_pauses_nothing() {
 fn a_node_whose_sync_hangs_is_named_and_its_tasks_run_elsewhere() {
     let lab = Lab::local();
     let (run, _joined) = start_with_second_node(&lab, 200, "hqt join t");
-    let _hang = Injection::hang(&lab, "$(cat sick)", "fdatasync");
+    let _hang = Injection::in_syncs(&lab, "$(cat sick)", HANG);
     finish_without_sick_node(&lab, run, 200);
     assert_eq!(distinct(&lab.list("t"), "node"), ["sound"]);
 }
@@ -113,9 +114,9 @@ fn an_add_whose_sync_hangs_holds_up_no_other_task() {
     let run = lab.start("hqt run t --open");
     lab.until_lines("started", 2);
 
-    let mut hang = Injection::hang(&lab, COORDINATOR, "fdatasync");
+    let mut hang = Injection::in_syncs(&lab, COORDINATOR, HANG);
     let mut add = lab.start("hqt add t -- touch added");
-    hang.until_it_strikes();
+    hang.until_a_sync_begins();
     lab.write("go", "");
     lab.until_lines("started", 40);
     assert!(
@@ -141,7 +142,7 @@ fn a_cancel_that_was_acknowledged_outlives_the_coordinator() {
     lab.until_lines("started", 2);
 
     // With slow writes, an acknowledgement that does not wait for them comes well before them.
-    let _slow = Injection::new(&lab, COORDINATOR, "pwrite64", "delay_enter=1s");
+    let _slow = Injection::in_writes(&lab, COORDINATOR, JOURNAL, "delay_enter=1s");
     lab.ok(&format!(
         "pid={COORDINATOR}; hqt cancel t 1 4; kill -KILL $pid"
     ))
@@ -152,6 +153,25 @@ fn a_cancel_that_was_acknowledged_outlives_the_coordinator() {
         lab.column("t", "state"),
         "cancelled waiting waiting cancelled"
     );
+}
+
+#[test]
+fn a_cancel_that_cannot_be_journalled_says_so_and_is_journalled_later() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        format!("#HQ --for i=1..4\necho >>started; {UNTIL_GO}\n"),
+    );
+    let run = lab.start("hqt run t");
+    lab.until_lines("started", 2);
+
+    let errors = Injection::in_writes(&lab, COORDINATOR, JOURNAL, "error=EIO");
+    lab.ok("hqt cancel t 4").says("cannot write to its journal");
+    errors.end();
+
+    lab.until_tasks("t", "cancelled", 1);
+    lab.write("go", "");
+    run.finish().exits(1).says("3 succeeded, 1 cancelled");
 }
 
 #[test]
