@@ -16,9 +16,10 @@ use crate::coordinator::ending::Ending;
 use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;
 use crate::slurm::chain::{self, Cause, Decision, JobEnd, StopReason};
-use crate::slurm::commands as slurm;
+use crate::slurm::commands::{self as slurm, SlurmError};
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::outage;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]
@@ -54,11 +55,11 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
     };
 
     let tasks_left_at_start = owned.ledger.counts().left();
-    let (summary, cause) = coordinate(owned, &order, job)?;
+    let (summary, ending) = coordinate(owned, &order)?;
     let status = summary.exit_status.unwrap_or(REFUSED);
     if summary.is_provisional {
         let end = JobEnd {
-            cause,
+            cause: cause_of(&ending, job),
             successors: order.chain,
             tasks_left_at_start,
             tasks_left_at_end: summary.tasks.left(),
@@ -69,7 +70,7 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
 }
 
 /// Runs the tasks on this job's nodes. Returns the run's last summary, and why the job is ending.
-fn coordinate(owned: Owned, order: &Order, job: JobId) -> Result<(Summary, Cause), CliError> {
+fn coordinate(owned: Owned, order: &Order) -> Result<(Summary, Ending), CliError> {
     let settings = RunSettings {
         may_be_continued: order.chain > 0,
         ..order.settings.clone()
@@ -79,21 +80,28 @@ fn coordinate(owned: Owned, order: &Order, job: JobId) -> Result<(Summary, Cause
         shape: order.options.shape(),
         job: JobOwner::Batch,
     };
-    let (summary, ending) = conduct(owned, &settings, plan)?;
-    let cause = match ending {
+    conduct(owned, &settings, plan)
+}
+
+fn cause_of(ending: &Ending, job: JobId) -> Cause {
+    match ending {
         Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(job),
         Ending::Evicted(_) => Cause::NoUsableNode,
         _ => Cause::RunEnded,
-    };
-    Ok((summary, cause))
+    }
 }
 
 /// Slurm sends the same signal at the time limit as for `scancel`, so it has to be asked.
 fn cause_of_signal(job: JobId) -> Cause {
-    if slurm::has_run_out_of_time(job) {
-        Cause::TimeLimit
-    } else {
-        Cause::Signal
+    match outage::retry(|| slurm::has_run_out_of_time(job), SlurmError::is_outage) {
+        Ok(true) => Cause::TimeLimit,
+        Ok(false) => Cause::Signal,
+        Err(error) => {
+            tell(format_args!(
+                "cannot learn whether the job has run out of time, so the chain stops here: {error}"
+            ));
+            Cause::Signal
+        }
     }
 }
 

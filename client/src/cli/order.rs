@@ -6,7 +6,6 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use bstr::BString;
 use hqt_core::ids::JobId;
@@ -21,14 +20,9 @@ use super::error::{CliError, REFUSED, STOPPED, usage};
 use crate::coordinator::settings::RunSettings;
 use crate::slurm::commands as slurm;
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::outage;
 use crate::slurm::sbatch::{self, Job, Refusal};
 use crate::view::console::tell;
-
-/// The pause between two tries to queue a successor doubles from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A chain stops if the controller is away for longer than this.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60 * 60);
 
 /// All that a batch job needs to know. It travels in the job's script, out of reach of later edits.
 ///
@@ -127,29 +121,27 @@ impl Order {
     /// Nobody is there to submit a successor again by hand, so this waits out an outage of the
     /// controller. If a lost answer leads to two jobs, the run is parked for only one of them.
     fn submit_successor(&self, run: &RunDir, predecessor: JobId) -> Result<JobId, Refusal> {
-        let began = Instant::now();
-        let mut pause = FIRST_PAUSE;
-        loop {
-            match self.submit(run, Some(predecessor)) {
-                Err(refusal) if refusal.is_outage() && began.elapsed() < LONGEST_OUTAGE => {
-                    if pause == FIRST_PAUSE {
-                        let message = format!("waiting to queue the next job after: {refusal}");
-                        tell(&message);
-                        note(run, message);
-                    }
-                    std::thread::sleep(pause);
-                    pause = (pause * 2).min(LONGEST_PAUSE);
-                }
-                outcome => return outcome,
+        let mut is_told = false;
+        let submit = || {
+            let outcome = self.submit(run, Some(predecessor));
+            if let Err(refusal) = &outcome
+                && refusal.is_outage()
+                && !is_told
+            {
+                let message = format!("waiting to queue the next job after: {refusal}");
+                tell(&message);
+                note(run, message);
+                is_told = true;
             }
-        }
+            outcome
+        };
+        outage::retry(submit, Refusal::is_outage)
     }
 
     /// Runs sbatch, and passes its remarks on to the user.
     fn submit(&self, run: &RunDir, predecessor: Option<JobId>) -> Result<JobId, Refusal> {
         let json = serde_json::to_string(self).map_err(|error| Refusal {
             message: format!("cannot put the run's options into a job: {error}"),
-            is_limit: false,
         })?;
         let mut options = self.options.clone();
         if let Some(predecessor) = predecessor {

@@ -81,7 +81,9 @@ impl SlurmCalls {
         };
         match job.submit() {
             Ok((job, _remarks)) => Ok(job),
-            Err(refusal) if refusal.is_limit => Err(SubmitError::NotNow(Cause(refusal.message))),
+            Err(refusal) if refusal.is_temporary() => {
+                Err(SubmitError::NotNow(Cause(refusal.message)))
+            }
             Err(refusal) => Err(SubmitError::Rejected(Cause(refusal.message))),
         }
     }

@@ -11,6 +11,7 @@ use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::Allotment;
 
 use super::options::JobShape;
+use super::outage;
 use crate::taskfile::values::{numbers, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
@@ -36,6 +37,14 @@ pub enum SlurmError {
 }
 
 impl SlurmError {
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::NoAnswer(_) => true,
+            Self::Failed(words) => outage::is_outage(words),
+            Self::CannotRun(..) | Self::NoTemporaryFolder(_) => false,
+        }
+    }
+
     pub fn is_unknown_job(&self) -> bool {
         matches!(self, Self::Failed(words) if words.contains("Invalid job id"))
     }
@@ -92,9 +101,9 @@ pub fn time_left(job: JobId) -> Result<Option<Duration>, SlurmError> {
     Ok(slurm_time(&left))
 }
 
-pub fn has_run_out_of_time(job: JobId) -> bool {
-    job_field(job, "%T %r")
-        .is_ok_and(|state| state.contains("TIMEOUT") || state.contains("TimeLimit"))
+pub fn has_run_out_of_time(job: JobId) -> Result<bool, SlurmError> {
+    let state = job_field(job, "%T %r")?;
+    Ok(state.contains("TIMEOUT") || state.contains("TimeLimit"))
 }
 
 /// What Slurm has to say of a job, such as `FAILED (NonZeroExitCode)`.

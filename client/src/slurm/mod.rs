@@ -1,6 +1,7 @@
 //! All dealings with Slurm: its options, its commands, and the steps and jobs that run executors.
 
 pub mod options;
+pub mod outage;
 
 pub mod commands;
 pub mod sbatch;

@@ -11,6 +11,7 @@ use hqt_core::paths::{path, path_bytes};
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
 
 use super::options::SlurmOptions;
+use super::outage;
 use crate::logging;
 
 /// After saying this, sbatch would go on trying for minutes without another word to the user.
@@ -23,18 +24,6 @@ const LIMITS: [&str; 5] = [
     RETRYING,
     "Resource temporarily unavailable",
 ];
-/// Slurm's ways of saying that the controller is away or too busy, and has not taken the request.
-const OUTAGES: [&str; 3] = [
-    "Unable to contact slurm controller",
-    "standby mode",
-    "Rate limit exceeded",
-];
-/// Slurm's ways of saying that the request went out, and no answer came.
-const LOST_ANSWERS: [&str; 3] = [
-    "Socket timed out",
-    "Zero Bytes were transmitted or received",
-    "(receive failure)",
-];
 
 /// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell.
 const SCRIPT_START: &str = "#!/bin/sh\nexec ";
@@ -45,29 +34,21 @@ const SCRIPT_START: &str = "#!/bin/sh\nexec ";
 pub struct Refusal {
     /// Slurm's own words.
     pub message: String,
-    /// Nothing is wrong with the job itself: a limit or an outage means that it has to wait.
-    pub is_limit: bool,
 }
 
 impl Refusal {
-    fn from_slurm(message: String) -> Self {
-        let mut passing_troubles = LIMITS.iter().chain(&OUTAGES).chain(&LOST_ANSWERS);
-        Self {
-            is_limit: passing_troubles.any(|words| message.contains(words)),
-            message,
-        }
+    /// Nothing is wrong with the job itself: a limit or an outage means that it has to wait.
+    pub fn is_temporary(&self) -> bool {
+        self.is_outage() || LIMITS.iter().any(|words| self.message.contains(words))
     }
 
-    /// Whether the controller is away or too busy to answer.
     pub fn is_outage(&self) -> bool {
-        self.job_may_exist() || OUTAGES.iter().any(|words| self.message.contains(words))
+        outage::is_outage(&self.message)
     }
 
     /// Whether the controller may have queued the job all the same.
     pub fn job_may_exist(&self) -> bool {
-        LOST_ANSWERS
-            .iter()
-            .any(|words| self.message.contains(words))
+        outage::is_lost_answer(&self.message)
     }
 }
 
@@ -93,13 +74,12 @@ impl Job<'_> {
     pub fn submit(&self) -> Result<(JobId, String), Refusal> {
         let answer = self.run_sbatch().map_err(|error| Refusal {
             message: format!("cannot run sbatch: {error}"),
-            is_limit: false,
         })?;
         tracing::debug!(answer.stdout, answer.stderr, "sbatch answered");
         let message = answer.stderr.trim().to_owned();
         match job_id_in(&answer.stdout) {
             Some(job) => Ok((job, message)),
-            None => Err(Refusal::from_slurm(message)),
+            None => Err(Refusal { message }),
         }
     }
 
@@ -191,10 +171,8 @@ mod tests {
 
     #[test]
     fn limits_and_outages_mean_wait_and_a_bad_job_does_not() {
-        let refusal = |cause: &str| {
-            Refusal::from_slurm(format!(
-                "sbatch: error: Batch job submission failed: {cause}"
-            ))
+        let refusal = |cause: &str| Refusal {
+            message: format!("sbatch: error: Batch job submission failed: {cause}"),
         };
         for cause in [
             "AssocMaxSubmitJobLimit",
@@ -202,13 +180,13 @@ mod tests {
             "Slurm backup controller in standby mode",
             "Rate limit exceeded, please retry later",
         ] {
-            assert!(refusal(cause).is_limit, "{cause}");
+            assert!(refusal(cause).is_temporary(), "{cause}");
             assert!(!refusal(cause).job_may_exist(), "{cause}");
         }
         let timed_out = refusal("Socket timed out on send/recv operation");
-        assert!(timed_out.is_limit && timed_out.is_outage() && timed_out.job_may_exist());
+        assert!(timed_out.is_temporary() && timed_out.is_outage() && timed_out.job_may_exist());
         assert!(!refusal("AssocMaxSubmitJobLimit").is_outage());
-        assert!(!refusal("Invalid partition name specified").is_limit);
+        assert!(!refusal("Invalid partition name specified").is_temporary());
     }
 
     #[test]

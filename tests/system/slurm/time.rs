@@ -2,6 +2,8 @@
 
 use hqt_tests::Lab;
 
+use crate::UNTIL_GO;
+
 /// Brings a running job to its time limit, of which the least is a minute.
 pub fn run_out(lab: &Lab, job: u32) {
     lab.root(&format!("scontrol update job {job} EndTime=now+2"));
@@ -48,4 +50,27 @@ fn the_time_limit_stops_srun_with_the_grace_period() {
         .prints("tidy\n")
         .says("time limit")
         .says("0 succeeded, 1 waiting");
+}
+
+#[test]
+fn a_chain_goes_on_although_the_controller_is_busy_at_the_time_limit() {
+    let lab = Lab::slurm();
+    lab.write("t", format!("true\necho >>started; {UNTIL_GO}\n"));
+    // Once the file `busy` exists, each of the two commands fails once.
+    for command in ["squeue", "sbatch"] {
+        let fail = "echo 'Rate limit exceeded, please retry later' >&2; exit 1";
+        let once = format!("if [ -e busy ] && mkdir {command}.failed 2>/dev/null; then {fail}; fi");
+        lab.write(
+            command,
+            format!("#!/bin/sh\n{once}\nexec /usr/bin/{command} \"$@\"\n"),
+        );
+    }
+    lab.ok("PATH=$PWD:$PATH hqt submit t --chain=1 --slurm='-t 1'");
+    lab.until_lines("started", 1);
+
+    lab.write("busy", "");
+    run_out(&lab, 1);
+    lab.until_lines("started", 2);
+    lab.ok("touch go; hqt wait t; ls -d *.failed")
+        .prints("sbatch.failed\nsqueue.failed\n");
 }
