@@ -81,7 +81,7 @@ pub fn main(arguments: Arguments) -> Exit {
     ledger.admit(&workload.all_ids());
     let mut scheduler = Scheduler::new(workload, ledger, Causes::default(), 1, &limits);
     let started = first_tasks(&mut scheduler, &mut draft, &node)?;
-    for cause in scheduler.causes.earliest_first() {
+    for cause in scheduler.causes().earliest_first() {
         tell(format_args!(
             "{} would fail here, such as task {}: {}",
             counted(cause.count, "task"),
@@ -160,15 +160,15 @@ fn first_tasks(
         },
         None,
     );
-    scheduler.refuse_unfit(Duration::ZERO, None);
+    scheduler.fail_unfit(Duration::ZERO, None);
     scheduler.dispatch(Duration::ZERO);
     for effect in scheduler.take_effects() {
         let Effect::Assign(_, picks) = effect else {
             continue;
         };
         for pick in picks {
-            let (task, _) = draft.lines.task(&scheduler.workload, pick.position, 0)?;
-            let profile = Arc::clone(&scheduler.workload.groups[pick.group].spec.profile);
+            let (task, _) = draft.lines.task(scheduler.workload(), pick.position, 0)?;
+            let profile = Arc::clone(&scheduler.workload().groups[pick.group].spec.profile);
             state.accept(Batch {
                 profile,
                 awaited: pick.awaited,

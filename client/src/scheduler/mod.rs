@@ -1,50 +1,72 @@
-//! Decides what happens next. It is told of events and of the time, and leaves [`Effect`]s.
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
+//! Decides which task runs where and when, and what follows from each result.
+//!
+//! The caller reports events, such as [`Scheduler::progress`] and [`Scheduler::stored`]. After each
+//! batch of them, and at [`Scheduler::next_deadline`], it calls [`Scheduler::dispatch`] and carries
+//! out [`Scheduler::take_effects`].
+//!
+//! A task that has not ended is in exactly one of these places:
+//!
+//! | Where | It is |
+//! |---|---|
+//! | `dependencies` | waiting for other tasks |
+//! | `ready` | waiting for a node |
+//! | `reservations` | waiting while one node is emptied for it |
+//! | `node` | queued or running on a node, or its result is being stored |
+//! | `health` | failed, but the node may be to blame |
+//!
+//! `tasks` keeps the ledger and the first two of these. `dispatch` moves tasks on to nodes.
 
+mod effect;
+mod failure_limit;
+mod fit;
+mod licences;
+mod size_index;
+
+mod class;
 mod dependencies;
-mod pools;
-
 mod ready;
+mod tasks;
+
+mod node;
+mod nodes;
+mod reservations;
 
 mod health;
 
-pub mod nodes;
+mod dispatch;
 
-mod assignment;
-mod results;
-
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use hqt_core::ids::{GroupId, IdRange, IdSet, NodeId, Position, TaskId, only};
-use hqt_core::ledger::causes::{Causes, Example};
-use hqt_core::ledger::decision::{Decision, Reason, Setbacks};
-use hqt_core::ledger::{Counts, Ledger, Phase};
-use hqt_core::protocol::messages::{Description, Progress};
-use hqt_core::task::{Mebibytes, Outcome, Resources};
+use hqt_core::ids::{self, GroupId, IdRange, IdSet, NodeId, TaskId};
+use hqt_core::ledger::causes::Causes;
+use hqt_core::ledger::decision::{Reason, Setbacks};
+use hqt_core::ledger::{Counts, Ledger, Phase, overlap};
+use hqt_core::protocol::messages::{Description, Progress, Report};
+use hqt_core::task::{Attempt, Failure, Interruption, Outcome, Resources};
 use hqt_core::workload::Workload;
-use hqt_core::workload::group::Submission;
+use hqt_core::workload::group::{Submission, Wait};
 
-use self::dependencies::Graph;
-use self::nodes::Stage;
-use self::pools::Pools;
-use self::ready::{Ready, Ticket};
+use self::dispatch::{Admission, Parts, recall};
+use self::failure_limit::{FailureCounts, FailureLimit};
+use self::fit::Supply;
+use self::health::{Ended, Finding, Health, LimitAtStake};
+use self::licences::Licences;
+use self::node::{Held, Verdict};
+use self::nodes::Nodes;
+use self::reservations::{Reservation, Reservations};
+use self::tasks::Tasks;
 
-pub use self::nodes::Node;
-pub use self::pools::check as check_pools;
+pub use self::effect::{Effect, Pick};
+pub use self::fit::{Prospect, too_large};
+pub use self::licences::{Limits, check as check_pools};
+pub use self::node::{Node, Service};
 
-/// Whether a node is given tasks, and if not, why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
-    Working,
-    /// Its last tasks have all failed, and it is not yet known whether the node is to blame.
-    Suspect,
-    /// It is silent, or cannot write.
-    Unavailable,
-    /// Tasks that failed there have succeeded on other nodes.
-    SetAside,
-    Leaving,
-}
+const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// A node's disk has stalled if its results are this much later than the sync interval allows.
+const SYNC_MARGIN: Duration = Duration::from_secs(2);
 
 /// How a node left the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,93 +77,23 @@ pub enum Departure {
     Unexpected,
 }
 
-/// The nodes that an on-demand run can still ask Slurm for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Prospect {
-    pub node: Resources,
-    /// The time limit of a new allocation, if it is known.
-    pub length: Option<Duration>,
-}
-
-/// The run-wide options that bear on scheduling.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Limits {
-    pub jobs: Option<u32>,
-    pub pools: Vec<(String, u32)>,
-    pub max_fails: Option<u32>,
-}
-
-/// A task that is to be sent to a node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pick {
-    pub position: Position,
-    pub group: GroupId,
-    pub attempt: u32,
-    pub awaited: bool,
-    pub released: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    Assign(NodeId, Vec<Pick>),
-    Recall(NodeId, Vec<TaskId>),
-    Cancel(NodeId, Vec<TaskId>),
-    /// To be written to the journal.
-    Record(Decision),
-    /// A cause of failure that has not been seen before, by its index.
-    NewCause(usize),
-    /// An added task has ended for good.
-    AddedTaskEnded(TaskId, Outcome),
-    /// This many tasks in a row have failed on the node, while they succeed on others.
-    SetAside(NodeId, usize),
-    Reinstated(NodeId),
-    /// The task has filled this folder again and again.
-    KeepsFilling(TaskId, String),
-    TooManyFailures,
-}
-
-/// What has befallen a task that has not ended. Most have no entry.
-#[derive(Clone, Copy, Debug, Default)]
-struct AttemptCounts {
-    failures: u32,
-    lost_nodes: u32,
-    full_folders: u32,
-    /// It failed on this node, which was set aside for it.
-    blamed_on: Option<NodeId>,
-}
-
 pub struct Scheduler {
-    pub workload: Workload,
-    pub ledger: Ledger,
-    pub causes: Causes,
-    pub nodes: BTreeMap<NodeId, Node>,
-    /// The first task for whose sake others were skipped.
-    pub first_obstacle: Option<TaskId>,
-    epoch: u32,
+    tasks: Tasks,
+    nodes: Nodes,
+    reservations: Reservations,
+    licences: Licences,
+    health: Health,
+    failure_limit: FailureLimit,
+
     limits: Limits,
-    /// Those of this epoch, and those that are seen but not yet stored.
-    failures: u32,
-    unstored_failures: u32,
-    graph: Graph,
-    ready: Ready,
-    pools: Pools,
-    attempt_counts: HashMap<TaskId, AttemptCounts>,
-    /// Nodes that have changed since they were last offered tasks.
-    changed: BTreeSet<NodeId>,
-    /// Nodes that would have taken more.
-    wanting: BTreeSet<NodeId>,
-    /// Nodes with tasks that wait for room there.
-    crowded: BTreeSet<NodeId>,
-    /// Nodes that have not answered a recall.
-    recalling: BTreeSet<NodeId>,
-    /// Nodes whose last task failed.
-    failing: BTreeSet<NodeId>,
-    /// Groups below this have been checked against the nodes.
-    checked: GroupId,
+    sync_interval: Duration,
+    /// The first group that [`Self::fail_unfit`] has not checked.
+    unchecked: GroupId,
     is_draining: bool,
     effects: Vec<Effect>,
 }
 
+/// Setting up, and reading the state.
 impl Scheduler {
     pub fn new(
         workload: Workload,
@@ -150,88 +102,405 @@ impl Scheduler {
         epoch: u32,
         limits: &Limits,
     ) -> Self {
-        let (
-            nodes,
-            graph,
-            ready,
-            attempt_counts,
-            changed,
-            wanting,
-            crowded,
-            recalling,
-            failing,
-            effects,
-        ) = Default::default();
-        let pools = Pools::new(limits);
-        let groups = workload.group_ids();
-        let mut scheduler = Self {
-            workload,
-            ledger,
-            causes,
-            nodes,
-            epoch,
+        let licences = Licences::new(limits);
+        let mut effects = Vec::new();
+        Self {
+            tasks: Tasks::new(workload, ledger, causes, epoch, &licences, &mut effects),
+            nodes: Nodes::default(),
+            reservations: Reservations::default(),
+            licences,
+            health: Health::default(),
+            failure_limit: FailureLimit::new(limits.max_fails),
             limits: limits.clone(),
-            failures: 0,
-            unstored_failures: 0,
-            graph,
-            ready,
-            pools,
-            attempt_counts,
-            changed,
-            wanting,
-            crowded,
-            recalling,
-            failing,
-            checked: GroupId(0),
-            first_obstacle: None,
+            sync_interval: DEFAULT_SYNC_INTERVAL,
+            unchecked: GroupId(0),
             is_draining: false,
             effects,
-        };
-        scheduler.adopt(groups);
-        scheduler
+        }
     }
 
-    /// Takes in added tasks.
-    pub fn append(&mut self, submission: Submission) {
-        let groups = self.workload.append_added(submission);
-        self.ledger.admit(
-            &groups
-                .iter()
-                .flat_map(|group| self.workload.ids_of(group))
-                .collect(),
-        );
-        self.adopt(groups);
+    /// Takes over the retries and lost nodes of earlier jobs of a chain.
+    pub fn restore(&mut self, setbacks: HashMap<TaskId, Setbacks>) {
+        self.tasks.restore(setbacks);
     }
 
-    fn adopt(&mut self, groups: Range<GroupId>) {
-        self.ready
-            .classify(&self.workload, groups.clone(), &self.pools);
-        let consequences = self.graph.extend(&self.workload, &self.ledger, groups);
-        self.follow(consequences, false);
+    /// Says how long executors may keep a result before they store it.
+    pub fn set_sync_interval(&mut self, interval: Duration) {
+        self.sync_interval = interval;
+    }
+
+    pub fn workload(&self) -> &Workload {
+        self.tasks.workload()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.tasks.ledger()
+    }
+
+    pub fn causes(&self) -> &Causes {
+        self.tasks.causes()
+    }
+
+    /// The first task for whose sake others were skipped.
+    pub fn first_obstacle(&self) -> Option<TaskId> {
+        self.tasks.first_obstacle()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter()
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(id)
+    }
+
+    /// A task counts as running until its result is stored.
+    pub fn counts(&self) -> Counts {
+        let running = self.nodes().map(|(_, node)| node.running()).sum();
+        self.ledger().counts().with_running(running)
+    }
+
+    /// Whether a node holds a task, or a failed task may yet run again.
+    pub fn is_busy(&self) -> bool {
+        !self.nodes.are_all_idle() || self.tasks.provisional_failures() > 0
+    }
+
+    /// The name, size and use of each `--pool`, and of `--jobs`.
+    pub fn pools(&self) -> impl Iterator<Item = (&str, u32, u32)> {
+        self.licences
+            .all()
+            .iter()
+            .map(|licence| (licence.name.as_str(), licence.size, licence.in_use))
+    }
+
+    /// What the tasks that could start now on nodes of this `shape` would take in all, and how many
+    /// they are.
+    pub fn backlog(&self, shape: Option<&Resources>) -> (Resources, u32) {
+        let fits = |need: &Resources| shape.is_none_or(|shape| shape.covers(need));
+        let mut total = Resources::default();
+        let mut count: u32 = 0;
+
+        for reservation in self.reservations.iter() {
+            let need = self.tasks.classes()[reservation.ticket.class].need();
+            if fits(need) {
+                total = total.plus(need);
+                count += 1;
+            }
+        }
+
+        let mut licences = self.licences.clone();
+        for (class, waiting) in self.tasks.ready().sizes(self.tasks.graph()) {
+            if fits(class.need()) {
+                let possible = waiting.min(licences.how_many_fit(&class.licences));
+                licences.take(&class.licences, possible);
+                total = total.plus(&class.need().times(possible));
+                count = count.saturating_add(possible);
+            }
+        }
+        (total, count)
+    }
+}
+
+/// Deciding.
+impl Scheduler {
+    /// Assigns all that can be assigned now, and settles the failures that can be settled.
+    pub fn dispatch(&mut self, now: Duration) {
+        if self.is_draining {
+            return;
+        }
+        // A node's failures are reviewed once it is known whether the node has more to do. The
+        // findings may make tasks ready in turn.
+        loop {
+            self.update_gate();
+            let admission = Admission {
+                health: &self.health,
+                gate: self.failure_limit.gate(),
+                store_timeout: self.sync_interval.saturating_add(SYNC_MARGIN),
+                now,
+            };
+            let mut parts = Parts {
+                tasks: &mut self.tasks,
+                nodes: &mut self.nodes,
+                reservations: &mut self.reservations,
+                licences: &mut self.licences,
+                effects: &mut self.effects,
+            };
+            dispatch::dispatch(&mut parts, &admission);
+
+            self.health
+                .review(&self.nodes, &self.tasks, self.limit_at_stake(), now);
+            if !self.health.has_findings() {
+                return;
+            }
+            self.tasks.begin_release();
+            self.act_on_findings();
+        }
+    }
+
+    /// When [`Self::dispatch`] has something to do although no event has come.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        if self.is_draining {
+            return None;
+        }
+        let deadlines = [self.nodes.next_timer(), self.health.next_review()];
+        deadlines.into_iter().flatten().min()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn counts(&self) -> Counts {
-        self.ledger
-            .counts()
-            .with_running(self.nodes.values().map(|node| node.running).sum())
+    fn parts(&mut self) -> Parts<'_> {
+        Parts {
+            tasks: &mut self.tasks,
+            nodes: &mut self.nodes,
+            reservations: &mut self.reservations,
+            licences: &mut self.licences,
+            effects: &mut self.effects,
+        }
     }
 
-    /// Whether any node holds a task.
-    pub fn is_busy(&self) -> bool {
-        self.nodes
-            .values()
-            .any(|node| !node.held.is_empty() || node.health.is_unsettled())
+    fn limit_at_stake(&self) -> LimitAtStake {
+        let stored = self.tasks.final_failures() + self.tasks.provisional_failures();
+        if self.failure_limit.would_reach(stored) {
+            LimitAtStake::Yes
+        } else {
+            LimitAtStake::No
+        }
     }
 
-    /// Each pool's name, size and use.
-    pub fn pools(&self) -> impl Iterator<Item = (&str, u32, u32)> {
-        self.pools.usage()
+    fn update_gate(&mut self) {
+        if !self.failure_limit.is_set() {
+            return;
+        }
+        let on_trial = self.health.failures_on_trial();
+        let mut failures = FailureCounts {
+            confirmed: self.tasks.final_failures(),
+            likely: self.tasks.provisional_failures() - on_trial,
+            doubtful: on_trial,
+        };
+        for (_, node) in self.nodes.iter() {
+            match node.service() {
+                Service::Working | Service::Leaving => failures.likely += node.unstored_failures(),
+                Service::Suspect => failures.doubtful += node.unstored_failures(),
+                Service::Unavailable | Service::SetAside => {}
+            }
+        }
+
+        let gate = self.failure_limit.gate();
+        self.failure_limit.update_gate(failures);
+        if self.failure_limit.gate() != gate {
+            self.nodes.mark_all_changed();
+        }
     }
 
+    fn act_on_findings(&mut self) {
+        for finding in self.health.take_findings() {
+            self.act_on(finding);
+        }
+        if self
+            .failure_limit
+            .is_newly_reached(self.tasks.final_failures())
+        {
+            self.effects.push(Effect::TooManyFailures);
+            self.cancel(&ids::everything(), &Reason::TooManyFailures);
+        }
+    }
+
+    fn act_on(&mut self, finding: Finding) {
+        match finding {
+            Finding::Confirm(failures) => self.tasks.confirm(&failures, &mut self.effects),
+            Finding::Try {
+                failures,
+                suspect,
+                reason,
+            } => {
+                self.tasks
+                    .run_as_trial(&failures, suspect, &reason, &mut self.effects);
+            }
+            Finding::NoWitness(class) => {
+                let tasks = self.tasks.open_trials_to_all(class);
+                if let Some(suspect) = self.tasks.classes()[class].trial_of {
+                    self.health.forget_trials(suspect, &tasks);
+                }
+            }
+            Finding::RunAgain { failures, reason } => {
+                for failures in &failures {
+                    self.tasks.run_again(failures, &reason, &mut self.effects);
+                }
+            }
+            Finding::Suspicion(id, verdict) => self.set_verdict(id, verdict),
+            Finding::SetAside { node, run_again } => {
+                self.set_verdict(node, Verdict::SetAside);
+                recall::everything(node, &mut self.parts());
+                self.effects
+                    .push(Effect::SetAside(node, run_again as usize));
+            }
+            Finding::Reinstated(id) => {
+                self.set_verdict(id, Verdict::Sound);
+                self.effects.push(Effect::Reinstated(id));
+            }
+        }
+    }
+
+    fn set_verdict(&mut self, id: NodeId, verdict: Verdict) {
+        if let Some(node) = self.nodes.change(id) {
+            node.set_verdict(verdict);
+        }
+    }
+}
+
+/// Changes to the tasks of the run.
+impl Scheduler {
+    /// Takes in added tasks.
+    pub fn append(&mut self, submission: Submission) {
+        // An `--after-each` goes by what the ledger says of its producers, so that has to be final.
+        let workload = self.workload();
+        let inputs = submission.groups.iter().flat_map(|group| &group.after);
+        let producers: IdSet = inputs
+            .filter(|(wait, _)| *wait == Wait::Each)
+            .filter_map(|(_, name)| workload.named(name))
+            .flat_map(|group| workload.ids_of(group))
+            .collect();
+        if !producers.is_empty() {
+            self.health.confirm_among(&producers);
+            self.act_on_findings();
+        }
+
+        if submission
+            .groups
+            .iter()
+            .any(|group| !group.after.is_empty())
+        {
+            self.health.note_new_dependants();
+        }
+
+        let had_class_without_cpus = self.tasks.ready().has_class_without_cpus();
+        self.tasks
+            .append(submission, &self.licences, &mut self.effects);
+        if self.tasks.ready().has_class_without_cpus() != had_class_without_cpus {
+            self.nodes.mark_all_changed();
+        }
+    }
+
+    /// Starts nothing more, and takes back what has not started.
+    pub fn drain(&mut self) {
+        self.is_draining = true;
+        self.parts().cancel_reservations(|_| true);
+        for id in self.nodes.ids() {
+            recall::everything(id, &mut self.parts());
+        }
+        self.health.conclude_all();
+        self.act_on_findings();
+    }
+
+    /// Cancels those of `tasks` that have not ended, and returns how many they are.
+    pub fn cancel(&mut self, tasks: &IdSet, reason: &Reason) -> u32 {
+        let tasks: IdSet = tasks.intersection(self.ledger().live()).collect();
+        let mut count = 0;
+        for id in self.nodes.ids() {
+            let Some(node) = self.nodes.change(id) else {
+                continue;
+            };
+            let held = node.cancel(|task| tasks.contains(&task));
+            if !held.is_empty() {
+                count += held.len() as u32;
+                self.effects.push(Effect::Cancel(id, held));
+            }
+        }
+
+        let waiting = self.withdraw(tasks.clone());
+        let cancelled =
+            self.tasks
+                .end_waiting(&waiting, Phase::Cancelled, reason, &mut self.effects);
+
+        // A task that has failed stays so. It must not run again if its node is blamed later.
+        self.health.confirm_among(&tasks);
+        self.act_on_findings();
+        count + ids::size(&cancelled)
+    }
+
+    /// Cancels the reservations of `tasks`, and returns those of `tasks` that can be ended at once:
+    /// no node holds them, and they have not failed.
+    fn withdraw(&mut self, mut tasks: IdSet) -> IdSet {
+        let is_among_tasks =
+            |reservation: &&Reservation| tasks.contains(&self.tasks.id_of(&reservation.ticket));
+        let reserved: Vec<Reservation> = self
+            .reservations
+            .iter()
+            .filter(is_among_tasks)
+            .copied()
+            .collect();
+        for reservation in &reserved {
+            self.parts().cancel_reservation(reservation);
+        }
+
+        let held = self
+            .nodes()
+            .flat_map(|(_, node)| node.attempts())
+            .map(|attempt| attempt.task);
+        for task in held.chain(self.tasks.unannounced_failures()) {
+            if tasks.contains(&task) {
+                tasks.remove(task.alone());
+            }
+        }
+        tasks
+    }
+
+    /// Fails the tasks that could run neither on the present nodes nor on the `prospect`. Each task
+    /// is checked once, by the first call after it came at which there is a node or a prospect.
+    pub fn fail_unfit(&mut self, now: Duration, prospect: Option<Prospect>) {
+        let groups = self.unchecked..self.workload().group_ids().end;
+        if groups.is_empty() {
+            return;
+        }
+        let mut nodes: Vec<Supply> = self.nodes().map(|(_, node)| node.supply(now)).collect();
+        nodes.extend(prospect.map(Supply::from));
+        nodes.dedup();
+        if nodes.is_empty() {
+            return;
+        }
+        self.unchecked = groups.end;
+
+        let unfit: Vec<(GroupId, String)> = groups
+            .iter()
+            .filter_map(|group| Some((group, self.why_unfit(group, &nodes)?)))
+            .collect();
+        if unfit.is_empty() {
+            return;
+        }
+        let ids = unfit
+            .iter()
+            .flat_map(|(group, _)| self.workload().ids_of(*group));
+        let waiting = self.withdraw(ids.collect());
+
+        for (group, cause) in unfit {
+            let mut tasks = IdSet::new();
+            for range in self.workload().ids_of(group) {
+                tasks.extend(
+                    waiting
+                        .overlapping(&range)
+                        .map(|part| overlap(part, &range)),
+                );
+            }
+            self.tasks.fail_waiting(&tasks, &cause, &mut self.effects);
+        }
+        self.nodes.mark_all_changed();
+    }
+
+    /// The cause of failure, as the journal stores it, of a group that none of `nodes` can run.
+    fn why_unfit(&self, group: GroupId, nodes: &[Supply]) -> Option<String> {
+        // The run may have been continued with smaller limits since the group was added.
+        if let Err(error) = licences::check(&self.workload().groups[group].spec, &self.limits) {
+            return Some(error.to_string());
+        }
+        let misfit = fit::check(&self.tasks.ready().class_of(group).demand, nodes).err()?;
+        Some(misfit.to_string())
+    }
+}
+
+/// Changes to the nodes of the run.
+impl Scheduler {
     /// `deadline` is when its allocation ends, if that is known.
     pub fn add_node(
         &mut self,
@@ -240,350 +509,233 @@ impl Scheduler {
         description: &Description,
         deadline: Option<Duration>,
     ) {
+        self.health.add_node(id, name.clone());
         self.nodes
             .insert(id, Node::new(name, description, deadline));
-        self.changed.insert(id);
     }
 
-    pub fn progress(&mut self, id: NodeId, progress: &Progress) {
-        let Some(node) = self.nodes.get_mut(&id) else {
-            return;
-        };
-        node.depth = progress.depth;
-        for (attempts, stage) in [
-            (&progress.started, Stage::Running),
-            (&progress.exited, Stage::Exited),
-        ] {
-            for attempt in attempts {
-                if node.holds(attempt) {
-                    node.advance(attempt.task, stage, &self.ready, &mut self.pools);
-                }
-            }
+    /// Changes when the node's allocation ends.
+    pub fn set_deadline(&mut self, id: NodeId, deadline: Option<Duration>) {
+        if let Some(node) = self.nodes.change(id) {
+            node.set_deadline(deadline);
         }
-        for attempt in &progress.failed {
-            if let Some(held) = node
-                .held
-                .get_mut(&attempt.task)
-                .filter(|held| held.attempt == attempt.number && !held.seems_failed)
-            {
-                held.seems_failed = true;
-                self.unstored_failures += 1;
-            }
-        }
-        self.changed.insert(id);
-    }
-
-    /// The node gives back tasks that it has not started.
-    pub fn returned(&mut self, id: NodeId, tasks: &[TaskId]) {
-        self.recalling.remove(&id);
-        self.changed.insert(id);
-        for &task in tasks {
-            if let Some(held) = self.take_from(id, task) {
-                self.put_back(task, &held);
-            }
-        }
-    }
-
-    /// The node is on its way out, and is given nothing more.
-    pub fn leaving(&mut self, id: NodeId) {
-        self.nodes
-            .get_mut(&id)
-            .into_iter()
-            .filter(|node| node.service != nodes::Service::SetAside)
-            .for_each(|node| node.service = nodes::Service::Leaving);
     }
 
     /// The node is silent or cannot write. It gets nothing new, and its queued tasks are recalled.
+    /// The caller has to follow this up with a resume, a leave or a removal.
     pub fn suspend(&mut self, id: NodeId) {
-        if let Some(node) = self.nodes.get_mut(&id)
-            && !node.is_suspended
-        {
-            node.is_suspended = true;
-            self.effects.push(Effect::Recall(id, node.queued_tasks()));
+        if let Some(node) = self.nodes.change(id) {
+            node.suspend();
+            recall::everything(id, &mut self.parts());
         }
     }
 
     /// Undoes [`Self::suspend`].
     pub fn resume(&mut self, id: NodeId) {
-        if let Some(node) = self.nodes.get_mut(&id) {
-            node.is_suspended = false;
-            self.changed.insert(id);
+        if let Some(node) = self.nodes.change(id) {
+            node.resume();
         }
     }
 
-    /// Changes when the node's allocation ends.
-    pub fn set_deadline(&mut self, id: NodeId, deadline: Option<Duration>) {
-        if let Some(node) = self.nodes.get_mut(&id) {
-            node.deadline = deadline;
-            self.changed.insert(id);
+    /// The node is on its way out, and is given nothing more.
+    pub fn leaving(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.change(id) {
+            node.leave();
         }
     }
 
-    /// Takes over the retries and lost nodes of earlier jobs of a chain.
-    pub fn restore(&mut self, setbacks: HashMap<TaskId, Setbacks>) {
-        for (task, setbacks) in setbacks {
-            let counts = self.attempt_counts.entry(task).or_default();
-            counts.failures = setbacks.retries;
-            counts.lost_nodes = setbacks.lost_nodes;
-        }
-    }
-
-    /// When [`Self::dispatch`] has something to do although no event has come.
-    pub fn next_deadline(&self) -> Option<Duration> {
-        let failing = self.failing.iter().filter_map(|id| self.nodes.get(id));
-        let ends = failing.filter_map(|node| match node.service {
-            nodes::Service::Quarantined(until) => Some(until),
-            _ => None,
-        });
-        ends.min()
-    }
-
-    pub fn workload(&self) -> &Workload {
-        &self.workload
-    }
-
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
-    }
-
-    pub fn causes(&self) -> &Causes {
-        &self.causes
-    }
-
-    /// The first task for whose sake others were skipped.
-    pub fn first_obstacle(&self) -> Option<TaskId> {
-        self.first_obstacle
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        self.nodes.iter().map(|(&id, node)| (id, node))
-    }
-
-    pub fn node(&self, id: NodeId) -> Option<&Node> {
-        self.nodes.get(&id)
-    }
-
-    /// Fails the tasks that could run neither on the present nodes nor on the `prospect`.
-    pub fn fail_unfit(&mut self, now: Duration, prospect: Option<Prospect>) {
-        self.refuse_unfit(now, prospect.map(|it| (it.node, it.length)));
-    }
-
-    /// Panics if the scheduler's sets, counts and pools disagree.
-    #[cfg(test)]
-    pub fn check_invariants(&self) {
-        for set in [&self.wanting, &self.crowded, &self.failing] {
-            assert!(set.iter().all(|id| self.nodes.contains_key(id)));
-        }
-        for node in self.nodes.values() {
-            let is_running = |held: &&nodes::Held| held.stage == Stage::Running;
-            let running = node.held.values().filter(is_running).count();
-            assert_eq!(node.running as usize, running);
-        }
-        assert!(self.pools().all(|(_, size, in_use)| in_use <= size));
-    }
-
-    /// Starts nothing more, and takes back what has not started.
-    pub fn drain(&mut self) {
-        self.is_draining = true;
-        for (&id, node) in &self.nodes {
-            self.effects.push(Effect::Recall(id, node.queued_tasks()));
-        }
-    }
-
-    /// Cancels those of `tasks` that have not ended, and returns how many they are.
-    pub fn cancel(&mut self, tasks: &IdSet, reason: &Reason) -> u32 {
-        let mut unheld: IdSet = tasks.intersection(self.ledger.live()).collect();
-        let statuses = unheld
-            .iter()
-            .flat_map(|tasks| self.ledger.statuses(tasks.clone()));
-        let count = statuses
-            .filter(|(_, status)| !status.phase.has_ended())
-            .map(|(tasks, _)| tasks.size())
-            .sum();
-        for (&id, node) in &mut self.nodes {
-            let mut doomed = Vec::new();
-            for (&task, held) in node
-                .held
-                .iter_mut()
-                .filter(|(task, _)| tasks.contains(task))
-            {
-                held.is_cancelled = true;
-                unheld.remove(task.alone());
-                doomed.push(task);
-            }
-            self.effects
-                .extend((!doomed.is_empty()).then_some(Effect::Cancel(id, doomed)));
-        }
-        self.end_unrun(unheld, Phase::Cancelled, reason);
-        count
-    }
-
-    /// Fails the tasks that could never run: not on the present nodes, nor on a `prospect`, which is
-    /// the size and the length of what a pool can still ask for.
-    pub fn refuse_unfit(&mut self, now: Duration, prospect: Option<(Resources, Option<Duration>)>) {
-        let mut shapes: Vec<(Resources, Option<Duration>)> = self
-            .nodes
-            .values()
-            .map(|node| (node.capacity, node.deadline))
-            .collect();
-        shapes.extend(prospect.map(|(shape, length)| (shape, length.map(|length| now + length))));
-        shapes.dedup();
-        if shapes.is_empty() {
+    /// The node is gone. What it held runs elsewhere, and no result of its own counts any more.
+    pub fn remove_node(&mut self, id: NodeId, departure: Departure) {
+        let Some(node) = self.nodes.get(id) else {
             return;
+        };
+        let name = node.name().to_owned();
+        let attempts: Vec<Attempt> = node.attempts().collect();
+
+        for attempt in attempts {
+            let Some(held) = self.release(id, attempt.task) else {
+                continue;
+            };
+            let may_be_the_cause =
+                departure == Departure::Unexpected && held.state.is_running() && !held.is_cancelled;
+            if may_be_the_cause {
+                self.tasks.give_up(
+                    attempt,
+                    Reason::LostWhileRunning(name.clone()),
+                    &mut self.effects,
+                );
+                self.tasks.count_lost_node(held.ticket, &mut self.effects);
+            } else {
+                self.tasks
+                    .give_up(attempt, Reason::NodeLost(name.clone()), &mut self.effects);
+                self.put_back(&held);
+            }
         }
-        let unchecked = self.checked..self.workload.group_ids().end;
-        self.checked = unchecked.end;
-        for group in unchecked.iter() {
-            let spec = &self.workload.groups[group].spec;
-            // The pools may have shrunk since a task was added.
-            let lacks_pool = check_pools(spec, &self.limits).err();
-            if let Some(cause) =
-                lacks_pool.or_else(|| misfit(&spec.profile.need, spec.time_request, &shapes, now))
+
+        self.parts()
+            .cancel_reservations(|reservation| reservation.node == id);
+        self.nodes.remove(id);
+        self.health.remove_node(id);
+    }
+}
+
+/// Reports from nodes. One about an attempt that the node does not hold is ignored.
+impl Scheduler {
+    pub fn progress(&mut self, id: NodeId, progress: &Progress) {
+        let Some(node) = self.nodes.change(id) else {
+            return;
+        };
+        let classes = self.tasks.classes();
+        node.set_depth(progress.depth);
+
+        for attempt in &progress.started {
+            if node.holds(attempt)
+                && let Some(class) = node.start(attempt.task, classes)
+                && let Some(suspect) = classes[class].trial_of
             {
-                self.fail_unrun(self.workload.ids_of(group).collect(), cause);
+                self.health.note_trial_start(attempt.task, suspect, id);
+            }
+        }
+        for attempt in &progress.exited {
+            if node.holds(attempt)
+                && let Some(class) = node.exit(attempt.task, classes)
+            {
+                self.licences.give_back(&classes[class].licences);
+            }
+        }
+        for attempt in &progress.failed {
+            if node.holds(attempt) {
+                node.mark_failed(attempt.task);
             }
         }
     }
 
-    fn fail_unrun(&mut self, tasks: IdSet, cause: String) {
-        let failed = self.end_unrun(tasks, Phase::Failed, &Reason::Impossible(cause.clone()));
-        if let Some(first) = failed.first() {
-            let example = Example {
-                task: first.start,
-                ..Example::default()
-            };
-            let (index, is_new) = self
-                .causes
-                .add(&cause, hqt_core::ids::size(&failed), example);
-            self.effects
-                .extend(is_new.then_some(Effect::NewCause(index)));
+    /// The node gives back tasks that it has not started.
+    pub fn returned(&mut self, id: NodeId, tasks: &[TaskId]) {
+        for &task in tasks {
+            if let Some(held) = self.release(id, task) {
+                self.put_back(&held);
+            }
         }
     }
 
-    /// What the tasks that could start now on a node of this `shape` would take in all, and how many they are.
-    pub fn backlog(&self, shape: Option<&Resources>) -> (Resources, u32) {
-        let (mut pools, mut total, mut count) = (self.pools.clone(), Resources::default(), 0u32);
-        for (class, waiting) in self
-            .ready
-            .sizes(&self.graph)
-            .filter(|(class, _)| shape.is_none_or(|shape| shape.covers(&class.need)))
-        {
-            let possible = waiting.min(pools.how_many_fit(&class.pools));
-            pools.take(&class.pools, possible);
-            (total, count) = (
-                total.plus(&class.need.times(possible)),
-                count.saturating_add(possible),
-            );
+    /// These results are on disk.
+    pub fn stored(&mut self, id: NodeId, reports: &[Report], now: Duration) {
+        self.tasks.begin_release();
+        for report in reports {
+            if let Some((held, ended)) = self.take_result(id, report) {
+                self.follow_result(&held, &ended, report, now);
+                self.act_on_findings();
+            }
         }
-        (total, count)
     }
 
-    fn take_from(&mut self, id: NodeId, task: TaskId) -> Option<nodes::Held> {
-        let held = self
+    /// Takes an attempt that has a stored result off its node.
+    fn take_result(&mut self, id: NodeId, report: &Report) -> Option<(Held, Ended)> {
+        let node = self
             .nodes
-            .get_mut(&id)?
-            .release(task, &self.ready, &mut self.pools)?;
-        self.unstored_failures -= u32::from(held.seems_failed);
-        self.changed.insert(id);
+            .change(id)
+            .filter(|node| node.holds(&report.attempt))?;
+        let task = report.attempt.task;
+        let classes = self.tasks.classes();
+
+        // The exit has not been reported if the result was read from the file of a lost node.
+        if let Some(class) = node.exit(task, classes) {
+            self.licences.give_back(&classes[class].licences);
+        }
+        node.count_stored(&report.outcome);
+        let held = node.release(task, classes)?;
+        let ended = Ended {
+            task,
+            node: id,
+            lifetime: held.state.lifetime()?,
+            duration: Duration::from_micros(report.usage.wall_micros),
+            trial_of: classes[held.ticket.class].trial_of,
+        };
+        Some((held, ended))
+    }
+
+    fn follow_result(&mut self, held: &Held, ended: &Ended, report: &Report, now: Duration) {
+        self.tasks.record(&held.ticket, report);
+        match &report.outcome {
+            Outcome::Succeeded => {
+                self.health.note_success(ended, now);
+                self.tasks.finish(&held.ticket, report, &mut self.effects);
+            }
+            Outcome::Cancelled => self.tasks.finish(&held.ticket, report, &mut self.effects),
+            Outcome::Failed(failure) => self.follow_failure(held, ended, report, failure, now),
+            Outcome::Interrupted(Interruption::Stopped) => self.put_back(held),
+            Outcome::Interrupted(Interruption::Full(folder)) => {
+                self.tasks
+                    .count_full_folder(ended.task, folder.to_string(), &mut self.effects);
+                self.put_back(held);
+            }
+        }
+    }
+
+    fn follow_failure(
+        &mut self,
+        held: &Held,
+        ended: &Ended,
+        report: &Report,
+        failure: &Failure,
+        now: Duration,
+    ) {
+        let name = self.nodes.get(ended.node).map_or("", Node::name);
+        let may_be_the_nodes = !held.is_cancelled && !matches!(failure, Failure::MemoryLimit(_));
+        if may_be_the_nodes {
+            self.health.note_failure(ended, now);
+        }
+
+        if may_be_the_nodes && self.health.is_set_aside(ended.node) {
+            let reason = Reason::NodeSetAside(name.to_owned());
+            self.tasks.requeue(held.ticket, &reason, &mut self.effects);
+        } else if !held.is_cancelled && self.tasks.has_retry_left(&held.ticket) {
+            self.tasks.retry(held.ticket, &mut self.effects);
+        } else {
+            let failures = self
+                .tasks
+                .fail(&held.ticket, report, failure, name, &mut self.effects);
+            let has_other_node = self.nodes.len() > 1 || ended.trial_of.is_some();
+            if may_be_the_nodes && has_other_node && !self.is_draining {
+                self.health
+                    .hold(ended, failures, self.tasks.awaited_by(held.ticket.group));
+            } else {
+                self.tasks.confirm(&failures, &mut self.effects);
+            }
+        }
+    }
+
+    /// Takes a task that has no stored result off its node.
+    fn release(&mut self, id: NodeId, task: TaskId) -> Option<Held> {
+        let classes = self.tasks.classes();
+        let held = self.nodes.change(id)?.release(task, classes)?;
+        if held.state.lifetime().is_none() {
+            self.licences
+                .give_back(&classes[held.ticket.class].licences);
+        }
         Some(held)
     }
 
-    /// Makes a task that a node had wait again, unless it was cancelled in the meantime.
-    fn put_back(&mut self, task: TaskId, held: &nodes::Held) {
+    /// Has a task that a node held wait again, unless it was cancelled in the meantime.
+    fn put_back(&mut self, held: &Held) {
         if held.is_cancelled {
-            self.end_unrun(only(task), Phase::Cancelled, &Reason::Cancelled);
+            let task = ids::only(self.tasks.id_of(&held.ticket));
+            self.tasks.end_waiting(
+                &task,
+                Phase::Cancelled,
+                &Reason::Cancelled,
+                &mut self.effects,
+            );
         } else {
-            self.ready.put_back(held.ticket);
+            self.tasks.put_back(held.ticket);
         }
     }
-
-    fn decide(
-        &mut self,
-        tasks: Range<TaskId>,
-        eligible: fn(Phase) -> bool,
-        phase: Phase,
-        reason: &Reason,
-    ) -> Vec<Range<TaskId>> {
-        let decisions = self
-            .ledger
-            .decide(tasks, eligible, (self.epoch, phase), reason);
-        let decided = decisions
-            .iter()
-            .map(|decision| decision.tasks.clone())
-            .collect();
-        self.effects
-            .extend(decisions.into_iter().map(Effect::Record));
-        decided
-    }
-
-    /// Has an ended task run again.
-    fn again(&mut self, task: TaskId, ticket: Ticket, reason: &Reason) {
-        self.decide(task.alone(), |_| true, Phase::Waiting, reason);
-        self.ready.put_back(ticket);
-    }
 }
 
-/// Why no node of these shapes and deadlines can run a task, with both numbers.
-fn misfit(
-    need: &Resources,
-    time: Option<Duration>,
-    shapes: &[(Resources, Option<Duration>)],
-    now: Duration,
-) -> Option<String> {
-    let large_enough: Vec<Option<Duration>> = shapes
-        .iter()
-        .filter(|(shape, _)| shape.covers(need))
-        .map(|(_, deadline)| *deadline)
-        .collect();
-    if large_enough.is_empty() {
-        return Some(too_large(need, shapes.iter().map(|(shape, _)| *shape)));
-    }
-    let left = large_enough
-        .into_iter()
-        .map(|deadline| deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now)))
-        .max()?;
-    let show = |time: Duration| humantime::format_duration(Duration::from_secs(time.as_secs()));
-    time.filter(|&time| time > left).map(|time| {
-        format!(
-            "needs {} of time; the allocation has {} left",
-            show(time),
-            show(left)
-        )
-    })
-}
-
-/// Says what `need` has too much of for each of `shapes`.
-pub fn too_large(need: &Resources, shapes: impl Iterator<Item = Resources>) -> String {
-    let largest = shapes.fold(Resources::default(), |most, shape| {
-        most.plus(&shape.minus(&most))
-    });
-    if need.cpus > largest.cpus {
-        format!(
-            "needs {} CPUs; the largest node has {}",
-            need.cpus, largest.cpus
-        )
-    } else if need.gpus > largest.gpus {
-        format!(
-            "needs {} GPU{}; the largest node has {}",
-            need.gpus,
-            if need.gpus.devices() == 1 { "" } else { "s" },
-            largest.gpus
-        )
-    } else if need.memory > largest.memory {
-        format!(
-            "needs {} of memory; the largest node has {}",
-            Mebibytes(need.memory),
-            Mebibytes(largest.memory)
-        )
-    } else {
-        format!(
-            "needs {} CPUs, {} GPUs and {} of memory; no one node has all of that",
-            need.cpus,
-            need.gpus,
-            Mebibytes(need.memory)
-        )
-    }
-}
-
+#[cfg(test)]
+mod invariants;
+#[cfg(test)]
+mod scenarios;
 #[cfg(test)]
 mod simulation;

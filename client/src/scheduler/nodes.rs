@@ -1,244 +1,153 @@
-//! What the coordinator knows of a node: the tasks that it holds, and the room that they leave.
+//! The run's nodes, and which of them need attention, so that no decision has to look at them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hqt_core::ids::TaskId;
-use hqt_core::protocol::messages::Description;
-use hqt_core::task::{Attempt, Resources};
+use hqt_core::ids::NodeId;
 
-use super::health::Health;
-use super::pools::Pools;
-use super::ready::{Class, ClassId, Ready, Ticket};
+use super::node::Node;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Service {
-    Working,
-    /// Suspect, and given nothing until then.
-    Quarantined(Duration),
-    SetAside,
-    Leaving,
+#[derive(Default)]
+pub struct Nodes {
+    nodes: BTreeMap<NodeId, Node>,
+    /// The nodes that have changed since they were last offered tasks.
+    changed: BTreeSet<NodeId>,
+    /// The nodes that would have started more tasks at their last offer.
+    with_room: BTreeSet<NodeId>,
+    /// The nodes that had tasks waiting in their queues at their last offer.
+    with_queue: BTreeSet<NodeId>,
+    /// When to look at a node again. The two hold the same pairs.
+    timer_of: BTreeMap<NodeId, Duration>,
+    timers: BTreeSet<(Duration, NodeId)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Stage {
-    Queued,
-    Running,
-    /// Its result is not stored yet.
-    Exited,
+/// How an offer of tasks has left a node.
+pub struct Load {
+    pub has_room: bool,
+    pub has_queue: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Held {
-    pub(super) ticket: Ticket,
-    pub attempt: u32,
-    pub stage: Stage,
-    pub(super) is_cancelled: bool,
-    pub(super) seems_failed: bool,
-}
-
-#[derive(Debug)]
-pub struct Node {
-    pub name: String,
-    pub capacity: Resources,
-    pub max_running: u32,
-    pub deadline: Option<Duration>,
-    pub service: Service,
-    pub held: BTreeMap<TaskId, Held>,
-    pub in_use: Resources,
-    pub running: u32,
-    pub(super) health: Health,
-    pub(super) is_suspended: bool,
-    /// How many tasks it wants to have waiting.
-    pub(super) depth: u32,
-    queued: BTreeMap<ClassId, u32>,
-}
-
-/// A node once it has started all that it can of what it holds.
-#[derive(Debug)]
-pub(super) struct Outlook {
-    pub free: Resources,
-    pub slots: u32,
-    /// How many tasks of each class still wait.
-    pub waiting: Vec<(ClassId, u32)>,
-}
-
-impl Outlook {
-    pub fn how_many_fit(&self, class: &Class) -> u32 {
-        self.free.holds(&class.need).min(self.slots.into()) as u32
+impl Nodes {
+    pub fn insert(&mut self, id: NodeId, node: Node) {
+        self.nodes.insert(id, node);
+        self.changed.insert(id);
     }
 
-    pub fn start(&mut self, class: &Class, count: u32) {
-        (self.free, self.slots) = (
-            self.free.minus(&class.need.times(count)),
-            self.slots.saturating_sub(count),
-        );
+    pub fn remove(&mut self, id: NodeId) -> Option<Node> {
+        self.changed.remove(&id);
+        self.with_room.remove(&id);
+        self.with_queue.remove(&id);
+        self.clear_timer(id);
+        self.nodes.remove(&id)
     }
-}
 
-impl Node {
-    pub(super) fn new(name: String, description: &Description, deadline: Option<Duration>) -> Self {
-        let (held, in_use, health, queued) = Default::default();
-        let Description {
-            capacity,
-            max_running,
-            ..
-        } = *description;
-        Self {
-            name,
-            capacity,
-            max_running,
-            deadline,
-            service: Service::Working,
-            held,
-            in_use,
-            running: 0,
-            health,
-            is_suspended: false,
-            depth: 1,
-            queued,
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    /// For a change that may let the node take other tasks. The next dispatch offers it some.
+    pub fn change(&mut self, id: NodeId) -> Option<&mut Node> {
+        let node = self.nodes.get_mut(&id)?;
+        self.changed.insert(id);
+        Some(node)
+    }
+
+    /// For a change that calls for no new offer.
+    pub fn get_mut(&mut self, id: NodeId) -> Option<&mut Node> {
+        self.nodes.get_mut(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().map(|(&id, node)| (id, node))
+    }
+
+    pub fn ids(&self) -> Vec<NodeId> {
+        self.nodes.keys().copied().collect()
+    }
+
+    pub fn are_all_idle(&self) -> bool {
+        self.nodes.values().all(Node::is_idle)
+    }
+
+    pub fn mark_changed(&mut self, id: NodeId) {
+        self.change(id);
+    }
+
+    pub fn mark_all_changed(&mut self) {
+        self.changed.extend(self.nodes.keys());
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<NodeId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn with_room(&self) -> &BTreeSet<NodeId> {
+        &self.with_room
+    }
+
+    pub fn with_queue(&self) -> &BTreeSet<NodeId> {
+        &self.with_queue
+    }
+
+    pub fn set_load(&mut self, id: NodeId, load: &Load) {
+        if load.has_room {
+            self.with_room.insert(id);
+        } else {
+            self.with_room.remove(&id);
+        }
+        if load.has_queue {
+            self.with_queue.insert(id);
+        } else {
+            self.with_queue.remove(&id);
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn capacity(&self) -> Resources {
-        self.capacity
-    }
-
-    /// How many tasks it can run at once, however little they need.
-    pub fn max_running(&self) -> u32 {
-        self.max_running
-    }
-
-    pub fn in_use(&self) -> Resources {
-        self.in_use
-    }
-
-    pub fn running(&self) -> u32 {
-        self.running
-    }
-
-    pub fn service(&self) -> super::Service {
-        match self.service {
-            Service::SetAside => super::Service::SetAside,
-            Service::Leaving => super::Service::Leaving,
-            _ if self.is_suspended => super::Service::Unavailable,
-            Service::Quarantined(_) => super::Service::Suspect,
-            Service::Working => super::Service::Working,
+    /// Has the node looked at no later than `due`. A node has one timer: the earliest.
+    pub fn set_timer(&mut self, id: NodeId, due: Duration) {
+        if self.timer_of.get(&id).is_none_or(|&earlier| due < earlier) {
+            self.clear_timer(id);
+            self.timer_of.insert(id, due);
+            self.timers.insert((due, id));
         }
     }
 
-    /// Whether it holds no task.
-    pub fn is_idle(&self) -> bool {
-        self.held.is_empty()
-    }
-
-    /// All the attempts that it holds: queued, running, or with a result that is not stored yet.
-    pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
-        self.held.iter().map(|(&task, held)| Attempt {
-            task,
-            number: held.attempt,
-        })
-    }
-
-    /// How many tasks have succeeded and failed here.
-    pub fn tally(&self) -> (u32, u32) {
-        (self.health.succeeded, self.health.failed)
-    }
-
-    pub fn holds(&self, attempt: &Attempt) -> bool {
-        self.held
-            .get(&attempt.task)
-            .is_some_and(|held| held.attempt == attempt.number)
-    }
-
-    pub(super) fn queued_tasks(&self) -> Vec<TaskId> {
-        self.held
-            .iter()
-            .filter(|(_, held)| held.stage == Stage::Queued)
-            .map(|(&task, _)| task)
-            .collect()
-    }
-
-    pub(super) fn could_run(&self, class: &Class, now: Duration) -> bool {
-        let has_time = class
-            .time_request
-            .zip(self.deadline)
-            .is_none_or(|(time, deadline)| now + time <= deadline);
-        self.service() == super::Service::Working && has_time && self.capacity.covers(&class.need)
-    }
-
-    pub(super) fn hold(&mut self, task: TaskId, ticket: Ticket, attempt: u32) {
-        *self.queued.entry(ticket.class).or_default() += 1;
-        self.held.insert(
-            task,
-            Held {
-                ticket,
-                attempt,
-                stage: Stage::Queued,
-                is_cancelled: false,
-                seems_failed: false,
-            },
-        );
-    }
-
-    /// Moves a task on to `stage`, unless it is unknown or is there already.
-    pub(super) fn advance(&mut self, task: TaskId, stage: Stage, ready: &Ready, pools: &mut Pools) {
-        let Some(held) = self.held.get_mut(&task).filter(|held| held.stage < stage) else {
-            return;
-        };
-        let (id, class) = (held.ticket.class, ready.class(held.ticket.class));
-        match std::mem::replace(&mut held.stage, stage) {
-            Stage::Queued => match self.queued.get_mut(&id) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => _ = self.queued.remove(&id),
-            },
-            _ => (self.in_use, self.running) = (self.in_use.minus(&class.need), self.running - 1),
-        }
-        match stage {
-            Stage::Running => {
-                (self.in_use, self.running) = (self.in_use.plus(&class.need), self.running + 1)
-            }
-            _ => pools.give_back(&class.pools),
+    fn clear_timer(&mut self, id: NodeId) {
+        if let Some(due) = self.timer_of.remove(&id) {
+            self.timers.remove(&(due, id));
         }
     }
 
-    /// Lets go of a task, and returns it as it was.
-    pub(super) fn release(
-        &mut self,
-        task: TaskId,
-        ready: &Ready,
-        pools: &mut Pools,
-    ) -> Option<Held> {
-        let held = *self.held.get(&task)?;
-        self.advance(task, Stage::Exited, ready, pools);
-        self.held.remove(&task).and(Some(held))
+    pub fn next_timer(&self) -> Option<Duration> {
+        self.timers.first().map(|&(due, _)| due)
     }
 
-    pub(super) fn outlook(&self, ready: &Ready) -> Outlook {
-        let mut outlook = Outlook {
-            free: self.capacity.minus(&self.in_use),
-            slots: self.max_running.saturating_sub(self.running),
-            waiting: Vec::new(),
-        };
-        let mut queued: Vec<(ClassId, u32)> = self
-            .queued
-            .iter()
-            .map(|(&class, &count)| (class, count))
-            .collect();
-        queued.sort_by_key(|&(class, _)| {
-            std::cmp::Reverse((ready.class(class).priority, ready.class(class).uses_gpus()))
-        });
-        for (id, count) in queued {
-            let starting = count.min(outlook.how_many_fit(ready.class(id)));
-            outlook.start(ready.class(id), starting);
-            outlook
-                .waiting
-                .extend((count > starting).then_some((id, count - starting)));
+    /// Clears the timers that are due, and returns their nodes, which count as changed.
+    pub fn take_due(&mut self, now: Duration) -> Vec<NodeId> {
+        let mut due_nodes = Vec::new();
+        while let Some(&(due, id)) = self.timers.first()
+            && due <= now
+        {
+            self.clear_timer(id);
+            self.changed.insert(id);
+            due_nodes.push(id);
         }
-        outlook
+        due_nodes
+    }
+
+    #[cfg(test)]
+    pub fn check_invariants(&self) {
+        let sets = [&self.changed, &self.with_room, &self.with_queue];
+        for id in sets.into_iter().flatten().chain(self.timer_of.keys()) {
+            assert!(
+                self.nodes.contains_key(id),
+                "node {id} is gone, but is still listed"
+            );
+        }
+        let timers = self.timer_of.iter().map(|(&id, &due)| (due, id));
+        assert_eq!(BTreeSet::from_iter(timers), self.timers);
     }
 }

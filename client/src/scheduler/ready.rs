@@ -1,226 +1,367 @@
-//! The tasks that may run, in order. A whole group is one entry, however many tasks it has.
+//! The tasks that may run, in order.
+//!
+//! A whole group is one entry, however many tasks it has. Each class has a line of such entries.
+//! Classes that differ only in priority, memory and time form a family, which keeps the heads of its
+//! lines in a [`SizeIndex`]. So the work of finding the first task that fits a node grows with the
+//! number of families, which is small, and hardly with the number of classes.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use hqt_core::ids::{GroupId, IdRange, Position};
+use hqt_core::ids::{GroupId, IdRange, NodeId, Position};
 use hqt_core::ledger::Ledger;
-use hqt_core::task::{Gpus, Resources};
+use hqt_core::task::Gpus;
 use hqt_core::workload::Workload;
 
+use super::class::{Class, ClassId, Classes, Lane};
 use super::dependencies::Graph;
-use super::pools::{Pools, Share};
+use super::fit::{Demand, Supply};
+use super::licences::{Licences, Request};
+use super::size_index::SizeIndex;
 
-/// Tasks that any node treats alike.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Class {
-    pub priority: i32,
-    pub need: Resources,
-    pub time_request: Option<Duration>,
-    pub pools: Vec<Share>,
+/// Which tasks go first, among those of one priority and lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    Trial,
+    /// Tasks that waited for another. Those of the latest release go first, so that intermediate
+    /// results are used up early.
+    Released(Reverse<u64>),
+    Ordinary,
 }
 
-pub type ClassId = usize;
-
-/// A place in line: those released most recently first, then by rank, then by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Order {
-    release: Reverse<u64>,
+    precedence: Precedence,
+    /// See [`Graph::rank`].
     rank: u32,
-    /// A single task's position. What is left of its group comes after it.
-    first: Position,
+    /// The entry's last position, which no other entry can have. A whole group has the greatest of
+    /// all, so a task that is put back goes ahead of the rest of its group.
+    last: Position,
+}
+
+/// A place in the run-wide order of tasks. Less is earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    priority: Reverse<i32>,
+    lane: Lane,
+    order: Order,
+    class: ClassId,
+}
+
+impl Place {
+    fn new(id: ClassId, class: &Class, order: Order) -> Self {
+        Self {
+            priority: Reverse(class.priority),
+            lane: class.lane(),
+            order,
+            class: id,
+        }
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.priority.0
+    }
+
+    pub fn class(&self) -> ClassId {
+        self.class
+    }
 }
 
 /// A task that has been taken, with what is needed to put it back in its place.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
-    pub position: Position,
     pub group: GroupId,
     pub class: ClassId,
     order: Order,
 }
 
+impl Ticket {
+    pub fn position(&self) -> Position {
+        self.order.last
+    }
+
+    pub fn place(&self, classes: &Classes) -> Place {
+        Place::new(self.class, &classes[self.class], self.order)
+    }
+
+    pub fn goes_ahead(&self) -> bool {
+        self.order.precedence != Precedence::Ordinary
+    }
+}
+
+/// A node that looks for tasks.
+#[derive(Clone, Copy, Debug)]
+pub struct Seeker {
+    pub id: NodeId,
+    /// What it would have if it were empty.
+    pub capacity: Supply,
+    /// Its own tasks keep failing, so a failure there would show nothing about another node.
+    pub is_failing: bool,
+}
+
+impl Seeker {
+    fn takes_trials_of(&self, suspect: Option<NodeId>) -> bool {
+        suspect.is_none_or(|suspect| suspect != self.id && !self.is_failing)
+    }
+
+    /// Whether the node could run a task of this class once it has emptied.
+    pub fn could_run(&self, class: &Class) -> bool {
+        self.capacity.meets(&class.demand) && self.takes_trials_of(class.trial_of)
+    }
+}
+
 /// Tasks of one group that have not been taken.
-struct Span {
+struct Entry {
     group: GroupId,
-    next: Range<Position>,
+    positions: Range<Position>,
     /// If present, they go combination by combination, with the sweep nested like this.
     nesting: Option<Vec<usize>>,
 }
 
-type Head = (Reverse<(i32, bool)>, Order, ClassId);
+impl Entry {
+    fn next(&mut self, workload: &Workload) -> Option<Position> {
+        let next = self.positions.iter().next()?;
+        self.positions.start += 1;
+        let Some(nesting) = &self.nesting else {
+            return Some(next);
+        };
+
+        let group = &workload.groups[self.group];
+        let sweep = &group.spec.sweep;
+        let taken = next - group.positions.start;
+        let line = taken % group.lines.len() as u32;
+        let combination = sweep.reordered(nesting, taken / group.lines.len() as u32);
+        Some(group.positions.start + line * sweep.count() + combination)
+    }
+}
+
+/// The waiting tasks of one class.
+struct Line {
+    family: usize,
+    entries: BTreeMap<Order, Entry>,
+}
+
+/// What the classes of a family have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Traits {
+    cpus: u32,
+    gpus: Gpus,
+    licences: Vec<Request>,
+    trial_of: Option<NodeId>,
+}
+
+struct Family {
+    traits: Traits,
+    heads: SizeIndex<Place>,
+}
 
 #[derive(Default)]
 pub struct Ready {
-    classes: Vec<(Class, BTreeMap<Order, Span>)>,
-    by_class: HashMap<Class, ClassId>,
-    of_group: Vec<ClassId>,
-    /// The classes with tasks: by priority, GPU tasks first, and then by their first tasks.
-    heads: BTreeSet<Head>,
+    classes: Classes,
+    /// By class.
+    lines: Vec<Line>,
+    class_of_group: Vec<ClassId>,
+    families: Vec<Family>,
+    family_by_traits: HashMap<Traits, usize>,
+    /// The families that have tasks.
+    waiting: BTreeSet<usize>,
     releases: u64,
-    has_priorities: bool,
-    /// The highest priority that has been added since this was last cleared.
-    pub news: Option<i32>,
-}
-
-impl Class {
-    pub fn uses_gpus(&self) -> bool {
-        self.need.gpus > Gpus::NONE
-    }
-
-    /// What it takes of a pool, or the time that it was promised, would go to waste in a queue.
-    pub fn may_queue_ahead(&self) -> bool {
-        self.pools.is_empty() && self.time_request.is_none()
-    }
-}
-
-impl Ticket {
-    pub fn was_released(&self) -> bool {
-        self.order.release.0 > 0
-    }
+    /// The highest priority that has arrived since the last [`Self::take_arrivals`].
+    arrivals: Option<i32>,
+    has_class_without_cpus: bool,
+    has_licence_request_with_time: bool,
 }
 
 impl Ready {
-    pub fn classify(&mut self, workload: &Workload, groups: Range<GroupId>, pools: &Pools) {
+    /// Learns the classes of new groups.
+    pub fn classify(&mut self, workload: &Workload, groups: Range<GroupId>, licences: &Licences) {
         for group in groups.iter() {
-            let group = &workload.groups[group];
-            let (spec, profile) = (&group.spec, &group.spec.profile);
-            let class = Class {
-                priority: profile.priority,
-                need: profile.need,
-                time_request: spec.time_request,
-                pools: pools.shares_of(spec),
-            };
-            let id = *self.by_class.entry(class).or_insert_with_key(|class| {
-                self.classes.push((class.clone(), BTreeMap::new()));
-                self.classes.len() - 1
+            let spec = &workload.groups[group].spec;
+            let class = self.intern(Class {
+                priority: spec.profile.priority,
+                demand: Demand {
+                    resources: spec.profile.need,
+                    time: spec.time_request.unwrap_or_default(),
+                },
+                licences: licences.requests_of(spec),
+                trial_of: None,
             });
-            self.of_group.push(id);
-            self.has_priorities |= profile.priority != 0;
+            self.class_of_group.push(class);
         }
     }
 
-    pub fn class(&self, id: ClassId) -> &Class {
-        &self.classes[id].0
+    fn intern(&mut self, class: Class) -> ClassId {
+        let id = self.classes.intern(class);
+        if id.index() < self.lines.len() {
+            return id;
+        }
+
+        let class = &self.classes[id];
+        self.has_class_without_cpus |= class.need().cpus == 0;
+        self.has_licence_request_with_time |= class.demand.time > Duration::ZERO
+            && class.licences.iter().any(Request::is_for_several);
+
+        let traits = Traits {
+            cpus: class.need().cpus,
+            gpus: class.need().gpus,
+            licences: class.licences.clone(),
+            trial_of: class.trial_of,
+        };
+        let family = *self
+            .family_by_traits
+            .entry(traits)
+            .or_insert_with_key(|traits| {
+                self.families.push(Family {
+                    traits: traits.clone(),
+                    heads: SizeIndex::default(),
+                });
+                self.families.len() - 1
+            });
+        self.lines.push(Line {
+            family,
+            entries: BTreeMap::new(),
+        });
+        id
+    }
+
+    pub fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    pub fn class_of(&self, group: GroupId) -> &Class {
+        &self.classes[self.class_of_group[group]]
     }
 
     pub fn is_empty(&self) -> bool {
-        self.heads.is_empty()
+        self.waiting.is_empty()
     }
 
-    pub fn has_priorities(&self) -> bool {
-        self.has_priorities
+    /// Whether some task could run on a node whose CPUs are all taken.
+    pub fn has_class_without_cpus(&self) -> bool {
+        self.has_class_without_cpus
     }
 
-    pub fn classes_in_order(&self) -> impl Iterator<Item = ClassId> {
-        self.heads.iter().map(|&(_, _, class)| class)
+    /// The highest priority among the tasks that have arrived since the last call.
+    pub fn take_arrivals(&mut self) -> Option<i32> {
+        self.arrivals.take()
     }
 
-    /// Each class with about how many of its tasks wait.
-    pub fn sizes<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = (&'a Class, u32)> {
-        self.classes_in_order().map(|id| {
-            let (class, spans) = &self.classes[id];
-            (
-                class,
-                spans
-                    .values()
-                    .map(|span| (span.next.size()).min(graph.left(span.group)))
-                    .sum(),
-            )
-        })
-    }
-
-    /// What is added from now on goes ahead of all that is here.
-    pub fn begin_release(&mut self) {
+    /// The precedence of tasks that are released now, which is above that of all earlier releases.
+    pub fn next_release(&mut self) -> Precedence {
         self.releases += 1;
+        Precedence::Released(Reverse(self.releases))
     }
 
-    /// Adds one task of a group, or with `None` all of them.
-    pub fn add(
+    pub fn add_group(
         &mut self,
+        group: GroupId,
+        precedence: Precedence,
         workload: &Workload,
         graph: &Graph,
-        group: GroupId,
-        task: Option<Position>,
-        released: bool,
     ) {
-        let positions = &workload.groups[group].positions;
-        let first = task.unwrap_or(Position::MAX);
         let order = Order {
-            release: Reverse(if released { self.releases } else { 0 }),
+            precedence,
             rank: graph.rank(group),
-            first,
+            last: Position::MAX,
         };
-        let span = match task {
-            Some(position) => Span {
-                group,
-                next: position.alone(),
-                nesting: None,
-            },
-            None => Span {
-                group,
-                next: positions.clone(),
-                nesting: graph.nesting(workload, group),
-            },
+        let entry = Entry {
+            group,
+            positions: workload.groups[group].positions.clone(),
+            nesting: graph.nesting(workload, group),
         };
-        self.insert(self.of_group[group], order, span);
+        self.insert(self.class_of_group[group], order, entry);
     }
 
-    pub fn put_back(
+    /// Adds some tasks of one group.
+    pub fn add(
         &mut self,
-        Ticket {
-            position,
-            group,
-            class,
-            order,
-        }: Ticket,
+        group: GroupId,
+        positions: Range<Position>,
+        precedence: Precedence,
+        graph: &Graph,
     ) {
+        let Some(last) = positions.iter().next_back() else {
+            return;
+        };
+        let order = Order {
+            precedence,
+            rank: graph.rank(group),
+            last,
+        };
         self.insert(
-            class,
-            Order {
-                first: position,
-                ..order
-            },
-            Span {
+            self.class_of_group[group],
+            order,
+            Entry {
                 group,
-                next: position.alone(),
+                positions,
                 nesting: None,
             },
         );
     }
 
-    fn insert(&mut self, class: ClassId, order: Order, span: Span) {
-        self.news = self.news.max(Some(self.class(class).priority));
-        self.change(class, |spans| spans.insert(order, span));
-    }
-
-    /// Changes a class's spans, and keeps `heads` true.
-    fn change<T>(
+    /// Adds a task that has failed on the node `suspect`, for a sound node to try.
+    pub fn add_trial(
         &mut self,
-        id: ClassId,
-        change: impl FnOnce(&mut BTreeMap<Order, Span>) -> T,
-    ) -> T {
-        let (class, spans) = &mut self.classes[id];
-        let head = |spans: &BTreeMap<Order, Span>| {
-            spans
-                .keys()
-                .next()
-                .map(|&order| (Reverse((class.priority, class.uses_gpus())), order, id))
+        group: GroupId,
+        position: Position,
+        suspect: NodeId,
+        graph: &Graph,
+    ) {
+        let class = self.intern(Class {
+            trial_of: Some(suspect),
+            ..self.class_of(group).clone()
+        });
+        let order = Order {
+            precedence: Precedence::Trial,
+            rank: graph.rank(group),
+            last: position,
         };
-        let before = head(spans);
-        let result = change(spans);
-        if head(spans) != before {
-            before
-                .iter()
-                .for_each(|before| _ = self.heads.remove(before));
-            self.heads.extend(head(spans));
-        }
-        result
+        self.put_back(Ticket {
+            group,
+            class,
+            order,
+        });
     }
 
-    /// Takes up to `most` tasks from the first span of a class, passing over those that have ended.
+    /// The classes of the trials that wait.
+    pub fn trial_classes(&self) -> Vec<ClassId> {
+        let families = self
+            .waiting_families()
+            .filter(|family| family.traits.trial_of.is_some());
+        families
+            .flat_map(|family| family.heads.keys())
+            .map(|head| head.class)
+            .collect()
+    }
+
+    /// Lets any node run the waiting trials of this class, and returns their positions.
+    pub fn open_trials_to_all(&mut self, class: ClassId) -> Vec<Position> {
+        let mut positions = Vec::new();
+        for (order, entry) in self.change_line(class, std::mem::take) {
+            positions.push(order.last);
+            self.insert(self.class_of_group[entry.group], order, entry);
+        }
+        positions
+    }
+
+    pub fn put_back(&mut self, ticket: Ticket) {
+        let entry = Entry {
+            group: ticket.group,
+            positions: ticket.position().alone(),
+            nesting: None,
+        };
+        self.insert(ticket.class, ticket.order, entry);
+    }
+
+    fn insert(&mut self, class: ClassId, order: Order, entry: Entry) {
+        self.arrivals = self.arrivals.max(Some(self.classes[class].priority));
+        self.change_line(class, |entries| entries.insert(order, entry));
+    }
+
+    /// Takes up to `most` tasks from the first entry of a class. It passes over tasks that have
+    /// ended, so it may find none. Either way the line gets shorter.
     pub fn take(
         &mut self,
         class: ClassId,
@@ -229,43 +370,202 @@ impl Ready {
         graph: &Graph,
         ledger: &Ledger,
     ) -> Vec<Ticket> {
-        self.change(class, |spans| {
-            let Some(mut first) = spans.first_entry() else {
-                return Vec::new();
+        let mut tickets = Vec::new();
+        self.change_line(class, |entries| {
+            let Some(mut first) = entries.first_entry() else {
+                return;
             };
-            let (order, mut tickets) = (*first.key(), Vec::new());
-            let Span {
-                group,
-                next,
-                nesting,
-            } = first.get_mut();
-            let placed = &workload.groups[*group];
-            while (tickets.len() as u32) < most && graph.left(*group) > 0 {
-                let Some(nth) = next.iter().next() else { break };
-                next.start += 1;
-                let position = nesting.as_ref().map_or(nth, |nesting| {
-                    let (nth, lines, sweep) = (
-                        nth - placed.positions.start,
-                        placed.lines.len() as u32,
-                        &placed.spec.sweep,
-                    );
-                    placed.positions.start
-                        + nth % lines * sweep.count()
-                        + sweep.reordered(nesting, nth / lines)
-                });
+            let order = *first.key();
+            let entry = first.get_mut();
+
+            while tickets.len() < most as usize
+                && graph.left(entry.group) > 0
+                && let Some(position) = entry.next(workload)
+            {
                 if !ledger.status(workload.ids.id(position)).phase.has_ended() {
+                    let order = Order {
+                        last: position,
+                        ..order
+                    };
                     tickets.push(Ticket {
-                        position,
-                        group: *group,
+                        group: entry.group,
                         class,
                         order,
                     });
                 }
             }
-            if next.start == next.end || graph.left(*group) == 0 {
+            if entry.positions.is_empty() {
                 first.remove();
             }
-            tickets
+            drop_ended_groups(entries, graph);
+        });
+        tickets
+    }
+
+    /// Tasks of `group` have ended without running. If its class has no others, it stops waiting.
+    pub fn prune(&mut self, group: GroupId, graph: &Graph) {
+        let class = self.class_of_group[group];
+        self.change_line(class, |entries| drop_ended_groups(entries, graph));
+    }
+
+    /// Changes the line of a class, and keeps its family's index true.
+    fn change_line<T>(
+        &mut self,
+        id: ClassId,
+        change: impl FnOnce(&mut BTreeMap<Order, Entry>) -> T,
+    ) -> T {
+        let line = &mut self.lines[id.index()];
+        let head_before = line.entries.keys().next().copied();
+        let result = change(&mut line.entries);
+        let head_after = line.entries.keys().next().copied();
+        if head_after == head_before {
+            return result;
+        }
+
+        let class = &self.classes[id];
+        let heads = &mut self.families[line.family].heads;
+        if let Some(order) = head_after {
+            heads.insert(Place::new(id, class, order), class.demand);
+        }
+        if let Some(order) = head_before {
+            heads.remove(Place::new(id, class, order));
+        }
+
+        if heads.is_empty() {
+            self.waiting.remove(&line.family);
+        } else {
+            self.waiting.insert(line.family);
+        }
+        result
+    }
+
+    fn waiting_families(&self) -> impl Iterator<Item = &Family> {
+        self.waiting.iter().map(|&family| &self.families[family])
+    }
+
+    /// The first task in one of these `lanes` that fits `supply` and can have its licences.
+    pub fn first(
+        &self,
+        seeker: &Seeker,
+        supply: Supply,
+        lanes: &[Lane],
+        licences: &Licences,
+    ) -> Option<Place> {
+        let mut first: Option<Place> = None;
+        for Family { traits, heads } in self.waiting_families() {
+            let is_eligible = traits.cpus <= supply.resources.cpus
+                && traits.gpus <= supply.resources.gpus
+                && lanes.contains(&Lane::of(traits.gpus))
+                && seeker.takes_trials_of(traits.trial_of)
+                && licences.how_many_fit(&traits.licences) > 0;
+
+            if is_eligible
+                && let Some(head) = heads.fitting(supply).next()
+                && first.is_none_or(|first| head < first)
+                && !self.would_starve_another(head, seeker, licences)
+            {
+                first = Some(head);
+            }
+        }
+        first
+    }
+
+    /// Whether the task at `place` would take some of a licence that an earlier task is short of.
+    fn would_starve_another(&self, place: Place, seeker: &Seeker, licences: &Licences) -> bool {
+        let takes_from = |earlier: Place, request: &Request| {
+            let mut lacking = self.classes[earlier.class]
+                .licences
+                .iter()
+                .filter(|other| licences.is_short_of(other));
+            lacking.any(|other| other.is_for_same_licence(request))
+        };
+        self.classes[place.class].licences.iter().any(|request| {
+            self.short_of_licences(seeker, licences)
+                .any(|other| other < place && takes_from(other, request))
         })
+    }
+
+    /// Of each family that waits for a licence, the first task that the node could run.
+    fn short_of_licences(
+        &self,
+        seeker: &Seeker,
+        licences: &Licences,
+    ) -> impl Iterator<Item = Place> {
+        self.waiting_families()
+            .filter(|family| seeker.takes_trials_of(family.traits.trial_of))
+            .filter(|family| licences.how_many_fit(&family.traits.licences) == 0)
+            .filter(|family| licences.could_ever_grant(&family.traits.licences))
+            .filter_map(|family| family.heads.fitting(seeker.capacity).next())
+    }
+
+    /// The longest time request among the tasks for which the node saves up a licence. Once the
+    /// node has less time left than that, it may give the licence to later tasks.
+    pub fn time_request_holding_licence(
+        &self,
+        seeker: &Seeker,
+        licences: &Licences,
+    ) -> Option<Duration> {
+        if !self.has_licence_request_with_time {
+            return None;
+        }
+        self.short_of_licences(seeker, licences)
+            .map(|place| self.classes[place.class].demand.time)
+            .max()
+    }
+
+    /// The classes that wait, in order, each with about how many tasks it has.
+    pub fn sizes(&self, graph: &Graph) -> Vec<(&Class, u32)> {
+        let mut heads: Vec<Place> = self
+            .waiting_families()
+            .flat_map(|family| family.heads.keys())
+            .collect();
+        heads.sort_unstable();
+
+        let size = |entry: &Entry| entry.positions.size().min(graph.left(entry.group));
+        let with_size = |head: Place| {
+            let entries = self.lines[head.class.index()].entries.values();
+            (&self.classes[head.class], entries.map(size).sum())
+        };
+        heads.into_iter().map(with_size).collect()
+    }
+
+    /// Every position that waits, including those of tasks that have ended since they were added.
+    #[cfg(test)]
+    pub fn positions(&self, workload: &Workload) -> Vec<Position> {
+        let mut positions = Vec::new();
+        for entry in self.lines.iter().flat_map(|line| line.entries.values()) {
+            let mut rest = Entry {
+                group: entry.group,
+                positions: entry.positions.clone(),
+                nesting: entry.nesting.clone(),
+            };
+            positions.extend(std::iter::from_fn(|| rest.next(workload)));
+        }
+        positions
+    }
+
+    #[cfg(test)]
+    pub fn check_invariants(&self) {
+        let mut indexed = 0;
+        for (index, family) in self.families.iter().enumerate() {
+            assert_eq!(self.waiting.contains(&index), !family.heads.is_empty());
+            for head in family.heads.keys() {
+                let line = &self.lines[head.class.index()];
+                assert_eq!(line.family, index);
+                assert_eq!(line.entries.keys().next(), Some(&head.order));
+                indexed += 1;
+            }
+        }
+        let lines_with_tasks = self.lines.iter().filter(|line| !line.entries.is_empty());
+        assert_eq!(lines_with_tasks.count(), indexed);
+    }
+}
+
+/// Removes entries from the front of a line while their groups have no task left.
+fn drop_ended_groups(entries: &mut BTreeMap<Order, Entry>, graph: &Graph) {
+    while let Some(first) = entries.first_entry()
+        && graph.left(first.get().group) == 0
+    {
+        first.remove();
     }
 }

@@ -1,16 +1,23 @@
 //! Groups failures by what they have in common, so that one fault is told once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use crate::ids::TaskId;
+use crate::ids::{IdRange, TaskId};
 use crate::task::Failure;
 
 /// Failures of further kinds are counted together.
 const MAX_CAUSES: usize = 100;
 const OTHER_CAUSES: &str = "other causes";
-const MAX_SHAPE: usize = 160;
+/// In characters.
+const MAX_PATTERN: usize = 160;
+/// In a line with one of these, the name of what is missing is the cause, not a detail of one task.
+const NAME_IS_THE_CAUSE: [&str; 3] = ["command not found", "No module named", "no package called"];
+const PUNCTUATION: [char; 6] = [':', ',', ';', '.', ')', ']'];
+const OPENING_QUOTES: [char; 4] = ['\'', '"', '‘', '`'];
+const CLOSING_QUOTES: [char; 4] = ['\'', '"', '’', '`'];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cause {
@@ -31,37 +38,68 @@ pub struct Example {
 #[derive(Clone, Debug, Default)]
 pub struct Causes {
     causes: Vec<Cause>,
-    by_text: HashMap<String, usize>,
+    index_by_text: HashMap<String, usize>,
+    /// For a cause, an example from another node than its own example's. It takes over if the first
+    /// node's failures are taken back.
+    spare_examples: HashMap<usize, Example>,
+    /// The causes whose example has been taken back. Their next failure replaces it.
+    without_example: HashSet<usize>,
 }
 
 impl Causes {
     /// Counts failures, and returns their cause's index and whether it is new.
     pub fn add(&mut self, text: &str, count: u32, example: Example) -> (usize, bool) {
-        let text = if self.causes.len() < MAX_CAUSES || self.by_text.contains_key(text) {
-            text
-        } else {
-            OTHER_CAUSES
-        };
-        let Some(&index) = self.by_text.get(text) else {
-            self.by_text.insert(text.to_owned(), self.causes.len());
+        let has_own_entry = self.causes.len() < MAX_CAUSES || self.index_by_text.contains_key(text);
+        let text = if has_own_entry { text } else { OTHER_CAUSES };
+
+        let Some(&index) = self.index_by_text.get(text) else {
+            let index = self.causes.len();
+            self.index_by_text.insert(text.to_owned(), index);
             self.causes.push(Cause {
                 text: text.to_owned(),
                 count,
                 example,
             });
-            return (self.causes.len() - 1, true);
+            return (index, true);
         };
+
         let cause = &mut self.causes[index];
-        if cause.count == 0 || example.unix_millis < cause.example.unix_millis {
+        if self.without_example.remove(&index) {
             cause.example = example;
+            self.spare_examples.remove(&index);
+        } else {
+            let mut later = example;
+            if later.unix_millis < cause.example.unix_millis {
+                std::mem::swap(&mut later, &mut cause.example);
+            }
+            if later.node != cause.example.node {
+                self.spare_examples.insert(index, later);
+            }
         }
         cause.count += count;
         (index, false)
     }
 
-    /// One failure no longer counts, since its task runs again.
-    pub fn retract(&mut self, index: usize) {
-        self.causes[index].count = self.causes[index].count.saturating_sub(1);
+    /// The failures of these `tasks` no longer count, since the tasks run again.
+    pub fn retract(&mut self, index: usize, tasks: &Range<TaskId>) {
+        let cause = &mut self.causes[index];
+        cause.count = cause.count.saturating_sub(tasks.size());
+
+        if self
+            .spare_examples
+            .get(&index)
+            .is_some_and(|spare| tasks.contains(&spare.task))
+        {
+            self.spare_examples.remove(&index);
+        }
+        if tasks.contains(&cause.example.task) {
+            match self.spare_examples.remove(&index) {
+                Some(spare) => cause.example = spare,
+                None => {
+                    self.without_example.insert(index);
+                }
+            }
+        }
     }
 
     pub fn get(&self, index: usize) -> &Cause {
@@ -79,17 +117,18 @@ impl Causes {
 pub fn describe(failure: &Failure, stderr_tail: &[u8]) -> String {
     match failure {
         Failure::Exit(_) | Failure::Signal(_) => match last_line(stderr_tail) {
-            Some(line) => format!("{failure}: {}", shape(&line)),
+            Some(line) => format!("{failure}: {}", pattern(&line)),
             None => failure.to_string(),
         },
-        Failure::CannotStart(cause) => Failure::CannotStart(shape(cause)).to_string(),
+        Failure::CannotStart(cause) => Failure::CannotStart(pattern(cause)).to_string(),
         Failure::TimeLimit(_) | Failure::MemoryLimit(_) | Failure::OutOfMemory => {
             failure.to_string()
         }
     }
 }
 
-/// The last line that says something: not a progress bar's leavings, a stack frame or R's farewell.
+/// The last line that says something: not the rest of a progress bar, a stack frame, a pointer to
+/// `--help`, or the line with which R ends every error.
 pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
     let text = stderr_tail.to_str_lossy();
     let says_something = |line: &&str| {
@@ -105,42 +144,43 @@ pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// Replaces numbers, paths and quoted names by `*`.
-fn shape(line: &str) -> String {
-    // What is missing here is the cause itself, not a detail of one task.
-    let names_the_cause = ["command not found", "No module named", "no package called"]
-        .iter()
-        .any(|phrase| line.contains(phrase));
+/// Replaces what is likely to differ from task to task by `*`: numbers, paths and quoted names.
+/// Neighbouring words that are replaced become one `*`.
+fn pattern(line: &str) -> String {
+    let keeps_names = NAME_IS_THE_CAUSE.iter().any(|phrase| line.contains(phrase));
     let mut words: Vec<&str> = line.split_whitespace().collect();
     // Every task is line 1 of its own bash.
     if let ["bash:", "line", _, _, ..] = words[..] {
         words.drain(1..3);
     }
-    let mut shaped: Vec<String> = Vec::new();
-    let mut in_quotes = false;
+
+    let mut pattern: Vec<String> = Vec::new();
+    let mut is_quote_open = false;
     for (index, word) in words.iter().enumerate() {
-        let core = word.trim_end_matches([':', ',', ';', '.', ')', ']']);
-        let was_in_quotes = in_quotes;
-        in_quotes = (in_quotes || core.starts_with(['\'', '"', '‘', '`']))
-            && !core.ends_with(['\'', '"', '’', '`']);
-        let is_quoted = was_in_quotes || core.starts_with(['\'', '"', '‘', '`']);
+        let bare = word.trim_end_matches(PUNCTUATION);
+        let is_quoted = is_quote_open || bare.starts_with(OPENING_QUOTES);
+        is_quote_open = is_quoted && !bare.ends_with(CLOSING_QUOTES);
+
         // The subject in "program: subject: what went wrong".
         let is_subject = index == 1
             && words[0].ends_with(':')
             && word.ends_with(':')
-            && !core.to_lowercase().contains("error");
-        let is_name =
-            is_quoted || is_subject || core.contains('/') || (core.contains('.') && index > 0);
-        if core.contains(|c: char| c.is_ascii_digit()) || (is_name && !names_the_cause) {
-            shaped.truncate(
-                shaped.len() - usize::from(shaped.last().is_some_and(|last| last == "*")),
-            );
-            shaped.push(format!("*{}", &word[core.len()..]));
+            && !bare.to_lowercase().contains("error");
+        let is_path = bare.contains('/') || (bare.contains('.') && index > 0);
+        let is_name = is_quoted || is_subject || is_path;
+        let has_digit = bare.contains(|c: char| c.is_ascii_digit());
+
+        if has_digit || (is_name && !keeps_names) {
+            if pattern.last().is_some_and(|last| last == "*") {
+                pattern.pop();
+            }
+            let punctuation = &word[bare.len()..];
+            pattern.push(format!("*{punctuation}"));
         } else {
-            shaped.push((*word).to_owned());
+            pattern.push((*word).to_owned());
         }
     }
-    shaped.join(" ").chars().take(MAX_SHAPE).collect()
+    pattern.join(" ").chars().take(MAX_PATTERN).collect()
 }
 
 #[cfg(test)]
@@ -183,9 +223,37 @@ mod tests {
     }
 
     #[test]
+    fn a_task_that_runs_again_is_no_longer_the_example() {
+        let on = |node: &str, task: u32| Example {
+            task: TaskId(task),
+            unix_millis: task.into(),
+            node: Some(node.to_owned()),
+            ..Example::default()
+        };
+        let mut causes = Causes::default();
+        for example in [on("broken", 1), on("sound", 2), on("broken", 3)] {
+            causes.add("exit status 1", 1, example);
+        }
+
+        causes.retract(0, &TaskId(1).alone());
+        causes.retract(0, &TaskId(3).alone());
+        assert_eq!(
+            (causes.get(0).count, &causes.get(0).example),
+            (1, &on("sound", 2))
+        );
+
+        causes.retract(0, &TaskId(2).alone());
+        assert!(causes.earliest_first().is_empty());
+        causes.add("exit status 1", 1, on("sound", 4));
+        assert_eq!(causes.get(0).example, on("sound", 4));
+    }
+
+    #[test]
     fn the_number_of_causes_is_bounded() {
         let mut causes = Causes::default();
-        (0..1000).for_each(|number| _ = causes.add(&number.to_string(), 1, Example::default()));
+        for number in 0..1000 {
+            causes.add(&number.to_string(), 1, Example::default());
+        }
         assert_eq!(causes.earliest_first().len(), MAX_CAUSES + 1);
         assert_eq!(causes.get(MAX_CAUSES).count, 900);
     }

@@ -14,12 +14,16 @@ pub enum Reason {
     Continued,
     /// `--rerun` named it, or something that it depends on runs again.
     Rerun,
+    /// It failed, and has used one of its retries.
     Retry,
+    /// This node held it, and has left the run.
     NodeLost(String),
+    /// It failed on this node, which is broken.
     NodeSetAside(String),
     /// This task, on which it depends directly or not, failed or was cancelled.
     Because(TaskId),
     Cancelled,
+    /// `--max-fails` was reached.
     TooManyFailures,
     /// It cannot be run, for this cause.
     Impossible(String),
@@ -39,6 +43,7 @@ pub struct Setbacks {
     pub lost_nodes: u32,
 }
 
+/// A status that the coordinator has given to tasks. The journal stores these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub tasks: Range<TaskId>,
@@ -55,19 +60,18 @@ impl Ledger {
         (epoch, phase): (u32, Phase),
         reason: &Reason,
     ) -> Vec<Decision> {
-        let chosen = self
-            .statuses(tasks)
-            .into_iter()
-            .filter(|(_, status)| eligible(status.phase));
-        let decide = |(tasks, status): (_, TaskStatus)| Decision {
-            tasks,
-            status: status.then(epoch, phase),
-            reason: reason.clone(),
-        };
-        let decisions: Vec<Decision> = chosen.map(decide).collect();
-        decisions
-            .iter()
-            .for_each(|decision| self.apply(decision.tasks.clone(), decision.status));
+        let mut decisions = Vec::new();
+        for (tasks, before) in self.statuses(tasks) {
+            if eligible(before.phase) {
+                let status = before.then(epoch, phase);
+                self.apply(tasks.clone(), status);
+                decisions.push(Decision {
+                    tasks,
+                    status,
+                    reason: reason.clone(),
+                });
+            }
+        }
         decisions
     }
 }

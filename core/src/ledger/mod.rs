@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! What is true of each task, whichever file says so and in whatever order the files are read.
 //!
 //! Every fact is a [`TaskStatus`], statuses are ordered, and a task has the greatest one that any
@@ -29,6 +31,7 @@ pub enum Phase {
     Succeeded,
 }
 
+/// Statuses are ordered by their fields, from the first to the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskStatus {
     pub epoch: u32,
@@ -114,6 +117,7 @@ impl Counts {
         }
     }
 
+    /// How many tasks have not ended.
     pub fn left(&self) -> u32 {
         self.waiting + self.running
     }
@@ -139,6 +143,7 @@ pub struct Ledger {
     counts: Counts,
 }
 
+/// The tasks that two overlapping ranges share.
 pub fn overlap(one: &Range<TaskId>, other: &Range<TaskId>) -> Range<TaskId> {
     one.start.max(other.start)..one.end.min(other.end)
 }
@@ -150,14 +155,19 @@ impl Ledger {
 
     /// The statuses of all of `tasks`, in order.
     pub fn statuses(&self, tasks: Range<TaskId>) -> Vec<(Range<TaskId>, TaskStatus)> {
-        let (mut all, mut next) = (Vec::new(), tasks.start);
+        let mut all = Vec::new();
+        let mut next = tasks.start;
         for (range, status) in self.statuses.overlapping(&tasks) {
             let range = overlap(range, &tasks);
-            all.extend((next < range.start).then_some((next..range.start, TaskStatus::default())));
+            if next < range.start {
+                all.push((next..range.start, TaskStatus::default()));
+            }
             next = range.end;
             all.push((range, *status));
         }
-        all.extend((next < tasks.end).then_some((next..tasks.end, TaskStatus::default())));
+        if next < tasks.end {
+            all.push((next..tasks.end, TaskStatus::default()));
+        }
         all
     }
 
@@ -241,15 +251,18 @@ mod tests {
             let live: IdSet = [TaskId(1)..TaskId(10), TaskId(14)..TaskId(28)]
                 .into_iter()
                 .collect();
-            let (mut live_run, mut replay) = (Ledger::default(), Ledger::default());
+
+            let mut live_run = Ledger::default();
             live_run.admit(&live);
-            facts
-                .iter()
-                .for_each(|(tasks, fact)| live_run.apply(tasks.clone(), *fact));
+            for (tasks, fact) in &facts {
+                live_run.apply(tasks.clone(), *fact);
+            }
+
+            let mut replay = Ledger::default();
             random.shuffle(&mut facts);
-            facts
-                .iter()
-                .for_each(|(tasks, fact)| replay.apply(tasks.clone(), *fact));
+            for (tasks, fact) in &facts {
+                replay.apply(tasks.clone(), *fact);
+            }
             replay.admit(&live);
             assert_eq!(
                 (live_run.statuses(TaskId(1)..TaskId(40)), live_run.counts()),

@@ -1,0 +1,119 @@
+//! What the review of one node's failures needs to know about the rest of the run.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use hqt_core::ids::{NodeId, TaskId};
+
+use crate::scheduler::class::Class;
+use crate::scheduler::fit::Supply;
+use crate::scheduler::node::Service;
+use crate::scheduler::nodes::Nodes;
+use crate::scheduler::tasks::{AwaitedBy, Tasks};
+
+pub struct Situation<'a> {
+    pub nodes: &'a Nodes,
+    pub tasks: &'a Tasks,
+    /// When a task last succeeded, on any node.
+    pub last_success: Option<Duration>,
+    pub now: Duration,
+    failing: &'a BTreeSet<NodeId>,
+    /// The least that a failure has to be awaited by for its verdict to be needed now.
+    urgent_from: AwaitedBy,
+    witnesses: OnceCell<Vec<Witness>>,
+}
+
+/// A node that can show how another node's failed tasks fare elsewhere.
+struct Witness {
+    id: NodeId,
+    capacity: Supply,
+}
+
+/// Whether the provisional failures would reach `--max-fails`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LimitAtStake {
+    Yes,
+    No,
+}
+
+impl<'a> Situation<'a> {
+    pub fn new(
+        nodes: &'a Nodes,
+        tasks: &'a Tasks,
+        failing: &'a BTreeSet<NodeId>,
+        limit: LimitAtStake,
+        last_success: Option<Duration>,
+        now: Duration,
+    ) -> Self {
+        let could_run_dependant = tasks.graph().has_after_any() && !nodes.with_room().is_empty();
+        let urgent_from = if limit == LimitAtStake::Yes || nodes.are_all_idle() {
+            AwaitedBy::Nobody
+        } else if tasks.ready().is_empty() || could_run_dependant {
+            AwaitedBy::Dependants
+        } else {
+            AwaitedBy::Caller
+        };
+        Self {
+            nodes,
+            tasks,
+            last_success,
+            now,
+            failing,
+            urgent_from,
+            witnesses: OnceCell::new(),
+        }
+    }
+
+    /// Whether something is held up until such a failure is confirmed or taken back.
+    pub fn needs_answer(&self, awaited_by: AwaitedBy) -> bool {
+        awaited_by >= self.urgent_from
+    }
+
+    pub fn is_failing(&self, node: NodeId) -> bool {
+        self.failing.contains(&node)
+    }
+
+    pub fn is_running(&self, task: TaskId, node: NodeId) -> bool {
+        let held = self
+            .nodes
+            .get(node)
+            .filter(|node| node.is_in_service())
+            .and_then(|node| node.held(task));
+        held.is_some_and(|held| held.state.is_running())
+    }
+
+    /// Whether a sound node other than `suspect` could run a task of this class.
+    pub fn has_witness(&self, class: &Class, suspect: NodeId) -> bool {
+        let witnesses = self.witnesses.get_or_init(|| self.find_witnesses());
+        witnesses
+            .iter()
+            .any(|witness| witness.id != suspect && witness.capacity.meets(&class.demand))
+    }
+
+    /// A node that is unavailable is waited for. It is soon either back or gone.
+    fn find_witnesses(&self) -> Vec<Witness> {
+        self.nodes
+            .iter()
+            .filter(|(_, node)| !matches!(node.service(), Service::SetAside | Service::Leaving))
+            .filter(|(id, _)| !self.is_failing(*id))
+            .map(|(id, node)| Witness {
+                id,
+                capacity: node.supply(self.now),
+            })
+            .collect()
+    }
+
+    /// When the last witness for a class will have too little time left for it, if ever.
+    pub fn witnesses_last_until(&self, class: &Class, suspect: NodeId) -> Option<Duration> {
+        if class.demand.time == Duration::ZERO {
+            return None;
+        }
+        let witnesses = self.witnesses.get_or_init(|| self.find_witnesses());
+        let able = witnesses
+            .iter()
+            .filter(|witness| witness.id != suspect && witness.capacity.meets(&class.demand));
+        let longest = able.max_by_key(|witness| witness.capacity.time_left)?;
+        self.nodes.get(longest.id)?.too_late_for(class.demand.time)
+    }
+}
