@@ -56,7 +56,7 @@ pub fn main(arguments: &Arguments) -> Exit {
 }
 
 fn print_stored(run: &RunDir, ids: &IdsArg, mut sink: Sink<'_>) -> Result<Completeness, CliError> {
-    let mut loss_check = LossCheck::begin(run);
+    let mut loss_check = LossCheck::begin(run)?;
     let workload = Catalog::load(run)?.workload;
     let all_tasks = workload.all_ids();
     let mut omissions = Omissions::default();

@@ -34,7 +34,7 @@ struct Export<'a> {
 
 pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
     let run = run.find()?;
-    let mut loss_check = LossCheck::begin(&run);
+    let mut loss_check = LossCheck::begin(&run)?;
     let workload = Catalog::load(&run)?.workload;
     let all_tasks = workload.all_ids();
     let tasks = ids.among(&workload, &run)?;

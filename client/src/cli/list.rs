@@ -55,7 +55,7 @@ impl Arguments {
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let summary = read_summary(&run, liveness::has_job)?;
-    let mut loss_check = LossCheck::begin(&run);
+    let mut loss_check = LossCheck::begin(&run)?;
     let mut catalog = Catalog::load(&run)?;
     let all_tasks = catalog.workload.all_ids();
     let tasks = arguments.ids.among(&catalog.workload, &run)?;

@@ -23,6 +23,9 @@ pub mod summary;
 
 mod summary_check;
 
+#[cfg(test)]
+mod sample;
+
 pub mod epoch;
 pub mod history;
 

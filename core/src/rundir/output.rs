@@ -5,6 +5,7 @@
 //! each file are kept at hand.
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 
 use super::history::{FileId, History, unless_removed};
 use super::layout::{Doing, RunDirError};
@@ -64,10 +65,13 @@ impl FrameCache {
             return Ok(());
         }
         let path = history.path_of(frame.file);
-        let read = SpoolReader::open(path, history.run.id)
-            .and_then(|mut reader| reader.output(frame.offset));
-        let payload = unless_removed(read).doing("read", path)?.flatten();
-        let Some(bytes) = payload.and_then(|payload| payload.bytes()) else {
+        let read = || -> io::Result<Option<Vec<u8>>> {
+            match SpoolReader::open(path, history.run.id)?.output(frame.offset)? {
+                Some(payload) => Ok(Some(payload.contents()?)),
+                None => Ok(None),
+            }
+        };
+        let Some(bytes) = unless_removed(read()).doing("read", path)?.flatten() else {
             return Ok(());
         };
 

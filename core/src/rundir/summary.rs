@@ -174,15 +174,34 @@ impl State {
     }
 }
 
-/// The newest whole copy, if there is one.
-pub fn read(run: &RunDir) -> Option<Summary> {
-    let mut file = FrameFile::open(&run.file(SUMMARY), run.id).ok()?;
-    let mut slot =
-        |offset| serde_json::from_slice::<Summary>(&file.payload_at(offset).ok()??.bytes()?).ok();
-    [slot(0), slot(SLOT_SIZE)]
+/// The newest whole copy. `None` if the file is missing, or both copies are damaged.
+pub fn try_read(run: &RunDir) -> Result<Option<Summary>, RunDirError> {
+    let path = run.file(SUMMARY);
+    let mut file = match FrameFile::open(&path, run.id) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        opened => opened.doing("read", &path)?,
+    };
+    let mut copies: Vec<Summary> = Vec::new();
+    for offset in [0, SLOT_SIZE] {
+        let payload = file.payload_at(offset).doing("read", &path)?;
+        if let Some(bytes) = payload.and_then(|payload| payload.bytes()) {
+            match serde_json::from_slice(&bytes) {
+                Ok(summary) => copies.push(summary),
+                Err(error) => tracing::debug!(offset, %error, "a summary is not understood"),
+            }
+        }
+    }
+    Ok(copies
         .into_iter()
-        .flatten()
-        .max_by_key(|summary| (summary.epoch, summary.serial))
+        .max_by_key(|summary| (summary.epoch, summary.serial)))
+}
+
+/// As [`try_read`], for a caller that can do without a summary.
+pub fn read(run: &RunDir) -> Option<Summary> {
+    try_read(run).unwrap_or_else(|error| {
+        tracing::debug!(%error, "going on without the summary");
+        None
+    })
 }
 
 pub struct SummaryWriter {

@@ -66,7 +66,7 @@ pub fn follow<'a>(
     };
     follower.follow_catalog()?;
 
-    let mut loss_check = LossCheck::begin(run);
+    let mut loss_check = LossCheck::begin(run)?;
     let all_tasks = Catalog::load(run)?.workload.all_ids();
     if follower.has_waited {
         follower.revisit_failures()?;

@@ -5,6 +5,9 @@
 //! the highest epoch and number, and where its pieces of output are. The bytes are read on demand.
 //! A reader of many tasks takes one of their [`windows`] at a time, which bounds its memory.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 

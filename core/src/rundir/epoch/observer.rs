@@ -3,7 +3,7 @@
 //! Files and processes are looked at each time. Slurm and the port are asked only when those leave a
 //! doubt, and less and less often while nothing changes.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,9 @@ use super::port;
 use super::processes::{self, ProcessState};
 use crate::ids::JobId;
 use crate::rundir::journal;
-use crate::rundir::layout::{Doing, RunDir, RunDirError, SUMMARY, results_file};
+use crate::rundir::layout::{Doing, RunDir, RunDirError, results_file};
 use crate::rundir::results::reader::SpoolReader;
-use crate::rundir::summary::{self, Executors, State, Summary, now_millis};
+use crate::rundir::summary::{self, Executors, State, now_millis};
 
 /// Asks Slurm about a job or a step.
 pub type JobCheck = fn(&SlurmId) -> SlurmState;
@@ -118,7 +118,11 @@ impl Observer {
     fn read_files(&mut self) -> Result<bool, RunDirError> {
         let epoch = current(&self.folder)?;
         let epoch_file = EpochFile::read(&epoch_path(&self.folder, epoch));
-        let summary = self.read_summary()?;
+        // Failing to read the summary is an error, and no evidence.
+        let summary = match &self.run {
+            Some(run) => summary::try_read(run)?,
+            None => None,
+        };
         let now = Instant::now();
         let last_read = self.last_read.replace(now);
 
@@ -150,21 +154,6 @@ impl Observer {
         self.gone_since = None;
         self.allow_questions();
         Ok(true)
-    }
-
-    /// `None` if the summary is missing or damaged. Failing to read it is an error, and no evidence.
-    fn read_summary(&self) -> Result<Option<Summary>, RunDirError> {
-        let Some(run) = &self.run else {
-            return Ok(None);
-        };
-        if let Some(summary) = summary::read(run) {
-            return Ok(Some(summary));
-        }
-        let path = run.file(SUMMARY);
-        match std::fs::File::open(&path).and_then(|mut file| file.read(&mut [0])) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            tried => tried.doing("read", &path).map(|_| summary::read(run)),
-        }
     }
 
     fn look_at_processes(&mut self) {

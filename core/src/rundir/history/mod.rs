@@ -12,7 +12,10 @@
 mod audit;
 mod causes;
 
-use std::collections::{BTreeMap, HashSet};
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -62,7 +65,6 @@ pub struct History {
 
 struct ResultsFile {
     path: PathBuf,
-    number: u32,
     last_page: Option<Header>,
 }
 
@@ -124,21 +126,6 @@ impl History {
         self.files.len()
     }
 
-    /// The numbers of the files that nobody can be writing, and the first number that is unused.
-    /// Only closing proves that: an executor that joined can outlive its coordinator's own job.
-    pub fn free_files(&self) -> (Vec<u32>, u32) {
-        let mut is_closed_everywhere = BTreeMap::new();
-        for file in &self.files {
-            *is_closed_everywhere.entry(file.number).or_insert(true) &=
-                is_closed(&self.run, &file.path);
-        }
-
-        let highest = is_closed_everywhere.keys().next_back();
-        let first_unused = highest.map_or(0, |number| number.saturating_add(1));
-        is_closed_everywhere.retain(|_, is_closed| *is_closed);
-        (is_closed_everywhere.into_keys().collect(), first_unused)
-    }
-
     fn read_journal(&mut self, visit: &mut impl FnMut(Event<'_>)) -> Result<(), RunDirError> {
         self.journal_read_to = journal::read(&self.run, self.journal_read_to, |entry| {
             match &entry {
@@ -160,7 +147,6 @@ impl History {
             if self.known_paths.insert(listed.path.clone()) {
                 self.files.push(ResultsFile {
                     path: listed.path,
-                    number: listed.number,
                     last_page: None,
                 });
             }
@@ -201,12 +187,6 @@ impl ResultsFile {
         let end = page.end().min(frames.size()?);
         frames.find(page.offset..end)
     }
-}
-
-/// Whether a results file is known to end as its writer ends it.
-pub(super) fn is_closed(run: &RunDir, file: &Path) -> bool {
-    let index = SpoolReader::open(file, run.id).and_then(|mut reader| reader.index());
-    index.is_ok_and(|index| index.is_some())
 }
 
 /// `None` if the file has been removed since it was listed. Its results are then simply missing.

@@ -8,13 +8,17 @@
 //! The summary must be read before the records, which only grow while its writer owns the run. A
 //! later owner may let tasks run again, so nothing is concluded once there is one.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::catalog::Catalog;
-use super::history::{History, is_closed};
+use super::history::History;
 use super::inventory::list_results;
 use super::layout::{RunDir, RunDirError, results_file};
+use super::results::reader::SpoolReader;
 use super::summary::{self, State, Summary};
 use super::{epoch, journal};
 use crate::ids::{IdRange, IdSet, everything, size};
@@ -54,15 +58,15 @@ pub struct LossCheck {
 
 impl LossCheck {
     /// Call this before the catalog and the records are read.
-    pub fn begin(run: &RunDir) -> Self {
-        Self {
+    pub fn begin(run: &RunDir) -> Result<Self, RunDirError> {
+        Ok(Self {
             run: run.clone(),
-            summary: summary::read(run),
+            summary: summary::try_read(run)?,
             noted: IdSet::new(),
             unended: IdSet::new(),
             succeeded: 0,
             skipped: 0,
-        }
+        })
     }
 
     /// Notes the statuses of those of `tasks` that are among `all_tasks`, the catalog's.
@@ -140,7 +144,7 @@ pub struct Recount {
 
 impl Recount {
     pub fn of(run: &RunDir) -> Result<Self, RunDirError> {
-        let mut check = LossCheck::begin(run);
+        let mut check = LossCheck::begin(run)?;
         let all_tasks = Catalog::load(run)?.workload.all_ids();
         let mut history = History::new(run, everything());
         history.catch_up(|_| {})?;
@@ -197,4 +201,9 @@ fn clues(run: &RunDir, summary: &Summary) -> Result<Vec<Clue>, RunDirError> {
     }
     clues.truncate(MAX_CLUES);
     Ok(clues)
+}
+
+fn is_closed(run: &RunDir, file: &Path) -> bool {
+    let index = SpoolReader::open(file, run.id).and_then(|mut reader| reader.index());
+    index.is_ok_and(|index| index.is_some())
 }
