@@ -1,5 +1,7 @@
 //! Readers name output that is missing, stale or damaged.
 
+use hqt_core::format::frames::{Kind, Payload};
+use hqt_core::rundir::layout::RunDir;
 use hqt_tests::Lab;
 
 use crate::{UNTIL_GO, seq};
@@ -183,10 +185,11 @@ fn print_has_all_the_output_that_was_taken_back_and_written_again() {
     lab.ok("head -c 4M /dev/urandom >expected");
     lab.write(
         "t",
-        "#HQ --for i=0..3\ndd if=expected bs=1M skip=$i count=1 status=none\n",
+        "#HQ --for i=0..63\ndd if=expected bs=64K skip=$i count=1 status=none\n",
     );
-    // The error comes late, so the reader has seen what is then taken back.
-    for syncs in ["1..2", "2..3"] {
+    // The error comes late, so the reader has seen what is then taken back. The second sync
+    // follows a batch's results, and the third comes between the output and the results of its retry.
+    for syncs in ["2", "2..3"] {
         let inject = format!("inject=fdatasync:error=EDQUOT:delay_exit=1500ms:when={syncs}");
         lab.ok(&format!(
             "strace -f -o trace -P $PWD/t.hq/results.0 -e trace=fdatasync -e {inject} \
@@ -220,4 +223,22 @@ fn a_follower_shows_the_new_output_of_a_failure_that_it_had_passed() {
         .exits(0)
         .prints("attempt 0\nlast\nattempt 1\n")
         .says("task 1 has run again");
+}
+
+#[test]
+fn a_summary_of_a_newer_hqt_is_not_taken_for_a_dead_coordinator() {
+    let lab = Lab::local();
+    lab.write("t", "true\n");
+    lab.ok("hqt run t");
+    let run = RunDir::find(&lab.path("t")).unwrap();
+    let mut summary = Vec::new();
+    let payload = Payload::of_bytes(Kind(48), br#"{"state": "hibernating"}"#).unwrap();
+    payload.frame(run.id, 0, &mut summary);
+    lab.write("t.hq/summary", summary);
+
+    for reader in READERS.into_iter().chain(["wait t"]) {
+        lab.run(&format!("hqt {reader}"))
+            .exits(2)
+            .says("t.hq/summary was written by a newer hqt");
+    }
 }

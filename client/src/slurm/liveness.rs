@@ -1,18 +1,14 @@
 //! Asks Slurm what has become of a job or a step that a run names.
 
-use std::cell::RefCell;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use hqt_core::ids::JobId;
 use hqt_core::rundir::epoch::{SlurmId, SlurmState};
 
-use super::commands::ask;
+use super::commands::{SlurmError, ask};
 
 /// Readers must answer soon, even while the controller is down.
 const TIMEOUT_SECONDS: &str = "8";
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The states in which a job has no process left, and will not run again.
 const OVER: [&str; 9] = [
@@ -27,6 +23,7 @@ const OVER: [&str; 9] = [
     "TIMEOUT",
 ];
 
+/// A job of another cluster is not asked about, since its number means another job here.
 pub fn has_job(id: &SlurmId) -> SlurmState {
     if let Some(cluster) = &id.cluster
         && our_cluster().is_some_and(|ours| ours != cluster)
@@ -45,7 +42,7 @@ pub fn has_job(id: &SlurmId) -> SlurmState {
     match (listed, id.step) {
         (Ok(listing), Some(step)) => parse_step(&listing, step),
         (Ok(listing), None) => parse_job(&listing, id.job),
-        (Err(error), _) if error.contains("Invalid job id") => SlurmState::Gone,
+        (Err(error), _) if error.is_unknown_job() => SlurmState::Gone,
         (Err(error), _) => {
             tracing::debug!(?id, %error, "squeue failed");
             SlurmState::Unknown
@@ -53,9 +50,9 @@ pub fn has_job(id: &SlurmId) -> SlurmState {
     }
 }
 
-fn squeue(options: &[&str]) -> Result<String, String> {
+fn squeue(options: &[&str]) -> Result<String, SlurmError> {
     let command = ["timeout", TIMEOUT_SECONDS, "squeue", "--noheader", "--all"];
-    ask(&[&command, options].concat()).map_err(|error| error.to_string())
+    ask(&[&command, options].concat())
 }
 
 /// The cluster that Slurm's commands talk to. One filesystem often serves several.
@@ -103,37 +100,6 @@ fn parse_step(listing: &str, step: u32) -> SlurmState {
     } else {
         SlurmState::Gone
     }
-}
-
-struct Answer {
-    id: SlurmId,
-    state: SlurmState,
-    received: Instant,
-    good_for: Duration,
-}
-
-/// [`has_job`] for a caller that polls and keeps no `StatusReader`: an answer is used for longer and
-/// longer.
-pub fn has_job_rarely(id: &SlurmId) -> SlurmState {
-    thread_local!(static ANSWERS: RefCell<Vec<Answer>> = const { RefCell::new(Vec::new()) });
-    ANSWERS.with_borrow_mut(|answers| {
-        let mut good_for = FIRST_PAUSE;
-        if let Some(last) = answers.iter().find(|answer| answer.id == *id) {
-            if last.received.elapsed() < last.good_for {
-                return last.state;
-            }
-            good_for = (last.good_for * 3 / 2).min(LONGEST_PAUSE);
-        }
-        answers.retain(|answer| answer.id != *id && answer.received.elapsed() < 2 * LONGEST_PAUSE);
-        let state = has_job(id);
-        answers.push(Answer {
-            id: id.clone(),
-            state,
-            received: Instant::now(),
-            good_for,
-        });
-        state
-    })
 }
 
 #[cfg(test)]

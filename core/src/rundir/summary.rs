@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::inventory::Inventory;
 use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
 use crate::format::frames::{Kind, Payload};
+use crate::format::too_new::TooNew;
 use crate::ids::{JobId, TaskId};
 use crate::ledger::Counts;
 use crate::rundir::frame_file::{FrameFile, make_durable, open_for_writing};
@@ -174,7 +175,8 @@ impl State {
     }
 }
 
-/// The newest whole copy. `None` if the file is missing, or both copies are damaged.
+/// The newest whole copy. `None` if the file is missing, or both copies are damaged. A copy that
+/// a newer hqt wrote is an error.
 pub fn try_read(run: &RunDir) -> Result<Option<Summary>, RunDirError> {
     let path = run.file(SUMMARY);
     let mut file = match FrameFile::open(&path, run.id) {
@@ -183,17 +185,21 @@ pub fn try_read(run: &RunDir) -> Result<Option<Summary>, RunDirError> {
     };
     let mut copies: Vec<Summary> = Vec::new();
     for offset in [0, SLOT_SIZE] {
-        let payload = file.payload_at(offset).doing("read", &path)?;
-        if let Some(bytes) = payload.and_then(|payload| payload.bytes()) {
-            match serde_json::from_slice(&bytes) {
-                Ok(summary) => copies.push(summary),
-                Err(error) => tracing::debug!(offset, %error, "a summary is not understood"),
-            }
+        if let Some(copy) = read_slot(&mut file, offset).doing("read", &path)? {
+            copies.push(copy);
         }
     }
     Ok(copies
         .into_iter()
         .max_by_key(|summary| (summary.epoch, summary.serial)))
+}
+
+fn read_slot(file: &mut FrameFile, offset: u64) -> io::Result<Option<Summary>> {
+    let Some(payload) = file.payload_at(offset)? else {
+        return Ok(None);
+    };
+    let summary = serde_json::from_slice(&payload.contents()?).map_err(TooNew::contents)?;
+    Ok(Some(summary))
 }
 
 /// As [`try_read`], for a caller that can do without a summary.
