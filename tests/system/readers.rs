@@ -183,14 +183,11 @@ fn a_success_that_waits_to_run_again_or_is_cancelled_is_stale_too() {
 fn print_has_all_the_output_that_was_taken_back_and_written_again() {
     let lab = Lab::local();
     lab.ok("head -c 4M /dev/urandom >expected");
-    lab.write(
-        "t",
-        "#HQ --for i=0..63\ndd if=expected bs=64K skip=$i count=1 status=none\n",
-    );
-    // The error comes late, so the reader has seen what is then taken back. The second sync
-    // follows a batch's results, and the third comes between the output and the results of its retry.
-    for syncs in ["2", "2..3"] {
-        let inject = format!("inject=fdatasync:error=EDQUOT:delay_exit=1500ms:when={syncs}");
+    lab.write("t", "#HQ --name=a\ntrue\n#HQ --after=a\ncat expected\n");
+    // After the first task's sync, the second comes before the page of results, and the third after
+    // it. The error comes late, so the reader has seen what is then taken back.
+    for sync in [2, 3] {
+        let inject = format!("inject=fdatasync:error=EDQUOT:delay_exit=1500ms:when={sync}");
         lab.ok(&format!(
             "strace -f -o trace -P $PWD/t.hq/results.0 -e trace=fdatasync -e {inject} \
                  hqt run t --fresh --print >printed; \
