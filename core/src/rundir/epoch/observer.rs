@@ -142,7 +142,7 @@ impl Observer {
         }
         let is_copy = epoch_file
             .owner()
-            .is_some_and(|owner| owner.claimed_another_folder(&self.folder));
+            .is_some_and(|owner| owner.claimed_another_folder(&self.folder, &self.us));
         self.evidence = Evidence {
             epoch,
             epoch_file,

@@ -116,17 +116,18 @@ impl EpochFile {
 }
 
 impl FolderMark {
-    /// `None` where inode numbers say nothing.
     pub fn of(folder: &Path) -> Option<Self> {
-        let filesystem = nix::sys::statfs::statfs(folder).ok()?.filesystem_type();
-        if WITHOUT_STABLE_INODES.contains(&(filesystem.0 as u32)) {
-            return None;
-        }
         Some(Self {
             path: folder.to_string_lossy().into_owned(),
             inode: folder.metadata().ok()?.ino(),
         })
     }
+}
+
+fn has_stable_inodes(folder: &Path) -> bool {
+    let filesystem = nix::sys::statfs::statfs(folder);
+    filesystem
+        .is_ok_and(|found| !WITHOUT_STABLE_INODES.contains(&(found.filesystem_type().0 as u32)))
 }
 
 impl Owner {
@@ -160,7 +161,10 @@ impl Owner {
 
     /// Whether `folder` is only a copy of the one that this owner claimed. The same folder has the
     /// same inode by any path, on any host. Where the path is the same, no more is asked.
-    pub fn claimed_another_folder(&self, folder: &Path) -> bool {
+    pub fn claimed_another_folder(&self, folder: &Path, viewer: &Self) -> bool {
+        if self.pid_namespace != viewer.pid_namespace && !has_stable_inodes(folder) {
+            return false;
+        }
         match (&self.folder, FolderMark::of(folder)) {
             (Some(claimed), Some(ours)) => claimed.inode != ours.inode && claimed.path != ours.path,
             _ => false,
@@ -204,7 +208,7 @@ mod tests {
         assert_eq!(owner.pid_namespace, "boot pid:[1]");
         assert_eq!(owner.job, Some((JobId(12), 1)));
         assert!(!owner.outlives_job);
-        assert!(!owner.claimed_another_folder(Path::new("/")));
+        assert!(!owner.claimed_another_folder(Path::new("/"), &owner));
     }
 
     #[test]
