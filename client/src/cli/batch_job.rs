@@ -131,7 +131,7 @@ fn continue_chain(
                 tell(message);
                 note(run, message.to_owned());
             }
-            SummaryWriter::open(run)?.write(summary, true)?;
+            SummaryWriter::open(run)?.write_durably(summary)?;
         }
     }
     Ok(())
@@ -176,7 +176,7 @@ pub fn hand_over(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
             order.chain = successors;
             order.queue_successor(run, summary, job)?;
         }
-        Decision::Stop(_) => SummaryWriter::open(run)?.write(summary, true)?,
+        Decision::Stop(_) => SummaryWriter::open(run)?.write_durably(summary)?,
     }
     Ok(HandOver::Done)
 }

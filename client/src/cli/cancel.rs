@@ -114,6 +114,6 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
     if summary.state.has_ended() {
         summary.exit_status = Some(exit_status(&summary.tasks));
     }
-    owned.summary.write(summary, true)?;
+    owned.summary.write_durably(summary)?;
     Ok(count)
 }

@@ -68,7 +68,7 @@ impl Order {
         match self.submit(&owned.run, None) {
             Ok(job) => {
                 note(&owned.run, format!("Slurm job {job} is queued"));
-                owned.summary.write(parked(summary, job), true)?;
+                owned.summary.write_durably(parked(summary, job))?;
                 Ok(job)
             }
             Err(refusal) => {
@@ -81,7 +81,7 @@ impl Order {
                     }
                 }
                 note(&owned.run, format!("Slurm did not take the job: {refusal}"));
-                owned.summary.write(refused(summary, &refusal), true)?;
+                owned.summary.write_durably(refused(summary, &refusal))?;
                 Err(refusal.into())
             }
         }
@@ -107,12 +107,12 @@ impl Order {
                     run,
                     format!("Slurm job {job} is queued to follow job {predecessor}"),
                 );
-                writer.write(parked(summary, job), true)?;
+                writer.write_durably(parked(summary, job))?;
                 Ok(job)
             }
             Err(refusal) => {
                 note(run, format!("Slurm did not take the next job: {refusal}"));
-                writer.write(refused(summary, &refusal), true)?;
+                writer.write_durably(refused(summary, &refusal))?;
                 Err(refusal.into())
             }
         }

@@ -214,7 +214,13 @@ impl RunWriter {
         let is_listed = |executors| last.is_some_and(|last| last.executors.contains(executors));
         let is_durable =
             (is_new_state && summary.reason.is_some()) || !summary.executors.iter().all(is_listed);
-        match self.files.summary_writer.write(summary.clone(), is_durable) {
+        let writer = &mut self.files.summary_writer;
+        let written = if is_durable {
+            writer.write_durably(summary.clone())
+        } else {
+            writer.write(summary.clone())
+        };
+        match written {
             Ok(()) => self.written = Some((summary, Instant::now())),
             Err(error) => {
                 tracing::debug!(%error, "cannot write the summary");

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -67,7 +68,7 @@ pub struct Summary {
     pub is_on_demand: bool,
     /// It has stopped, but its owner has yet to decide whether to queue another job for it.
     pub is_provisional: bool,
-    /// The executor's guardian, if it is on the coordinator's machine.
+    /// The executor's supervisor, if it is on the coordinator's machine.
     #[serde(rename = "guardian")]
     pub supervisor: Option<ProcessMark>,
     /// The other executors that may be running tasks. None gets a task before it is listed here.
@@ -216,43 +217,83 @@ pub struct SummaryWriter {
     serial: u64,
 }
 
+/// Bytes that take up their room on a filesystem that compresses.
 fn noise(size: usize) -> Vec<u8> {
     let mut noise = vec![0; size];
-    // Zeros would reserve no room on a filesystem that compresses, but do no other harm.
-    let _ = getrandom::fill(&mut noise);
+    if let Err(error) = getrandom::fill(&mut noise) {
+        tracing::debug!(%error, "room is reserved with zeros");
+    }
     noise
+}
+
+/// Opens the file, and makes it as large as both slots, so that overwriting it needs no more room.
+fn open_with_slots(path: &Path) -> io::Result<File> {
+    let file = open_for_writing(path)?;
+    let size = file.metadata()?.len();
+    let missing = (2 * SLOT_SIZE).saturating_sub(size);
+    file.write_all_at(&noise(missing as usize), size)?;
+    Ok(file)
 }
 
 impl SummaryWriter {
     pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(SUMMARY);
-        let open = || {
-            let file = open_for_writing(&path)?;
-            let size = file.metadata()?.len();
-            file.write_all_at(&noise((2 * SLOT_SIZE).saturating_sub(size) as usize), size)
-                .map(|()| file)
-        };
-        let serial = read(run).map_or(0, |last| last.serial);
         Ok(Self {
             run: run.clone(),
-            file: open().doing("write", &path)?,
-            serial,
+            serial: read(run).map_or(0, |last| last.serial),
+            file: open_with_slots(&path).doing("write", &path)?,
         })
     }
 
     /// Sets room aside for filesystems that need some even to overwrite a file.
     pub fn make_reserve(&self) {
-        if std::fs::write(self.run.file(RESERVE), noise(RESERVE_SIZE)).is_err() {
+        if let Err(error) = std::fs::write(self.run.file(RESERVE), noise(RESERVE_SIZE)) {
+            tracing::debug!(%error, "cannot make the reserve");
             self.release_reserve();
         }
     }
 
     pub fn release_reserve(&self) {
-        let _ = std::fs::remove_file(self.run.file(RESERVE));
+        if let Err(error) = std::fs::remove_file(self.run.file(RESERVE))
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::debug!(%error, "cannot remove the reserve");
+        }
     }
 
-    /// Stamps and stores `summary`. It is `durable` if others are to act on it.
-    pub fn write(&mut self, mut summary: Summary, durable: bool) -> Result<(), RunDirError> {
+    /// Stamps `summary` and shows it to readers, with no sync.
+    pub fn write(&mut self, summary: Summary) -> Result<(), RunDirError> {
+        let summary = self.stamped(summary);
+        // Closing a descriptor is what shows the write to other NFS clients.
+        let written = self
+            .write_slot(&summary)
+            .and_then(|()| self.file.try_clone().map(drop));
+        written.doing("write", &self.run.file(SUMMARY))?;
+        self.serial = summary.serial;
+        Ok(())
+    }
+
+    /// For a summary that others are to act on. If need be, it gives up the reserve.
+    pub fn write_durably(&mut self, summary: Summary) -> Result<(), RunDirError> {
+        let summary = self.stamped(summary);
+        let write = || {
+            self.write_slot(&summary)
+                .and_then(|()| make_durable(&self.file))
+        };
+        if let Err(error) = write() {
+            tracing::debug!(%error, "giving up the reserve, to write the summary");
+            self.release_reserve();
+            // A copy-on-write filesystem gives the room back only when it commits.
+            if let Err(error) = nix::unistd::syncfs(&self.file) {
+                tracing::debug!(%error, "cannot sync the filesystem");
+            }
+            write().doing("write", &self.run.file(SUMMARY))?;
+        }
+        self.serial = summary.serial;
+        Ok(())
+    }
+
+    fn stamped(&self, mut summary: Summary) -> Summary {
         summary.serial = self.serial + 1;
         summary.updated_millis = now_millis();
         summary.inventory = None;
@@ -262,33 +303,14 @@ impl SummaryWriter {
                 Err(error) => tracing::debug!(%error, "the last summary gets no inventory"),
             }
         }
+        summary
+    }
 
+    fn write_slot(&self, summary: &Summary) -> io::Result<()> {
         let offset = summary.serial % 2 * SLOT_SIZE;
-        let write = || -> io::Result<()> {
-            let mut bytes = Vec::new();
-            fitting(summary.clone())?.frame(self.run.id, offset, &mut bytes);
-            self.file.write_all_at(&bytes, offset)?;
-            // Closing a descriptor is what shows the write to other NFS clients.
-            if durable {
-                make_durable(&self.file)
-            } else {
-                self.file.try_clone().map(drop)
-            }
-        };
-        let with_reserve = |error| {
-            if !durable {
-                return Err(error);
-            }
-            self.release_reserve();
-            // A copy-on-write filesystem gives the room back only when it commits.
-            let _ = nix::unistd::syncfs(&self.file);
-            write()
-        };
-        write()
-            .or_else(with_reserve)
-            .doing("write", &self.run.file(SUMMARY))?;
-        self.serial += 1;
-        Ok(())
+        let mut bytes = Vec::new();
+        fitting(summary.clone())?.frame(self.run.id, offset, &mut bytes);
+        self.file.write_all_at(&bytes, offset)
     }
 }
 

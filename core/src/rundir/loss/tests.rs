@@ -34,7 +34,7 @@ fn publish(sample: &Sample, state: State, tasks: Counts) {
         ..Summary::default()
     };
     let mut writer = SummaryWriter::open(&sample.run).unwrap();
-    writer.write(summary, false).unwrap();
+    writer.write(summary).unwrap();
 }
 
 fn check(sample: &Sample, tasks: &IdSet) -> Option<Loss> {

@@ -143,7 +143,7 @@ fn let_go(owned: &mut Owned) {
         state: State::Stopped,
         ..Summary::default()
     };
-    owned.summary.write(summary, true).unwrap();
+    owned.summary.write_durably(summary).unwrap();
 }
 
 /// Makes an owner look dead, although it is this very process.
@@ -152,7 +152,7 @@ fn give_up_on(owned: &mut Owned) {
         epoch: owned.claim.epoch,
         ..Summary::default()
     };
-    owned.summary.write(summary, true).unwrap();
+    owned.summary.write_durably(summary).unwrap();
     fs::remove_file(owned.run.file(&format!("epoch.{}", owned.claim.epoch))).unwrap();
 }
 
@@ -382,13 +382,13 @@ fn a_run_of_format_1_keeps_it_while_it_waits_for_its_job() {
         parked: true,
         ..Summary::default()
     };
-    owned.summary.write(parked.clone(), true).unwrap();
+    owned.summary.write_durably(parked.clone()).unwrap();
 
     let mut visitor = continuation(&folder).perform().unwrap();
     visitor.journal.append(&[retry(1)]).unwrap();
     visitor
         .summary
-        .write(Summary { epoch: 2, ..parked }, true)
+        .write_durably(Summary { epoch: 2, ..parked })
         .unwrap();
     assert_eq!(run.format().unwrap(), Format::V1);
     let first_frame = Header::parse(run.id, 0, &contents(&run)[JOURNAL]).unwrap();
