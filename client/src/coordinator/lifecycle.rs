@@ -6,6 +6,7 @@ use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal};
 use super::members::{Member, Members};
 use super::settings::RunSettings;
 use super::turn::Turn;
+use crate::scheduler::Scheduler;
 
 const DEFAULT_OPEN_IDLE: Duration = Duration::from_secs(600);
 
@@ -29,6 +30,8 @@ pub struct Situation {
     pub is_held_up: bool,
     pub is_any_node_blocked: bool,
     pub has_pool: bool,
+    /// The pool has jobs, or will submit some.
+    pub expects_nodes: bool,
 }
 
 pub struct Lifecycle {
@@ -119,10 +122,13 @@ impl Lifecycle {
         self.last_fault = Some(fault);
     }
 
-    pub fn drain(&mut self, halt: Halt) {
+    pub fn drain(&mut self, halt: Halt, scheduler: &mut Scheduler) {
         match self.stage {
             Stage::Gathering => self.end(Ending::Halted(halt)),
-            Stage::Working => self.stage = Stage::Draining(halt),
+            Stage::Working => {
+                self.stage = Stage::Draining(halt);
+                scheduler.drain();
+            }
             Stage::Draining(_) | Stage::Ending(_) => {}
         }
     }
@@ -155,8 +161,7 @@ impl Lifecycle {
         if self.ending().is_some() {
             return;
         }
-        let waits_for_launcher = self.is_gathering() && !situation.has_pool;
-        if situation.has_tasks_left || situation.is_busy || waits_for_launcher {
+        if situation.is_busy || situation.is_held_up || self.awaits_nodes(situation) {
             self.idle_since = None;
         } else {
             self.idle_since.get_or_insert(turn.now());
@@ -181,21 +186,31 @@ impl Lifecycle {
         if !situation.has_tasks_left && !self.is_open {
             return Some(Ending::Finished);
         }
-        if let Some(since) = self.idle_since
-            && turn.has_waited(since, self.idle_limit)
-        {
+        let has_idled = self
+            .idle_since
+            .is_some_and(|since| turn.has_waited(since, self.idle_limit));
+        if has_idled && !situation.has_tasks_left {
             return Some(Ending::Finished);
         }
-        if self.is_gathering() || situation.has_pool || !members.are_complete() {
+        if self.awaits_nodes(situation) || !members.are_complete() {
             return None;
         }
-        if !members.is_anyone_staying() {
+        if !situation.has_pool && !members.is_anyone_staying() {
             return Some(self.for_lack_of_nodes());
         }
-        // Tasks are left, and none was handed out. Only a node that is in doubt could change that.
+        // No task that is left was handed out. Only a node that is in doubt could change that, or,
+        // for an open run, one that joins.
         let mut staying = members.iter().filter(|member| member.is_staying());
-        (!self.is_open && !situation.is_held_up && staying.all(Member::is_sound))
-            .then_some(Ending::Evicted(Eviction::NoNodeFits))
+        let is_stuck = !situation.is_held_up && staying.all(Member::is_sound);
+        (is_stuck && (has_idled || !self.is_open)).then_some(Ending::Evicted(Eviction::NoNodeFits))
+    }
+
+    fn awaits_nodes(&self, situation: Situation) -> bool {
+        if situation.has_pool {
+            situation.has_tasks_left && situation.expects_nodes
+        } else {
+            self.is_gathering()
+        }
     }
 
     /// Nodes hold tasks, but it may be of no use to wait for their results.

@@ -76,7 +76,6 @@ pub fn coordinate(
         &settings.limits,
     );
     scheduler.restore(owned.setbacks);
-    scheduler.set_sync_interval(settings.sync_interval);
     let coordinator = Coordinator::new(scheduler, settings, &facts, &plan.supply());
 
     raise_open_files().map_err(&system)?;

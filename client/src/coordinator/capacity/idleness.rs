@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hqt_core::ids::NodeId;
 
+use super::pool::Pool;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::members::{Member, Members, Provider};
 use crate::coordinator::notice::Notice;
@@ -46,6 +47,7 @@ impl Idleness {
     pub fn release_pool_jobs(
         &self,
         period: Duration,
+        pool: &Pool,
         members: &mut Members,
         scheduler: &mut Scheduler,
         turn: &mut Turn,
@@ -62,9 +64,16 @@ impl Idleness {
                 released.extend(allocation.members().map(Member::node));
             }
         }
+        if released.is_empty() {
+            return;
+        }
+        // A job has not failed for having had nothing to do. But if it idles beside tasks that are
+        // ready, as when it is too short for them, the next would do the same.
+        let (_, ready_tasks) = pool.backlog(scheduler);
         for node in released {
-            // It has not failed for having had nothing to do.
-            members.note_achievement(node);
+            if ready_tasks == 0 {
+                members.note_achievement(node);
+            }
             if let Some(member) = members.get_mut(node) {
                 member.dismiss(0, scheduler, turn);
             }

@@ -1,9 +1,10 @@
 //! Keeps the run's nodes in step with its work: asks Slurm for more, and gives idle ones back.
 
-mod idleness;
 mod planner;
 
 mod pool;
+
+mod idleness;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use super::ending::Halt;
 use super::members::Members;
 use super::settings::{JobOwner, RunSettings, Supply};
 use super::turn::Turn;
-use crate::scheduler::{Scheduler, Service};
+use crate::scheduler::{Node, Scheduler, Service};
 
 const DEFAULT_POOL_IDLE: Duration = Duration::from_secs(60);
 
@@ -67,21 +68,27 @@ impl Capacity {
             return None;
         }
         self.idleness.look(scheduler, turn.now());
-        // The failed tasks of a suspect node may yet need the others.
-        let is_anyone_suspect = scheduler
-            .nodes()
-            .any(|(_, node)| node.service() == Service::Suspect);
+        let needs_spares = scheduler.nodes().any(|(_, node)| may_hand_tasks_back(node));
         if let Some(pool) = &mut self.pool {
-            if !demand.is_paused && !is_anyone_suspect {
+            if !demand.is_paused && !needs_spares {
                 self.idleness
-                    .release_pool_jobs(self.pool_idle, members, scheduler, turn);
+                    .release_pool_jobs(self.pool_idle, pool, members, scheduler, turn);
             }
             return pool.review(demand, scheduler, turn);
         }
         self.idleness.shrink_job(members, turn);
-        if !demand.is_open && !is_anyone_suspect && scheduler.counts().waiting == 0 {
+        if !demand.is_open && !needs_spares && scheduler.counts().waiting == 0 {
             self.idleness.release_tail(members, scheduler, turn);
         }
         None
+    }
+}
+
+/// Whether tasks that the node holds, or has failed, may soon need another node.
+fn may_hand_tasks_back(node: &Node) -> bool {
+    match node.service() {
+        Service::Working => false,
+        Service::Suspect => true,
+        Service::Unavailable | Service::SetAside | Service::Leaving => !node.is_idle(),
     }
 }

@@ -65,6 +65,11 @@ impl Pool {
         self.wait.as_ref()
     }
 
+    /// Whether it has no job, and no task that is left could use one.
+    pub fn is_spent(&self) -> bool {
+        self.wait == Some(PoolWait::NoTaskIsReady) && self.planner.is_all_over() && !self.is_asking
+    }
+
     pub fn is_asking(&self) -> bool {
         self.is_asking
     }
@@ -77,7 +82,7 @@ impl Pool {
         self.planner.came_up(job, arrival.capacity);
         let longest_so_far = self.prospect.and_then(|prospect| prospect.length);
         self.prospect = Some(Prospect {
-            node: arrival.node_capacity,
+            node: arrival.largest_node,
             length: longest_so_far.max(arrival.time_left),
         });
     }
@@ -131,8 +136,7 @@ impl Pool {
             return None;
         }
 
-        let shape = self.prospect.map(|prospect| prospect.node);
-        let (mut backlog, ready_tasks) = scheduler.backlog(shape.as_ref());
+        let (mut backlog, ready_tasks) = self.backlog(scheduler);
         // Even tasks that need no CPU of their own need a node.
         backlog.cpus = backlog.cpus.max(ready_tasks.min(1));
         let wait = match self.planner.reason_to_wait(&backlog, turn.now()) {
@@ -151,6 +155,7 @@ impl Pool {
                 PoolWait::Underused(utilization) if !demand.is_open => {
                     return Some(Halt::Underused(utilization));
                 }
+
                 _ => {}
             }
         }
@@ -160,6 +165,12 @@ impl Pool {
         self.wait = Some(wait);
         self.poll_if_due(turn);
         None
+    }
+
+    /// What the tasks that could start now on a new allocation would take, and how many they are.
+    pub fn backlog(&self, scheduler: &Scheduler) -> (Resources, u32) {
+        let shape = self.prospect.map(|prospect| prospect.node);
+        scheduler.backlog(shape.as_ref())
     }
 
     fn poll_if_due(&mut self, turn: &mut Turn) {

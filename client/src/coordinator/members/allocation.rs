@@ -310,12 +310,13 @@ impl Allocation {
             job: self.id.job(),
             nodes: Vec::new(),
             capacity: Resources::default(),
-            node_capacity: Resources::default(),
+            largest_node: Resources::default(),
             time_left: self.deadline().map(|end| end.saturating_sub(now)),
         };
+        let size = |node: Resources| (node.gpus, node.cpus, node.memory);
         for node in nodes.iter().filter_map(|&node| scheduler.node(node)) {
-            if arrival.nodes.is_empty() {
-                arrival.node_capacity = node.capacity();
+            if size(node.capacity()) > size(arrival.largest_node) {
+                arrival.largest_node = node.capacity();
             }
             arrival.nodes.push(node.name().to_owned());
             arrival.capacity = arrival.capacity.plus(&node.capacity());

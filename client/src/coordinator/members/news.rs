@@ -71,9 +71,10 @@ pub struct Arrival {
     pub provider: Provider,
     pub job: Option<JobId>,
     pub nodes: Vec<String>,
-    /// Of all the nodes, and of the first.
+    /// Of all the nodes together.
     pub capacity: Resources,
-    pub node_capacity: Resources,
+    /// By GPUs first, then by CPUs, then by memory.
+    pub largest_node: Resources,
     pub time_left: Option<Duration>,
 }
 
