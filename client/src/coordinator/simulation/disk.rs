@@ -1,0 +1,104 @@
+//! The shared filesystem: the run directory's records, and the troubles that all its clients share.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hqt_core::ids::TaskId;
+use hqt_core::ledger::{Ledger, Phase, TaskStatus};
+use hqt_core::protocol::messages::Report;
+use hqt_core::rundir::entry::Entry;
+use hqt_core::rundir::summary::Summary;
+use hqt_core::storage::headroom::{Headroom, Limit, Scope, Unit};
+use hqt_core::workload::Workload;
+use hqt_core::workload::group::{Line, LineBlock, Submission};
+
+use super::time::Spell;
+
+/// Few, so that even a small run has to read its commands several times.
+const LINES_PER_BLOCK: u32 = 16;
+const QUOTA: u64 = 1 << 40;
+
+pub fn run_dir() -> &'static Path {
+    Path::new("/run.hq")
+}
+
+pub struct StoredResult {
+    pub epoch: u32,
+    pub file: u32,
+    pub report: Report,
+}
+
+#[derive(Default)]
+pub struct Disk {
+    /// No call returns.
+    pub stall: Spell,
+    /// Every write fails, though no figure shows a limit.
+    pub full: Spell,
+    /// The figures show a quota that has reached its margin.
+    pub at_margin: Spell,
+
+    /// The highest that has been claimed.
+    pub epoch: u32,
+    /// The task file first, and then what was added.
+    pub catalog: Vec<Submission>,
+    pub lines: Vec<Line>,
+    pub journal: Vec<Entry>,
+    pub results: Vec<StoredResult>,
+    pub summary: Option<Summary>,
+    pub summary_writes: u64,
+}
+
+impl Disk {
+    pub fn headroom(&self, now: Duration) -> Headroom {
+        Headroom(vec![Limit {
+            scope: Scope::User,
+            unit: Unit::Bytes,
+            used: if self.at_margin.holds(now) {
+                QUOTA - 1
+            } else {
+                0
+            },
+            most: QUOTA,
+        }])
+    }
+
+    pub fn block_with(&self, line: u32) -> LineBlock {
+        let first = line - line % LINES_PER_BLOCK;
+        let lines = self.lines[first as usize..]
+            .iter()
+            .take(LINES_PER_BLOCK as usize);
+        LineBlock {
+            first,
+            lines: lines.cloned().collect(),
+        }
+    }
+
+    pub fn workload(&self) -> Workload {
+        let mut workload = Workload::default();
+        workload.append_file(self.catalog[0].clone());
+        for addition in &self.catalog[1..] {
+            workload.append_added(addition.clone());
+        }
+        workload
+    }
+
+    /// The tasks' states as any reader finds them.
+    pub fn ledger(&self) -> Ledger {
+        let mut ledger = Ledger::default();
+        for entry in &self.journal {
+            if let Entry::Decided(decision) = entry {
+                ledger.apply(decision.tasks.clone(), decision.status);
+            }
+        }
+        for StoredResult { epoch, report, .. } in &self.results {
+            let phase = Phase::of(&report.outcome);
+            let fact = TaskStatus::of_attempt(*epoch, report.attempt.number, phase);
+            ledger.apply(report.attempt.task.alone(), fact);
+        }
+        if !self.lines.is_empty() {
+            let all = TaskId::FIRST..TaskId::FIRST + self.lines.len() as u32;
+            ledger.admit(&[all].into_iter().collect());
+        }
+        ledger
+    }
+}

@@ -1,0 +1,142 @@
+//! Rule 4: no CPU idles while a task that could use it waits, and priority holds across nodes.
+//!
+//! Once a second the tasks are listed that nothing keeps from starting. A task that has stayed on
+//! that list for a [`MOMENT`] must not fit a sound node that has been unchanged for as long, unless
+//! that node is being emptied for a larger task, of which each excuses one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hqt_core::ids::{IdRange, NodeId, TaskId};
+use hqt_core::ledger::Phase;
+
+use super::node::VirtualNode;
+use super::site::Site;
+use super::time::seconds;
+use crate::scheduler::{Scheduler, Service};
+
+const MOMENT: Duration = seconds(5);
+const ON_ITS_WAY: Duration = seconds(2);
+
+#[derive(Default)]
+pub struct IdlenessCheck {
+    startable_since: BTreeMap<TaskId, Duration>,
+    /// Tasks that have been started or cancelled. What becomes of them is for the other rules.
+    touched: BTreeSet<TaskId>,
+    /// When a task of its size and of a lower priority has started. It may just be on its way.
+    overtaken: BTreeMap<TaskId, Duration>,
+}
+
+impl IdlenessCheck {
+    /// The run may not start tasks just now, so no task has been waiting without a reason.
+    pub fn excuse(&mut self) {
+        self.startable_since.clear();
+        self.overtaken.clear();
+    }
+
+    pub fn note_touched(&mut self, task: TaskId) {
+        self.touched.insert(task);
+        self.startable_since.remove(&task);
+    }
+
+    fn long_startable(&self, now: Duration) -> impl Iterator<Item = TaskId> {
+        let entries = self.startable_since.iter();
+        entries.filter_map(move |(&task, &since)| (now >= since + MOMENT).then_some(task))
+    }
+
+    pub fn note_overtaking(&mut self, started: TaskId, node: &VirtualNode, site: &Site) {
+        if self.touched.contains(&started) || !node.has_been_sound_for(MOMENT, site.now) {
+            return;
+        }
+        let low = site.script.group_of(started);
+        for task in Vec::from_iter(self.long_startable(site.now)) {
+            let high = site.script.group_of(task);
+            if high.need == low.need && high.priority > low.priority {
+                self.overtaken.entry(task).or_insert(site.now);
+            }
+        }
+    }
+
+    pub fn check(&mut self, scheduler: &Scheduler, site: &Site) {
+        let is_sound = |id: NodeId| site.nodes[id.0 as usize].has_been_sound_for(MOMENT, site.now);
+        let mut out_of_reach = BTreeSet::new();
+        let mut held = 0;
+        for (id, node) in scheduler.nodes() {
+            held += node.attempts().count() as u32;
+            if !is_sound(id) {
+                out_of_reach.extend(node.attempts().map(|attempt| attempt.task));
+            }
+        }
+        if site
+            .setup
+            .settings
+            .limits
+            .jobs
+            .is_some_and(|jobs| held >= jobs)
+        {
+            return self.excuse();
+        }
+
+        let ledger = scheduler.ledger();
+        let mut ready = Vec::new();
+        for task in site.script.all_ids().iter() {
+            let group = site.script.group_of(task);
+            let is_ready = ledger.live().contains(&task)
+                && !ledger.status(task).phase.has_ended()
+                && site
+                    .script
+                    .inputs(task, ledger)
+                    .all(|(_, phase)| phase.has_ended());
+            if is_ready {
+                ready.push(task);
+            }
+            let is_startable = is_ready
+                && site
+                    .script
+                    .inputs(task, ledger)
+                    .all(|(_, phase)| phase == Phase::Succeeded)
+                && !self.touched.contains(&task)
+                && !out_of_reach.contains(&task)
+                && !group.takes_licence
+                && group.time_request.is_none();
+            if is_startable {
+                self.startable_since.entry(task).or_insert(site.now);
+            } else {
+                self.startable_since.remove(&task);
+            }
+        }
+
+        self.overtaken
+            .retain(|task, _| self.startable_since.contains_key(task));
+        for (task, &time) in &self.overtaken {
+            assert!(
+                site.now < time + ON_ITS_WAY,
+                "rule 4: task {task} was overtaken by one of a lower priority"
+            );
+        }
+
+        let mut idle_nodes = Vec::new();
+        for (id, known) in scheduler.nodes() {
+            let node = &site.nodes[id.0 as usize];
+            let is_usable = is_sound(id) && known.service() != Service::SetAside;
+            let fits = |task: &TaskId| node.free().covers(&site.script.group_of(*task).need);
+            if is_usable
+                && site.now >= node.last_change + MOMENT
+                && let Some(task) = self.long_startable(site.now).find(fits)
+            {
+                idle_nodes.push((node, task));
+            }
+        }
+        let is_held_for = |node: &VirtualNode, task: TaskId| {
+            let need = site.script.group_of(task).need;
+            node.capacity().covers(&need) && !node.free().covers(&need)
+        };
+        ready.retain(|&task| idle_nodes.iter().any(|(node, _)| is_held_for(node, task)));
+        if let Some((node, task)) = idle_nodes.get(ready.len()) {
+            panic!(
+                "rule 4: {} idles, while task {task} waits and would fit",
+                node.name()
+            );
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Rule 3: a sick node costs only itself. A sick filesystem pauses the run, and loses nothing.
+
+use hqt_core::rundir::summary::State;
+use hqt_core::storage::blockage::BlockageKind;
+
+use super::super::time::{FOR_EVER, minutes};
+use super::super::trouble::Trouble;
+use super::*;
+
+#[test]
+fn a_node_that_alone_cannot_write_is_named_and_the_others_go_on() {
+    for kind in [BlockageKind::Failing, BlockageKind::Full] {
+        let mut world = under_way(Setup::srun(3).with_tasks(60, seconds(1)));
+
+        world.cause(Trouble::CannotWrite(2, kind, FOR_EVER));
+
+        assert_ends_within(&mut world, seconds(30), 0);
+        assert_says(&world, "node n2 is set aside: it cannot write to /run.hq");
+        assert_eq!(state_of(&world, "n2"), "set aside");
+    }
+}
+
+#[test]
+fn a_node_whose_sync_hangs_takes_no_more_tasks_and_is_set_aside_after_a_lease() {
+    let mut world = under_way(Setup::srun(3).with_tasks(200, seconds(1)));
+
+    world.cause(Trouble::CannotWrite(2, BlockageKind::Stalled, FOR_EVER));
+    world.run_for(seconds(15));
+    assert_eq!(state_of(&world, "n2"), "suspect");
+
+    assert_ends_within(&mut world, seconds(80), 0);
+    assert_says(&world, "node n2 is set aside: its writes to /run.hq hang");
+    assert_never_says(&world, "paused");
+    assert!(tasks_run_again(&world).len() < 30);
+}
+
+#[test]
+fn a_node_that_fails_every_task_is_named_and_costs_none() {
+    let mut world = under_way(Setup::srun(3).with_tasks(100, seconds(1)));
+
+    world.cause(Trouble::Broken(2));
+
+    assert_ends_with(&mut world, 0);
+    assert_says(&world, "node n2 is set aside: tasks keep failing there");
+}
+
+#[test]
+fn a_full_filesystem_pauses_the_run_until_there_is_room() {
+    for trouble in [
+        Trouble::DiskFull(minutes(9)),
+        Trouble::QuotaAtMargin(minutes(9)),
+    ] {
+        let mut world = under_way(Setup::srun(3).with_tasks(60, seconds(1)));
+
+        world.cause(trouble);
+        world.run_for(minutes(5));
+        assert_eq!(world.summary().state, State::Paused);
+        assert_reason(&world, "no room for more bytes in /run.hq");
+
+        assert_ends_with(&mut world, 0);
+        assert_says(&world, "there is room again");
+        assert_never_says(&world, "set aside");
+        assert_eq!(tasks_run_again(&world), []);
+    }
+}
+
+#[test]
+fn a_run_that_gets_no_room_stops_and_fails_no_task() {
+    let mut world = under_way(Setup::srun(2).with_tasks(60, seconds(1)));
+
+    world.cause(Trouble::DiskFull(FOR_EVER));
+
+    assert_ends_within(&mut world, minutes(11), 3);
+    assert_reason(&world, "It waited 10m for room");
+    assert_eq!(world.counts().failed, 0);
+}
+
+#[test]
+fn the_only_node_is_never_set_aside() {
+    let mut world = under_way(Setup::local().with_tasks(20, seconds(1)));
+
+    world.cause(Trouble::CannotWrite(1, BlockageKind::Failing, minutes(3)));
+    world.run_for(minutes(1));
+    assert_reason(&world, "cannot write to /run.hq");
+
+    assert_ends_with(&mut world, 0);
+    assert_eq!(tasks_run_again(&world), []);
+}
+
+#[test]
+fn cancelling_everything_ends_a_paused_run_at_once() {
+    let mut world = under_way(Setup::srun(2).with_tasks(60, seconds(1)));
+    world.cause(Trouble::QuotaAtMargin(FOR_EVER));
+    world.run_for(seconds(10));
+
+    world.cause(Trouble::Cancel(world.site.script.all_ids()));
+
+    assert_ends_within(&mut world, seconds(10), 1);
+    assert_eq!(world.counts().left(), 0);
+}
