@@ -17,7 +17,7 @@ use hqt_core::storage::blockage::Blockage;
 use hqt_core::task::{Failure, Interruption, Outcome, Profile};
 
 use super::outbox::Urgency;
-use super::shared::Shared;
+use super::shared::{Shared, SlurmStep};
 use super::stall::StallWatch;
 use super::state::BlockageSource;
 use crate::clock;
@@ -25,6 +25,7 @@ use crate::quota::trial;
 
 /// How far apart Slurm's signals to a task and to the executor may be.
 const SIGNAL_SKEW: Duration = Duration::from_millis(100);
+const DAEMON_LOOK_INTERVAL: Duration = Duration::from_millis(1);
 /// A success that took less than this is not checked, since the check would slow short tasks down.
 const CHECK_SUCCESS_AFTER_MICROS: u64 = 1_000_000;
 /// A flood of failures soon leads to only one trial write in this long. A full folder is tried as often.
@@ -65,11 +66,7 @@ fn slurm_may_be_stopping(shared: &Shared) -> bool {
         return false;
     };
     // In this order: once the daemon sleeps, any signal that it was sending has arrived.
-    let is_asleep = step
-        .daemon
-        .as_ref()
-        .is_some_and(|daemon| daemon.is_asleep());
-    !is_asleep || shared.signals.first_stop().is_some()
+    !step.daemon_is_asleep() || shared.signals.first_stop().is_some()
 }
 
 /// The failure check's thread.
@@ -109,8 +106,8 @@ fn find_excuse(
         return None;
     }
 
-    if shared.slurm.is_some() {
-        std::thread::sleep(SIGNAL_SKEW.saturating_sub(clock::since(result.ended_at)));
+    if let Some(step) = &shared.slurm {
+        wait_for_slurms_signal(step, result);
     }
     let stop = shared.signals.first_stop();
     if stop.is_some_and(|stop| stop.at <= result.ended_at + SIGNAL_SKEW) {
@@ -130,6 +127,23 @@ fn find_excuse(
     let folder = blockage.folder.clone();
     shared.set_blockage(BlockageSource::TaskFolder, Some(blockage));
     Some(Interruption::Full(folder))
+}
+
+/// Waits until a signal that reached the task must have reached the executor too. Other tasks may
+/// be waiting for a success, so that waits only until the daemon is seen asleep.
+fn wait_for_slurms_signal(step: &SlurmStep, result: &UncheckedResult) {
+    let time_left = || SIGNAL_SKEW.saturating_sub(clock::since(result.ended_at));
+    if result.end.outcome != Outcome::Succeeded {
+        std::thread::sleep(time_left());
+        return;
+    }
+    while !step.daemon_is_asleep() {
+        if time_left().is_zero() {
+            tracing::trace!("held a success back in full, since slurmstepd was not seen asleep");
+            return;
+        }
+        std::thread::sleep(DAEMON_LOOK_INTERVAL);
+    }
 }
 
 fn says_full(stderr: &[u8]) -> bool {

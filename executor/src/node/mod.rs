@@ -61,6 +61,5 @@ mod driver;
 
 pub use driver::run;
 pub use error::ExecutorError;
-pub use hqt_core::protocol::connection::Connection;
 pub use link::{connect, connect_over};
 pub use naming::name;

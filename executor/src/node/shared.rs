@@ -48,6 +48,13 @@ pub struct SlurmStep {
     pub daemon: Option<StepDaemon>,
 }
 
+impl SlurmStep {
+    /// Also false if the daemon cannot be seen.
+    pub fn daemon_is_asleep(&self) -> bool {
+        self.daemon.as_ref().is_some_and(StepDaemon::is_asleep)
+    }
+}
+
 impl Shared {
     pub fn new(
         settings: Settings,

@@ -147,7 +147,7 @@ pub fn share_connection(connection: &Socket) -> io::Result<()> {
 /// Ends the connection in an orderly way, which tells the coordinator that no task process is left.
 pub fn hang_up(connection: &Socket) {
     if let Err(error) = shut_down_and_drain(connection) {
-        tracing::debug!(%error, "the coordinator did not close its end of the connection");
+        tracing::debug!(%error, "the connection did not end in an orderly way, or had ended before");
     }
 }
 

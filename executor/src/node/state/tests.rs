@@ -1,7 +1,9 @@
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
-use hqt_core::task::{Affinity, Attempt, Command, Gpus, Profile, Task};
+use hqt_core::storage::headroom::Unit;
+use hqt_core::task::{Affinity, Attempt, Command, Gpus, Profile, Task, Usage};
 
 use super::*;
 use crate::topology::hwloc::Machine;
@@ -71,8 +73,12 @@ fn finish(state: &mut NodeState, launch: Launch) {
 #[test]
 fn a_gpu_task_goes_first_and_a_waiting_one_keeps_no_cpu_idle() {
     let mut state = small_node();
-    (1..=4).for_each(|task| state.accept(batch(task, sized(1, 0))));
-    (5..=6).for_each(|task| state.accept(batch(task, sized(1, 1))));
+    for task in 1..=4 {
+        state.accept(batch(task, sized(1, 0)));
+    }
+    for task in 5..=6 {
+        state.accept(batch(task, sized(1, 1)));
+    }
     assert_eq!(
         launches(&mut state).iter().map(id).collect::<Vec<_>>(),
         [5, 1, 2, 3]
@@ -102,6 +108,107 @@ fn an_endless_stream_of_favoured_tasks_does_not_starve_a_large_one() {
         }
         assert_eq!(running.iter().map(id).collect::<Vec<_>>(), [100]);
     }
+}
+
+fn attempt(task: u32) -> Attempt {
+    Attempt {
+        task: TaskId(task),
+        number: 0,
+    }
+}
+
+/// Runs tasks 1 and 2, and has 3 and 4 waiting. The coordinator knows all that.
+fn busy_node() -> NodeState {
+    let mut state = small_node();
+    let batches = (1..=4).map(|task| batch(task, sized(2, 0))).collect();
+    assert_eq!(state.receive(ToExecutor::Run(batches)), []);
+    assert_eq!(launches(&mut state).len(), 2);
+    state.take_messages();
+    state
+}
+
+fn returned(tasks: &[u32]) -> ToCoordinator {
+    ToCoordinator::Returned(tasks.iter().copied().map(TaskId).collect())
+}
+
+#[test]
+fn a_recall_returns_only_waiting_tasks_and_a_cancel_ends_running_ones_too() {
+    let mut state = busy_node();
+    let recall = ToExecutor::Recall(vec![TaskId(1), TaskId(3)]);
+    assert_eq!(state.receive(recall), []);
+    let cancel = ToExecutor::Cancel(vec![TaskId(2), TaskId(4)]);
+    let termination = Action::Terminate(attempt(2), Outcome::Cancelled);
+    assert_eq!(state.receive(cancel), [termination]);
+    assert_eq!(state.take_messages(), [returned(&[3]), returned(&[4])]);
+}
+
+#[test]
+fn only_the_first_stop_counts_and_later_tasks_go_back() {
+    let mut state = busy_node();
+    assert_eq!(state.stop(StopCause::Signal(15)).len(), 2);
+    assert_eq!(state.receive(ToExecutor::Finish(0)), []);
+    assert_eq!(state.stop_cause(), Some(StopCause::Signal(15)));
+
+    let late = ToExecutor::Run(vec![batch(5, sized(0, 0))]);
+    assert_eq!(state.receive(late), []);
+    assert!(state.launch().is_none());
+    state.tasks_ended();
+    let expected = [
+        ToCoordinator::Leaving(15),
+        returned(&[3, 4]),
+        returned(&[5]),
+        ToCoordinator::TasksEnded,
+    ];
+    assert_eq!(state.take_messages(), expected);
+}
+
+#[test]
+fn a_blockage_holds_starts_and_is_reported_whenever_its_kind_changes() {
+    let mut state = small_node();
+    state.accept(batch(1, sized(1, 0)));
+    let spool = Path::new("/spool");
+    let full = Blockage::from_error(spool, Unit::Bytes, &std::io::ErrorKind::StorageFull.into());
+    let stalled = Blockage::stalled(spool, Duration::from_secs(10));
+
+    for (source, blockage, to_report) in [
+        (BlockageSource::Spools, Some(&full), Some(&full)),
+        (BlockageSource::HungCall, Some(&stalled), Some(&stalled)),
+        (BlockageSource::HungCall, None, Some(&full)),
+        (BlockageSource::Spools, None, None),
+    ] {
+        state.set_blockage(source, blockage.cloned());
+        let message = ToCoordinator::Blocked {
+            by: to_report.cloned(),
+            largest: Vec::new(),
+        };
+        assert_eq!(state.take_messages(), [message]);
+        assert_eq!(state.take_messages(), []);
+        assert_eq!(state.launch().is_some(), to_report.is_none());
+    }
+}
+
+#[test]
+fn a_node_stops_starting_tasks_while_too_many_results_are_unstored() {
+    let mut state = small_node();
+    let limit = 4 * MAX_UNSTORED_PER_CPU as u32;
+    for task in 1..=limit {
+        state.accept(batch(task, sized(1, 0)));
+        let launch = state.launch().unwrap();
+        finish(&mut state, launch);
+    }
+    state.accept(batch(limit + 1, sized(1, 0)));
+    assert!(state.launch().is_none());
+
+    state.stored(vec![Report {
+        attempt: attempt(1),
+        outcome: Outcome::Succeeded,
+        unix_millis: 0,
+        usage: Usage::default(),
+        output_bytes: 0,
+        stderr_tail: "".into(),
+    }]);
+    assert!(state.launch().is_some());
+    assert!(state.should_store_now());
 }
 
 fn random_machine(random: &mut fastrand::Rng) -> (Layout, Share) {
@@ -160,9 +267,12 @@ fn random_profile(random: &mut fastrand::Rng, capacity: Resources) -> Profile {
 }
 
 fn assert_disjoint_and_inside(running: &[Launch], share: &Share, capacity: Resources, seed: u64) {
-    let (mut cpus, mut gpus, mut total) = (BTreeMap::new(), HashMap::new(), Resources::default());
+    let mut cpus = BTreeMap::new();
+    let mut gpus = HashMap::new();
+    let mut total = Resources::default();
     for launch in running {
-        let (place, need) = (&launch.placement.place, launch.queued.profile.need);
+        let place = &launch.placement.place;
+        let need = launch.queued.profile.need;
         assert!(
             share.by_core || place.cpus.len() == need.cpus as usize,
             "seed {seed}: {launch:?}"
@@ -178,10 +288,9 @@ fn assert_disjoint_and_inside(running: &[Launch], share: &Share, capacity: Resou
                 "seed {seed}: CPU {cpu}"
             );
         }
-        place
-            .gpus
-            .iter()
-            .for_each(|gpu| *gpus.entry(gpu).or_insert(0) += need.gpus.per_device());
+        for gpu in &place.gpus {
+            *gpus.entry(gpu).or_insert(0) += need.gpus.per_device();
+        }
         total = total.plus(&need);
     }
     assert!(
@@ -197,7 +306,9 @@ fn on_any_machine_tasks_never_overlap_never_starve_and_give_everything_back() {
         let (layout, share) = random_machine(&mut random);
         let mut state = node(&layout, &share);
         let capacity = state.capacity();
-        let (mut running, mut overtaken, mut next) = (Vec::new(), BTreeMap::new(), 0);
+        let mut running = Vec::new();
+        let mut overtaken = BTreeMap::new();
+        let mut next = 0;
         for step in 0.. {
             while step < 400 && overtaken.len() < 6 {
                 next += 1;
@@ -210,9 +321,9 @@ fn on_any_machine_tasks_never_overlap_never_starve_and_give_everything_back() {
             }
             for launch in launches(&mut state) {
                 overtaken.remove(&id(&launch));
-                overtaken.values_mut().for_each(|(need, count)| {
-                    *count += u32::from(!launch.queued.profile.need.covers(need))
-                });
+                for (need, count) in overtaken.values_mut() {
+                    *count += u32::from(!launch.queued.profile.need.covers(need));
+                }
                 running.push(launch);
             }
             assert_disjoint_and_inside(&running, &share, capacity, seed);
