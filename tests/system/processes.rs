@@ -21,9 +21,9 @@ fn a_task_gets_the_users_environment_unchanged_and_its_own_variables() {
         "HQ_TASK_ID=1 HQ_INSTANCE_ID=0 HQ_CPUS= HQT_NODE= HQT_NUMA= SLURM_CPUS_PER_TASK=2 \
          OMP_NUM_THREADS=7 HQ_SUBMIT_DIR={here} HQT_RUN={here}/t.hq"
     );
-    entries
-        .split(' ')
-        .for_each(|entry| assert!(has(entry.as_bytes()), "{entry}"));
+    for entry in entries.split(' ') {
+        assert!(has(entry.as_bytes()), "{entry}");
+    }
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_plain_line_is_started_without_a_shell_or_a_fork() {
     lab.ok("strace -f -o trace -e trace=execve,clone,clone3,fork,vfork hqt run t");
     let trace = lab.lines("trace");
     let count = |text: &str| trace.iter().filter(|line| line.contains(text)).count();
-    // hqt starts itself twice, as the guardian and as the executor.
+    // hqt starts itself twice, as the supervisor and as the executor.
     assert_eq!((count("execve(\"/bin/true\""), count("execve(")), (20, 23));
     assert_eq!(count("CLONE_VM|CLONE_PIDFD|CLONE_VFORK"), 20);
 }

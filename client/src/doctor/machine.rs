@@ -29,7 +29,7 @@ pub fn hardware(step: Option<StepShape>) -> Vec<Finding> {
     let numa_nodes = counted(node.layout.memory.len(), "NUMA node");
     let mut findings = vec![Finding::Fine(format!("{capacity}; {numa_nodes}"))];
     for note in &node.notes {
-        let remedy = if note.contains("next to each GPU") {
+        let remedy = if matches!(note, topology::note::Note::UnknownGpuLocation(_)) {
             GPU_REMEDY
         } else {
             BINDING_REMEDY

@@ -49,19 +49,18 @@ fn check_greeting(handshake: &mut HandshakeState, greeting: &Greeting) -> io::Re
 
 fn split(handshake: HandshakeState) -> io::Result<(Sealer, Opener)> {
     let keys = Arc::new(handshake.into_stateless_transport_mode().map_err(invalid)?);
-    Ok((
-        Sealer {
-            keys: Arc::clone(&keys),
-            nonce: 0,
-        },
-        Opener {
-            keys,
-            nonce: 0,
-            received: Vec::new(),
-            consumed: 0,
-            message: Vec::new(),
-        },
-    ))
+    let sealer = Sealer {
+        keys: Arc::clone(&keys),
+        nonce: 0,
+    };
+    let opener = Opener {
+        keys,
+        nonce: 0,
+        received: Vec::new(),
+        consumed: 0,
+        message: Vec::new(),
+    };
+    Ok((sealer, opener))
 }
 
 /// The executor's side: `exchange` sends its greeting and returns the answer.
@@ -100,10 +99,13 @@ impl Sealer {
         let bytes = postcard::to_stdvec(message).map_err(invalid)?;
         let mut parts = bytes.chunks(MAX_PART).peekable();
         while let Some(part) = parts.next() {
-            let plain = [&[u8::from(parts.peek().is_some())], part].concat();
-            into.extend(((plain.len() + TAG_SIZE) as u16).to_be_bytes());
+            let continues = u8::from(parts.peek().is_some());
+            let plain = [&[continues], part].concat();
+            let packet_size = plain.len() + TAG_SIZE;
+            into.extend((packet_size as u16).to_be_bytes());
+
             let start = into.len();
-            into.resize(start + plain.len() + TAG_SIZE, 0);
+            into.resize(start + packet_size, 0);
             self.keys
                 .write_message(self.nonce, &plain, &mut into[start..])
                 .map_err(invalid)?;
@@ -153,7 +155,7 @@ impl Opener {
     }
 
     /// Takes a packet without its length, and returns the message if that completes one.
-    pub fn open<T: DeserializeOwned>(&mut self, packet: &[u8]) -> io::Result<Option<T>> {
+    fn open<T: DeserializeOwned>(&mut self, packet: &[u8]) -> io::Result<Option<T>> {
         let mut plain = vec![0; packet.len()];
         let length = self
             .keys

@@ -1,5 +1,12 @@
-//! The messages. Both ends are the same version of `hqt`, so only `Hello`, `Request` and `Refused`,
-//! through which a mismatch is named, have to stay as they are.
+//! The messages between an executor and its coordinator.
+//!
+//! The executor says `Hello`, gets `Welcome`, prepares its node and says `Ready` or `Unusable`. Then
+//! tasks go out in `Run`, and come back in `Stored` or `Returned`. A stopping executor says
+//! `TasksEnded`, reports its last results, and ends the connection. That end is orderly only if no
+//! process of its tasks is left.
+//!
+//! Both ends are the same version of `hqt`, so only `Hello`, `Request` and `Refused`, through which
+//! a mismatch is named, have to stay as they are.
 
 use std::time::Duration;
 
@@ -24,23 +31,24 @@ pub enum ToCoordinator {
     Ready(Description),
     /// The node cannot take part, for this reason.
     Unusable(String),
-    /// Also sent empty, as a heartbeat.
+    /// Also sent empty as a heartbeat, from `Hello` on.
     Progress(Progress),
     /// These results are safe on disk.
     Stored(Vec<Report>),
     /// These tasks have not started here, and will not.
     Returned(Vec<TaskId>),
-    /// Its next write to this spool is larger than its allowance.
+    /// The executor's next write to this spool is larger than its allowance.
     NeedsRoom {
         spool: usize,
         bytes: u64,
     },
-    /// What keeps it from going on, if anything, and how much its most talkative tasks have written.
+    /// What keeps the executor from writing has changed. It starts no task while it is blocked.
     Blocked {
         by: Option<Blockage>,
+        /// The running tasks with the most output, each after its number of bytes.
         largest: Vec<(u64, TaskId)>,
     },
-    /// It got this signal, and is ending its tasks.
+    /// The executor got this signal, and is ending its tasks.
     Leaving(i32),
     /// The executor is stopping: no process of its tasks is left, and it starts no other. Results
     /// may still follow.
@@ -49,14 +57,14 @@ pub enum ToCoordinator {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToExecutor {
-    /// It may not take part, for this reason.
+    /// The executor may not take part, for this reason.
     Refused(String),
     Welcome(Box<Settings>),
     Heartbeat,
     Run(Vec<Batch>),
-    /// Return those of these tasks that have not started.
+    /// Return each of these tasks that has not started.
     Recall(Vec<TaskId>),
-    /// End those of these tasks that are running, and return the others.
+    /// End each of these tasks that is running, and return the others.
     Cancel(Vec<TaskId>),
     /// Whether to keep from starting tasks.
     Pause(bool),
@@ -64,7 +72,7 @@ pub enum ToExecutor {
     Signal(i32),
     /// One for each spool.
     Allowances(Vec<Allowance>),
-    /// End what runs, store everything, and exit with this status.
+    /// End the running tasks, store the results, and exit with this status.
     Finish(u8),
 }
 
@@ -72,7 +80,7 @@ pub enum ToExecutor {
 pub struct Hello {
     pub version: String,
     pub node: String,
-    /// Which of the coordinator's launches it came from; none if it joined by itself.
+    /// Which of the coordinator's launches started the executor; none if it joined by itself.
     pub launch: Option<u32>,
     pub step: Option<Step>,
 }
@@ -83,7 +91,7 @@ pub struct Step {
     pub job: JobId,
     pub number: u32,
     pub nodes: u32,
-    /// It is on the step's first node.
+    /// The executor is on the step's first node.
     pub is_first: bool,
     pub has_plugin: bool,
 }
@@ -100,7 +108,8 @@ pub struct Settings {
     pub watched: Vec<BString>,
     pub grace: Duration,
     pub sync_interval: Duration,
-    /// How long the coordinator may be silent before the executor gives up.
+    /// How long the coordinator's host may leave the connection unacknowledged before the executor
+    /// stops its tasks. None for the coordinator's own child.
     pub lease: Option<Duration>,
     pub allotment: Allotment,
 }
@@ -108,20 +117,20 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     pub capacity: Resources,
-    /// How many tasks it can run at once, however little they need.
+    /// How many tasks the node can run at once, however little they need.
     pub max_running: u32,
-    /// What it could not learn about itself.
+    /// Warnings for the user, about what the node could not learn or cannot use.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub started: Vec<Attempt>,
-    /// These hold nothing any more. Their results follow once they are stored.
+    /// These attempts have ended, and hold no resources. Their results follow once they are stored.
     pub exited: Vec<Attempt>,
-    /// Those among them that seem to have failed.
+    /// The exited attempts that failed, unless a later check excuses them.
     pub failed: Vec<Attempt>,
-    /// How many tasks it would like to have waiting.
+    /// How many tasks the node would like to have waiting.
     pub depth: u32,
 }
 
@@ -155,6 +164,6 @@ pub struct StepShape {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allotment {
     pub mebibytes: u64,
-    /// By their place among all of the node's GPUs.
+    /// The job's GPUs, by their index among all of the node's GPUs.
     pub gpus: Vec<u32>,
 }

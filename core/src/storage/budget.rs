@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! Divides a spool's headroom among the executors, so that together they stop short of the limit.
 
 use serde::{Deserialize, Serialize};
@@ -13,20 +15,32 @@ pub enum Allowance {
 }
 
 /// An allowance for each executor, given the size of the write that each is waiting with, or 0.
+///
+/// The waiting writes are granted in order, as far as they fit. The rest of the headroom is shared
+/// evenly among the executors that were not refused.
 pub fn divide(spendable: Option<u64>, waiting: &[u64]) -> Vec<Allowance> {
     let Some(mut left) = spendable else {
         return vec![Allowance::Unknown; waiting.len()];
     };
-    let mut serve = |&need: &u64| {
-        left = left.checked_sub(need)?;
-        Some(need)
-    };
-    let served: Vec<Option<u64>> = waiting.iter().map(&mut serve).collect();
-    let each = left / served.iter().flatten().count().max(1) as u64;
-    served
-        .into_iter()
-        .map(|need| need.map_or(Allowance::Refused, |need| Allowance::Bytes(need + each)))
-        .collect()
+
+    let mut allowances = Vec::new();
+    let mut granted: u64 = 0;
+    for &need in waiting {
+        if need <= left {
+            left -= need;
+            granted += 1;
+            allowances.push(Allowance::Bytes(need));
+        } else {
+            allowances.push(Allowance::Refused);
+        }
+    }
+
+    for allowance in &mut allowances {
+        if let Allowance::Bytes(bytes) = allowance {
+            *bytes += left / granted;
+        }
+    }
+    allowances
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! The limits that apply to a folder, and how much of each is used.
 
 use std::fmt;
@@ -58,7 +60,7 @@ impl Limit {
         self.most.saturating_sub(self.used)
     }
 
-    /// What is left alone, so that the user can still work when the run has paused.
+    /// The room that the run leaves unused, so that the user can still work when the run has paused.
     pub fn margin(&self) -> u64 {
         match self.unit {
             Unit::Bytes => (self.most / 20).clamp(64 << 10, 64 << 20),
@@ -68,12 +70,10 @@ impl Limit {
 
     /// Whether so little is left that the user should hear of it at the start.
     pub fn is_low(&self) -> bool {
-        self.left()
-            < if self.unit == Unit::Bytes {
-                1 << 30
-            } else {
-                1000
-            }
+        match self.unit {
+            Unit::Bytes => self.left() < 1 << 30,
+            Unit::Files => self.left() < 1000,
+        }
     }
 }
 

@@ -53,19 +53,20 @@ pub struct Prepared {
 pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, ExecutorError> {
     let spools = open_spools(settings)?;
     tracing::debug!("loading the topology");
-    let mut node = topology::discover(origin.shape, settings.allotment.clone())?;
+    let node = topology::discover(origin.shape, settings.allotment.clone())?;
     tracing::debug!(share = ?node.share, "loaded the topology");
 
     let starter = TaskStarter::new(node_facts(settings, &node), binding_rules(&node))?;
     // GPU drivers leave descriptors open too.
     hide_inherited_descriptors()?;
 
-    let max_running = max_running(&starter, &mut node);
+    let mut notes: Vec<String> = node.notes.iter().map(ToString::to_string).collect();
+    let max_running = max_running(&starter, &node, &mut notes);
     let state = NodeState::new(Placer::new(&node.layout, &node.share), max_running);
     let description = Description {
         capacity: state.capacity(),
         max_running,
-        notes: node.notes,
+        notes,
     };
     let slurm = origin.shape.map(|_| SlurmStep {
         daemon: StepDaemon::find(),
@@ -116,14 +117,14 @@ fn binding_rules(node: &Node) -> BindingRules {
 }
 
 /// How many tasks the user's limits let run at once. A tight limit on processes is noted.
-fn max_running(starter: &TaskStarter, node: &mut Node) -> u32 {
+fn max_running(starter: &TaskStarter, node: &Node, notes: &mut Vec<String>) -> u32 {
     let by_files = limits::tasks_within_open_files(starter.open_files_limit());
     let Some(limit) = limits::process_limit() else {
         return by_files;
     };
     let by_processes = limits::tasks_within_processes(limit);
     if by_processes < by_files && by_processes < node.share.capacity().cpus.max(FEW_TASKS) {
-        node.notes.push(format!(
+        notes.push(format!(
             "ulimit -u is {limit}, which limits how many tasks a node runs at once"
         ));
     }

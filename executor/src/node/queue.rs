@@ -2,9 +2,10 @@
 //!
 //! The tasks that wait on a node, and which of them goes next.
 //!
-//! Tasks that are alike to the placer wait in one line, so the work of choosing grows with the
-//! number of kinds, not of tasks. Lines are tried in order, and each whose first task does not fit
-//! reserves what it needs against those behind it.
+//! Tasks that are alike to the placer form a *class*, and wait in that class's lane, so the work of
+//! choosing grows with the number of classes, not of tasks. The lanes are tried in the order of their
+//! [`Rank`]. A lane whose first task does not fit reserves what that task needs, and the lanes behind
+//! it may use only the rest.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -22,135 +23,137 @@ const OVERTAKES_PER_CPU: u32 = 2;
 pub struct Queued {
     pub task: Task,
     pub profile: Arc<Profile>,
+    /// Other tasks wait for this one.
     pub awaited: bool,
     arrival: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Kind {
+struct Class {
     priority: i32,
     need: Resources,
     affinity: Affinity,
+    /// The tasks were waiting for a task that has just ended.
     released: bool,
 }
 
-struct Line {
-    kind: Kind,
+struct Lane {
+    class: Class,
     tasks: VecDeque<Queued>,
-    /// How many smaller tasks have gone ahead of its first.
+    /// How many smaller tasks have gone ahead of the lane's first task.
     overtaken: u32,
+}
+
+/// The greater goes first. The fields count in their order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: i32,
+    is_overdue: bool,
+    needs_gpus: bool,
+    is_released: bool,
+    arrival: Reverse<Option<u64>>,
+}
+
+impl Lane {
+    /// Among overdue lanes, only the arrival counts.
+    fn rank(&self, max_overtakes: u32) -> Rank {
+        let is_overdue = self.overtaken > max_overtakes;
+        Rank {
+            priority: self.class.priority,
+            is_overdue,
+            needs_gpus: !is_overdue && self.class.need.gpus > Gpus::NONE,
+            is_released: !is_overdue && self.class.released,
+            arrival: Reverse(self.tasks.front().map(|first| first.arrival)),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Queue {
-    lines: Vec<Line>,
+    lanes: Vec<Lane>,
     arrivals: u64,
 }
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.lines.iter().map(|line| line.tasks.len()).sum()
+        self.lanes.iter().map(|lane| lane.tasks.len()).sum()
     }
 
     pub fn push(&mut self, batch: Batch) {
-        let Batch {
-            profile,
-            awaited,
-            released,
-            tasks,
-        } = batch;
-        let kind = Kind {
-            priority: profile.priority,
-            need: profile.need,
-            affinity: profile.affinity,
-            released,
-        };
-        let position = self
-            .lines
-            .iter()
-            .position(|line| line.kind == kind)
-            .unwrap_or_else(|| {
-                self.lines.push(Line {
-                    kind,
-                    tasks: VecDeque::new(),
-                    overtaken: 0,
-                });
-                self.lines.len() - 1
-            });
-        for task in tasks {
+        let index = self.lane_for(Class {
+            priority: batch.profile.priority,
+            need: batch.profile.need,
+            affinity: batch.profile.affinity,
+            released: batch.released,
+        });
+        for task in batch.tasks {
             self.arrivals += 1;
-            self.lines[position].tasks.push_back(Queued {
+            self.lanes[index].tasks.push_back(Queued {
                 task,
-                profile: Arc::clone(&profile),
-                awaited,
+                profile: Arc::clone(&batch.profile),
+                awaited: batch.awaited,
                 arrival: self.arrivals,
             });
         }
     }
 
-    /// Takes out the tasks that `unwanted` picks, and returns their ids.
-    pub fn remove(&mut self, unwanted: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
+    /// The index of the class's lane, which is added if there is none.
+    fn lane_for(&mut self, class: Class) -> usize {
+        if let Some(index) = self.lanes.iter().position(|lane| lane.class == class) {
+            return index;
+        }
+        self.lanes.push(Lane {
+            class,
+            tasks: VecDeque::new(),
+            overtaken: 0,
+        });
+        self.lanes.len() - 1
+    }
+
+    /// Takes out the tasks that `is_unwanted` picks, and returns their ids.
+    pub fn remove(&mut self, is_unwanted: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
         let mut removed = Vec::new();
-        for line in &mut self.lines {
-            removed.extend(
-                line.tasks
-                    .iter()
-                    .map(|queued| queued.task.attempt.task)
-                    .filter(|&task| unwanted(task)),
-            );
-            line.tasks
-                .retain(|queued| !unwanted(queued.task.attempt.task));
+        for lane in &mut self.lanes {
+            let ids = lane.tasks.iter().map(|queued| queued.task.attempt.task);
+            removed.extend(ids.filter(|&task| is_unwanted(task)));
+            lane.tasks
+                .retain(|queued| !is_unwanted(queued.task.attempt.task));
         }
         removed
     }
 
     /// The next task that may start, with its place.
     pub fn pop(&mut self, placer: &mut Placer) -> Option<(Queued, Placement)> {
-        self.lines.retain(|line| !line.tasks.is_empty());
-        let patience = placer.capacity().cpus * OVERTAKES_PER_CPU;
-        self.lines.sort_by_key(
-            |Line {
-                 kind,
-                 tasks,
-                 overtaken,
-             }| {
-                let is_overdue = *overtaken > patience;
-                let favoured = (
-                    is_overdue,
-                    !is_overdue && kind.need.gpus > Gpus::NONE,
-                    !is_overdue && kind.released,
-                );
-                (
-                    Reverse((kind.priority, favoured)),
-                    tasks.front().map(|first| first.arrival),
-                )
-            },
-        );
+        self.lanes.retain(|lane| !lane.tasks.is_empty());
+        let max_overtakes = placer.capacity().cpus * OVERTAKES_PER_CPU;
+        self.lanes
+            .sort_by_key(|lane| Reverse(lane.rank(max_overtakes)));
 
         let mut reserved = Reservation::default();
-        for position in 0..self.lines.len() {
-            let Kind {
-                need,
-                affinity,
-                priority,
-                ..
-            } = self.lines[position].kind;
+        for index in 0..self.lanes.len() {
+            let Class { need, affinity, .. } = self.lanes[index].class;
             if let Some(placement) = placer.place(&need, affinity, &reserved) {
-                let is_larger = |other: &Resources| !need.covers(other);
-                for line in &mut self.lines[position + 1..] {
-                    line.overtaken +=
-                        u32::from(line.kind.priority == priority && is_larger(&line.kind.need));
-                }
-                self.lines[position].overtaken = 0;
-                return self.lines[position]
-                    .tasks
-                    .pop_front()
-                    .map(|queued| (queued, placement));
+                self.count_overtakes(index);
+                let queued = self.lanes[index].tasks.pop_front()?;
+                return Some((queued, placement));
             }
-            if position + 1 < self.lines.len() {
+            let is_last = index + 1 == self.lanes.len();
+            if !is_last {
                 placer.reserve(&need, affinity, &mut reserved);
             }
         }
         None
+    }
+
+    /// A task of the lane at `index` starts, ahead of the lanes behind it.
+    fn count_overtakes(&mut self, index: usize) {
+        let starting = self.lanes[index].class;
+        self.lanes[index].overtaken = 0;
+        for lane in &mut self.lanes[index + 1..] {
+            let is_larger = !starting.need.covers(&lane.class.need);
+            if is_larger && lane.class.priority == starting.priority {
+                lane.overtaken += 1;
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The share's CPUs as a row of units, and the tree of domains over it.
 //!
-//! A unit is what Slurm counts as one CPU: a thread, or at some sites a core. CpuUnits are numbered
+//! A unit is what Slurm counts as one CPU: a thread, or at some sites a core. Units are numbered
 //! so that each domain's are a range, which makes "how many are free here" a count of bits.
 
 use std::cmp::Reverse;
@@ -21,16 +21,67 @@ struct Domain {
     children: Vec<DomainId>,
 }
 
+struct Unit {
+    cpus: Vec<u32>,
+    core: usize,
+}
+
 pub struct CpuUnits {
-    /// Each unit's CPUs, and the core that it is on.
-    units: Vec<(Vec<u32>, usize)>,
+    units: Vec<Unit>,
     /// The units of each core that has several.
     shared_cores: Vec<Range<usize>>,
+    /// Each after the domains that enclose it.
     domains: Vec<Domain>,
 }
 
-fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
+/// A child of some domain, and how many usable units it has. Fuller children sort first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Child {
+    usable: usize,
+    domain: DomainId,
+}
+
+pub fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
+}
+
+/// The layout's domains that have a unit in them. `first_unit` has each core's first unit, and then
+/// the number of units.
+fn domain_tree(layout: &Layout, first_unit: &[usize]) -> Vec<Domain> {
+    let all_cores = 0..layout.cores.len();
+    let units_of = |cores: &Range<usize>| first_unit[cores.start]..first_unit[cores.end];
+    let mut domains = vec![Domain {
+        units: units_of(&all_cores),
+        cores: all_cores,
+        level: layout.domains.first().map_or(0, |machine| machine.level),
+        parent: None,
+        children: Vec::new(),
+    }];
+
+    for domain in layout.domains.iter().skip(1) {
+        let units = units_of(&domain.cores);
+        if units.is_empty() {
+            continue;
+        }
+        let id = domains.len();
+        let parent = smallest_around(&domains, &domain.cores);
+        domains[parent].children.push(id);
+        domains.push(Domain {
+            units,
+            cores: domain.cores.clone(),
+            level: domain.level,
+            parent: Some(parent),
+            children: Vec::new(),
+        });
+    }
+    domains
+}
+
+fn smallest_around(domains: &[Domain], cores: &Range<usize>) -> DomainId {
+    domains
+        .iter()
+        .rposition(|domain| encloses(&domain.cores, cores))
+        .unwrap_or(CpuUnits::ROOT)
 }
 
 impl CpuUnits {
@@ -39,56 +90,26 @@ impl CpuUnits {
     pub fn new(layout: &Layout, share: &Share) -> Self {
         let mut units = Vec::new();
         let mut first_unit = vec![0];
+        let mut shared_cores = Vec::new();
         for (core, threads) in layout.cores.iter().enumerate() {
-            let ours: Vec<u32> = threads
-                .iter()
-                .copied()
-                .filter(|cpu| share.cpus.contains(cpu))
-                .collect();
-            let per_unit = if share.by_core { ours.len().max(1) } else { 1 };
-            units.extend(ours.chunks(per_unit).map(|cpus| (cpus.to_vec(), core)));
-            first_unit.push(units.len());
-        }
-        let shared_cores = first_unit
-            .windows(2)
-            .map(|ends| ends[0]..ends[1])
-            .filter(|core| core.len() > 1)
-            .collect();
+            let mut ours = threads.clone();
+            ours.retain(|cpu| share.cpus.contains(cpu));
+            let threads_per_unit = if share.by_core { ours.len().max(1) } else { 1 };
 
-        let level = layout.domains.first().map_or(0, |machine| machine.level);
-        let root = Domain {
-            units: 0..units.len(),
-            cores: 0..layout.cores.len(),
-            level,
-            parent: None,
-            children: Vec::new(),
-        };
-        let mut domains = vec![root];
-        for domain in layout.domains.iter().skip(1) {
-            let (units, cores) = (
-                first_unit[domain.cores.start]..first_unit[domain.cores.end],
-                domain.cores.clone(),
-            );
-            if !units.is_empty() {
-                let parent = domains
-                    .iter()
-                    .rposition(|outer| encloses(&outer.cores, &cores))
-                    .unwrap_or(Self::ROOT);
-                let id = domains.len();
-                domains[parent].children.push(id);
-                domains.push(Domain {
-                    units,
-                    cores,
-                    level: domain.level,
-                    parent: Some(parent),
-                    children: Vec::new(),
-                });
+            let first = units.len();
+            for cpus in ours.chunks(threads_per_unit) {
+                let cpus = cpus.to_vec();
+                units.push(Unit { cpus, core });
             }
+            if units.len() - first > 1 {
+                shared_cores.push(first..units.len());
+            }
+            first_unit.push(units.len());
         }
         Self {
             units,
             shared_cores,
-            domains,
+            domains: domain_tree(layout, &first_unit),
         }
     }
 
@@ -118,18 +139,23 @@ impl CpuUnits {
         self.domains[domain].units.clone()
     }
 
+    /// How many of `set` are in `domain`.
+    pub fn count_in(&self, domain: DomainId, set: &FixedBitSet) -> usize {
+        set.count_ones(self.range(domain))
+    }
+
     pub fn level(&self, domain: DomainId) -> u32 {
         self.domains[domain].level
     }
 
     pub fn core(&self, unit: usize) -> usize {
-        self.units[unit].1
+        self.units[unit].core
     }
 
     pub fn cpus(&self, units: &[usize]) -> Vec<u32> {
         let mut cpus: Vec<u32> = units
             .iter()
-            .flat_map(|&unit| &self.units[unit].0)
+            .flat_map(|&unit| &self.units[unit].cpus)
             .copied()
             .collect();
         cpus.sort_unstable();
@@ -143,27 +169,35 @@ impl CpuUnits {
 
     /// The smallest domain with a unit in it that holds all of `cores`.
     pub fn around(&self, cores: &Range<usize>) -> DomainId {
-        self.domains
-            .iter()
-            .rposition(|domain| encloses(&domain.cores, cores))
-            .unwrap_or(Self::ROOT)
+        smallest_around(&self.domains, cores)
     }
 
+    /// The smallest domain that holds both.
     pub fn common(&self, one: DomainId, other: DomainId) -> DomainId {
         let holds_other =
             |&domain: &DomainId| encloses(&self.domains[domain].cores, &self.domains[other].cores);
         self.outwards(one).find(holds_other).unwrap_or(Self::ROOT)
     }
 
-    /// Those of `open` whose sibling threads are open too.
+    /// The units of `open` whose sibling threads are open too.
     pub fn on_idle_cores(&self, open: &FixedBitSet) -> FixedBitSet {
-        let mut whole = open.clone();
+        let mut on_idle_cores = open.clone();
         for core in &self.shared_cores {
             if !core.clone().all(|unit| open.contains(unit)) {
-                core.clone().for_each(|unit| whole.remove(unit));
+                for unit in core.clone() {
+                    on_idle_cores.remove(unit);
+                }
             }
         }
-        whole
+        on_idle_cores
+    }
+
+    fn children(&self, parent: DomainId, usable: &FixedBitSet) -> impl Iterator<Item = Child> {
+        let children = self.domains[parent].children.iter();
+        children.map(|&domain| Child {
+            usable: self.count_in(domain, usable),
+            domain,
+        })
     }
 
     /// The smallest domain in `within` that has `count` of `usable`. Among equals it is the one in
@@ -174,28 +208,33 @@ impl CpuUnits {
         count: usize,
         usable: &FixedBitSet,
     ) -> Option<DomainId> {
-        (usable.count_ones(self.range(within)) >= count).then(|| self.narrow(within, count, usable))
+        if self.count_in(within, usable) < count {
+            return None;
+        }
+        Some(self.narrow(within, count, usable))
     }
 
+    /// As [`tightest`](Self::tightest), for a `domain` that is known to have enough.
     fn narrow(&self, domain: DomainId, count: usize, usable: &FixedBitSet) -> DomainId {
-        let children = self.domains[domain]
-            .children
-            .iter()
-            .map(|&child| (usable.count_ones(self.range(child)), child));
-        let roomy = children.filter(|&(room, _)| room >= count);
+        let with_enough = self
+            .children(domain, usable)
+            .filter(|child| child.usable >= count);
         if count <= 1 {
             // Any child leads down to a single core, so only the fullest needs a look.
-            return roomy
-                .min()
-                .map_or(domain, |(_, child)| self.narrow(child, count, usable));
+            return match with_enough.min() {
+                Some(fullest) => self.narrow(fullest.domain, count, usable),
+                None => domain,
+            };
         }
-        let inner = roomy.map(|(room, child)| (room, self.narrow(child, count, usable)));
-        inner
-            .min_by_key(|&(room, inner)| (self.level(inner), room))
-            .map_or(domain, |(_, inner)| inner)
+        let best = with_enough
+            .map(|child| (child, self.narrow(child.domain, count, usable)))
+            .min_by_key(|&(child, narrowed)| (self.level(narrowed), child.usable));
+        best.map_or(domain, |(_, narrowed)| narrowed)
     }
 
-    /// Adds `count` of the `usable` units in `domain` to `chosen`, from as few of its parts as can be.
+    /// Adds `count` of the `usable` units in `domain` to `chosen`, from as few of its children as
+    /// can be. The emptiest children are taken whole, until one child has enough for the rest. The
+    /// rest then comes from the fullest such child.
     pub fn gather(
         &self,
         domain: DomainId,
@@ -204,24 +243,24 @@ impl CpuUnits {
         chosen: &mut Vec<usize>,
     ) {
         let usable_in = |domain: DomainId| self.range(domain).filter(|&unit| usable.contains(unit));
-        let children = self.domains[domain].children.iter();
-        let mut parts: Vec<(usize, DomainId)> = children
-            .map(|&child| (usable.count_ones(self.range(child)), child))
-            .collect();
-        if parts.is_empty() {
+        let mut children: Vec<Child> = self.children(domain, usable).collect();
+        if children.is_empty() {
             chosen.extend(usable_in(domain).take(count));
+            return;
         }
-        parts.sort_by_key(|&(room, _)| Reverse(room));
-        for (index, &(room, part)) in parts.iter().enumerate() {
-            if let Some(&(_, last)) = parts[index..]
+
+        children.sort_by_key(|child| Reverse(child.usable));
+        for (index, child) in children.iter().enumerate() {
+            let with_enough = children[index..]
                 .iter()
-                .take_while(|&&(room, _)| room >= count)
-                .min()
-            {
-                return self.gather(self.narrow(last, count, usable), count, usable, chosen);
+                .take_while(|child| child.usable >= count);
+            if let Some(fullest) = with_enough.min() {
+                let narrowed = self.narrow(fullest.domain, count, usable);
+                self.gather(narrowed, count, usable, chosen);
+                return;
             }
-            chosen.extend(usable_in(part));
-            count -= room;
+            chosen.extend(usable_in(child.domain));
+            count -= child.usable;
         }
     }
 }

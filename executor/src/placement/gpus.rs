@@ -11,142 +11,169 @@ struct Device {
     id: String,
     /// The smallest domain of the share that it is attached to.
     home: DomainId,
-    path: Vec<u64>,
-    /// In thousandths.
-    free: u32,
+    /// The PCI bridges above it, and the device itself.
+    pci_path: Vec<u64>,
+    free_thousandths: u32,
 }
 
+/// The node's GPUs, which are known by their index here.
 #[derive(Clone)]
-pub struct GpuPool(Vec<Device>);
+pub struct GpuLoads {
+    devices: Vec<Device>,
+}
 
 /// GPUs that one task could have now.
 pub struct GpuSet {
     pub gpus: Vec<usize>,
     /// The smallest domain that they are all attached to.
     pub domain: DomainId,
-    /// Less is better: the bridges between them, and then what would be left unused around them.
-    pub looseness: (usize, u32),
+    pub looseness: Looseness,
 }
 
-impl GpuPool {
-    pub fn new(gpus: &[Gpu], units: &CpuUnits) -> Self {
-        let device = |gpu: &Gpu| Device {
+/// Less is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Looseness {
+    /// The steps over the PCI tree between the set's GPUs.
+    pci_hops: usize,
+    /// How much is free where the set lies: the thousandths of a single GPU, or the GPUs in the
+    /// domain of several. Taking the tightest fit leaves the emptier ones to larger tasks.
+    spare: u32,
+}
+
+impl Device {
+    fn new(gpu: &Gpu, units: &CpuUnits) -> Self {
+        let location = gpu.location.as_ref();
+        Self {
             id: gpu.id.clone(),
-            home: gpu
-                .location
-                .as_ref()
-                .map_or(CpuUnits::ROOT, |location| units.around(&location.cores)),
-            path: gpu
-                .location
-                .as_ref()
-                .map(|location| location.path.clone())
-                .unwrap_or_default(),
-            free: Gpus::ONE.0,
-        };
-        Self(gpus.iter().map(device).collect())
+            home: location.map_or(CpuUnits::ROOT, |location| units.around(&location.cores)),
+            pci_path: location.map_or(Vec::new(), |location| location.path.clone()),
+            free_thousandths: Gpus::ONE.0,
+        }
+    }
+
+    fn pci_hops_to(&self, other: &Self) -> usize {
+        let pairs = self.pci_path.iter().zip(&other.pci_path);
+        let shared = pairs.take_while(|(ours, theirs)| ours == theirs).count();
+        self.pci_path.len() + other.pci_path.len() - 2 * shared
+    }
+}
+
+impl GpuLoads {
+    pub fn new(gpus: &[Gpu], units: &CpuUnits) -> Self {
+        let devices = gpus.iter().map(|gpu| Device::new(gpu, units)).collect();
+        Self { devices }
     }
 
     /// The same GPUs with nothing running on them.
     pub fn all_idle(&self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|device| Device {
-                    free: Gpus::ONE.0,
-                    ..device.clone()
-                })
-                .collect(),
-        )
+        let mut idle = self.clone();
+        for device in &mut idle.devices {
+            device.free_thousandths = Gpus::ONE.0;
+        }
+        idle
     }
 
     pub fn ids(&self, gpus: &[usize]) -> Vec<String> {
-        gpus.iter().map(|&gpu| self.0[gpu].id.clone()).collect()
+        gpus.iter()
+            .map(|&gpu| self.devices[gpu].id.clone())
+            .collect()
     }
 
     pub fn take(&mut self, gpus: &[usize], need: Gpus) {
-        gpus.iter()
-            .for_each(|&gpu| self.0[gpu].free -= need.per_device());
+        for &gpu in gpus {
+            self.devices[gpu].free_thousandths -= need.per_device();
+        }
     }
 
     pub fn give_back(&mut self, gpus: &[usize], need: Gpus) {
-        gpus.iter()
-            .for_each(|&gpu| self.0[gpu].free += need.per_device());
+        for &gpu in gpus {
+            self.devices[gpu].free_thousandths += need.per_device();
+        }
     }
 
     /// The units closest to any of `gpus`.
-    pub fn beside(&self, gpus: &[usize], units: &CpuUnits) -> FixedBitSet {
+    pub fn units_beside(&self, gpus: &[usize], units: &CpuUnits) -> FixedBitSet {
         let mut beside = units.none();
-        gpus.iter()
-            .for_each(|&gpu| beside.insert_range(units.range(self.0[gpu].home)));
+        for &gpu in gpus {
+            beside.insert_range(units.range(self.devices[gpu].home));
+        }
         beside
     }
 
-    /// The units closest to a GPU that could take a task, less those closest to `except`.
-    pub fn beside_idle(&self, except: &[usize], units: &CpuUnits) -> FixedBitSet {
+    /// The units closest to a GPU that could take a task, without those closest to `except`.
+    pub fn units_beside_idle(&self, except: &[usize], units: &CpuUnits) -> FixedBitSet {
         let mut beside = units.none();
-        self.0
-            .iter()
-            .filter(|device| device.free > 0)
-            .for_each(|device| beside.insert_range(units.range(device.home)));
-        except
-            .iter()
-            .for_each(|&gpu| beside.remove_range(units.range(self.0[gpu].home)));
+        for device in &self.devices {
+            if device.free_thousandths > 0 {
+                beside.insert_range(units.range(device.home));
+            }
+        }
+        for &gpu in except {
+            beside.remove_range(units.range(self.devices[gpu].home));
+        }
         beside
     }
 
-    /// For each GPU with room for the task, that one and as many of its nearest neighbours as it takes.
+    /// A set for each GPU that has enough free for the task: that GPU, and as many of its nearest neighbours
+    /// as the task needs.
     pub fn candidates(&self, need: Gpus, units: &CpuUnits) -> Vec<GpuSet> {
         let count = need.devices() as usize;
-        let roomy: Vec<usize> = (0..self.0.len())
-            .filter(|&gpu| self.0[gpu].free >= need.per_device())
+        let fitting: Vec<usize> = (0..self.devices.len())
+            .filter(|&gpu| self.devices[gpu].free_thousandths >= need.per_device())
             .collect();
-        if roomy.len() < count {
+        if fitting.len() < count {
             return Vec::new();
         }
-        let around = |&seed: &usize| {
-            let Device { home, free, .. } = self.0[seed];
-            if count == 1 {
-                return GpuSet {
-                    gpus: vec![seed],
-                    domain: home,
-                    looseness: (0, free),
-                };
-            }
-            let mut gpus = roomy.clone();
-            gpus.sort_by_key(|&gpu| {
-                (
-                    gpu != seed,
-                    units.level(units.common(home, self.0[gpu].home)),
-                    self.hops(seed, gpu),
-                )
-            });
-            gpus.truncate(count);
-            gpus.sort_unstable();
-            let domain = gpus
-                .iter()
-                .fold(home, |domain, &gpu| units.common(domain, self.0[gpu].home));
-            let hops = gpus.iter().map(|&gpu| self.hops(seed, gpu)).sum();
-            let neighbours = roomy
-                .iter()
-                .filter(|&&gpu| units.common(domain, self.0[gpu].home) == domain)
-                .count();
-            GpuSet {
-                gpus,
-                domain,
-                looseness: (hops, neighbours as u32),
-            }
+        let set_around = |&gpu: &usize| match count {
+            1 => self.single(gpu),
+            _ => self.with_neighbours(gpu, count, &fitting, units),
         };
-        roomy.iter().map(around).collect()
+        fitting.iter().map(set_around).collect()
     }
 
-    /// The length of the way from one GPU to another over the PCI tree.
-    fn hops(&self, one: usize, other: usize) -> usize {
-        let (one, other) = (&self.0[one].path, &self.0[other].path);
-        let shared = one
-            .iter()
-            .zip(other)
-            .take_while(|(one, other)| one == other)
-            .count();
-        one.len() + other.len() - 2 * shared
+    fn single(&self, gpu: usize) -> GpuSet {
+        let device = &self.devices[gpu];
+        GpuSet {
+            gpus: vec![gpu],
+            domain: device.home,
+            looseness: Looseness {
+                pci_hops: 0,
+                spare: device.free_thousandths,
+            },
+        }
+    }
+
+    fn with_neighbours(
+        &self,
+        first: usize,
+        count: usize,
+        fitting: &[usize],
+        units: &CpuUnits,
+    ) -> GpuSet {
+        let home_of = |gpu: usize| self.devices[gpu].home;
+        let hops_to = |gpu: usize| self.devices[first].pci_hops_to(&self.devices[gpu]);
+
+        let mut gpus = fitting.to_vec();
+        gpus.sort_by_key(|&gpu| {
+            let common_level = units.level(units.common(home_of(first), home_of(gpu)));
+            (gpu != first, common_level, hops_to(gpu))
+        });
+        gpus.truncate(count);
+        gpus.sort_unstable();
+
+        let mut domain = home_of(first);
+        for &gpu in &gpus {
+            domain = units.common(domain, home_of(gpu));
+        }
+        let is_in_domain = |&&gpu: &&usize| units.common(domain, home_of(gpu)) == domain;
+        let looseness = Looseness {
+            pci_hops: gpus.iter().map(|&gpu| hops_to(gpu)).sum(),
+            spare: fitting.iter().filter(is_in_domain).count() as u32,
+        };
+        GpuSet {
+            gpus,
+            domain,
+            looseness,
+        }
     }
 }

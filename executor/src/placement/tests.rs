@@ -58,10 +58,8 @@ fn a_socket_sized_task_gets_a_gpu_of_that_socket_whatever_the_gpu_order() {
 #[test]
 fn a_task_that_outgrows_its_gpus_node_spares_the_other_gpus_cpus() {
     let mut placer = placer("pack:1 numa:4 core:4 pu:1", &[0..4, 4..8]);
-    let (first, second) = (
-        near(&mut placer, need(8, 1000)).place,
-        near(&mut placer, need(8, 1000)).place,
-    );
+    let first = near(&mut placer, need(8, 1000)).place;
+    let second = near(&mut placer, need(8, 1000)).place;
     assert_eq!((first.numa, second.numa), (vec![0, 2], vec![1, 3]));
 }
 
@@ -103,7 +101,8 @@ fn quarters_share_one_gpu_and_pairs_share_a_bridge() {
 #[test]
 fn strict_waits_where_near_takes_what_is_free() {
     let mut placer = placer("pack:2 numa:1 core:4 pu:1", &[]);
-    let (first, _second) = (near(&mut placer, need(3, 0)), near(&mut placer, need(3, 0)));
+    let first = near(&mut placer, need(3, 0));
+    let _second = near(&mut placer, need(3, 0));
     assert!(strict(&mut placer, need(2, 0)).is_none());
     let spread = near(&mut placer, need(2, 0));
     assert_eq!(spread.place.numa, [0, 1]);

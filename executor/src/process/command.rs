@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! Decides whether a line needs bash, and what bash is given when it does.
 
 use std::collections::HashSet;

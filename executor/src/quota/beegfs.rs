@@ -1,65 +1,52 @@
 //! BeeGFS's user and group quotas, from `beegfs-ctl`.
 
-use hqt_core::storage::headroom::{Limit, Scope, Unit};
+use hqt_core::storage::headroom::{Limit, Quota, Scope};
 
-use super::report::ask;
+use super::tool::{ask, limits_of};
 
 pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {
-    let of = |flag, id: u32, scope| {
-        parse(
-            &ask(
-                "beegfs-ctl",
-                &[
-                    "--getquota",
-                    "--csv",
-                    &format!("--mount={mount}"),
-                    flag,
-                    &id.to_string(),
-                ],
-            ),
-            scope,
-        )
+    let mount = format!("--mount={mount}");
+    let ask_for = |flag, id: u32| {
+        let arguments = ["--getquota", "--csv", &mount, flag, &id.to_string()];
+        ask("beegfs-ctl", &arguments)
     };
-    [
-        of("--uid", user, Scope::User),
-        of("--gid", group, Scope::Group),
-    ]
-    .concat()
+    let mut limits = parse(&ask_for("--uid", user), Scope::User);
+    limits.extend(parse(&ask_for("--gid", group), Scope::Group));
+    limits
 }
 
-/// A row is `name,id,size,hard,files,hard`, and the first is for the default storage pool.
+/// The first row is for the default storage pool.
 fn parse(text: &str, scope: Scope) -> Vec<Limit> {
-    let row = |line: &str| {
-        let numbers: Vec<Option<u64>> = line
-            .split(',')
-            .map(|cell| cell.trim().parse().ok())
-            .collect();
-        let &[.., Some(bytes), most_bytes, Some(files), most_files] = numbers.as_slice() else {
-            return None;
-        };
-        let limit = |unit, used, most: Option<u64>| {
-            most.filter(|&most| most > 0).map(|most| Limit {
-                scope,
-                unit,
-                used,
-                most,
-            })
-        };
-        Some([
-            limit(Unit::Bytes, bytes, most_bytes),
-            limit(Unit::Files, files, most_files),
-        ])
+    let first_row = text.lines().find_map(|line| parse_row(line, scope));
+    first_row.unwrap_or_default()
+}
+
+/// A row is `name,id,size,hard,files,hard`. A limit that is no number is `unlimited`.
+fn parse_row(line: &str, scope: Scope) -> Option<Vec<Limit>> {
+    let numbers: Vec<Option<u64>> = line
+        .split(',')
+        .map(|cell| cell.trim().parse().ok())
+        .collect();
+    let &[.., Some(bytes), most_bytes, Some(files), most_files] = numbers.as_slice() else {
+        return None;
     };
-    text.lines()
-        .find_map(row)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect()
+    let quota = |used, hard: Option<u64>| Quota {
+        used,
+        soft: 0,
+        hard: hard.unwrap_or(0),
+        grace_is_over: false,
+    };
+    Some(limits_of(
+        scope,
+        quota(bytes, most_bytes),
+        quota(files, most_files),
+    ))
 }
 
 #[cfg(test)]
 mod tests {
+    use hqt_core::storage::headroom::Unit;
+
     use super::*;
 
     #[test]

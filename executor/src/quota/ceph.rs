@@ -10,33 +10,44 @@ pub fn limits(folder: &Path) -> Vec<Limit> {
     })
 }
 
+/// The names of the attributes that hold one kind of quota.
+struct Attributes {
+    unit: Unit,
+    most: &'static str,
+    used: &'static str,
+}
+
+const QUOTAS: [Attributes; 2] = [
+    Attributes {
+        unit: Unit::Bytes,
+        most: "ceph.quota.max_bytes",
+        used: "ceph.dir.rbytes",
+    },
+    Attributes {
+        unit: Unit::Files,
+        most: "ceph.quota.max_files",
+        used: "ceph.dir.rentries",
+    },
+];
+
 fn collect(folder: &Path, attribute: impl Fn(&Path, &str) -> Option<String>) -> Vec<Limit> {
-    let limit = |folder: &Path, unit, most, used| {
-        let number = |name| attribute(folder, name)?.trim().parse().ok();
-        Some(Limit {
-            scope: Scope::Folder,
-            unit,
-            most: number(most).filter(|&most| most > 0)?,
-            used: number(used)?,
-        })
-    };
-    let limits_on = |folder| {
-        [
-            limit(
-                folder,
-                Unit::Bytes,
-                "ceph.quota.max_bytes",
-                "ceph.dir.rbytes",
-            ),
-            limit(
-                folder,
-                Unit::Files,
-                "ceph.quota.max_files",
-                "ceph.dir.rentries",
-            ),
-        ]
-    };
-    folder.ancestors().flat_map(limits_on).flatten().collect()
+    let mut limits = Vec::new();
+    for folder in folder.ancestors() {
+        let number = |name| attribute(folder, name)?.trim().parse::<u64>().ok();
+        for quota in &QUOTAS {
+            if let Some(most @ 1..) = number(quota.most)
+                && let Some(used) = number(quota.used)
+            {
+                limits.push(Limit {
+                    scope: Scope::Folder,
+                    unit: quota.unit,
+                    used,
+                    most,
+                });
+            }
+        }
+    }
+    limits
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! GPFS's user, group and fileset quotas, from `mmlsquota -Y`.
 
+use std::collections::HashMap;
+
 use hqt_core::storage::headroom::{Limit, Quota, Scope, Unit};
 
-use super::report::ask;
+use super::tool::ask;
 
 const TOOLS: &str = "/usr/lpp/mmfs/bin";
 
@@ -12,60 +14,58 @@ pub fn limits(folder: &str, device: &str, user: u32, group: u32) -> Vec<Limit> {
         .lines()
         .find_map(|line| line.strip_prefix("fileset name:"))
         .map_or("root", str::trim);
-    let of = |flag, name: &str, scope| {
-        parse(
-            &ask(&format!("{TOOLS}/mmlsquota"), &["-Y", flag, name, device]),
-            fileset,
-            scope,
-        )
-    };
-    [
-        of("-u", &user.to_string(), Scope::User),
-        of("-g", &group.to_string(), Scope::Group),
-        of("-j", fileset, Scope::Fileset),
-    ]
-    .concat()
+
+    let mut limits = Vec::new();
+    for (flag, holder, scope) in [
+        ("-u", user.to_string(), Scope::User),
+        ("-g", group.to_string(), Scope::Group),
+        ("-j", fileset.to_owned(), Scope::Fileset),
+    ] {
+        let reply = ask(
+            &format!("{TOOLS}/mmlsquota"),
+            &["-Y", flag, &holder, device],
+        );
+        limits.extend(parse(&reply, fileset, scope));
+    }
+    limits
 }
 
-/// The columns vary between releases, so they are found by name. There may be a row per fileset.
+/// The cells of a row by the titles of their columns, which vary between releases.
+type Row<'a> = HashMap<&'a str, &'a str>;
+
+/// There may be a row for each fileset, of which only `fileset`'s applies.
 fn parse(text: &str, fileset: &str, scope: Scope) -> Vec<Limit> {
-    let mut rows = text
-        .lines()
-        .filter(|line| line.starts_with("mmlsquota:"))
-        .map(|line| line.split(':').collect::<Vec<_>>());
-    let heading = rows.next().unwrap_or_default();
-    let limits_in = |row: Vec<&str>| {
-        let cell = |name: &str| {
-            row.get(heading.iter().position(|title| *title == name)?)
-                .copied()
-        };
-        let limit = |prefix: &str, unit, scale: u64| {
-            cell("filesetname")
-                .is_none_or(|name| name.is_empty() || name == fileset)
-                .then_some(())?;
-            let number = |name: &str| {
-                cell(&format!("{prefix}{name}"))?
-                    .parse::<u64>()
-                    .ok()?
-                    .checked_mul(scale)
-            };
-            // What is in doubt has been promised to other nodes, and counts against the limit.
-            let used = number("Usage")?.saturating_add(number("InDoubt").unwrap_or(0));
-            let grace_is_over = cell(&format!("{prefix}Grace")) == Some("expired");
-            Quota {
-                used,
-                soft: number("Quota")?,
-                hard: number("Limit")?,
-                grace_is_over,
+    let mut lines = text.lines().filter(|line| line.starts_with("mmlsquota:"));
+    let heading = lines.next().unwrap_or_default();
+
+    let mut limits = Vec::new();
+    for line in lines {
+        let row: Row<'_> = heading.split(':').zip(line.split(':')).collect();
+        let rows_fileset = row.get("filesetname").copied().unwrap_or_default();
+        if !rows_fileset.is_empty() && rows_fileset != fileset {
+            continue;
+        }
+        for (prefix, unit, scale) in [("block", Unit::Bytes, 1024), ("files", Unit::Files, 1)] {
+            if let Some(quota) = quota_in(&row, prefix, scale) {
+                limits.extend(quota.limit(scope, unit));
             }
-            .limit(scope, unit)
-        };
-        [
-            limit("block", Unit::Bytes, 1024),
-            limit("files", Unit::Files, 1),
-        ]
-    };
-    rows.flat_map(limits_in).flatten().collect()
+        }
+    }
+    limits
+}
+
+/// The quota in the columns whose titles start with `prefix`.
+fn quota_in(row: &Row<'_>, prefix: &str, scale: u64) -> Option<Quota> {
+    let cell = |name: &str| row.get(format!("{prefix}{name}").as_str()).copied();
+    let number = |name: &str| cell(name)?.parse::<u64>().ok()?.checked_mul(scale);
+    // Room that is "in doubt" has been promised to other nodes, and counts against the limit.
+    let in_doubt = number("InDoubt").unwrap_or(0);
+    Some(Quota {
+        used: number("Usage")?.saturating_add(in_doubt),
+        soft: number("Quota")?,
+        hard: number("Limit")?,
+        grace_is_over: cell("Grace") == Some("expired"),
+    })
 }
 
 #[cfg(test)]

@@ -2,16 +2,13 @@
 
 use hqt_core::storage::headroom::{Limit, Scope};
 
-use super::report::{ask, classic_table};
+use super::tool::{ask, classic_table};
 
 pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {
-    let of = |flag, id: u32, scope| {
-        parse(
-            &ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]),
-            scope,
-        )
-    };
-    [of("-u", user, Scope::User), of("-g", group, Scope::Group)].concat()
+    let ask_for = |flag, id: u32| ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]);
+    let mut limits = parse(&ask_for("-u", user), Scope::User);
+    limits.extend(parse(&ask_for("-g", group), Scope::Group));
+    limits
 }
 
 fn parse(text: &str, scope: Scope) -> Vec<Limit> {

@@ -1,6 +1,7 @@
-//! How much may still be written to a folder, and who may write it.
+//! How much may still be written to a folder: by the filesystem's figures (`probe`), and by trying
+//! (`trial`).
 
-mod report;
+mod tool;
 
 mod beegfs;
 mod ceph;

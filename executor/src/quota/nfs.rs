@@ -1,32 +1,20 @@
 //! Quotas on an NFS server, from `quota`, which asks its rquota service.
 
-use std::time::SystemTime;
-
 use hqt_core::storage::headroom::{Limit, Scope};
 
-use super::report::{ask, classic_table};
+use super::tool::{ask, classic_table, unix_seconds};
 
 pub fn limits(mount: &str, group: u32) -> Vec<Limit> {
-    let text = ask(
-        "quota",
-        &[
-            "--user",
-            "--group",
-            "--verbose",
-            "--no-wrap",
-            "--raw-grace",
-            "--filesystem-list",
-            mount,
-        ],
-    );
-    parse(
-        &text,
-        group,
-        SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_secs(),
-    )
+    let arguments = [
+        "--user",
+        "--group",
+        "--verbose",
+        "--no-wrap",
+        "--raw-grace",
+        "--filesystem-list",
+        mount,
+    ];
+    parse(&ask("quota", &arguments), group, unix_seconds())
 }
 
 /// There is a section for the user and one for each group, of which only `group` owns new files.

@@ -16,11 +16,10 @@ pub fn headroom(folder: &Path) -> Headroom {
     if let Ok(folder) = folder.canonicalize()
         && let Some(mount) = mount_of(&folder)
     {
-        let (user, group) = (geteuid().as_raw(), owning_group(&folder));
-        let (point, device) = (
-            mount.mount_point.to_string_lossy(),
-            mount.mount_source.unwrap_or_default(),
-        );
+        let user = geteuid().as_raw();
+        let group = owning_group(&folder);
+        let point = mount.mount_point.to_string_lossy();
+        let device = mount.mount_source.unwrap_or_default();
         limits.extend(match mount.fs_type.as_str() {
             "lustre" => lustre::limits(&point, user, group),
             "gpfs" => gpfs::limits(&folder.to_string_lossy(), &device, user, group),
@@ -30,6 +29,7 @@ pub fn headroom(folder: &Path) -> Headroom {
             _ => local::quotas(&folder, &device, user, group),
         });
     }
+    tracing::trace!(folder = %folder.display(), ?limits, "read the limits");
     Headroom(limits)
 }
 
@@ -47,9 +47,8 @@ fn mount_of(folder: &Path) -> Option<MountInfo> {
 
 /// The group that new files in `folder` are charged to.
 fn owning_group(folder: &Path) -> u32 {
-    let inherited = folder
-        .metadata()
-        .ok()
-        .filter(|folder| folder.mode() & libc::S_ISGID != 0);
-    inherited.map_or(getegid().as_raw(), |folder| folder.gid())
+    match folder.metadata() {
+        Ok(metadata) if metadata.mode() & libc::S_ISGID != 0 => metadata.gid(),
+        _ => getegid().as_raw(),
+    }
 }

@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! Output and results that are waiting on the node to be stored, in chunks of one page each.
 
 use hqt_core::rundir::results::record::{Piece, Record};
@@ -21,6 +23,10 @@ pub struct Backlog {
 }
 
 impl Chunk {
+    fn is_full(&self) -> bool {
+        self.output.len() >= CHUNK_BYTES || self.records.len() >= CHUNK_RECORDS
+    }
+
     /// Its share of [`Backlog::weight`].
     pub fn weight(&self) -> usize {
         self.output.len() + self.records.iter().map(weight_of).sum::<usize>()
@@ -28,12 +34,10 @@ impl Chunk {
 }
 
 fn weight_of(record: &Record) -> usize {
-    RECORD_BYTES
-        + if let Record::Ended(end) = record {
-            end.stderr_tail.len()
-        } else {
-            0
-        }
+    match record {
+        Record::Ended(end) => RECORD_BYTES + end.stderr_tail.len(),
+        _ => RECORD_BYTES,
+    }
 }
 
 impl Backlog {
@@ -57,25 +61,29 @@ impl Backlog {
     ) {
         while !bytes.is_empty() {
             let chunk = self.open_chunk();
-            let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - chunk.output.len()));
-            chunk.output.reserve_exact(CHUNK_BYTES - chunk.output.len());
-            chunk.output.extend_from_slice(now);
+            let room = CHUNK_BYTES - chunk.output.len();
+            let (part, rest) = bytes.split_at(bytes.len().min(room));
+            chunk.output.reserve_exact(room);
+            chunk.output.extend_from_slice(part);
+
+            let length = part.len() as u32;
             match chunk.records.last_mut() {
-                Some(Record::Piece(last)) if (last.attempt, last.stream) == (attempt, stream) => {
-                    last.length += now.len() as u32
+                Some(Record::Piece(last)) if last.attempt == attempt && last.stream == stream => {
+                    last.length += length;
                 }
                 _ => {
                     chunk.records.push(Record::Piece(Piece {
                         attempt,
                         stream,
                         offset,
-                        length: now.len() as u32,
+                        length,
                     }));
                     self.weight += RECORD_BYTES;
                 }
             }
-            self.weight += now.len();
-            (offset, bytes) = (offset + now.len() as u64, later);
+            self.weight += part.len();
+            offset += u64::from(length);
+            bytes = rest;
         }
     }
 
@@ -84,9 +92,7 @@ impl Backlog {
     }
 
     fn open_chunk(&mut self) -> &mut Chunk {
-        if self.chunks.last().is_none_or(|last| {
-            last.output.len() >= CHUNK_BYTES || last.records.len() >= CHUNK_RECORDS
-        }) {
+        if self.chunks.last().is_none_or(Chunk::is_full) {
             self.chunks.push(Chunk::default());
         }
         let last = self.chunks.len() - 1;

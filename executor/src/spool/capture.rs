@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! Applies `--max-output` to one stream: its start is passed on, and its end is held back.
 
 use std::borrow::Cow;

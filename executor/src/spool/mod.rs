@@ -1,4 +1,4 @@
-//! How results and output get from a running task into a file, and out of it again.
+//! How results and output get from a running task into a file.
 //!
 //! The format is described in `docs/run-directory.md`.
 

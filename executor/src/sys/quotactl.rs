@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// The same number on every architecture; Linux 5.14 and later.
 const SYS_QUOTACTL_FD: libc::c_long = 443;
+const USRQUOTA: libc::c_int = 0;
+const GRPQUOTA: libc::c_int = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Holder {
@@ -17,8 +19,8 @@ pub enum Holder {
 /// The quota of `holder` on the filesystem that holds `folder` and lives on `device`.
 pub fn get(folder: BorrowedFd<'_>, device: &CStr, holder: Holder) -> io::Result<libc::dqblk> {
     let (kind, id) = match holder {
-        Holder::User(id) => (0, id),
-        Holder::Group(id) => (1, id),
+        Holder::User(id) => (USRQUOTA, id),
+        Holder::Group(id) => (GRPQUOTA, id),
     };
     let command = libc::QCMD(libc::Q_GETQUOTA, kind);
     let mut reply = MaybeUninit::<libc::dqblk>::zeroed();

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use hqt_core::protocol::messages::{Allotment, StepShape};
 
-use super::hwloc::{HwlocError, Machine, PciAddress};
+use super::hwloc::{Devices, HwlocError, Machine, PciAddress};
 use super::layout::{CpuSet, Gpu, Layout};
+use super::note::{LocationGap, Note};
 use super::share::{CUDA, Evidence, GpuClaim, LEVEL_ZERO, ROCR, Share};
 use super::{cgroup, kfd, nvml};
 use crate::sys::binding;
@@ -17,21 +18,26 @@ pub struct Node {
     /// The variables through which a task is told its GPUs.
     pub gpu_variables: Vec<&'static str>,
     /// What could not be learnt.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 enum Driver {
     Nvidia(Box<nvml::Driver>),
     Amd(kfd::Driver),
+    /// With the error from loading NVIDIA's library.
     Missing(String),
 }
 
 impl Driver {
     fn load() -> Self {
-        match nvml::Driver::load() {
-            Ok(driver) => Self::Nvidia(Box::new(driver)),
-            Err(error) => kfd::Driver::load(Path::new("/"))
-                .map_or_else(|| Self::Missing(error.to_string()), Self::Amd),
+        let error = match nvml::Driver::load() {
+            Ok(driver) => return Self::Nvidia(Box::new(driver)),
+            Err(error) => error,
+        };
+        tracing::debug!(%error, "NVIDIA's library does not load");
+        match kfd::Driver::load(Path::new("/")) {
+            Some(driver) => Self::Amd(driver),
+            None => Self::Missing(error.to_string()),
         }
     }
 
@@ -48,6 +54,33 @@ impl Driver {
             Self::Nvidia(driver) => driver.address(id),
             Self::Amd(driver) => driver.address(id),
             Self::Missing(_) => None,
+        }
+    }
+
+    /// The variables that may list our GPUs. The first is the driver's own.
+    fn list_variables(&self) -> &'static [&'static str] {
+        match self {
+            Self::Nvidia(_) => &[CUDA],
+            Self::Amd(_) => &[ROCR, "HIP_VISIBLE_DEVICES", CUDA],
+            Self::Missing(_) => &[CUDA, ROCR, LEVEL_ZERO],
+        }
+    }
+
+    /// The variables through which a task is told its GPUs. Without a driver to show the vendor,
+    /// those are the ones that this process was told through.
+    fn task_variables(&self, evidence: &Evidence) -> Vec<&'static str> {
+        let mut inherited = self.list_variables().to_vec();
+        inherited.retain(|name| evidence.variables.contains_key(*name));
+        if matches!(self, Self::Missing(_)) && !inherited.is_empty() {
+            return inherited;
+        }
+        vec![self.list_variables()[0]]
+    }
+
+    fn location_gap(&self) -> LocationGap {
+        match self {
+            Self::Missing(cause) => LocationGap::NoDriver(cause.clone()),
+            Self::Nvidia(_) | Self::Amd(_) => LocationGap::NotOnBus,
         }
     }
 }
@@ -67,80 +100,56 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
     let mut notes = Vec::new();
 
     let driver = Driver::load();
-    let lists: &[&'static str] = match driver {
-        Driver::Nvidia(_) => &[CUDA],
-        Driver::Amd(_) => &[ROCR, "HIP_VISIBLE_DEVICES", CUDA],
-        Driver::Missing(_) => &[CUDA, ROCR, LEVEL_ZERO],
-    };
-    let ids = our_gpus(
-        evidence.gpu_claim(lists),
-        &driver.ids(),
-        &evidence.allotment.gpus,
-        &mut notes,
-    );
-    let inherited = lists
-        .iter()
-        .copied()
-        .filter(|name| evidence.variables.contains_key(*name));
-    let mut gpu_variables: Vec<_> = if matches!(driver, Driver::Missing(_)) {
-        inherited.collect()
-    } else {
-        Vec::new()
-    };
-    if gpu_variables.is_empty() {
-        gpu_variables.push(lists[0]);
-    }
+    let claim = evidence.gpu_claim(driver.list_variables());
+    let visible = driver.ids();
+    tracing::debug!(?claim, ?visible, "looked for GPUs");
+    let gpu_ids = our_gpus(claim, &visible, &evidence.allotment.gpus, &mut notes);
 
-    let machine = Machine::this(ids.iter().any(|id| driver.address(id).is_some()))?;
+    let has_gpu_to_locate = gpu_ids.iter().any(|id| driver.address(id).is_some());
+    let machine = Machine::this(if has_gpu_to_locate {
+        Devices::Include
+    } else {
+        Devices::Skip
+    })?;
     let layout = machine.layout();
     evidence.allowed = machine.allowed();
     evidence.affinity = binding::cpus().map_or_else(|_| machine.allowed(), CpuSet::from_iter);
-    let mut share = evidence.share(&layout, &mut notes);
-    let locate = |id: String| Gpu {
-        location: driver
-            .address(&id)
-            .and_then(|address| machine.locate(address)),
-        id,
-    };
-    share.gpus = ids.into_iter().map(locate).collect();
 
+    let mut share = evidence.share(&layout, &mut notes);
+    for id in gpu_ids {
+        let address = driver.address(&id);
+        let location = address.and_then(|address| machine.locate(address));
+        share.gpus.push(Gpu { id, location });
+    }
     if share.gpus.iter().any(|gpu| gpu.location.is_none()) {
-        let cause = match driver {
-            Driver::Missing(cause) => format!("no GPU driver answers: {cause}"),
-            _ => "the driver or hwloc does not know its place on the PCI bus".to_owned(),
-        };
-        notes.push(format!(
-            "cannot learn which CPUs are next to each GPU ({cause}); GPU tasks take any CPUs"
-        ));
+        notes.push(Note::UnknownGpuLocation(driver.location_gap()));
     }
     Ok(Node {
         layout,
         share,
-        gpu_variables,
+        gpu_variables: driver.task_variables(&evidence),
         notes,
     })
 }
 
-/// `visible` are those that the driver shows, and `allotted` the job's.
+/// `visible` are the GPUs that the driver shows, and `allotted` those that Slurm's controller names.
 fn our_gpus(
     claim: GpuClaim,
     visible: &[String],
     allotted: &[u32],
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Note>,
 ) -> Vec<String> {
     let allotted: Vec<String> = allotted.iter().map(ToString::to_string).collect();
-    let are_real = visible.is_empty() || allotted.iter().all(|id| visible.contains(id));
+    let allotted_exist = visible.is_empty() || allotted.iter().all(|id| visible.contains(id));
     match claim {
         GpuClaim::All => visible.to_vec(),
         GpuClaim::Listed(ids) => ids,
         GpuClaim::Counted(0) => Vec::new(),
-        // Seeing exactly as many as were given, none of them can be another job's.
-        GpuClaim::Counted(count) if visible.len() == count => visible.to_vec(),
-        GpuClaim::Counted(count) if allotted.len() == count && are_real => allotted,
-        GpuClaim::Counted(count) => {
-            notes.push(format!(
-                "Slurm does not say which {count} GPUs are this job's, so none is used; ask for them with --gpus-per-node"
-            ));
+        // If exactly as many are visible as were given, none of them can be another job's.
+        GpuClaim::Counted(counted) if visible.len() == counted => visible.to_vec(),
+        GpuClaim::Counted(counted) if allotted.len() == counted && allotted_exist => allotted,
+        GpuClaim::Counted(counted) => {
+            notes.push(Note::UnknownGpus { counted });
             Vec::new()
         }
     }

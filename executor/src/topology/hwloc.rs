@@ -27,6 +27,15 @@ pub struct PciAddress {
     pub device: u32,
 }
 
+/// Whether to read the PCI devices too. Walking the bus is slow.
+#[derive(Clone, Copy)]
+pub enum Devices {
+    Include,
+    Skip,
+}
+
+type AnyError = Box<dyn std::error::Error>;
+
 pub struct Machine {
     topology: Topology,
     cores: Vec<Vec<u32>>,
@@ -42,43 +51,38 @@ fn cpus_of(object: &TopologyObject) -> Vec<u32> {
 
 impl Machine {
     /// This machine, whole: a GPU keeps its true place even if its CPUs are outside our cpuset.
-    /// Walking the PCI bus is slow, so it is done only `with_devices`.
-    pub fn this(with_devices: bool) -> Result<Self, HwlocError> {
-        Self::load("this machine's layout", with_devices, Ok)
+    pub fn this(devices: Devices) -> Result<Self, HwlocError> {
+        Self::load("this machine's layout", devices, Ok)
     }
 
     pub fn from_xml(path: &Path) -> Result<Self, HwlocError> {
         let subject = format!("{} (it should come from `lstopo --of xml`)", path.display());
-        Self::load(&subject, true, |builder| {
-            builder
-                .from_xml_file(path)
-                .map_err(|error| error.to_string())
+        Self::load(&subject, Devices::Include, |builder| {
+            Ok(builder.from_xml_file(path)?)
         })
     }
 
     /// A machine described as for `lstopo --input`, such as `pack:2 numa:4 core:16 pu:2`.
     pub fn synthetic(description: &str) -> Result<Self, HwlocError> {
-        Self::load(description, false, |builder| {
-            builder
-                .from_synthetic(description)
-                .map_err(|error| error.to_string())
+        Self::load(description, Devices::Skip, |builder| {
+            Ok(builder.from_synthetic(description)?)
         })
     }
 
     fn load(
         subject: &str,
-        with_devices: bool,
-        source: impl FnOnce(TopologyBuilder) -> Result<TopologyBuilder, String>,
+        devices: Devices,
+        set_source: impl FnOnce(TopologyBuilder) -> Result<TopologyBuilder, AnyError>,
     ) -> Result<Self, HwlocError> {
-        let devices = if with_devices {
-            TypeFilter::KeepAll
-        } else {
-            TypeFilter::KeepNone
+        let device_filter = match devices {
+            Devices::Include => TypeFilter::KeepAll,
+            Devices::Skip => TypeFilter::KeepNone,
         };
-        let build = || -> Result<Topology, Box<dyn std::error::Error>> {
-            let builder =
-                source(Topology::builder())?.with_flags(BuildFlags::INCLUDE_DISALLOWED)?;
-            Ok(builder.with_io_type_filter(devices)?.build()?)
+        let build = || -> Result<Topology, AnyError> {
+            Ok(set_source(Topology::builder())?
+                .with_flags(BuildFlags::INCLUDE_DISALLOWED)?
+                .with_io_type_filter(device_filter)?
+                .build()?)
         };
         let topology = build().map_err(|cause| HwlocError {
             subject: subject.to_owned(),
@@ -86,19 +90,18 @@ impl Machine {
         })?;
 
         let mut cores: Vec<Vec<u32>> = Vec::new();
+        let mut core_of_cpu = HashMap::new();
         for thread in topology.objects_with_type(ObjectType::PU) {
+            // Where hwloc knows no cores, each thread is one.
             let core = thread
                 .ancestors()
                 .find(|object| object.object_type() == ObjectType::Core);
             let threads = cpus_of(core.unwrap_or(thread));
             if cores.last() != Some(&threads) {
+                core_of_cpu.extend(threads.iter().map(|&cpu| (cpu, cores.len())));
                 cores.push(threads);
             }
         }
-        let numbered = cores.iter().enumerate();
-        let core_of_cpu = numbered
-            .flat_map(|(core, threads)| threads.iter().map(move |&cpu| (cpu, core)))
-            .collect();
         Ok(Self {
             topology,
             cores,
@@ -120,39 +123,41 @@ impl Machine {
             .iter()
             .filter_map(|cpu| self.core_of_cpu.get(cpu).copied())
             .collect();
-        cores
-            .iter()
-            .min()
-            .zip(cores.iter().max())
-            .map_or(0..0, |(&first, &last)| first..last + 1)
+        match (cores.iter().min(), cores.iter().max()) {
+            (Some(&first), Some(&last)) => first..last + 1,
+            _ => 0..0,
+        }
     }
 
     pub fn layout(&self) -> Layout {
+        Layout {
+            cores: self.cores.clone(),
+            domains: self.domains(),
+            memory: self.memory(),
+        }
+    }
+
+    /// Several of hwloc's objects often hold the same cores, as a socket and its L3 cache do. They
+    /// make one domain, with the level of the innermost, and with the socket's name if one is a socket.
+    fn domains(&self) -> Vec<Domain> {
+        let mut innermost_first: Vec<&TopologyObject> = self.topology.normal_objects().collect();
+        innermost_first.reverse();
+        let levels = innermost_first.chunk_by(|one, other| one.depth() == other.depth());
+
         let mut domains: Vec<Domain> = Vec::new();
-        // Innermost first, so that each set of cores is known by the closest tie between them.
-        let objects: Vec<&TopologyObject> = self.topology.normal_objects().collect();
-        let mut depths: Vec<_> = objects.iter().map(|object| object.depth()).collect();
-        depths.dedup();
-        for object in objects.into_iter().rev() {
-            let cores = self.cores_of(object);
-            let level = depths
-                .iter()
-                .rev()
-                .position(|depth| *depth == object.depth())
-                .unwrap_or(0) as u32;
-            let name = format!("{} {}", object.object_type(), object.logical_index());
-            match domains.iter_mut().find(|domain| domain.cores == cores) {
-                Some(same) if object.object_type() == ObjectType::Package => same.name = name,
-                None if !cores.is_empty() => domains.push(Domain { name, level, cores }),
-                _ => {}
+        for (level, objects) in (0..).zip(levels) {
+            for object in objects {
+                let cores = self.cores_of(object);
+                let name = format!("{} {}", object.object_type(), object.logical_index());
+                match domains.iter_mut().find(|domain| domain.cores == cores) {
+                    Some(same) if object.object_type() == ObjectType::Package => same.name = name,
+                    None if !cores.is_empty() => domains.push(Domain { name, level, cores }),
+                    _ => {}
+                }
             }
         }
         domains.reverse();
-        Layout {
-            cores: self.cores.clone(),
-            domains,
-            memory: self.memory(),
-        }
+        domains
     }
 
     fn memory(&self) -> Vec<MemoryNode> {
@@ -197,50 +202,19 @@ impl Machine {
     }
 
     pub fn locate(&self, address: PciAddress) -> Option<Location> {
-        let is_it = |device: &&TopologyObject| match device.attributes() {
-            Some(ObjectAttributes::PCIDevice(pci)) => {
-                let (domain, bus, device) = (
-                    pci.domain().into(),
-                    pci.bus_id().into(),
-                    pci.bus_device().into(),
-                );
-                PciAddress {
-                    domain,
-                    bus,
-                    device,
-                } == address
-            }
-            _ => false,
-        };
-        self.location_of(self.topology.pci_devices().find(is_it)?)
+        let mut devices = self.topology.pci_devices();
+        self.location_of(devices.find(|device| address_of(device) == Some(address))?)
     }
 
     /// The GPUs of a recorded machine, numbered as their driver numbered them.
     pub fn recorded_gpus(&self) -> Vec<Gpu> {
-        let numbered_by = |driver: &str| -> BTreeMap<u32, &TopologyObject> {
-            let number = |device: &TopologyObject| {
-                device
-                    .name()?
-                    .to_str()
-                    .ok()?
-                    .strip_prefix(driver)?
-                    .parse()
-                    .ok()
-            };
-            self.topology
-                .os_devices()
-                .filter_map(|device| Some((number(device)?, device)))
-                .collect()
-        };
-        let drivers = ["nvml", "rsmi", "cuda", "opencl0d"];
-        let devices = drivers
+        let by_driver = ["nvml", "rsmi", "cuda", "opencl0d"]
             .into_iter()
-            .map(numbered_by)
+            .map(|prefix| self.devices_named(prefix))
             .find(|devices| !devices.is_empty());
-        let devices = devices.unwrap_or_else(|| {
-            (0..)
-                .zip(self.topology.pci_devices().filter(|device| is_gpu(device)))
-                .collect()
+        let devices = by_driver.unwrap_or_else(|| {
+            let on_bus = self.topology.pci_devices().filter(|device| is_gpu(device));
+            (0..).zip(on_bus).collect()
         });
         let describe = |(number, device): (u32, _)| Gpu {
             id: number.to_string(),
@@ -248,10 +222,41 @@ impl Machine {
         };
         devices.into_iter().map(describe).collect()
     }
+
+    /// The devices whose name is `prefix` and a number, such as `nvml0`, by that number.
+    fn devices_named(&self, prefix: &str) -> BTreeMap<u32, &TopologyObject> {
+        let number_of = |device: &TopologyObject| {
+            let name = device.name()?.to_str().ok()?;
+            name.strip_prefix(prefix)?.parse().ok()
+        };
+        self.topology
+            .os_devices()
+            .filter_map(|device| Some((number_of(device)?, device)))
+            .collect()
+    }
+}
+
+fn address_of(device: &TopologyObject) -> Option<PciAddress> {
+    let ObjectAttributes::PCIDevice(pci) = device.attributes()? else {
+        return None;
+    };
+    Some(PciAddress {
+        domain: pci.domain().into(),
+        bus: pci.bus_id().into(),
+        device: pci.bus_device().into(),
+    })
 }
 
 /// A display controller or accelerator from NVIDIA or AMD; a server's management adapter is neither.
 fn is_gpu(device: &TopologyObject) -> bool {
-    matches!(device.attributes(), Some(ObjectAttributes::PCIDevice(pci))
-        if matches!(pci.vendor_id(), 0x10de | 0x1002) && matches!(pci.class_id() >> 8, 0x03 | 0x12))
+    const NVIDIA: u16 = 0x10de;
+    const AMD: u16 = 0x1002;
+    const DISPLAY_CONTROLLER: u16 = 0x03;
+    const ACCELERATOR: u16 = 0x12;
+
+    let Some(ObjectAttributes::PCIDevice(pci)) = device.attributes() else {
+        return false;
+    };
+    matches!(pci.vendor_id(), NVIDIA | AMD)
+        && matches!(pci.class_id() >> 8, DISPLAY_CONTROLLER | ACCELERATOR)
 }

@@ -12,6 +12,7 @@ const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 
 pub struct Driver(Vec<Agent>);
 
+/// A GPU or a partition of one, in ROCm's word.
 struct Agent {
     uuid: String,
     address: PciAddress,
@@ -49,8 +50,13 @@ fn agent(root: &Path, node: &Path) -> Option<Agent> {
             .lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     };
-    property("simd_count").filter(|&count| count > 0)?;
-    fs::File::open(root.join(format!("dev/dri/renderD{}", property("drm_render_minor")?))).ok()?;
+    // The CPUs are nodes too, and a device cgroup hides the GPUs of other jobs.
+    let is_gpu = property("simd_count")? > 0;
+    let device = root.join(format!("dev/dri/renderD{}", property("drm_render_minor")?));
+    if !is_gpu || fs::File::open(device).is_err() {
+        return None;
+    }
+
     // The low three bits, a PCI function's number elsewhere, number the partitions of one GPU.
     let location = property("location_id")? as u32;
     let domain = property("domain").unwrap_or(0) as u32;

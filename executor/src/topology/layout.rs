@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! A machine's shape: cores, the nested domains that hold them, memory and GPUs.
 
 use std::collections::BTreeSet;
@@ -55,13 +57,8 @@ impl Layout {
     }
 
     pub fn cpus_of(&self, cores: &Range<usize>) -> CpuSet {
-        self.cores
-            .get(cores.clone())
-            .into_iter()
-            .flatten()
-            .flatten()
-            .copied()
-            .collect()
+        let cores = self.cores.get(cores.clone()).unwrap_or_default();
+        cores.iter().flatten().copied().collect()
     }
 
     /// The cores that have a thread in `cpus`.
@@ -74,15 +71,11 @@ impl Layout {
     /// The memory that is local to `cpus`, or all of it if they have none of their own.
     pub fn memory_near(&self, cpus: &CpuSet) -> u64 {
         let is_local = |node: &&MemoryNode| !self.cpus_of(&node.cores).is_disjoint(cpus);
-        match self
-            .memory
-            .iter()
-            .filter(is_local)
-            .map(|node| node.bytes)
-            .sum()
-        {
-            0 => self.memory.iter().map(|node| node.bytes).sum(),
-            bytes => bytes,
+        let local = self.memory.iter().filter(is_local);
+        let local_bytes: u64 = local.map(|node| node.bytes).sum();
+        if local_bytes > 0 {
+            return local_bytes;
         }
+        self.memory.iter().map(|node| node.bytes).sum()
     }
 }

@@ -1,6 +1,7 @@
 //! What a node looks like, and which part of it is ours.
 
 pub mod layout;
+pub mod note;
 
 pub mod hwloc;
 pub mod share;

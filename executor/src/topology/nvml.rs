@@ -12,25 +12,24 @@ impl Driver {
         Nvml::init().map(Self)
     }
 
-    /// The ids of all that this process can see. A partitioned GPU counts as its partitions.
+    /// The ids of all GPUs that this process can see. A partitioned GPU counts as its partitions.
     pub fn ids(&self) -> Vec<String> {
-        let ids_of = |index: u32| {
+        let mut ids = Vec::new();
+        for index in 0..self.0.device_count().unwrap_or(0) {
             let Ok(gpu) = self.0.device_by_index(index) else {
-                return Vec::new();
+                continue;
             };
             let slots = 0..gpu.mig_device_count().unwrap_or(0);
             let partitions: Vec<String> = slots
                 .filter_map(|slot| gpu.mig_device_by_index(slot).ok()?.uuid().ok())
                 .collect();
             if partitions.is_empty() {
-                vec![index.to_string()]
+                ids.push(index.to_string());
             } else {
-                partitions
+                ids.extend(partitions);
             }
-        };
-        (0..self.0.device_count().unwrap_or(0))
-            .flat_map(ids_of)
-            .collect()
+        }
+        ids
     }
 
     /// Where the GPU behind an entry of `CUDA_VISIBLE_DEVICES` is plugged in.
@@ -48,15 +47,20 @@ impl Driver {
         if let Ok(index) = id.parse() {
             return self.0.device_by_index(index).ok();
         }
-        // Older drivers call a partition MIG-<the GPU's UUID>/<instance>/<instance>.
-        let uuid = match id.strip_prefix("MIG-").map(|rest| rest.split_once('/')) {
-            Some(None) => return self.0.device_by_uuid(id).ok()?.mig_parent_device().ok(),
-            Some(Some((uuid, _))) => uuid,
-            None => id,
+        let Some(partition) = id.strip_prefix("MIG-") else {
+            return self.with_uuid(id);
         };
-        // CUDA accepts the start of a UUID, which NVML's own lookup does not.
-        let mut gpus =
-            (0..self.0.device_count().ok()?).filter_map(|index| self.0.device_by_index(index).ok());
-        gpus.find(|gpu| gpu.uuid().is_ok_and(|full| full.starts_with(uuid)))
+        match partition.split_once('/') {
+            // Older drivers call a partition MIG-<the GPU's UUID>/<instance>/<instance>.
+            Some((uuid, _instances)) => self.with_uuid(uuid),
+            None => self.0.device_by_uuid(id).ok()?.mig_parent_device().ok(),
+        }
+    }
+
+    /// CUDA accepts the start of a UUID, which NVML's own lookup does not.
+    fn with_uuid(&self, start: &str) -> Option<Device<'_>> {
+        (0..self.0.device_count().ok()?)
+            .filter_map(|index| self.0.device_by_index(index).ok())
+            .find(|gpu| gpu.uuid().is_ok_and(|uuid| uuid.starts_with(start)))
     }
 }

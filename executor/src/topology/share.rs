@@ -1,3 +1,5 @@
+//! Pure: no clock, file, variable, thread, socket or process.
+//!
 //! Works out the part of a node that is ours from what Slurm and the kernel say about it.
 
 use std::collections::BTreeMap;
@@ -6,6 +8,7 @@ use hqt_core::protocol::messages::{Allotment, StepShape};
 use hqt_core::task::{Gpus, Resources};
 
 use super::layout::{CpuSet, Gpu, Layout};
+use super::note::Note;
 
 /// Set by the plugin, for every step of ours.
 pub const STEP_MEMORY: &str = "SLURM_HQT_STEP_MEMORY";
@@ -13,6 +16,7 @@ pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
 
+/// The part of a node that tasks may use.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Share {
     pub cpus: CpuSet,
@@ -83,35 +87,38 @@ impl Evidence {
     }
 
     /// Our CPUs and memory. What could not be learnt is added to `notes`.
-    pub fn share(&self, layout: &Layout, notes: &mut Vec<String>) -> Share {
+    pub fn share(&self, layout: &Layout, notes: &mut Vec<Note>) -> Share {
         let mut share = match self.step {
             Some(shape) => self.step_cpus(layout, shape, notes),
             None => Share::of_cpus(layout, &self.affinity),
         };
-        share.memory = self
-            .step_memory()
-            .unwrap_or(share.memory)
-            .min(self.cgroup_memory.unwrap_or(u64::MAX));
+        if let Some(bytes) = self.step_memory() {
+            share.memory = bytes;
+        }
+        if let Some(limit) = self.cgroup_memory {
+            share.memory = share.memory.min(limit);
+        }
         share
     }
 
-    fn step_cpus(&self, layout: &Layout, shape: StepShape, notes: &mut Vec<String>) -> Share {
-        let cores = |cpus: &CpuSet| layout.cores_in(cpus).count();
+    /// Slurm says how many CPUs the step has on the node, and its binding says which. Comparing the
+    /// two shows whether Slurm counts threads or cores, and whether it binds at all.
+    fn step_cpus(&self, layout: &Layout, shape: StepShape, notes: &mut Vec<Note>) -> Share {
+        let count_cores = |cpus: &CpuSet| layout.cores_in(cpus).count();
         let mut cpus = self.rank_masks().unwrap_or_else(|| self.affinity.clone());
         let counted = self
             .number("SLURM_CPUS_ON_NODE")
             .map_or(cpus.len(), |count| count as usize);
 
-        // The ranks' masks can cover less than the step; then only a cpuset of its size is proof.
+        // The ranks' masks can cover less than the step. Only a cpuset of the step's size then
+        // proves that the other CPUs are ours too.
         let threads_of_cores: usize = layout.cores_in(&cpus).map(Vec::len).sum();
         if threads_of_cores < counted {
-            if self.allowed.len() <= counted || cores(&self.allowed) == counted {
+            if self.allowed.len() <= counted || count_cores(&self.allowed) == counted {
                 cpus.clone_from(&self.allowed);
             } else {
-                notes.push(format!(
-                    "Slurm's binding names {} of the step's {counted} CPUs, and only those are used; give -n or -c to cover the rest",
-                    cpus.len()
-                ));
+                let named = cpus.len();
+                notes.push(Note::NarrowBinding { named, counted });
             }
         }
         if shape.one_thread_per_core || self.number("SLURM_THREADS_PER_CORE") == Some(1) {
@@ -121,42 +128,38 @@ impl Evidence {
         }
 
         let mut share = Share::of_cpus(layout, &cpus);
-        share.by_core = cores(&cpus) == counted && cpus.len() > counted;
-        share.pinned = cores(&cpus) <= counted;
+        share.by_core = count_cores(&cpus) == counted && cpus.len() > counted;
+        share.pinned = count_cores(&cpus) <= counted;
         if !share.pinned {
-            notes.push(format!(
-                "Slurm does not say which {counted} CPUs are this job's (it has no task/affinity or task/cgroup), so tasks are counted but not pinned"
-            ));
+            notes.push(Note::UnknownCpus { counted });
         }
-        let ranks = self
-            .text("SLURM_GTIDS")
-            .map_or(1, |ids| ids.split(',').count() as u32);
-        let asked = shape
-            .cpus_per_rank
-            .map_or(u32::MAX, |each| each.saturating_mul(ranks));
-        share.cpu_limit = share.cpu_limit.min(counted as u32).min(asked);
+        share.cpu_limit = share.cpu_limit.min(counted as u32);
+        if let Some(cpus_per_rank) = shape.cpus_per_rank {
+            let asked = cpus_per_rank.saturating_mul(self.ranks_on_node());
+            share.cpu_limit = share.cpu_limit.min(asked);
+        }
         share
+    }
+
+    fn ranks_on_node(&self) -> u32 {
+        self.text("SLURM_GTIDS")
+            .map_or(1, |ids| ids.split(',').count() as u32)
     }
 
     /// The union of the masks of all ranks on this node.
     fn rank_masks(&self) -> Option<CpuSet> {
-        self.text("SLURM_CPU_BIND_TYPE")
-            .filter(|kind| kind.starts_with("mask_cpu"))?;
+        if !self.text("SLURM_CPU_BIND_TYPE")?.starts_with("mask_cpu") {
+            return None;
+        }
         let mut cpus = CpuSet::new();
         for mask in self.text("SLURM_CPU_BIND_LIST")?.split(',') {
-            for (place, digit) in (0..).zip(mask.trim_start_matches("0x").chars().rev()) {
-                let bits = digit.to_digit(16)?;
-                cpus.extend(
-                    (0..4)
-                        .filter(|bit| bits >> bit & 1 == 1)
-                        .map(|bit| place * 4 + bit),
-                );
-            }
+            cpus.append(&mut cpus_in_mask(mask)?);
         }
         cpus.retain(|cpu| self.allowed.contains(cpu));
         (!cpus.is_empty()).then_some(cpus)
     }
 
+    /// In bytes. To Slurm, an amount of 0 is no limit.
     fn step_memory(&self) -> Option<u64> {
         self.step?;
         let known = |name| self.number(name).filter(|&amount| amount > 0);
@@ -165,8 +168,8 @@ impl Evidence {
             .or_else(|| known("SLURM_MEM_PER_NODE"))
             .or_else(|| product("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
             .or_else(|| product("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))
-            .or(Some(self.allotment.mebibytes).filter(|&amount| amount > 0))?;
-        Some(mebibytes.saturating_mul(1 << 20))
+            .unwrap_or(self.allotment.mebibytes);
+        (mebibytes > 0).then(|| mebibytes.saturating_mul(1 << 20))
     }
 
     /// Which GPUs are ours, given the variables that can list them, most telling first.
@@ -185,6 +188,21 @@ impl Evidence {
             None => GpuClaim::All,
         }
     }
+}
+
+/// Reads a hexadecimal mask of any length, such as `0x0F0`.
+fn cpus_in_mask(mask: &str) -> Option<CpuSet> {
+    let digits = mask.trim_start_matches("0x").chars().rev();
+    let mut cpus = CpuSet::new();
+    for (place, digit) in (0..).zip(digits) {
+        let bits = digit.to_digit(16)?;
+        for bit in 0..4 {
+            if bits & (1 << bit) != 0 {
+                cpus.insert(place * 4 + bit);
+            }
+        }
+    }
+    Some(cpus)
 }
 
 /// Like the drivers, stops at the first entry that names no device, such as `-1` or `NoDevFiles`.

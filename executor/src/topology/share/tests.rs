@@ -24,7 +24,8 @@ fn step(variables: &[(&str, &str)], affinity: impl IntoIterator<Item = u32>) -> 
 
 fn share_of(evidence: &Evidence) -> (Share, Vec<String>) {
     let mut notes = Vec::new();
-    (evidence.share(&layout(), &mut notes), notes)
+    let share = evidence.share(&layout(), &mut notes);
+    (share, notes.iter().map(Note::to_string).collect())
 }
 
 #[test]
