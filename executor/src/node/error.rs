@@ -32,7 +32,7 @@ pub enum ExecutorError {
     #[error(
         "could not create a process for {} s: {}. Raise ulimit -u, or end some of your other processes",
         .waited.as_secs(),
-        .cause.desc()
+        io::Error::from(*.cause)
     )]
     NoProcess { waited: Duration, cause: Errno },
     #[error("cannot compress output: {0}")]

@@ -86,7 +86,7 @@ impl SlotTable {
             tracing::warn!(
                 "node {} cannot create another process, so tasks wait: {}. ulimit -u may be too low",
                 name(),
-                cause.desc()
+                std::io::Error::from(cause)
             );
         }
     }

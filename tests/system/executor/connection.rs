@@ -91,7 +91,7 @@ fn the_connection_of_a_killed_executor_stays_open_until_its_tasks_are_swept_up()
     lab.ok(&format!("kill -STOP {SUPERVISOR}; kill -KILL {EXECUTOR}"));
     // Unread data would make the kernel reset a connection that is merely closed.
     coordinator.send(&ToExecutor::Heartbeat);
-    assert!(coordinator.stays_open());
+    coordinator.until_quiet_for(Duration::from_secs(1));
     lab.run(TASK_IS_GONE).exits(1);
 
     lab.ok(&format!("kill -CONT {SUPERVISOR}"));
@@ -148,6 +148,20 @@ fn a_coordinator_that_neither_speaks_nor_reads_keeps_the_lease() {
     assert_all_succeeded(&results[40..]);
     coordinator.dismiss(0);
     node.finish().exits(0).says_times("lost the coordinator", 0);
+}
+
+#[test]
+fn a_long_silent_coordinator_is_probed_in_place_of_heartbeats_and_a_cut_still_shows() {
+    let lab = Lab::local();
+    let (mut coordinator, node) = ScriptedCoordinator::with_ready_node(&lab, "");
+    coordinator.run(1, STUBBORN_TASK);
+    let lease = coordinator.settings.lease.unwrap();
+    coordinator.until_quiet_for(lease * 2);
+    lab.run(TASK_IS_GONE).exits(1);
+
+    cut_link(&lab, EXECUTOR, Cut::Silent);
+    node.finish().exits(3).says("its host has not answered");
+    lab.ok(TASK_IS_GONE);
 }
 
 #[test]

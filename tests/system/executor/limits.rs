@@ -49,6 +49,16 @@ fn under_a_limit_on_processes_fewer_tasks_run_at_once_and_none_fails() {
 }
 
 #[test]
+fn a_limit_on_processes_that_is_too_low_for_a_run_is_named() {
+    let lab = Lab::local();
+    lab.write("t", "/bin/true\n");
+    run_as_new_user(&lab, "ulimit -u 12; exec hqt run t")
+        .exits(2)
+        .says("cannot start a thread")
+        .says("Raise ulimit -u");
+}
+
+#[test]
 fn tasks_take_turns_when_the_room_for_processes_shrinks() {
     let lab = Lab::local();
     let shrink = r#"prlimit --pid $PPID --nproc=$(($(ps -L -u $UID | wc -l) + 10)):"#;

@@ -231,13 +231,12 @@ impl ScriptedCoordinator {
         }
     }
 
-    /// Whether the connection stays open for a second after what has been sent so far.
-    pub fn stays_open(&mut self) -> bool {
-        let moment = Duration::from_secs(1);
-        self.stream.set_read_timeout(Some(moment)).unwrap();
-        let is_open = self.until_end() == io::ErrorKind::WouldBlock;
+    /// Reads until nothing has come for `time`. The connection must stay open.
+    #[track_caller]
+    pub fn until_quiet_for(&mut self, time: Duration) {
+        self.stream.set_read_timeout(Some(time)).unwrap();
+        assert_eq!(self.until_end(), io::ErrorKind::WouldBlock);
         self.stream.set_read_timeout(Some(DEADLINE)).unwrap();
-        is_open
     }
 
     /// Tells the executor to leave, and sees it do so in an orderly way.
