@@ -171,7 +171,7 @@ impl Order {
     }
 }
 
-/// Adds an entry to the log of a run that this process owns.
+/// Adds an entry to the log of a run that no other process is writing.
 pub fn note(run: &RunDir, text: String) {
     let entry = LogEntry {
         unix_millis: now_millis(),

@@ -19,6 +19,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::batch_job::{HandOver, hand_over};
 use super::error::{CliError, Exit};
+use super::order::note;
 use crate::slurm::commands as slurm;
 use crate::slurm::job_state::{JobName, JobState, Phase};
 use crate::slurm::orphan::{self, Decision, Facts, OwnJob, Run, Turns};
@@ -153,14 +154,25 @@ impl<'a> Survivor<'a> {
             Decision::LookAgain => false,
             Decision::Cancel => cancel(job.name),
             Decision::HandOver => self.hand_over_and_cancel(job.name)?,
-            Decision::Requeue => {
-                let is_requeued = requeue(job.name);
-                if !is_requeued {
-                    self.failed_requeues += 1;
-                }
-                is_requeued
-            }
+            Decision::Requeue => self.requeue(job.name),
         })
+    }
+
+    /// Returns whether Slurm has done it.
+    fn requeue(&mut self, name: JobName) -> bool {
+        if ask(&["scontrol", "requeue", &name.to_string()]).is_none() {
+            self.failed_requeues += 1;
+            return false;
+        }
+        // Nobody else writes to the run: the job starts again only when this process has ended.
+        if let Ok(run) = RunDir::find(self.folder) {
+            let job = self.job;
+            note(
+                &run,
+                format!("the coordinator's node failed in job {job}, which is requeued"),
+            );
+        }
+        true
     }
 
     /// Returns whether the job is ending.
@@ -231,11 +243,6 @@ fn uses_job(summary: &Summary, our_job: JobId) -> bool {
 fn job_state(job: JobId) -> Option<JobState> {
     let listing = ask(&["scontrol", "--details", "show", "job", &job.to_string()])?;
     JobState::parse(&listing, job, variable("SLURM_RESTART_COUNT").unwrap_or(0))
-}
-
-/// Returns whether Slurm has done it.
-fn requeue(job: JobName) -> bool {
-    ask(&["scontrol", "requeue", &job.to_string()]).is_some()
 }
 
 /// Returns whether Slurm has done it.

@@ -67,6 +67,8 @@ fn a_job_whose_batch_host_dies_is_requeued() {
     until_it_runs_again(&lab);
     assert_eq!(job_field(&lab, 1, "NodeList"), "n[2-3]");
     finish(&lab, 2);
+    lab.ok("hqt log t")
+        .shows("the coordinator's node failed in job 1, which is requeued");
     assert_eq!(number_of_jobs(&lab), 1);
 }
 
