@@ -64,7 +64,8 @@ pub fn main(arguments: Arguments) -> Exit {
         pools: unlimited_pools.chain(arguments.pool).collect(),
         max_fails: None,
     };
-    let (submission, mut draft) = finish(builder, &defaults, &limits, false)?;
+    builder.require_tasks()?;
+    let (submission, mut draft) = finish(builder, &defaults, &limits)?;
 
     let mut node = machine(arguments.topology.as_deref())?;
     if let Some(cpuset) = &arguments.cpuset {

@@ -212,8 +212,13 @@ impl RunArgs {
             cwd,
             ..defaults_of(shape)
         };
+        if !self.open
+            && let Some(builder) = &builder
+        {
+            builder.require_tasks()?;
+        }
         let tasks = builder
-            .map(|builder| finish(builder, &defaults, &settings.limits, self.open))
+            .map(|builder| finish(builder, &defaults, &settings.limits))
             .transpose()?;
         let rerun = self.rerun(tasks.as_ref().map(|(submission, _)| submission))?;
         if !self.fresh

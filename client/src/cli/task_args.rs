@@ -137,14 +137,9 @@ pub fn finish(
     builder: Builder,
     defaults: &Defaults,
     limits: &Limits,
-    may_be_empty: bool,
 ) -> Result<(Submission, DraftLines), CliError> {
     let (submission, draft) = builder.finish(defaults)?;
     let source = submission.source.to_string();
-    if submission.groups.is_empty() && !may_be_empty {
-        let message = "it has no tasks. Write a command on each line";
-        return Err(Diagnostic::new(&source, message).into());
-    }
     for group in &submission.groups {
         check_pools(&submission.specs[group.spec as usize], limits)
             .map_err(|cause| Diagnostic::new(&source, cause).on_line(group.line_number))?;

@@ -60,7 +60,7 @@ pub enum Input {
 }
 
 impl Input {
-    /// Whether it comes with every few tasks, and changes nothing about any node's standing.
+    /// Whether it comes with every few tasks, and changes nothing about any node's state.
     pub fn is_routine(&self) -> bool {
         use ToCoordinator::{Progress, Request, Returned, Stored};
         matches!(

@@ -98,12 +98,12 @@ impl BlockedNode {
 
     fn is_to_blame(&self, lease: Duration) -> bool {
         // The clients of a filesystem that has been away come back one by one.
-        let patience = if self.is_stalled() {
+        let timeout = if self.is_stalled() {
             lease
         } else {
             TIME_TO_RECOVER
         };
-        matches!(self.trials, Trials::Succeeding { since, last } if last >= since + patience)
+        matches!(self.trials, Trials::Succeeding { since, last } if last >= since + timeout)
     }
 }
 

@@ -128,7 +128,7 @@ mod tests {
     use super::is_event;
 
     #[test]
-    fn events_are_told_from_complaints() {
+    fn events_are_told_from_errors() {
         let stamp = "2026-01-02T03:04:05.678901Z n1 executor[7]";
         assert!(is_event(&format!("{stamp} DEBUG hqt::cli: started")));
         assert!(is_event(&format!(" 3: {stamp}  INFO hqt::cli: started")));

@@ -100,6 +100,15 @@ impl Builder {
         self.task_count > 0
     }
 
+    /// Refuses a file without tasks, which only an open run can do with.
+    pub fn require_tasks(&self) -> Result<(), Diagnostic> {
+        if self.has_lines() {
+            return Ok(());
+        }
+        let message = "it has no tasks. Write a command on each line";
+        Err(Diagnostic::new(&self.source, message))
+    }
+
     /// Keeps a set of options, whose name and dependencies are left to [`open_group`](Self::open_group).
     pub fn spec(&mut self, own: TaskOptions, line_number: u32) -> SpecId {
         let (options, overridden) = own.over(&self.base);

@@ -1,3 +1,5 @@
+//! Tests of where tasks are placed.
+
 use super::*;
 use crate::topology::hwloc::Machine;
 use crate::topology::layout::{Gpu, Location};

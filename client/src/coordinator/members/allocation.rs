@@ -381,10 +381,10 @@ impl Allocation {
         scheduler: &mut Scheduler,
         turn: &mut Turn,
     ) {
-        let patience = timeouts.lease.min(SILENCE_AT_END);
+        let timeout = timeouts.lease.min(SILENCE_AT_END);
         for member in self.members.values_mut() {
-            if member.is_silent() && turn.now() >= member.last_heard() + patience {
-                let fault = NodeFaultKind::Silent(patience);
+            if member.is_silent() && turn.now() >= member.last_heard() + timeout {
+                let fault = NodeFaultKind::Silent(timeout);
                 member.give_up(fault, timeouts.stop_within(), scheduler, turn);
             }
             member.salvage(scheduler, turn);

@@ -1,3 +1,5 @@
+//! Tests of what a node holds, starts and gives back.
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;

@@ -1,3 +1,5 @@
+//! Tests of which part of a node is taken for ours.
+
 use super::*;
 use crate::topology::hwloc::Machine;
 
