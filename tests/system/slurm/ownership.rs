@@ -20,17 +20,16 @@ fn a_suspended_batch_run_is_not_dead_and_cannot_be_taken_over() {
     lab.root("scontrol suspend 1");
     lab.until("hqt status t | grep 'Slurm job 1 is suspended'");
 
-    // As if it had been suspended for a day.
-    let later = "faketime -f +1d hqt";
-    let status = lab.ok(&on_login_node(&format!("{later} status t --json")));
-    assert_eq!(status.json()[0]["state"], "running");
-    assert_eq!(status.json()[0]["reason"], "Slurm job 1 is suspended");
-    lab.run(&on_login_node(&format!("{later} wait t --timeout=1s")))
-        .exits(124);
+    // From there, Slurm is asked once the summary is overdue.
+    let mut watcher = lab.start(&on_login_node("hqt status t --watch"));
+    watcher.until_it_says("Slurm job 1 is suspended");
+    lab.run(&on_login_node("hqt wait t --timeout=1s"))
+        .exits(124)
+        .says("is still running: Slurm job 1 is suspended");
     for rival in [
         "hqt run t".to_owned(),
         "sbatch --hq-tasks=t".to_owned(),
-        on_login_node(&format!("{later} run t")),
+        on_login_node("hqt run t"),
     ] {
         lab.run(&rival)
             .exits(2)
@@ -39,6 +38,7 @@ fn a_suspended_batch_run_is_not_dead_and_cannot_be_taken_over() {
 
     lab.root("scontrol resume 1");
     lab.ok("touch go; hqt wait t; hqt cat t").prints("done\n");
+    watcher.finish().exits(0).shows("finished");
     assert_eq!(lab.lines("log"), ["started"]);
 }
 
@@ -63,10 +63,10 @@ fn a_requeued_job_reads_as_queued_and_keeps_its_run() {
         .exits(2)
         .says("in use by Slurm job 1, which is queued");
 
-    lab.write("go", "");
+    lab.root("touch go; scontrol release 1");
     // Slurm would wait two minutes.
     until("it starts again", || {
-        lab.root("scontrol release 1; scontrol update job 1 StartTime=now || true; sleep 1");
+        lab.root("scontrol update job 1 StartTime=now || true; sleep 1");
         lab.lines("log").len() == 2
     });
     near.finish().exits(0);
