@@ -49,9 +49,12 @@ impl Status {
 /// The run-wide pools of `--pool`.
 pub fn pools_of(scheduler: &Scheduler) -> Vec<PoolSummary> {
     let mut pools = Vec::new();
-    for (name, size, in_use) in scheduler.pools() {
-        let name = name.to_owned();
-        pools.push(PoolSummary { name, size, in_use });
+    for licence in scheduler.licences() {
+        pools.push(PoolSummary {
+            name: licence.name.clone(),
+            size: licence.size,
+            in_use: licence.in_use,
+        });
     }
     pools
 }
@@ -115,7 +118,6 @@ pub struct NodeStatus {
 
 impl NodeStatus {
     pub fn of(node: &Node) -> Self {
-        let (succeeded, failed) = node.tally();
         Self {
             name: node.name().to_owned(),
             condition: match node.service() {
@@ -127,8 +129,8 @@ impl NodeStatus {
             capacity: node.capacity(),
             in_use: node.in_use(),
             running: node.running(),
-            succeeded,
-            failed,
+            succeeded: node.succeeded(),
+            failed: node.failed(),
         }
     }
 

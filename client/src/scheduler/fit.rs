@@ -49,6 +49,21 @@ impl Supply {
     }
 }
 
+/// Tasks that wait for nothing but nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Backlog {
+    pub tasks: u32,
+    /// What they would take in all.
+    pub resources: Resources,
+}
+
+impl Backlog {
+    pub(super) fn add(&mut self, need: &Resources, tasks: u32) {
+        self.tasks = self.tasks.saturating_add(tasks);
+        self.resources = self.resources.plus(&need.times(tasks));
+    }
+}
+
 /// The nodes that an on-demand run can still ask Slurm for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prospect {

@@ -29,6 +29,9 @@ mod dependencies;
 mod ready;
 mod tasks;
 
+mod outlook;
+mod pace;
+
 mod node;
 mod nodes;
 mod reservations;
@@ -60,8 +63,8 @@ use self::reservations::{Reservation, Reservations};
 use self::tasks::Tasks;
 
 pub use self::effect::{Effect, Pick};
-pub use self::fit::{Prospect, too_large};
-pub use self::licences::{Limits, check as check_pools};
+pub use self::fit::{Backlog, Prospect, too_large};
+pub use self::licences::{Licence, Limits, check as check_pools};
 pub use self::node::{Node, Service};
 
 const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -165,26 +168,20 @@ impl Scheduler {
         !self.nodes.are_all_idle() || self.tasks.provisional_failures() > 0
     }
 
-    /// The name, size and use of each `--pool`, and of `--jobs`.
-    pub fn pools(&self) -> impl Iterator<Item = (&str, u32, u32)> {
-        self.licences
-            .all()
-            .iter()
-            .map(|licence| (licence.name.as_str(), licence.size, licence.in_use))
+    /// Each `--pool`, and `--jobs`.
+    pub fn licences(&self) -> &[Licence] {
+        self.licences.all()
     }
 
-    /// What the tasks that could start now on nodes of this `shape` would take in all, and how many
-    /// they are.
-    pub fn backlog(&self, shape: Option<&Resources>) -> (Resources, u32) {
+    /// The tasks that could start now, if there were enough nodes of this `shape`.
+    pub fn backlog(&self, shape: Option<&Resources>) -> Backlog {
         let fits = |need: &Resources| shape.is_none_or(|shape| shape.covers(need));
-        let mut total = Resources::default();
-        let mut count: u32 = 0;
+        let mut backlog = Backlog::default();
 
         for reservation in self.reservations.iter() {
             let need = self.tasks.classes()[reservation.ticket.class].need();
             if fits(need) {
-                total = total.plus(need);
-                count += 1;
+                backlog.add(need, 1);
             }
         }
 
@@ -193,11 +190,10 @@ impl Scheduler {
             if fits(class.need()) {
                 let possible = waiting.min(licences.how_many_fit(&class.licences));
                 licences.take(&class.licences, possible);
-                total = total.plus(&class.need().times(possible));
-                count = count.saturating_add(possible);
+                backlog.add(class.need(), possible);
             }
         }
-        (total, count)
+        backlog
     }
 }
 

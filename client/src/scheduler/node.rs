@@ -1,6 +1,5 @@
 //! What the scheduler knows of one node: the tasks that it holds, and what they leave free.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -8,13 +7,12 @@ use hqt_core::ids::TaskId;
 use hqt_core::protocol::messages::Description;
 use hqt_core::task::{Attempt, Outcome, Resources};
 
-use super::class::{Class, ClassId, Classes, Lane};
+use super::class::{ClassId, Classes, Lane};
 use super::fit::Supply;
+use super::outlook::{Batch, Outlook, add_to_batches, remove_from_batches};
+use super::pace::Pace;
 use super::ready::Ticket;
 
-/// How long a task may wait in a node's queue before it is recalled. Only a node whose tasks end
-/// more often than this is given a queue at all.
-pub const MAX_QUEUE_WAIT: Duration = Duration::from_millis(250);
 /// However deep a queue a node asks for.
 const MAX_DEPTH: u32 = 16_384;
 /// A node whose disk has stalled is given tasks until it has this many unstored results per CPU.
@@ -98,22 +96,6 @@ pub(super) struct Held {
     pub is_cancelled: bool,
 }
 
-/// A number of tasks of one class.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Batch {
-    pub class: ClassId,
-    pub count: u32,
-}
-
-/// How fast the tasks of one lane end.
-#[derive(Debug, Default)]
-struct Pace {
-    has_new_exits: bool,
-    last_exit: Option<Duration>,
-    /// The last exit followed closely on the one before.
-    is_fast: bool,
-}
-
 #[derive(Debug)]
 pub struct Node {
     name: String,
@@ -193,9 +175,14 @@ impl Node {
         })
     }
 
-    /// How many attempts have succeeded and failed here.
-    pub fn tally(&self) -> (u32, u32) {
-        (self.succeeded, self.failed)
+    /// How many attempts have succeeded here.
+    pub fn succeeded(&self) -> u32 {
+        self.succeeded
+    }
+
+    /// How many attempts have failed here.
+    pub fn failed(&self) -> u32 {
+        self.failed
     }
 
     pub fn holds(&self, attempt: &Attempt) -> bool {
@@ -298,14 +285,7 @@ impl Node {
     /// Dates what the node has reported since the last call.
     pub(super) fn note_time(&mut self, now: Duration) {
         for pace in &mut self.paces {
-            if std::mem::take(&mut pace.has_new_exits) {
-                let follows_closely = pace
-                    .last_exit
-                    .is_some_and(|last| now < last + MAX_QUEUE_WAIT);
-                // The node's own count holds even when its reports are read late.
-                pace.is_fast = follows_closely || self.depth > 1;
-                pace.last_exit = Some(now);
-            }
+            pace.note_time(self.depth, now);
         }
         if self.unstored > 0 {
             self.unstored_since.get_or_insert(now);
@@ -314,15 +294,11 @@ impl Node {
 
     /// Whether a task that is queued in this lane can be expected to start in a moment.
     pub(super) fn is_fast(&self, lane: Lane, now: Duration) -> bool {
-        let pace = &self.paces[lane as usize];
-        pace.is_fast
-            && pace
-                .last_exit
-                .is_some_and(|last| now < last + MAX_QUEUE_WAIT)
+        self.paces[lane as usize].is_fast(now)
     }
 
     pub(super) fn mark_slow(&mut self, lane: Lane) {
-        self.paces[lane as usize].is_fast = false;
+        self.paces[lane as usize].mark_slow();
     }
 
     /// Whether it has as many unstored results as it may. A sound disk stores some within `timeout`.
@@ -386,8 +362,11 @@ impl Node {
 
     /// Marks a task as exited, and returns its class, unless it has exited already.
     pub(super) fn exit(&mut self, task: TaskId, classes: &Classes) -> Option<ClassId> {
-        self.start(task, classes);
         let held = self.held.get_mut(&task)?;
+        if held.state.is_unstarted() {
+            self.start(task, classes);
+            return self.exit(task, classes);
+        }
         let HeldState::Running { started } = held.state else {
             return None;
         };
@@ -401,7 +380,11 @@ impl Node {
         self.in_use = self.in_use.minus(class.need());
         self.processes -= 1;
         self.unstored += 1;
-        self.paces[class.lane() as usize].has_new_exits = true;
+        let side_by_side = self
+            .capacity
+            .holds(class.need())
+            .min(self.max_running.into()) as u32;
+        self.paces[class.lane() as usize].note_exit(held.assigned_at, side_by_side);
         self.is_stuck = false;
         Some(held.ticket.class)
     }
@@ -509,33 +492,10 @@ impl Node {
             .all(|held| held.assigned_at > then || held.state.lifetime().is_some())
     }
 
-    /// Works out what the node will do with its unstarted tasks, by the rules of its own queue:
-    /// higher priorities and GPU tasks go first, and a task that waits is not starved by later ones.
     pub(super) fn outlook(&self, classes: &Classes) -> Outlook {
-        let mut outlook = Outlook {
-            free: self.capacity.minus(&self.in_use),
-            slots: self.max_running.saturating_sub(self.processes),
-            waiting: Vec::new(),
-        };
-        let mut unstarted = self.unstarted.clone();
-        unstarted.sort_by_key(|batch| {
-            (
-                Reverse(classes[batch.class].priority),
-                classes[batch.class].lane(),
-            )
-        });
-
-        for batch in unstarted {
-            let class = &classes[batch.class];
-            let starting = batch
-                .count
-                .min(outlook.how_many_fit(class, outlook.unclaimed(classes)));
-            outlook.start(class, starting);
-            if starting < batch.count {
-                outlook.wait(batch.class, batch.count - starting);
-            }
-        }
-        outlook
+        let free = self.capacity.minus(&self.in_use);
+        let slots = self.max_running.saturating_sub(self.processes);
+        Outlook::new(free, slots, self.unstarted.clone(), classes)
     }
 
     #[cfg(test)]
@@ -566,66 +526,5 @@ impl Node {
             .iter()
             .map(|batch| (batch.class, batch.count));
         assert_eq!(BTreeMap::from_iter(batches), unstarted);
-    }
-}
-
-fn add_to_batches(batches: &mut Vec<Batch>, class: ClassId, count: u32) {
-    match batches.iter_mut().rfind(|batch| batch.class == class) {
-        Some(batch) => batch.count += count,
-        None => batches.push(Batch { class, count }),
-    }
-}
-
-fn remove_from_batches(batches: &mut Vec<Batch>, class: ClassId) {
-    if let Some(index) = batches.iter().position(|batch| batch.class == class) {
-        batches[index].count -= 1;
-        if batches[index].count == 0 {
-            batches.remove(index);
-        }
-    }
-}
-
-/// A node as it will be once it has started all that it can of what it holds.
-#[derive(Debug)]
-pub(super) struct Outlook {
-    free: Resources,
-    /// How many more tasks it may run at once.
-    slots: u32,
-    /// What is still in its queue then.
-    waiting: Vec<Batch>,
-}
-
-impl Outlook {
-    pub fn free(&self) -> Resources {
-        self.free
-    }
-
-    pub fn has_slot(&self) -> bool {
-        self.slots > 0
-    }
-
-    pub fn waiting(&self) -> &[Batch] {
-        &self.waiting
-    }
-
-    /// What the waiting tasks leave for later ones.
-    fn unclaimed(&self, classes: &Classes) -> Resources {
-        self.waiting
-            .iter()
-            .fold(self.free, |free, batch| classes[batch.class].leaves(free))
-    }
-
-    /// How many tasks of a class could start in `available`, which is a part of what is free.
-    pub fn how_many_fit(&self, class: &Class, available: Resources) -> u32 {
-        available.holds(class.need()).min(self.slots.into()) as u32
-    }
-
-    pub fn start(&mut self, class: &Class, count: u32) {
-        self.free = self.free.minus(&class.need().times(count));
-        self.slots = self.slots.saturating_sub(count);
-    }
-
-    pub fn wait(&mut self, class: ClassId, count: u32) {
-        add_to_batches(&mut self.waiting, class, count);
     }
 }

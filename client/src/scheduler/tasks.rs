@@ -402,7 +402,7 @@ impl Tasks {
     fn reopen(&mut self, tasks: Range<TaskId>, reason: &Reason, effects: &mut Vec<Effect>) {
         let decisions = self
             .ledger
-            .decide(tasks, |_| true, (self.epoch, Phase::Waiting), reason);
+            .decide(tasks, |_| true, self.epoch, Phase::Waiting, reason);
         effects.extend(decisions.into_iter().map(Effect::Record));
     }
 
@@ -491,7 +491,7 @@ impl Tasks {
         let is_left = |phase: Phase| !phase.has_ended();
         let decisions = self
             .ledger
-            .decide(tasks, is_left, (self.epoch, phase), reason);
+            .decide(tasks, is_left, self.epoch, phase, reason);
         let ended = decisions
             .iter()
             .map(|decision| decision.tasks.clone())

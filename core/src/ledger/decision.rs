@@ -57,7 +57,8 @@ impl Ledger {
         &mut self,
         tasks: Range<TaskId>,
         eligible: impl Fn(Phase) -> bool,
-        (epoch, phase): (u32, Phase),
+        epoch: u32,
+        phase: Phase,
         reason: &Reason,
     ) -> Vec<Decision> {
         let mut decisions = Vec::new();

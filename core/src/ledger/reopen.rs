@@ -74,7 +74,7 @@ impl Reopening<'_> {
         eligible: impl Fn(Phase) -> bool,
         reason: &Reason,
     ) -> Vec<Decision> {
-        ledger.decide(tasks, eligible, (self.epoch, Phase::Waiting), reason)
+        ledger.decide(tasks, eligible, self.epoch, Phase::Waiting, reason)
     }
 }
 

@@ -67,7 +67,8 @@ impl Carryover {
             decisions.extend(ledger.decide(
                 tasks,
                 is_left,
-                (epoch, Phase::Cancelled),
+                epoch,
+                Phase::Cancelled,
                 &Reason::Cancelled,
             ));
         }

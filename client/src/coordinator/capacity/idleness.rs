@@ -69,7 +69,7 @@ impl Idleness {
         }
         // A job has not failed for having had nothing to do. But if it idles beside tasks that are
         // ready, as when it is too short for them, the next would do the same.
-        let (_, ready_tasks) = pool.backlog(scheduler);
+        let ready_tasks = pool.backlog(scheduler).tasks;
         for node in released {
             if ready_tasks == 0 {
                 members.note_achievement(node);

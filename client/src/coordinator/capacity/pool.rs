@@ -17,7 +17,7 @@ use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::PoolLimits;
 use crate::coordinator::status::PoolWait;
 use crate::coordinator::turn::Turn;
-use crate::scheduler::{Prospect, Scheduler};
+use crate::scheduler::{Backlog, Prospect, Scheduler};
 
 /// Slurm is asked about the jobs soon after a change, and less and less often while there is none.
 const FASTEST_POLL: Duration = Duration::from_secs(2);
@@ -136,9 +136,10 @@ impl Pool {
             return None;
         }
 
-        let (mut backlog, ready_tasks) = self.backlog(scheduler);
+        let ready = self.backlog(scheduler);
+        let mut backlog = ready.resources;
         // Even tasks that need no CPU of their own need a node.
-        backlog.cpus = backlog.cpus.max(ready_tasks.min(1));
+        backlog.cpus = backlog.cpus.max(ready.tasks.min(1));
         let wait = match self.planner.reason_to_wait(&backlog, turn.now()) {
             Some(wait) => wait,
             None if demand.is_paused => PoolWait::RunIsPaused,
@@ -159,7 +160,7 @@ impl Pool {
                 _ => {}
             }
         }
-        if ready_tasks > 0 && !self.wait.as_ref().is_some_and(|last| last.is_like(&wait)) {
+        if ready.tasks > 0 && !self.wait.as_ref().is_some_and(|last| last.is_like(&wait)) {
             turn.notify(Notice::PoolWaits(wait.clone()));
         }
         self.wait = Some(wait);
@@ -168,7 +169,7 @@ impl Pool {
     }
 
     /// What the tasks that could start now on a new allocation would take, and how many they are.
-    pub fn backlog(&self, scheduler: &Scheduler) -> (Resources, u32) {
+    pub fn backlog(&self, scheduler: &Scheduler) -> Backlog {
         let shape = self.prospect.map(|prospect| prospect.node);
         scheduler.backlog(shape.as_ref())
     }

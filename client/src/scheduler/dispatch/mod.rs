@@ -13,6 +13,9 @@
 //! A task that does not start in a moment is recalled from such a queue. So every long wait is
 //! spent here, where any node can take the task and priorities hold across nodes.
 
+mod admission;
+mod parts;
+
 mod offer;
 pub mod recall;
 
@@ -22,76 +25,13 @@ use std::time::Duration;
 use hqt_core::ids::NodeId;
 
 use self::offer::{Offer, Pass};
-use super::effect::Effect;
-use super::failure_limit::Gate;
-use super::health::Health;
-use super::licences::Licences;
-use super::node::{MAX_QUEUE_WAIT, Node, Verdict};
-use super::nodes::{Load, Nodes};
+use super::node::Node;
+use super::nodes::Load;
+use super::pace::MAX_QUEUE_WAIT;
 use super::ready::Seeker;
-use super::reservations::{Reservation, Reservations};
-use super::tasks::Tasks;
 
-/// The parts of the scheduler that change when a task is handed out or taken back.
-pub struct Parts<'a> {
-    pub tasks: &'a mut Tasks,
-    pub nodes: &'a mut Nodes,
-    pub reservations: &'a mut Reservations,
-    pub licences: &'a mut Licences,
-    pub effects: &'a mut Vec<Effect>,
-}
-
-impl Parts<'_> {
-    /// Ends a reservation. Its task waits with the others again.
-    pub fn cancel_reservation(&mut self, reservation: &Reservation) {
-        self.reservations.remove(reservation);
-        self.licences
-            .give_back(&self.tasks.classes()[reservation.ticket.class].licences);
-        self.tasks.put_back(reservation.ticket);
-        self.nodes.mark_changed(reservation.node);
-    }
-
-    pub fn cancel_reservations(&mut self, is_unwanted: impl Fn(&Reservation) -> bool) {
-        let unwanted: Vec<Reservation> = self
-            .reservations
-            .iter()
-            .copied()
-            .filter(is_unwanted)
-            .collect();
-        for reservation in &unwanted {
-            self.cancel_reservation(reservation);
-        }
-    }
-}
-
-/// Decides which nodes may be given tasks at this moment.
-pub struct Admission<'a> {
-    pub health: &'a Health,
-    pub gate: Gate,
-    /// A node that has unstored results and stores none for this long has a stalled disk.
-    pub store_timeout: Duration,
-    pub now: Duration,
-}
-
-impl Admission<'_> {
-    /// `None` if the node is to get nothing.
-    fn admit(&self, id: NodeId, node: &Node) -> Option<Seeker> {
-        let is_failing = self.health.is_failing(id);
-        let passes_gate = match self.gate {
-            Gate::Open => true,
-            Gate::ClosedToSuspects => !(is_failing && node.verdict() == Verdict::Suspect),
-            Gate::Closed => false,
-        };
-        let is_admitted = passes_gate
-            && node.is_in_service()
-            && !node.has_too_many_unstored(self.store_timeout, self.now);
-        is_admitted.then(|| Seeker {
-            id,
-            capacity: node.supply(self.now),
-            is_failing,
-        })
-    }
-}
+pub use self::admission::Admission;
+pub use self::parts::Parts;
 
 /// Assigns all that can be assigned now, and recalls what waits in the wrong place.
 pub fn dispatch(parts: &mut Parts<'_>, admission: &Admission<'_>) {

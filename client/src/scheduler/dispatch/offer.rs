@@ -6,11 +6,12 @@ use std::time::Duration;
 use hqt_core::ids::NodeId;
 use hqt_core::task::Resources;
 
-use super::{Admission, Parts};
+use super::admission::Admission;
+use super::parts::Parts;
 use crate::scheduler::class::{Class, ClassId, Lane};
 use crate::scheduler::effect::{Effect, Pick};
-use crate::scheduler::node::Outlook;
 use crate::scheduler::nodes::Load;
+use crate::scheduler::outlook::Outlook;
 use crate::scheduler::ready::{Place, Seeker, Ticket};
 use crate::scheduler::reservations::Reservation;
 
@@ -20,6 +21,8 @@ const MIN_RESERVATION: Duration = Duration::from_secs(1);
 const MAX_MOVES: u32 = 2;
 /// A node considers taking over only this many of the first reservations.
 const MOVES_CONSIDERED: usize = 8;
+/// The work of choosing grows with the classes in a node's queue, both here and on the node.
+const MAX_CLASSES_IN_QUEUE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
@@ -109,7 +112,7 @@ impl Offer {
     /// Then a reserved task starts if it fits. Otherwise the claim takes its part, and what the last
     /// claim leaves goes to the first task that fits it.
     fn choose(&self, parts: &Parts<'_>) -> Option<Choice> {
-        if !self.outlook.has_slot() {
+        if !self.has_room(parts) {
             return None;
         }
 
@@ -129,6 +132,12 @@ impl Offer {
             available = class.leaves(available);
         }
         self.first_that_fits(available, parts)
+    }
+
+    /// Whether any task of the run could be small enough to start.
+    fn has_room(&self, parts: &Parts<'_>) -> bool {
+        let has_cpus = self.free().cpus > 0 || parts.tasks.ready().has_class_without_cpus();
+        self.outlook.has_slot() && has_cpus
     }
 
     /// By priority, and then by age.
@@ -337,6 +346,10 @@ impl Offer {
             return 0;
         }
 
+        if self.outlook.waiting().len() >= MAX_CLASSES_IN_QUEUE {
+            return 0;
+        }
+
         // The node starts higher priorities first, so lower ones take no place from this class.
         let mut room = node.depth();
         for batch in self.outlook.waiting() {
@@ -377,9 +390,8 @@ impl Offer {
 
     /// Sends the node its tasks, and notes whether it could take more.
     pub fn close(self, parts: &mut Parts<'_>) {
-        let could_use_more = self.free().cpus > 0 || parts.tasks.ready().has_class_without_cpus();
         let load = Load {
-            has_room: self.outlook.has_slot() && could_use_more,
+            has_room: self.has_room(parts),
             has_queue: !self.outlook.waiting().is_empty(),
         };
         parts.nodes.set_load(self.seeker.id, &load);

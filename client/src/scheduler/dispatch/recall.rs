@@ -5,10 +5,12 @@
 
 use hqt_core::ids::{NodeId, TaskId};
 
-use super::{Admission, Parts};
+use super::admission::Admission;
+use super::parts::Parts;
 use crate::scheduler::class::{Class, Lane};
 use crate::scheduler::effect::Effect;
-use crate::scheduler::node::{Batch, MAX_QUEUE_WAIT, Outlook};
+use crate::scheduler::outlook::{Batch, Outlook};
+use crate::scheduler::pace::MAX_QUEUE_WAIT;
 use crate::scheduler::ready::Seeker;
 
 /// [`for_idle_nodes`] looks at only this many nodes of each kind, since it runs after every event.

@@ -14,54 +14,28 @@
 //! A node that is set aside is used again if a late task succeeds there, or if the task that decided
 //! against it fails on a sound node too.
 
+mod finding;
 mod provisional;
-mod record;
 mod situation;
 mod streak;
 mod trials;
+
+mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hqt_core::ids::{IdSet, NodeId, TaskId};
-use hqt_core::ledger::decision::Reason;
 
 use self::record::Record;
 use self::situation::Situation;
 use self::trials::FailedTrial;
-use super::class::ClassId;
 use super::node::{Lifetime, Verdict};
 use super::nodes::Nodes;
 use super::tasks::{AwaitedBy, Failures, Tasks};
 
+pub use self::finding::Finding;
 pub use self::situation::LimitAtStake;
-
-/// What the scheduler is to do about failures and nodes.
-#[derive(Debug)]
-pub enum Finding {
-    /// These failures are the tasks' own.
-    Confirm(Failures),
-    /// This failed task is to run on another node than `suspect`.
-    Try {
-        failures: Failures,
-        suspect: NodeId,
-        reason: Reason,
-    },
-    /// No node is fit for the waiting trials of this class, so any may run them.
-    NoWitness(ClassId),
-    /// These failures are taken back.
-    RunAgain {
-        failures: Vec<Failures>,
-        reason: Reason,
-    },
-    /// Whether trials of the node's tasks are under way has changed.
-    Suspicion(NodeId, Verdict),
-    SetAside {
-        node: NodeId,
-        run_again: u32,
-    },
-    Reinstated(NodeId),
-}
 
 /// An attempt whose result has been stored.
 #[derive(Clone, Copy, Debug)]

@@ -5,10 +5,11 @@ use std::time::Duration;
 use hqt_core::ids::{IdSet, NodeId};
 use hqt_core::ledger::decision::Reason;
 
+use super::finding::Finding;
 use super::provisional::{self, Provisional};
+use super::situation::Situation;
 use super::streak::Streak;
 use super::trials::{FailedTrial, Trials};
-use super::{Finding, Situation};
 use crate::scheduler::node::{Lifetime, Node, Tick};
 use crate::scheduler::tasks::{AwaitedBy, Failures};
 

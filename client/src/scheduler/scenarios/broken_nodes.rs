@@ -33,7 +33,7 @@ fn a_node_that_breaks_in_the_middle_is_named_and_its_failures_run_elsewhere() {
     let mut world = with_n2_breaking_at(5.05, Plan::new([tasks(1000).taking(0.1)]));
     assert_only_n2_pays(&mut world);
 
-    let failed_there = world.scheduler.node(NodeId(2)).unwrap().tally().1 as usize;
+    let failed_there = world.scheduler.node(NodeId(2)).unwrap().failed() as usize;
     let is_about_right = |count: &usize| (failed_there / 2..=failed_there).contains(count);
     assert!(
         world

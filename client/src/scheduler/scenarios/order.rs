@@ -1,6 +1,7 @@
 //! Which task goes first, and that none waits beside a CPU that it could use.
 
 use hqt_core::ids::{NodeId, TaskId};
+use hqt_core::task::Resources;
 use hqt_core::workload::group::Wait;
 
 use crate::scheduler::Effect;
@@ -46,6 +47,30 @@ fn only_a_node_with_short_tasks_is_given_a_queue() {
     };
     assert!(held_after_a_while(0.01) >= 2);
     assert_eq!(held_after_a_while(60.0), 0);
+}
+
+#[test]
+fn long_tasks_that_end_together_earn_no_queue() {
+    let mut world = World::new(Plan::new([tasks(40).taking(60.0)]), [machine(4)]);
+    world.finish();
+    assert!(world.effects.is_empty(), "{:?}", world.effects);
+}
+
+#[test]
+fn the_backlog_has_the_tasks_that_more_nodes_would_start() {
+    let plan = Plan::new([
+        tasks(5).cpus(2),
+        tasks(9).licences(1),
+        tasks(7).cpus(8),
+        tasks(3).after(Wait::Success, 0),
+    ]);
+    let world = World::new(plan.licences(4), []);
+    let shape = Resources {
+        cpus: 4,
+        ..Resources::default()
+    };
+    let backlog = world.scheduler.backlog(Some(&shape));
+    assert_eq!((backlog.tasks, backlog.resources.cpus), (9, 14));
 }
 
 #[test]

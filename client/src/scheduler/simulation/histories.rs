@@ -104,7 +104,11 @@ fn random_plan(random: &mut Rng) -> Plan {
     let mut plan = Plan::new(groups).licences(LICENCES);
 
     let odds = random.choice([0.0, 0.0, 0.05, 0.7]).unwrap();
-    plan.doomed = plan.all().iter().filter(|_| random.f64() < odds).collect();
+    for task in plan.all().iter() {
+        if random.f64() < odds {
+            plan.doomed.insert(task);
+        }
+    }
     if one_in(random, 5) {
         plan = plan.jobs(random.u32(1..=5));
     }
@@ -244,6 +248,15 @@ impl History {
         self.check_the_outcome();
     }
 
+    fn describe(&self) -> String {
+        let world = &self.world;
+        let machines: Vec<Machine> = world.nodes.values().map(|node| node.machine).collect();
+        format!(
+            "{:?}\n{machines:?}\nbroken: {:?}\n{:?}\n{:?}\n{:?}\n{:?}",
+            world.plan, self.broken, self.seen, world.starts, world.effects, world.journal
+        )
+    }
+
     fn note_what_was_seen(&mut self) {
         for effect in &self.world.effects {
             self.seen.extend(match effect {
@@ -328,7 +341,7 @@ fn in_any_history_every_task_ends_with_exactly_one_counted_result() {
     for seed in seeds() {
         let mut history = History::new(seed);
         let lived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| history.live()));
-        assert!(lived.is_ok(), "in history {seed}");
+        assert!(lived.is_ok(), "in history {seed}:\n{}", history.describe());
         seen.append(&mut history.seen);
     }
 

@@ -39,6 +39,13 @@ impl Rules {
         self.note_activity(now);
     }
 
+    /// A task may lose its turn for the moment that it spends in a node's queue.
+    pub fn note_assignment(&mut self, task: TaskId, now: Duration) {
+        self.startable_since
+            .entry(task)
+            .and_modify(|since| *since = now);
+    }
+
     pub fn next_check(&self) -> Option<Duration> {
         self.quiet_at
     }
@@ -130,9 +137,9 @@ impl Rules {
     /// Whether a task can have its licences, and no waiting task is short of the same.
     fn has_licences(&self, world: &World, task: TaskId) -> bool {
         let amount = world.plan.group_of(task).licences;
-        world.scheduler.pools().all(|(name, size, in_use)| {
-            let free = size - in_use;
-            if name != LICENCE {
+        world.scheduler.licences().iter().all(|licence| {
+            let free = licence.size - licence.in_use;
+            if licence.name != LICENCE {
                 return free > 0;
             }
             let is_short = |other: TaskId| {
@@ -192,11 +199,7 @@ fn may_have_stopped(world: &World) -> bool {
         .nodes
         .values()
         .any(|node| node.has_hung_disk || node.is_frozen);
-    let failures: u32 = world
-        .scheduler
-        .nodes()
-        .map(|(_, node)| node.tally().1)
-        .sum();
+    let failures: u32 = world.scheduler.nodes().map(|(_, node)| node.failed()).sum();
     let failures = failures.max(world.scheduler.counts().failed);
     let is_near_limit = world
         .plan

@@ -296,6 +296,10 @@ impl World {
         for effect in self.scheduler.take_effects() {
             match &effect {
                 Effect::Assign(id, picks) => {
+                    for pick in picks {
+                        let task = self.scheduler.workload().ids.id(pick.position);
+                        self.rules.note_assignment(task, self.now);
+                    }
                     let batches = picks.iter().map(|pick| self.batch(pick)).collect();
                     self.send(*id, ToExecutor::Run(batches));
                     continue;

@@ -1,0 +1,34 @@
+//! What the scheduler is to do about failures and nodes.
+
+use hqt_core::ids::NodeId;
+use hqt_core::ledger::decision::Reason;
+
+use crate::scheduler::class::ClassId;
+use crate::scheduler::node::Verdict;
+use crate::scheduler::tasks::Failures;
+
+#[derive(Debug)]
+pub enum Finding {
+    /// These failures are the tasks' own.
+    Confirm(Failures),
+    /// This failed task is to run on another node than `suspect`.
+    Try {
+        failures: Failures,
+        suspect: NodeId,
+        reason: Reason,
+    },
+    /// No node is fit for the waiting trials of this class, so any may run them.
+    NoWitness(ClassId),
+    /// These failures are taken back.
+    RunAgain {
+        failures: Vec<Failures>,
+        reason: Reason,
+    },
+    /// Whether trials of the node's tasks are under way has changed.
+    Suspicion(NodeId, Verdict),
+    SetAside {
+        node: NodeId,
+        run_again: u32,
+    },
+    Reinstated(NodeId),
+}
