@@ -1,6 +1,7 @@
-//! Checks the source's layers: which module may import which, and which must be free of I/O.
+//! Checks the source: which module may import which, which must be free of I/O, and that it has none
+//! of the banned idioms.
 //!
-//! Test code is exempt from both rules.
+//! Test code is exempt from the first two rules.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails so")]
 
@@ -8,6 +9,7 @@ mod source;
 
 mod names;
 
+mod idioms;
 mod order;
 mod purity;
 
@@ -15,7 +17,7 @@ use std::process::Command;
 
 use hqt_tests::checkout;
 
-use self::source::Source;
+use self::source::{PURE, Source};
 
 fn product() -> Source {
     let mut source = Source::default();
@@ -35,6 +37,46 @@ fn a_module_imports_only_those_declared_above_it() {
 #[test]
 fn pure_modules_do_no_io() {
     let breaches = purity::breaches(&product());
+    assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
+}
+
+/// The two rules above go by the `mod` lines and the headers. This keeps an edit of those from
+/// lifting the rules unnoticed.
+#[test]
+fn the_client_has_its_layers_and_the_modules_that_decide_are_pure() {
+    let source = product();
+    let module = |path: &str| {
+        let name: Vec<String> = path.split("::").map(str::to_owned).collect();
+        &source.modules[&name]
+    };
+    assert_eq!(
+        module("hqt").children.join(" "),
+        "logging taskfile slurm scheduler coordinator view runtime doctor cli"
+    );
+    for path in [
+        "hqt::coordinator",
+        "hqt::scheduler",
+        "hqt_core::ledger",
+        "hqt_core::workload",
+        "hqt_executor::node::state",
+        "hqt_executor::placement",
+    ] {
+        assert!(module(path).is_pure, "{path} must start with: //! {PURE}");
+    }
+    for (name, module) in &source.modules {
+        let name = name.join("::");
+        if name.starts_with("hqt::coordinator") || name.starts_with("hqt::scheduler") {
+            assert!(module.is_pure, "{name} may not opt out of being pure");
+        }
+    }
+}
+
+#[test]
+fn no_file_has_a_banned_idiom() {
+    let mut breaches = Vec::new();
+    for folder in ["client", "core", "executor", "spank-plugin", "tests"] {
+        breaches.extend(idioms::breaches(&checkout().join(folder)));
+    }
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
 }
 

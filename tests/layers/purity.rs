@@ -51,9 +51,10 @@ const HARMLESS: [&str; 6] = [
     "std::net::Ipv6Addr",
     "std::net::SocketAddr",
 ];
-/// Those of `Path`, which need no import that would give them away.
-const IO_METHODS: [&str; 9] = [
+/// Those of `Path` and `SystemTime`, which need no import that would give them away.
+const IO_METHODS: [&str; 11] = [
     "canonicalize",
+    "elapsed",
     "exists",
     "is_dir",
     "is_file",
@@ -61,6 +62,7 @@ const IO_METHODS: [&str; 9] = [
     "metadata",
     "read_dir",
     "read_link",
+    "symlink_metadata",
     "try_exists",
 ];
 const IO_MACROS: [&str; 5] = ["dbg", "eprint", "eprintln", "print", "println"];
@@ -213,6 +215,7 @@ fn io_is_found_however_it_is_reached() {
         ),
         ("fn f() { tokio::spawn(g()); }", "tokio::spawn"),
         ("fn f(path: &Path) -> bool { path.exists() }", ".exists()"),
+        ("fn f() { UNIX_EPOCH.elapsed(); }", ".elapsed()"),
         ("fn f() { eprintln!(); }", "eprintln!"),
         (
             "struct S(crate::disk::Open);",
