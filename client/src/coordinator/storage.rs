@@ -96,14 +96,15 @@ impl BlockedNode {
         self.blockage.kind == BlockageKind::Stalled
     }
 
-    fn is_to_blame(&self, lease: Duration) -> bool {
+    /// Whether the node has said nothing of a recovery, all the while that the trials have succeeded.
+    fn is_to_blame(&self, last_heard: Duration, lease: Duration) -> bool {
         // The clients of a filesystem that has been away come back one by one.
         let timeout = if self.is_stalled() {
             lease
         } else {
             TIME_TO_RECOVER
         };
-        matches!(self.trials, Trials::Succeeding { since, last } if last >= since + timeout)
+        matches!(self.trials, Trials::Succeeding { since, last } if last.min(last_heard) >= since + timeout)
     }
 }
 
@@ -216,7 +217,13 @@ impl Storage {
             let Some(member) = members.get_mut(node) else {
                 return false;
             };
-            if has_alternative && blocked.is_to_blame(self.lease) {
+            // A node that is suspended does not try again.
+            if member.is_silent()
+                && let Trials::Succeeding { since, .. } = &mut blocked.trials
+            {
+                *since = turn.now();
+            }
+            if has_alternative && blocked.is_to_blame(member.last_heard(), self.lease) {
                 let fault = NodeFaultKind::CannotWrite(blocked.blockage.clone());
                 member.reject(fault, scheduler, turn);
             }

@@ -23,6 +23,9 @@ use crate::scheduler::Scheduler;
 
 /// How long the first node of an allocation waits for the last.
 const STRAGGLERS: Duration = Duration::from_secs(120);
+/// A suspension can end before all of the job's nodes count as silent. Then one of them may be
+/// heard again while another has been silent for up to this long.
+const UNNOTICED_SUSPENSION: Duration = Duration::from_secs(6);
 /// A run that is ending reruns no task, so it waits no longer than this for a silent node.
 const SILENCE_AT_END: Duration = Duration::from_secs(10);
 
@@ -360,15 +363,21 @@ impl Allocation {
                 continue;
             }
             let excused_until = self.inquiry.as_ref().map(Inquiry::excused_until);
-            let lapse = member.last_heard().max(excused_until.unwrap_or_default()) + timeouts.lease;
+            let since = member.last_heard().max(excused_until.unwrap_or_default());
+            let lapse = since + timeouts.lease;
+            let is_witnessed = job_heard_at >= lapse.max(since + UNNOTICED_SUSPENSION);
             let is_lost = match &mut self.inquiry {
                 _ if turn.now() < lapse => false,
-                _ if job_heard_at >= lapse || member.tasks_have_ended() => true,
+                _ if is_witnessed || member.tasks_have_ended() => true,
                 Some(inquiry) => inquiry.shows_running_since(lapse, turn),
                 None => true,
             };
             if is_lost {
-                let fault = NodeFaultKind::Silent(timeouts.lease);
+                let fault = if member.tasks_have_ended() {
+                    NodeFaultKind::ExecutorEnded
+                } else {
+                    NodeFaultKind::Silent(timeouts.lease)
+                };
                 member.give_up(fault, timeouts.stop_after_lapse(), scheduler, turn);
             }
         }

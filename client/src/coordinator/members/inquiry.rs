@@ -16,6 +16,8 @@ use crate::coordinator::turn::Turn;
 /// The questions get rarer as the silence goes on.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+/// A job that runs may have been resumed just now. Its nodes are heard within this.
+const TIME_TO_SPEAK: Duration = Duration::from_secs(2);
 /// If Slurm gives no answer for this long, it may be out of this host's reach for good.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30 * 60);
 
@@ -31,7 +33,9 @@ pub struct Inquiry {
     began: Option<Duration>,
     asked_at: Duration,
     is_asking: bool,
-    /// When the last question was asked that Slurm answered with "running".
+    /// When Slurm answered the last question with "running", until the nodes have had time to speak.
+    answered_at: Option<Duration>,
+    /// When the last question was asked that got this answer, and that no node has spoken since.
     running_at: Duration,
     excuse: Option<Excuse>,
     excused_until: Duration,
@@ -44,6 +48,7 @@ impl Inquiry {
             began: None,
             asked_at: Duration::ZERO,
             is_asking: false,
+            answered_at: None,
             running_at: Duration::ZERO,
             excuse: None,
             excused_until: Duration::ZERO,
@@ -61,6 +66,13 @@ impl Inquiry {
 
     /// No node of the job is heard.
     pub fn pursue(&mut self, turn: &mut Turn) {
+        if self
+            .answered_at
+            .take_if(|time| turn.now() >= *time + TIME_TO_SPEAK)
+            .is_some()
+        {
+            self.running_at = self.asked_at;
+        }
         let began = *self.began.get_or_insert(turn.now());
         let interval = ((turn.now() - began) / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         if turn.now() >= self.asked_at + interval {
@@ -71,6 +83,7 @@ impl Inquiry {
     /// A node of the job is heard. The others may be just about to continue too.
     pub fn close(&mut self, turn: &mut Turn) {
         if self.began.take().is_some() {
+            self.answered_at = None;
             self.excused_until = turn.now();
             self.withdraw_excuse(turn);
         }
@@ -85,7 +98,7 @@ impl Inquiry {
     }
 
     fn ask(&mut self, turn: &mut Turn) {
-        if !self.is_asking {
+        if !self.is_asking && self.answered_at.is_none() {
             self.is_asking = true;
             self.asked_at = turn.now();
             turn.ask_slurm(SlurmCall::State(self.job));
@@ -98,7 +111,7 @@ impl Inquiry {
         }
         match (answer, self.excuse) {
             (Ok(JobState::Running | JobState::Over), _) => {
-                self.running_at = self.asked_at;
+                self.answered_at = Some(turn.now());
                 self.withdraw_excuse(turn);
             }
             (Ok(JobState::Suspended), excuse) => {

@@ -178,7 +178,7 @@ impl Member {
         self.file
     }
 
-    pub(super) fn last_heard(&self) -> Duration {
+    pub fn last_heard(&self) -> Duration {
         self.last_heard
     }
 

@@ -36,7 +36,8 @@ impl VirtualLauncher {
             Supply::Step { job: owner, .. } => {
                 let starts_at = site.now + seconds(site.random.u64(0..=1));
                 let job = site.slurm.submit(epoch, Some(OWN_LAUNCH), starts_at);
-                site.slurm.job_mut(job).is_held = owner != JobOwner::User;
+                site.slurm.job_mut(job).is_held = owner == JobOwner::Srun;
+                site.slurm.job_mut(job).has_script = owner == JobOwner::Batch;
                 // Only an srun that makes its own job waits in the queue.
                 if owner != JobOwner::Srun {
                     site.start_job(job);
@@ -107,6 +108,7 @@ impl VirtualLauncher {
             let job = site.slurm.job_mut(job);
             job.cancel(site.now);
             job.is_held = false;
+            job.has_script = false;
         }
     }
 

@@ -41,8 +41,10 @@ pub struct Job {
     pub nodes: Range<usize>,
     pub time_left: Option<Duration>,
     pub suspension: Spell,
-    /// It outlasts its executors: an srun has made it, or its batch script is the coordinator.
+    /// An srun has made it, and it outlasts its executors until that gives it back.
     pub is_held: bool,
+    /// Its batch script, which is the coordinator, has not ended.
+    pub has_script: bool,
 }
 
 impl Job {
@@ -100,7 +102,8 @@ impl Job {
                 }
             }
         }
-        if self.has_step_ended(nodes, now) && (self.is_ending() || !self.is_held) {
+        let is_wanted = self.has_script || (self.is_held && !self.is_ending());
+        if self.has_step_ended(nodes, now) && !is_wanted {
             self.stage = JobStage::Over;
         }
     }
@@ -141,6 +144,7 @@ impl Slurm {
             time_left: None,
             suspension: Spell::default(),
             is_held: false,
+            has_script: false,
         });
         id
     }
