@@ -609,8 +609,7 @@ impl Coordinator {
             &mut self.launcher,
             turn,
         ) {
-            let is_abandoned = shutdown.is_abandoned();
-            self.record_end(is_abandoned, turn);
+            self.record_end(turn);
         } else {
             self.write_if_due(turn);
         }
@@ -624,7 +623,7 @@ impl Coordinator {
     }
 
     /// Writes the last record once the disk has done all else, and exits once that is written.
-    fn record_end(&mut self, is_abandoned: bool, turn: &mut Turn) {
+    fn record_end(&mut self, turn: &mut Turn) {
         let Some(ending) = self.lifecycle.ending().cloned() else {
             return;
         };
@@ -636,6 +635,7 @@ impl Coordinator {
             unix_millis: turn.unix_millis(),
         };
         let status = self.status(Some(outcome), turn);
+        let is_abandoned = self.shutdown.as_ref().is_some_and(Shutdown::is_abandoned);
         let is_reading = self.commands.is_loading();
         let is_writing = self.records.is_writing() || self.submissions.is_busy();
         if is_abandoned || (self.records.is_closed() && !self.records.is_writing()) {

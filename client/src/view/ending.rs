@@ -52,7 +52,7 @@ fn halted(halt: &Halt, status: &Status, source: &str) -> String {
             )
         }
         Halt::NoRoom(shortage, waited) => {
-            let is_full = reasons::is_lack_of_room(&shortage.blockage, shortage.limit.is_some());
+            let is_full = reasons::is_lack_of_room(shortage);
             format!(
                 "{}. It waited {} for {}",
                 reasons::shortage(shortage),

@@ -284,7 +284,7 @@ fn loss(fault: &NodeFault, running: u32, delay: Duration) -> String {
 /// The one message of a pause.
 fn explain(pause: &Pause) -> String {
     let shortage = &pause.shortage;
-    let is_full = reasons::is_lack_of_room(&shortage.blockage, shortage.limit.is_some());
+    let is_full = reasons::is_lack_of_room(shortage);
     let mut text = format!("paused: {}", reasons::shortage(shortage));
     if is_full && pause.is_spool && !pause.largest_outputs.is_empty() {
         let mut largest = Vec::new();

@@ -82,9 +82,10 @@ pub fn blockage(
 }
 
 /// What is full, with the figures where they bear that out.
-pub fn shortage(Shortage { blockage, limit }: &Shortage) -> String {
+pub fn shortage(shortage: &Shortage) -> String {
+    let Shortage { blockage, limit } = shortage;
     let Blockage { folder, cause, .. } = blockage;
-    if !is_lack_of_room(blockage, limit.is_some()) {
+    if !is_lack_of_room(shortage) {
         return format!("cannot write to {folder}: {cause}");
     }
     let unit = match limit.map_or(blockage.unit, |limit| limit.unit) {
@@ -98,8 +99,8 @@ pub fn shortage(Shortage { blockage, limit }: &Shortage) -> String {
 }
 
 /// Another error counts too where the figures show a spent limit: Lustre reports one as EIO.
-pub fn is_lack_of_room(blockage: &Blockage, is_limit_spent: bool) -> bool {
-    is_limit_spent || matches!(blockage.kind, BlockageKind::AtMargin | BlockageKind::Full)
+pub fn is_lack_of_room(Shortage { blockage, limit }: &Shortage) -> bool {
+    limit.is_some() || matches!(blockage.kind, BlockageKind::AtMargin | BlockageKind::Full)
 }
 
 pub fn pool_wait(wait: &PoolWait) -> String {

@@ -32,7 +32,7 @@ use crate::coordinator::input::{
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::RunFacts;
 use crate::coordinator::status::{Activity, Status};
-use crate::scheduler::{Scheduler, Service};
+use crate::scheduler::Scheduler;
 use crate::view::record::{RunTitle, summary_of};
 
 const POOL_LAUNCH: u32 = 1;
@@ -191,10 +191,12 @@ impl Owner {
 
     pub fn truth(&self, site: &Site) -> Truth {
         Truth {
-            process: match self.is_alive() {
-                true if self.stands_still(site) => ProcessState::Stopped,
-                true => ProcessState::Running,
-                false => ProcessState::Gone,
+            process: if !self.is_alive() {
+                ProcessState::Gone
+            } else if self.stands_still(site) {
+                ProcessState::Stopped
+            } else {
+                ProcessState::Running
             },
             is_host_down: self.is_host_down,
             job: self.launcher.batch_job(),
@@ -326,12 +328,7 @@ impl Owner {
             Action::ProbeQuotas => self.next_probe = self.next_probe.min(site.now + seconds(1)),
             Action::Exit(status) => self.exit(*status, site),
             Action::Write(ref write) => {
-                let nodes = self.scheduler().nodes();
-                let is_anyone_leaving = nodes
-                    .into_iter()
-                    .all(|(_, it)| it.service() == Service::Leaving);
-                self.is_working = !is_anyone_leaving
-                    && write.status.started_millis.is_some()
+                self.is_working = write.status.started_millis.is_some()
                     && matches!(
                         write.status.activity,
                         Activity::Working
@@ -395,9 +392,10 @@ impl Owner {
 
     fn answer(&self, call: SlurmCall, site: &mut Site) -> SlurmAnswer {
         let now = site.now;
-        let contact = match site.slurm.outage.holds(now) {
-            true => Err(Cause::of("Unable to contact slurm controller")),
-            false => Ok(()),
+        let contact = if site.slurm.outage.holds(now) {
+            Err(Cause::of("Unable to contact slurm controller"))
+        } else {
+            Ok(())
         };
         match call {
             SlurmCall::State(job) => SlurmAnswer::Job(
@@ -449,9 +447,10 @@ impl Owner {
     }
 
     fn use_disk(&mut self, call: Action, site: &mut Site) -> Input {
-        let room = match site.disk.full.holds(site.now) {
-            true => Err(Cause::of("No space left on device")),
-            false => Ok(()),
+        let room = if site.disk.full.holds(site.now) {
+            Err(Cause::of("No space left on device"))
+        } else {
+            Ok(())
         };
         let is_fenced = site.disk.epoch != self.epoch;
         match call {
