@@ -15,7 +15,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use hqt_core::ids::{GroupId, IdRange, Position, TaskId};
+use hqt_core::ids::{GroupId, IdRange, IdSet, Position, TaskId};
 use hqt_core::ledger::{Ledger, Phase, TaskStatus};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Wait;
@@ -114,15 +114,24 @@ pub struct Graph {
     has_after_any: bool,
 }
 
-/// The statuses of a group's tasks.
-fn statuses(
-    workload: &Workload,
-    ledger: &Ledger,
-    group: GroupId,
-) -> impl Iterator<Item = (Range<TaskId>, TaskStatus)> {
-    workload
-        .ids_of(group)
-        .flat_map(|tasks| ledger.statuses(tasks))
+/// What is known of the tasks when groups are added to the graph.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    pub ledger: &'a Ledger,
+    /// Tasks that the ledger shows as failed, but whose end is yet to be reported to the graph.
+    pub provisional: &'a IdSet,
+}
+
+impl Known<'_> {
+    fn statuses(
+        self,
+        workload: &Workload,
+        group: GroupId,
+    ) -> impl Iterator<Item = (Range<TaskId>, TaskStatus)> {
+        workload
+            .ids_of(group)
+            .flat_map(move |tasks| self.ledger.statuses(tasks))
+    }
 }
 
 impl Graph {
@@ -156,32 +165,32 @@ impl Graph {
         )
     }
 
-    /// Takes in new groups, with what `ledger` already knows of them and of their inputs.
+    /// Takes in new groups, with what is `known` of them and of their inputs.
     pub fn extend(
         &mut self,
         workload: &Workload,
-        ledger: &Ledger,
+        known: Known<'_>,
         groups: Range<GroupId>,
     ) -> Vec<Consequence> {
         // A group may wait for a later one, so all vertices come before any edge.
         for group in groups.iter() {
-            self.add_vertex(workload, ledger, group);
+            self.add_vertex(workload, known, group);
         }
 
         let mut consequences = Vec::new();
         for group in groups.iter() {
-            self.add_edges(workload, ledger, group, &mut consequences);
+            self.add_edges(workload, known, group, &mut consequences);
         }
         self.rank_producers(workload, groups);
         consequences
     }
 
-    fn add_vertex(&mut self, workload: &Workload, ledger: &Ledger, group: GroupId) {
+    fn add_vertex(&mut self, workload: &Workload, known: Known<'_>, group: GroupId) {
         let mut vertex = Vertex {
             rank: group.0,
             ..Vertex::default()
         };
-        for (tasks, status) in statuses(workload, ledger, group) {
+        for (tasks, status) in known.statuses(workload, group) {
             if !status.phase.has_ended() {
                 vertex.left += tasks.size();
             } else if status.phase != Phase::Succeeded {
@@ -194,7 +203,7 @@ impl Graph {
     fn add_edges(
         &mut self,
         workload: &Workload,
-        ledger: &Ledger,
+        known: Known<'_>,
         group: GroupId,
         consequences: &mut Vec<Consequence>,
     ) {
@@ -206,14 +215,19 @@ impl Graph {
 
         for &(wait, input) in inputs {
             if wait == Wait::Each {
-                self.add_link(workload, ledger, input, group, consequences);
+                self.add_link(workload, known, input, group, consequences);
             } else {
                 self.add_dependant(workload, input, Dependant { group, wait }, consequences);
             }
         }
 
-        let is_left =
-            |position: &Position| !ledger.status(workload.ids.id(*position)).phase.has_ended();
+        let is_left = |position: &Position| {
+            !known
+                .ledger
+                .status(workload.ids.id(*position))
+                .phase
+                .has_ended()
+        };
         self.vertices[group].linked.retain(is_left);
         self.meet_input(group, consequences);
     }
@@ -242,11 +256,11 @@ impl Graph {
         }
     }
 
-    /// Adds a link, and passes over it the ends that the ledger has already.
+    /// Adds a link, and passes over it the ends that are known already.
     fn add_link(
         &mut self,
         workload: &Workload,
-        ledger: &Ledger,
+        known: Known<'_>,
         producers: GroupId,
         consumers: GroupId,
         consequences: &mut Vec<Consequence>,
@@ -260,7 +274,8 @@ impl Graph {
         };
 
         if self.left(consumers) > 0 {
-            let ended = statuses(workload, ledger, producers)
+            let ended = known
+                .statuses(workload, producers)
                 .filter(|(_, status)| status.phase.has_ended());
             for (tasks, status) in ended {
                 let positions = workload
@@ -268,6 +283,9 @@ impl Graph {
                     .positions_of(tasks.clone())
                     .flat_map(|positions| positions.iter());
                 for (task, position) in tasks.iter().zip(positions) {
+                    if known.provisional.contains(&task) {
+                        continue;
+                    }
                     let end = match status.phase {
                         Phase::Succeeded => End::Succeeded,
                         _ => End::Unsuccessful { cause: task },

@@ -50,7 +50,7 @@ use hqt_core::ledger::{Counts, Ledger, Phase, overlap};
 use hqt_core::protocol::messages::{Description, Progress, Report};
 use hqt_core::task::{Attempt, Failure, Interruption, Outcome, Resources};
 use hqt_core::workload::Workload;
-use hqt_core::workload::group::{Submission, Wait};
+use hqt_core::workload::group::Submission;
 
 use self::dispatch::{Admission, Parts, recall};
 use self::failure_limit::{FailureCounts, FailureLimit};
@@ -350,30 +350,23 @@ impl Scheduler {
 impl Scheduler {
     /// Takes in added tasks.
     pub fn append(&mut self, submission: Submission) {
-        // An `--after-each` goes by what the ledger says of its producers, so that has to be final.
-        let workload = self.workload();
-        let inputs = submission.groups.iter().flat_map(|group| &group.after);
-        let producers: IdSet = inputs
-            .filter(|(wait, _)| *wait == Wait::Each)
-            .filter_map(|(_, name)| workload.named(name))
-            .flat_map(|group| workload.ids_of(group))
-            .collect();
-        if !producers.is_empty() {
-            self.health.confirm_among(&producers);
-            self.act_on_findings();
-        }
-
+        let mut provisional = IdSet::new();
         if submission
             .groups
             .iter()
             .any(|group| !group.after.is_empty())
         {
             self.health.note_new_dependants();
+            provisional.extend(
+                self.health
+                    .provisional_failures()
+                    .map(|failures| failures.tasks.clone()),
+            );
         }
 
         let had_class_without_cpus = self.tasks.ready().has_class_without_cpus();
         self.tasks
-            .append(submission, &self.licences, &mut self.effects);
+            .append(submission, &provisional, &self.licences, &mut self.effects);
         if self.tasks.ready().has_class_without_cpus() != had_class_without_cpus {
             self.nodes.mark_all_changed();
         }

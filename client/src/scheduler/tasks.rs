@@ -18,7 +18,7 @@ use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
 
 use super::class::{Class, ClassId, Classes};
-use super::dependencies::{Consequence, End, Graph};
+use super::dependencies::{Consequence, End, Graph, Known};
 use super::effect::{Effect, Pick};
 use super::licences::Licences;
 use super::ready::{Precedence, Ready, Ticket};
@@ -98,27 +98,38 @@ impl Tasks {
             final_failures: 0,
             first_obstacle: None,
         };
-        tasks.admit(groups, licences, effects);
+        tasks.admit(groups, &IdSet::new(), licences, effects);
         tasks
     }
 
-    /// Takes in added tasks.
+    /// Takes in added tasks. `provisional` has the provisional failures that they may wait for.
     pub fn append(
         &mut self,
         submission: Submission,
+        provisional: &IdSet,
         licences: &Licences,
         effects: &mut Vec<Effect>,
     ) {
         let groups = self.workload.append_added(submission);
         let ids = groups.iter().flat_map(|group| self.workload.ids_of(group));
         self.ledger.admit(&ids.collect());
-        self.admit(groups, licences, effects);
+        self.admit(groups, provisional, licences, effects);
     }
 
-    fn admit(&mut self, groups: Range<GroupId>, licences: &Licences, effects: &mut Vec<Effect>) {
+    fn admit(
+        &mut self,
+        groups: Range<GroupId>,
+        provisional: &IdSet,
+        licences: &Licences,
+        effects: &mut Vec<Effect>,
+    ) {
         self.ready
             .classify(&self.workload, groups.clone(), licences);
-        let consequences = self.graph.extend(&self.workload, &self.ledger, groups);
+        let known = Known {
+            ledger: &self.ledger,
+            provisional,
+        };
+        let consequences = self.graph.extend(&self.workload, known, groups);
         self.follow(consequences, Precedence::Ordinary, effects);
     }
 

@@ -101,6 +101,10 @@ impl Health {
         self.open.iter().filter_map(|id| self.records.get(id))
     }
 
+    pub fn provisional_failures(&self) -> impl Iterator<Item = &Failures> {
+        self.open_records().flat_map(Record::failures)
+    }
+
     /// How many provisional failures wait for trials.
     pub fn failures_on_trial(&self) -> u32 {
         let on_trial = self
@@ -270,11 +274,6 @@ impl Health {
             }
         }
         self.next_review = deadlines.into_iter().flatten().min();
-    }
-
-    #[cfg(test)]
-    pub fn provisional_failures(&self) -> impl Iterator<Item = &Failures> {
-        self.records.values().flat_map(Record::failures)
     }
 
     #[cfg(test)]

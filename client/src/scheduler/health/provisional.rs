@@ -114,7 +114,6 @@ impl Provisional {
         taken
     }
 
-    #[cfg(test)]
     pub fn failures(&self) -> impl Iterator<Item = &Failures> {
         self.entries.iter().map(|entry| &entry.failures)
     }

@@ -291,7 +291,6 @@ impl Record {
         failures
     }
 
-    #[cfg(test)]
     pub fn failures(&self) -> impl Iterator<Item = &Failures> {
         let trials = self.trials.failed().iter().map(|trial| &trial.failures);
         self.provisional.failures().chain(trials)

@@ -229,6 +229,16 @@ fn a_task_that_is_added_after_a_failure_does_not_wait_for_the_end_of_the_run() {
 }
 
 #[test]
+fn tasks_that_are_added_during_the_trials_are_not_skipped() {
+    for wait in [Wait::Success, Wait::Each] {
+        let mut world = with_n2_breaking_at(0.0, Plan::new([tasks(60).taking(100.0)]));
+        world.run_until(10.0);
+        world.add(tasks(60).after(wait, 0));
+        assert_only_n2_pays(&mut world);
+    }
+}
+
+#[test]
 fn a_broken_node_does_not_reach_max_fails_but_bad_tasks_do() {
     assert_only_n2_pays(&mut with_n2_breaking_at(
         0.0,
