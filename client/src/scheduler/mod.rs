@@ -57,7 +57,7 @@ use self::failure_limit::{FailureCounts, FailureLimit};
 use self::fit::Supply;
 use self::health::{Ended, Finding, Health, LimitAtStake};
 use self::licences::Licences;
-use self::node::{Held, Verdict};
+use self::node::{Held, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
 use self::tasks::Tasks;
@@ -314,7 +314,7 @@ impl Scheduler {
                 self.tasks
                     .run_as_trial(&failures, suspect, &reason, &mut self.effects);
             }
-            Finding::NoWitness(class) => {
+            Finding::NoSoundNode(class) => {
                 let tasks = self.tasks.open_trials_to_all(class);
                 if let Some(suspect) = self.tasks.classes()[class].trial_of {
                     self.health.forget_trials(suspect, &tasks);
@@ -325,23 +325,23 @@ impl Scheduler {
                     self.tasks.run_again(failures, &reason, &mut self.effects);
                 }
             }
-            Finding::Suspicion(id, verdict) => self.set_verdict(id, verdict),
+            Finding::Suspicion(id, health) => self.set_health(id, health),
             Finding::SetAside { node, run_again } => {
-                self.set_verdict(node, Verdict::SetAside);
+                self.set_health(node, NodeHealth::SetAside);
                 recall::everything(node, &mut self.parts());
                 self.effects
                     .push(Effect::SetAside(node, run_again as usize));
             }
             Finding::Reinstated(id) => {
-                self.set_verdict(id, Verdict::Sound);
+                self.set_health(id, NodeHealth::Sound);
                 self.effects.push(Effect::Reinstated(id));
             }
         }
     }
 
-    fn set_verdict(&mut self, id: NodeId, verdict: Verdict) {
+    fn set_health(&mut self, id: NodeId, health: NodeHealth) {
         if let Some(node) = self.nodes.change(id) {
-            node.set_verdict(verdict);
+            node.set_health(health);
         }
     }
 }

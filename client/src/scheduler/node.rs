@@ -35,7 +35,7 @@ pub enum Service {
 
 /// What the failures on a node are taken to say about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum NodeHealth {
     Sound,
     Suspect,
     SetAside,
@@ -104,7 +104,7 @@ pub struct Node {
     /// When its allocation ends.
     deadline: Option<Duration>,
 
-    verdict: Verdict,
+    health: NodeHealth,
     is_suspended: bool,
     is_leaving: bool,
     /// It has failed to start a task that seemed to fit, and has reported nothing since.
@@ -153,12 +153,12 @@ impl Node {
     }
 
     pub fn service(&self) -> Service {
-        match self.verdict {
-            Verdict::SetAside => Service::SetAside,
+        match self.health {
+            NodeHealth::SetAside => Service::SetAside,
             _ if self.is_leaving => Service::Leaving,
             _ if self.is_suspended => Service::Unavailable,
-            Verdict::Suspect => Service::Suspect,
-            Verdict::Sound => Service::Working,
+            NodeHealth::Suspect => Service::Suspect,
+            NodeHealth::Sound => Service::Working,
         }
     }
 
@@ -192,7 +192,7 @@ impl Node {
     }
 }
 
-/// The node's standing.
+/// The node's condition.
 impl Node {
     pub(super) fn new(name: String, description: &Description, deadline: Option<Duration>) -> Self {
         Self {
@@ -200,7 +200,7 @@ impl Node {
             capacity: description.capacity,
             max_running: description.max_running,
             deadline,
-            verdict: Verdict::Sound,
+            health: NodeHealth::Sound,
             is_suspended: false,
             is_leaving: false,
             is_stuck: false,
@@ -223,12 +223,12 @@ impl Node {
         matches!(self.service(), Service::Working | Service::Suspect)
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
-        self.verdict
+    pub(super) fn health(&self) -> NodeHealth {
+        self.health
     }
 
-    pub(super) fn set_verdict(&mut self, verdict: Verdict) {
-        self.verdict = verdict;
+    pub(super) fn set_health(&mut self, health: NodeHealth) {
+        self.health = health;
     }
 
     pub(super) fn suspend(&mut self) {

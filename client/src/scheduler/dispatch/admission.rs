@@ -6,7 +6,7 @@ use hqt_core::ids::NodeId;
 
 use crate::scheduler::failure_limit::Gate;
 use crate::scheduler::health::Health;
-use crate::scheduler::node::{Node, Verdict};
+use crate::scheduler::node::{Node, NodeHealth};
 use crate::scheduler::ready::Seeker;
 
 pub struct Admission<'a> {
@@ -23,7 +23,7 @@ impl Admission<'_> {
         let is_failing = self.health.is_failing(id);
         let passes_gate = match self.gate {
             Gate::Open => true,
-            Gate::ClosedToSuspects => !(is_failing && node.verdict() == Verdict::Suspect),
+            Gate::ClosedToSuspects => !(is_failing && node.health() == NodeHealth::Suspect),
             Gate::Closed => false,
         };
         let is_admitted = passes_gate

@@ -85,7 +85,7 @@ impl Round {
             return None;
         }
 
-        // A node on notice has to run a task to be judged. A stuck one may fail to start it again.
+        // A node on notice has to run a task to show its state. A stuck one may not start it.
         candidates.sort_by_cached_key(|&id| {
             let is_stuck = parts.nodes.get(id).is_some_and(Node::is_stuck);
             (is_stuck, !admission.health.is_on_notice(id))

@@ -4,7 +4,7 @@ use hqt_core::ids::NodeId;
 use hqt_core::ledger::decision::Reason;
 
 use crate::scheduler::class::ClassId;
-use crate::scheduler::node::Verdict;
+use crate::scheduler::node::NodeHealth;
 use crate::scheduler::tasks::Failures;
 
 #[derive(Debug)]
@@ -18,14 +18,14 @@ pub enum Finding {
         reason: Reason,
     },
     /// No node is fit for the waiting trials of this class, so any may run them.
-    NoWitness(ClassId),
+    NoSoundNode(ClassId),
     /// These failures are taken back.
     RunAgain {
         failures: Vec<Failures>,
         reason: Reason,
     },
     /// Whether trials of the node's tasks are under way has changed.
-    Suspicion(NodeId, Verdict),
+    Suspicion(NodeId, NodeHealth),
     SetAside {
         node: NodeId,
         run_again: u32,

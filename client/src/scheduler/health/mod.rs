@@ -30,7 +30,7 @@ use hqt_core::ids::{IdSet, NodeId, TaskId};
 use self::record::Record;
 use self::situation::Situation;
 use self::trials::FailedTrial;
-use super::node::{Lifetime, Verdict};
+use super::node::{Lifetime, NodeHealth};
 use super::nodes::Nodes;
 use super::tasks::{AwaitedBy, Failures, Tasks};
 
@@ -152,7 +152,7 @@ impl Health {
             && let Some(blamed) = self.deciding_tasks.remove(&ended.task)
             && let Some(record) = self.records.get_mut(&blamed)
         {
-            record.restore_standing(&mut self.findings);
+            record.clear(&mut self.findings);
         }
 
         // A trial was chosen for having failed, so its failure says nothing against this node.
@@ -224,7 +224,8 @@ impl Health {
             if let Some(record) = self.records.get_mut(&id) {
                 record.conclude(self.last_success, &mut self.findings);
                 if !record.is_set_aside() {
-                    self.findings.push(Finding::Suspicion(id, Verdict::Sound));
+                    self.findings
+                        .push(Finding::Suspicion(id, NodeHealth::Sound));
                 }
             }
         }
@@ -244,10 +245,10 @@ impl Health {
         for id in trial_classes {
             let class = &tasks.classes()[id];
             match class.trial_of {
-                Some(suspect) if situation.has_witness(class, suspect) => {
-                    deadlines.push(situation.witnesses_last_until(class, suspect));
+                Some(suspect) if situation.has_sound_node(class, suspect) => {
+                    deadlines.push(situation.sound_nodes_last_until(class, suspect));
                 }
-                _ => self.findings.push(Finding::NoWitness(id)),
+                _ => self.findings.push(Finding::NoSoundNode(id)),
             }
         }
 
@@ -257,14 +258,14 @@ impl Health {
             };
             deadlines.push(record.review(&situation, &mut self.findings));
 
-            let verdict = if record.trials().are_pending() {
-                Verdict::Suspect
+            let health = if record.trials().are_pending() {
+                NodeHealth::Suspect
             } else {
-                Verdict::Sound
+                NodeHealth::Sound
             };
             let node = nodes.get(id);
-            if node.is_some_and(|node| ![verdict, Verdict::SetAside].contains(&node.verdict())) {
-                self.findings.push(Finding::Suspicion(id, verdict));
+            if node.is_some_and(|node| ![health, NodeHealth::SetAside].contains(&node.health())) {
+                self.findings.push(Finding::Suspicion(id, health));
             }
             if !record.is_open() {
                 self.open.remove(&id);
@@ -283,7 +284,7 @@ impl Health {
         assert!(self.findings.is_empty(), "a finding was not acted on");
         for (id, node) in nodes.iter() {
             let record = &self.records[&id];
-            assert_eq!(record.is_set_aside(), node.verdict() == Verdict::SetAside);
+            assert_eq!(record.is_set_aside(), node.health() == NodeHealth::SetAside);
             assert_eq!(record.is_failing(), self.failing.contains(&id));
         }
         for (id, record) in &self.records {

@@ -1,4 +1,4 @@
-//! The failures on one node, and the steps from them to a verdict.
+//! The failures on one node, and the steps from them to a decision about the node.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const OUTLAST_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
-    InGoodStanding,
+    Trusted,
     /// Its failed tasks have passed their trials. The trouble may have been everywhere and be over,
     /// so it is set aside only if it goes on failing.
     OnNotice,
@@ -49,7 +49,7 @@ impl Record {
         Self {
             id,
             name,
-            state: State::InGoodStanding,
+            state: State::Trusted,
             streak: Streak::default(),
             provisional: Provisional::default(),
             trials: Trials::default(),
@@ -99,7 +99,7 @@ impl Record {
         if was_suspicious && !self.streak.is_suspicious() {
             let trials = std::mem::take(&mut self.trials).take_failed(|_| true);
             confirmed.extend(trials.into_iter().map(|trial| trial.failures));
-            self.restore_standing(findings);
+            self.clear(findings);
         }
         findings.extend(confirmed.into_iter().map(Finding::Confirm));
     }
@@ -131,11 +131,11 @@ impl Record {
     }
 
     /// Ends a notice, or uses a node again that was set aside.
-    pub fn restore_standing(&mut self, findings: &mut Vec<Finding>) {
+    pub fn clear(&mut self, findings: &mut Vec<Finding>) {
         if self.is_set_aside() {
             findings.push(Finding::Reinstated(self.id));
         }
-        self.state = State::InGoodStanding;
+        self.state = State::Trusted;
         self.run_again = 0;
     }
 
@@ -220,7 +220,7 @@ impl Record {
         }
     }
 
-    /// When the running trials will have outlasted the failures, if CPUs wait for the verdict.
+    /// When the running trials will have outlasted the failures, if CPUs wait for the outcome.
     fn outlasted_at(&mut self, situation: &Situation<'_>) -> Option<Duration> {
         let is_running = |task, node| situation.is_running(task, node);
         let since = self
@@ -229,12 +229,12 @@ impl Record {
         if !situation.tasks.ready().is_empty() {
             return None;
         }
-        let patience = self
+        let delay = self
             .streak
             .slowest()
             .saturating_mul(OUTLAST_FACTOR)
             .saturating_add(OUTLAST_MARGIN);
-        since.checked_add(patience)
+        since.checked_add(delay)
     }
 
     fn start_trials(&mut self, situation: &Situation<'_>, findings: &mut Vec<Finding>) {
@@ -244,14 +244,14 @@ impl Record {
             self.trials = Trials::new(self.streak.length());
         }
 
-        let has_witness = |task| {
+        let has_sound_node = |task| {
             situation
                 .tasks
                 .class_of(task)
-                .is_some_and(|class| situation.has_witness(class, self.id))
+                .is_some_and(|class| situation.has_sound_node(class, self.id))
         };
         while self.trials.wants_another()
-            && let Some(failures) = self.provisional.take_latest(has_witness)
+            && let Some(failures) = self.provisional.take_latest(has_sound_node)
         {
             self.trials.add(failures.tasks.start);
             findings.push(Finding::Try {

@@ -19,13 +19,13 @@ pub struct Situation<'a> {
     pub last_success: Option<Duration>,
     pub now: Duration,
     failing: &'a BTreeSet<NodeId>,
-    /// The least that a failure has to be awaited by for its verdict to be needed now.
+    /// The least that a failure has to be awaited by to have to be settled now.
     urgent_from: AwaitedBy,
-    witnesses: OnceCell<Vec<Witness>>,
+    sound_nodes: OnceCell<Vec<SoundNode>>,
 }
 
 /// A node that can show how another node's failed tasks fare elsewhere.
-struct Witness {
+struct SoundNode {
     id: NodeId,
     capacity: Supply,
 }
@@ -61,7 +61,7 @@ impl<'a> Situation<'a> {
             now,
             failing,
             urgent_from,
-            witnesses: OnceCell::new(),
+            sound_nodes: OnceCell::new(),
         }
     }
 
@@ -84,36 +84,36 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether a sound node other than `suspect` could run a task of this class.
-    pub fn has_witness(&self, class: &Class, suspect: NodeId) -> bool {
-        let witnesses = self.witnesses.get_or_init(|| self.find_witnesses());
-        witnesses
+    pub fn has_sound_node(&self, class: &Class, suspect: NodeId) -> bool {
+        let sound_nodes = self.sound_nodes.get_or_init(|| self.find_sound_nodes());
+        sound_nodes
             .iter()
-            .any(|witness| witness.id != suspect && witness.capacity.meets(&class.demand))
+            .any(|node| node.id != suspect && node.capacity.meets(&class.demand))
     }
 
     /// A node that is unavailable is waited for. It is soon either back or gone.
-    fn find_witnesses(&self) -> Vec<Witness> {
+    fn find_sound_nodes(&self) -> Vec<SoundNode> {
         self.nodes
             .iter()
             .filter(|(_, node)| !matches!(node.service(), Service::SetAside | Service::Leaving))
             .filter(|(id, _)| !self.is_failing(*id))
-            .map(|(id, node)| Witness {
+            .map(|(id, node)| SoundNode {
                 id,
                 capacity: node.supply(self.now),
             })
             .collect()
     }
 
-    /// When the last witness for a class will have too little time left for it, if ever.
-    pub fn witnesses_last_until(&self, class: &Class, suspect: NodeId) -> Option<Duration> {
+    /// When the last sound node for a class will have too little time left for it, if ever.
+    pub fn sound_nodes_last_until(&self, class: &Class, suspect: NodeId) -> Option<Duration> {
         if class.demand.time == Duration::ZERO {
             return None;
         }
-        let witnesses = self.witnesses.get_or_init(|| self.find_witnesses());
-        let able = witnesses
+        let sound_nodes = self.sound_nodes.get_or_init(|| self.find_sound_nodes());
+        let able = sound_nodes
             .iter()
-            .filter(|witness| witness.id != suspect && witness.capacity.meets(&class.demand));
-        let longest = able.max_by_key(|witness| witness.capacity.time_left)?;
+            .filter(|node| node.id != suspect && node.capacity.meets(&class.demand));
+        let longest = able.max_by_key(|node| node.capacity.time_left)?;
         self.nodes.get(longest.id)?.too_late_for(class.demand.time)
     }
 }

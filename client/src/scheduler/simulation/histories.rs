@@ -1,7 +1,7 @@
 //! Seeded histories: random workloads on random nodes, which break, freeze, join and are lost, in
 //! runs that are added to, cancelled and restarted.
 //!
-//! `HQT_HISTORIES=FIRST..END` chooses the seeds.
+//! `HQT_SCHEDULER_HISTORIES=FIRST..END` chooses the seeds.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -328,10 +328,12 @@ impl History {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("HQT_HISTORIES") else {
+    let Ok(range) = std::env::var("HQT_SCHEDULER_HISTORIES") else {
         return SEEDS;
     };
-    let (first, end) = range.split_once("..").expect("HQT_HISTORIES is FIRST..END");
+    let (first, end) = range
+        .split_once("..")
+        .expect("HQT_SCHEDULER_HISTORIES is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
