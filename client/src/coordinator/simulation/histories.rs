@@ -89,9 +89,18 @@ fn random_setup(random: &mut Rng) -> Setup {
 }
 
 fn random_group(odds_of_doom: f64, has_gpus: bool, random: &mut Rng) -> GroupScript {
-    let longest = random.choice([300, 2000, 2000, 12_000]).unwrap();
+    // A few long tasks outlast a lease, and leave room for a second attempt beside them.
+    let kinds = [
+        (16, 300),
+        (16, 2000),
+        (16, 2000),
+        (16, 12_000),
+        (3, 40_000),
+        (3, 40_000),
+    ];
+    let (most_tasks, longest) = random.choice(kinds).unwrap();
     let mut group = GroupScript::of(0, Duration::ZERO);
-    for _ in 0..random.usize(1..=16) {
+    for _ in 0..random.usize(1..=most_tasks) {
         group.tasks.push(TaskScript {
             length: millis(random.u64(..longest)),
             is_doomed: random.f64() < odds_of_doom,
