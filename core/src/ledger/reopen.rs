@@ -1,8 +1,9 @@
 //! Decides which tasks have to run again when a run is continued.
 //!
 //! First the tasks that have not succeeded wait again, then those that are named as damaged or to
-//! be rerun. Last, going through the groups in the order of their dependencies, every success that
-//! depends on a task that is going to run waits again too.
+//! be rerun. Then, going through the groups in the order of their dependencies, every success that
+//! depends on a task that is going to run waits again too. Skips are always worked out anew. But one
+//! that follows from a failure which is kept will be the same, and so outdates no success.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -29,8 +30,8 @@ impl Reopening<'_> {
         let live = ledger.live().clone();
         let is_unfinished = |phase| match phase {
             Phase::Waiting | Phase::Interrupted | Phase::Succeeded => false,
-            Phase::Failed | Phase::Cancelled => !self.keeps_failures,
-            Phase::Running | Phase::Skipped => true,
+            Phase::Failed | Phase::Cancelled | Phase::Skipped => !self.keeps_failures,
+            Phase::Running => true,
         };
 
         let mut decisions = Vec::new();
@@ -46,6 +47,10 @@ impl Reopening<'_> {
         if ledger.counts().left() < ledger.counts().total {
             decisions.extend(self.reopen_dependants(workload, ledger));
         }
+        let is_skipped = |phase| phase == Phase::Skipped;
+        for tasks in live.iter() {
+            decisions.extend(self.reopen(ledger, tasks.clone(), is_skipped, &Reason::Continued));
+        }
         decisions
     }
 
@@ -57,11 +62,10 @@ impl Reopening<'_> {
             workload.group_ids().iter().collect()
         });
 
-        let has_succeeded = |phase| phase == Phase::Succeeded;
         let mut decisions = Vec::new();
         for group in order {
             for tasks in outdated(workload, ledger, group) {
-                decisions.extend(self.reopen(ledger, tasks, has_succeeded, &Reason::Rerun));
+                decisions.extend(self.reopen(ledger, tasks, rests_on_inputs, &Reason::Rerun));
             }
         }
         decisions
@@ -78,6 +82,11 @@ impl Reopening<'_> {
     }
 }
 
+/// Whether a task in this phase has to be decided anew when one that it depends on runs again.
+fn rests_on_inputs(phase: Phase) -> bool {
+    matches!(phase, Phase::Succeeded | Phase::Skipped)
+}
+
 /// The tasks of `group` that depend on one that is going to run.
 fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
     let tasks_in = |group, is_wanted: fn(Phase) -> bool| {
@@ -90,11 +99,7 @@ fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
     };
     let inputs = &workload.groups[group].after;
     let mut outdated = IdSet::new();
-    if inputs.is_empty()
-        || tasks_in(group, |phase| phase == Phase::Succeeded)
-            .next()
-            .is_none()
-    {
+    if inputs.is_empty() || tasks_in(group, rests_on_inputs).next().is_none() {
         return outdated;
     }
 

@@ -1,6 +1,7 @@
 //! Adds, cancels and drains, and that an answer never promises more than is so.
 
 use hqt_core::api::request::{Event, Reply, Response};
+use hqt_core::workload::group::Wait;
 
 use super::super::owner::Occasion;
 use super::super::script::GroupScript;
@@ -77,6 +78,27 @@ fn retries_are_counted_over_the_jobs_of_a_chain() {
         failures.filter(|it| matches!(it.report.outcome, hqt_core::task::Outcome::Failed(_)));
     assert_eq!(failures.count(), 4);
     assert_eq!(world.coordinators(), 2);
+}
+
+#[test]
+fn a_next_job_does_not_repeat_a_success_that_came_after_a_skip() {
+    let after = |wait, group| GroupScript {
+        after: vec![(wait, group)],
+        ..GroupScript::of(1, seconds(1))
+    };
+    let setup = Setup::sbatch(1)
+        .with(GroupScript::of(1, seconds(1)).doomed())
+        .with(after(Wait::Success, 0))
+        .with(after(Wait::End, 1))
+        .with_tasks(1, minutes(1));
+    let mut world = under_way(setup);
+    world.continuation = Some(Occasion::NextJob);
+    world.run_for(seconds(20));
+
+    world.cause(Trouble::Scancel(JOB));
+
+    assert_ends_with(&mut world, 1);
+    assert_eq!(tasks_run_again(&world), [TaskId(4)]);
 }
 
 #[test]
