@@ -24,8 +24,10 @@ pub enum Stage {
 #[derive(Clone, Copy)]
 pub struct Situation {
     pub has_tasks_left: bool,
-    /// Nodes hold tasks, or added tasks are being stored.
+    /// Nodes hold tasks, or a failure may yet be taken back.
     pub is_busy: bool,
+    /// Added tasks are being stored.
+    pub is_adding: bool,
     /// A disk keeps tasks from being handed out.
     pub is_held_up: bool,
     pub is_any_node_blocked: bool,
@@ -161,7 +163,11 @@ impl Lifecycle {
         if self.ending().is_some() {
             return;
         }
-        if situation.is_busy || situation.is_held_up || self.awaits_nodes(situation) {
+        if situation.is_busy
+            || situation.is_adding
+            || situation.is_held_up
+            || self.awaits_nodes(situation)
+        {
             self.idle_since = None;
         } else {
             self.idle_since.get_or_insert(turn.now());
@@ -177,6 +183,9 @@ impl Lifecycle {
         members: &Members,
         turn: &mut Turn,
     ) -> Option<Ending> {
+        if situation.is_adding {
+            return None;
+        }
         if situation.is_busy {
             return self.reason_not_to_wait(situation, members);
         }

@@ -568,7 +568,8 @@ impl Coordinator {
         }
         let situation = Situation {
             has_tasks_left: self.scheduler.ledger().counts().left() > 0,
-            is_busy: self.scheduler.is_busy() || self.submissions.is_busy(),
+            is_busy: self.scheduler.is_busy(),
+            is_adding: self.submissions.is_busy(),
             is_held_up: self.is_held_up(),
             is_any_node_blocked: self.storage.is_any_node_blocked(),
             has_pool: self.capacity.pool().is_some(),

@@ -63,9 +63,7 @@ impl Overview<'_> {
             started_millis: self.lifecycle.started_millis(),
             activity,
             tasks: scheduler.counts(),
-            nodes: present
-                .chain(self.members.departed().iter().cloned())
-                .collect(),
+            nodes: present.chain(self.members.departed().cloned()).collect(),
             causes,
             labels: commands.keep_labels(&named_tasks, scheduler.workload(), turn),
             first_obstacle: scheduler.first_obstacle(),

@@ -41,7 +41,7 @@ use super::status::{NodeCondition, NodeStatus};
 use super::turn::Turn;
 use crate::scheduler::{Departure, Scheduler};
 
-/// Further nodes that have gone are left out of the summary.
+/// Of the nodes that have gone, the summary has only the latest to come.
 const MAX_DEPARTED: usize = 2000;
 
 /// The run's own output goes where srun's `-o` and `-e` say before any task runs.
@@ -69,7 +69,7 @@ pub struct Members {
     in_doubt: BTreeSet<AllocationId>,
     /// An executor of the launcher's has gone without exiting.
     has_lost_a_rank: bool,
-    departed: Vec<NodeStatus>,
+    departed: BTreeMap<NodeId, NodeStatus>,
 }
 
 impl Members {
@@ -93,7 +93,7 @@ impl Members {
             exit_status: None,
             in_doubt: BTreeSet::new(),
             has_lost_a_rank: false,
-            departed: Vec::new(),
+            departed: BTreeMap::new(),
         }
     }
 
@@ -122,8 +122,13 @@ impl Members {
     }
 
     pub fn name_of(&self, node: NodeId) -> String {
-        let member = self.iter().find(|member| member.node() == node);
-        member.map(|it| it.name().to_owned()).unwrap_or_default()
+        if let Some(member) = self.iter().find(|member| member.node() == node) {
+            return member.name().to_owned();
+        }
+        match self.departed.get(&node) {
+            Some(status) => status.name.clone(),
+            None => format!("number {node}"),
+        }
     }
 
     pub fn own_job(&self) -> Option<JobId> {
@@ -160,8 +165,8 @@ impl Members {
         self.terms.timeouts.stop_within()
     }
 
-    pub fn departed(&self) -> &[NodeStatus] {
-        &self.departed
+    pub fn departed(&self) -> impl Iterator<Item = &NodeStatus> {
+        self.departed.values()
     }
 
     pub fn broadcast(&self, message: &ToExecutor, turn: &mut Turn) {
@@ -362,10 +367,11 @@ impl Members {
         else {
             return;
         };
-        if self.departed.len() < MAX_DEPARTED {
-            self.departed
-                .push(NodeStatus::after_departure(node, member.last_condition()));
+        if self.departed.len() >= MAX_DEPARTED {
+            self.departed.pop_first();
         }
+        let status = NodeStatus::after_departure(node, member.last_condition());
+        self.departed.insert(member.node(), status);
         news.push(News::Gone {
             node: member.node(),
             capacity: node.capacity(),

@@ -228,7 +228,12 @@ fn live_through(seed: u64, is_traced: bool) {
             && let Some(trouble) = random_trouble(&world, &mut random)
         {
             troubles.push(trouble.clone());
-            world.cause(trouble);
+            world.cause(trouble.clone());
+            // An answer is most likely to be untrue if the coordinator dies as it gives it.
+            if matches!(trouble, Trouble::Add(_) | Trouble::Cancel(_)) && one_in(4, &mut random) {
+                world.run_for(TICK * random.u32(1..=6));
+                world.cause(Trouble::CoordinatorKilled);
+            }
         }
     }
     world.run_to_end();

@@ -25,6 +25,7 @@ pub struct IdlenessCheck {
     touched: BTreeSet<TaskId>,
     /// When a task of its size and of a lower priority has started. It may just be on its way.
     overtaken: BTreeMap<TaskId, Duration>,
+    admitted_at: BTreeMap<NodeId, Duration>,
 }
 
 impl IdlenessCheck {
@@ -120,8 +121,9 @@ impl IdlenessCheck {
             let node = &site.nodes[id.0 as usize];
             let is_usable = is_sound(id) && known.service() != Service::SetAside;
             let fits = |task: &TaskId| node.free().covers(&site.script.group_of(*task).need);
+            let admitted_at = *self.admitted_at.entry(id).or_insert(site.now);
             if is_usable
-                && site.now >= node.last_change + MOMENT
+                && site.now >= node.last_change.max(admitted_at) + MOMENT
                 && let Some(task) = self.long_startable(site.now).find(fits)
             {
                 idle_nodes.push((node, task));

@@ -65,6 +65,7 @@ enum Stage {
 pub struct Process {
     launch: Launch,
     /// On the node's clock.
+    started_at: Duration,
     ends_at: Duration,
     outcome: Outcome,
 }
@@ -405,7 +406,10 @@ impl VirtualNode {
             .position(|it| it.ends_at <= self.clock)
         {
             let Process {
-                launch, outcome, ..
+                launch,
+                outcome,
+                started_at,
+                ..
             } = self.processes.swap_remove(index);
             let attempt = launch.queued.task.attempt;
             if launch.queued.awaited {
@@ -420,7 +424,10 @@ impl VirtualNode {
                 attempt,
                 outcome,
                 unix_millis: 0,
-                usage: Usage::default(),
+                usage: Usage {
+                    wall_micros: (self.clock - started_at).as_micros() as u64,
+                    ..Usage::default()
+                },
                 output_bytes: 0,
                 stderr_tail: "".into(),
             });
@@ -429,6 +436,7 @@ impl VirtualNode {
             let script = around.script.task(launch.queued.task.attempt.task);
             let mut process = Process {
                 launch,
+                started_at: self.clock,
                 ends_at: self.clock + script.length,
                 outcome: Outcome::Succeeded,
             };

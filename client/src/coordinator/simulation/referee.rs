@@ -8,12 +8,13 @@ use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Ledger, Phase};
 use hqt_core::rundir::entry::Entry;
-use hqt_core::rundir::summary::{REFUSED, Summary, exit_status};
+use hqt_core::rundir::summary::{REFUSED, State, Summary, exit_status};
 use hqt_core::task::{Outcome, Task};
 use hqt_core::workload::group::Wait;
 
 use super::idleness::IdlenessCheck;
 use super::node::VirtualNode;
+use super::owner::Occasion;
 use super::script::LICENCES;
 use super::site::Site;
 use super::time::seconds;
@@ -35,6 +36,8 @@ pub struct Referee {
     cancel_requested: BTreeSet<TaskId>,
     /// The epoch in which a cancel was acknowledged as recorded.
     cancelled_in: BTreeMap<TaskId, u32>,
+    /// The successes that the present coordinator has taken over.
+    kept: BTreeSet<TaskId>,
     lost_nodes: u32,
 }
 
@@ -64,6 +67,10 @@ impl Referee {
             return;
         }
         self.check_exclusion(id, node, site);
+        assert!(
+            !self.kept.contains(&id),
+            "rule 2: task {id} runs again after its success"
+        );
         if !node.link.is_closed {
             assert!(
                 !ledger.status(id).phase.has_ended(),
@@ -138,9 +145,33 @@ impl Referee {
         }
     }
 
-    /// A user has continued the run, which gives every task another chance.
-    pub fn resubmitted(&mut self) {
-        self.cancelled_in.clear();
+    /// A new coordinator is about to take the run over.
+    pub fn taking_over(&mut self, occasion: Occasion, site: &Site) {
+        self.idleness.excuse();
+        if occasion == Occasion::User {
+            self.cancelled_in.clear();
+        }
+        // A success is outdated only by a task that it waits for, directly or not, and that runs again.
+        let ledger = site.disk.ledger();
+        let mut outdated = BTreeSet::new();
+        self.kept.clear();
+        for task in site.script.all_ids().iter() {
+            let phase = ledger.status(task).phase;
+            let runs_again =
+                !phase.has_ended() || (phase != Phase::Succeeded && occasion == Occasion::User);
+            if runs_again
+                || site
+                    .script
+                    .input_ids(task)
+                    .any(|(_, input)| outdated.contains(&input))
+            {
+                outdated.insert(task);
+                self.cancelled_in
+                    .retain(|&cancelled, _| cancelled != task || phase != Phase::Succeeded);
+            } else if phase == Phase::Succeeded {
+                self.kept.insert(task);
+            }
+        }
     }
 
     /// Rules 1 and 3: only a node that is to blame is given up or set aside.
@@ -222,6 +253,11 @@ impl Referee {
                 "rule 5: the exit status"
             );
         }
+        assert_eq!(
+            summary.reason.is_some(),
+            summary.state == State::Stopped,
+            "rule 5: the reason for the stop"
+        );
         let explained: u32 = summary.causes.iter().map(|cause| cause.count).sum();
         assert_eq!(explained, counts.failed, "rule 5: the failures by cause");
 

@@ -163,19 +163,27 @@ impl Script {
         command(group, place)
     }
 
-    /// Each task that `task` waits for, with its phase and what is asked of it.
+    /// Each task that `task` waits for, with what is asked of it.
+    pub fn input_ids(&self, task: TaskId) -> impl Iterator<Item = (Wait, TaskId)> {
+        self.group_of(task)
+            .after
+            .iter()
+            .flat_map(move |&(wait, group)| {
+                self.ids_of(group)
+                    .unwrap()
+                    .iter()
+                    .map(move |input| (wait, input))
+            })
+    }
+
+    /// The same, with each one's phase.
     pub fn inputs<'a>(
         &'a self,
         task: TaskId,
         ledger: &'a Ledger,
     ) -> impl Iterator<Item = (Wait, Phase)> {
-        self.group_of(task)
-            .after
-            .iter()
-            .flat_map(move |&(wait, group)| {
-                let inputs = self.ids_of(group).unwrap().iter();
-                inputs.map(move |input| (wait, ledger.status(input).phase))
-            })
+        self.input_ids(task)
+            .map(|(wait, input)| (wait, ledger.status(input).phase))
     }
 }
 

@@ -278,11 +278,8 @@ impl World {
             );
         } else if verdict == OwnerState::Free && !site.disk.full.holds(site.now) {
             let occasion = self.continuation.unwrap();
-            if occasion == Occasion::User {
-                self.referee.resubmitted();
-            }
+            self.referee.taking_over(occasion, site);
             self.claimant = None;
-            self.referee.idleness.excuse();
             self.owners.push(Owner::start(occasion, site));
         }
     }
