@@ -142,6 +142,12 @@ fn events_are_shown_even_if_no_thread_can_be_started() {
     lab.ok("hqt run t; ulimit -u 1; exec hqt status t -v")
         .says("DEBUG hqt::cli: started")
         .says("DEBUG hqt::cli: exiting");
+
+    // They do not wait for the end of the process, which here waits for its input.
+    lab.ok("mkfifo pipe");
+    let mut plan = lab.start("ulimit -u 1; exec hqt plan pipe -v");
+    plan.until_it_says("DEBUG hqt::cli: started");
+    assert!(!plan.has_ended());
 }
 
 #[test]

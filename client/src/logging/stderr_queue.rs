@@ -112,11 +112,28 @@ pub fn push(line: &[u8]) {
     if shared.writer == WriterState::NotStarted
         && spawn_without_signals("events", write_for_ever).is_err()
     {
-        // The next event tries again.
+        // The next event tries again to start the thread.
+        write_without_waiting(&mut shared.queue);
         return;
     }
     shared.writer = WriterState::Busy;
     HAS_LINES.notify_one();
+}
+
+/// Writes as many lines as stderr takes at once. A pipe that is writable has room for `PIPE_BUF`.
+fn write_without_waiting(queue: &mut LossyQueue) {
+    let stderr = io::stderr();
+    let is_writable = || {
+        let mut writable = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
+        poll(&mut writable, PollTimeout::ZERO) == Ok(1)
+    };
+    let is_short = |line: &Vec<u8>| line.len() <= nix::libc::PIPE_BUF;
+    while queue.lines.front().is_some_and(is_short)
+        && is_writable()
+        && let Some(line) = queue.pop()
+    {
+        write_now(&line);
+    }
 }
 
 /// Waits a moment for the queued events to be written. Call it before the process ends.
