@@ -63,7 +63,7 @@ pub struct Write {
     pub rolls_back: bool,
 }
 
-/// Each is answered by one `SlurmAnswer`, within a time limit.
+/// Each is answered by one `SlurmAnswer`, within a time limit. Only `Fate` also reads a file.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SlurmCall {
     State(JobId),

@@ -47,6 +47,8 @@ pub enum Halt {
     KeepsFilling(TaskId, BString),
     /// The run was paused for all of `--quota-wait`.
     NoRoom(Shortage, Duration),
+    /// The journal or the summary has held the run up for all of `--quota-wait`.
+    Unrecordable(Cause, Duration),
     PoolFailed(PoolFailure),
     /// The tasks that are left fill less of an allocation than `--min-utilization`.
     Underused(Utilization),
@@ -76,6 +78,8 @@ pub enum NodeFaultKind {
     OtherVersion(String),
     /// The executor says why it cannot take part.
     Unusable(Cause),
+    /// The executor has looked at its node for this long, without a result.
+    NeverReady(Duration),
     /// Its executor ended without a word.
     ExecutorEnded,
     ConnectionBroke(Cause),

@@ -48,11 +48,11 @@ pub enum Input {
     // Each of these answers the action of a like name.
     CommandsLoaded(Result<LineBlock, Cause>),
     Committed(Result<(), Cause>),
-    Written(Result<(), Unwritten>),
+    Written(Written),
     Salvaged(NodeId, Vec<Report>),
     /// For each spool, and then for each watched folder.
     QuotasProbed(Vec<Headroom>),
-    WriteTried(Result<(), Cause>),
+    WriteTried(TrialResult),
     OutputRedirected(Result<(), Cause>),
 
     /// Another coordinator has taken over the run at this path, or the run has been deleted.
@@ -60,13 +60,16 @@ pub enum Input {
 }
 
 impl Input {
-    /// Whether it comes with every few tasks, and changes nothing about any node's state.
+    /// Whether it can come with every few tasks or requests, and so calls for no review by itself.
     pub fn is_routine(&self) -> bool {
         use ToCoordinator::{Progress, Request, Returned, Stored};
         matches!(
             self,
             Self::Message(_, Progress(_) | Stored(_) | Returned(_) | Request { .. })
                 | Self::CommandsLoaded(_)
+                | Self::Committed(_)
+                | Self::Written(_)
+                | Self::Closed(..)
         )
     }
 
@@ -105,6 +108,22 @@ pub enum LauncherEvent {
     Exited,
     /// A signal ended it, so it has tidied nothing up.
     Killed,
+}
+
+/// How the coordinator's own write to a folder has gone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TrialResult {
+    Succeeded,
+    Failed,
+    /// The folder is not there, or not writable, on the coordinator's host.
+    OutOfReach,
+}
+
+#[derive(Debug)]
+pub struct Written {
+    pub journal: Result<(), Unwritten>,
+    /// A summary that nobody waits for may have been put off, which is no error.
+    pub summary: Result<(), Cause>,
 }
 
 /// Journal entries that could not be stored.

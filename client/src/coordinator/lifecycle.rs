@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use hqt_core::ids::IdSet;
+use hqt_core::ledger::Ledger;
+
 use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal};
 use super::members::{Member, Members};
 use super::settings::RunSettings;
@@ -44,6 +47,8 @@ pub struct Lifecycle {
     idle_since: Option<Duration>,
     /// When tasks began to run, by the wall clock.
     started_millis: Option<u64>,
+    /// All that users have asked to cancel.
+    cancelled: IdSet,
     /// Every task that has not ended has been cancelled.
     is_all_cancelled: bool,
     /// Tasks have been added or cancelled at someone's request.
@@ -59,6 +64,7 @@ impl Lifecycle {
             idle_limit: settings.idle.unwrap_or(DEFAULT_OPEN_IDLE),
             idle_since: None,
             started_millis: None,
+            cancelled: IdSet::new(),
             is_all_cancelled: false,
             has_changed_run: false,
             last_fault: None,
@@ -93,7 +99,7 @@ impl Lifecycle {
         self.started_millis
     }
 
-    /// A start that is refused can be undone only if it has not.
+    /// Whether an add or a cancel has been accepted. If so, a refused start cannot be undone.
     pub fn has_changed_run(&self) -> bool {
         self.has_changed_run
     }
@@ -111,8 +117,15 @@ impl Lifecycle {
         self.is_all_cancelled = true;
     }
 
-    pub fn note_cancellation(&mut self) {
+    pub fn note_cancellation(&mut self, tasks: &IdSet, ledger: &Ledger) {
         self.has_changed_run = true;
+        self.cancelled.extend(tasks.intersection(ledger.live()));
+        let mut others = ledger.live().clone();
+        for range in self.cancelled.iter() {
+            others.remove(range.clone());
+        }
+        let mut statuses = others.into_iter().flat_map(|range| ledger.statuses(range));
+        self.is_all_cancelled |= statuses.all(|(_, status)| status.phase.has_ended());
     }
 
     pub fn note_addition(&mut self) {
@@ -201,7 +214,7 @@ impl Lifecycle {
         if has_idled && !situation.has_tasks_left {
             return Some(Ending::Finished);
         }
-        if self.awaits_nodes(situation) || !members.are_complete() {
+        if self.awaits_nodes(situation) || !members.are_settled() {
             return None;
         }
         if !situation.has_pool && !members.is_anyone_staying() {
@@ -209,9 +222,13 @@ impl Lifecycle {
         }
         // No task that is left was handed out. Only a node that is in doubt could change that, or,
         // for an open run, one that joins.
+        if situation.is_held_up || (self.is_open && !has_idled) {
+            return None;
+        }
         let mut staying = members.iter().filter(|member| member.is_staying());
-        let is_stuck = !situation.is_held_up && staying.all(Member::is_sound);
-        (is_stuck && (has_idled || !self.is_open)).then_some(Ending::Evicted(Eviction::NoNodeFits))
+        staying
+            .all(Member::is_sound)
+            .then_some(Ending::Evicted(Eviction::NoNodeFits))
     }
 
     fn awaits_nodes(&self, situation: Situation) -> bool {

@@ -98,6 +98,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Coordinator {
     epoch: u32,
     limits: Limits,
+    quota_wait: Duration,
     clock: Clock,
     next_review: Duration,
 
@@ -135,6 +136,7 @@ impl Coordinator {
         Self {
             epoch: run.epoch,
             limits: settings.limits.clone(),
+            quota_wait: settings.quota_wait,
             clock: Clock::default(),
             next_review: Duration::ZERO,
             scheduler,
@@ -159,7 +161,9 @@ impl Coordinator {
         let mut turn = Turn::new(self.clock.awake(), now.unix_millis);
         if let Some(length) = suspension {
             turn.notify(Notice::WasSuspended(length));
-            self.members.mistrust_deadlines();
+            self.members
+                .note_own_suspension(length, &mut self.scheduler);
+            self.next_review = turn.now();
         }
         let mut has_changed = false;
         for input in inputs {
@@ -208,8 +212,11 @@ impl Coordinator {
             Input::Message(peer, message) => self.on_message(peer.node(), message, turn),
             Input::Closed(peer, closure) => {
                 self.submissions.forget_peer(peer);
-                self.members
-                    .closed(peer.node(), closure, &mut self.scheduler, turn);
+                if self.members.get_mut(peer.node()).is_some() {
+                    self.members
+                        .closed(peer.node(), closure, &mut self.scheduler, turn);
+                    self.next_review = turn.now();
+                }
             }
             Input::Launcher(event) => self.on_launcher_event(event, turn),
             Input::Slurm(answer) => self.on_slurm_answer(answer, turn),
@@ -226,7 +233,12 @@ impl Coordinator {
                 self.lifecycle.note_addition();
             }
             Input::Committed(Err(cause)) => self.submissions.commit_failed(&cause, turn),
-            Input::Written(result) => self.records.written(result, turn),
+            Input::Written(written) => {
+                if self.members.await_listing(self.records.visible()) {
+                    self.next_review = turn.now();
+                }
+                self.records.written(written, turn);
+            }
             Input::Salvaged(node, reports) => {
                 if let Some(member) = self.members.get_mut(node) {
                     member.note_salvaged();
@@ -237,8 +249,7 @@ impl Coordinator {
                 self.disk_space.probed(headrooms, turn);
                 self.grant_allowances(turn);
             }
-            Input::WriteTried(Ok(())) => self.storage.trial_succeeded(turn.now()),
-            Input::WriteTried(Err(_)) => self.storage.trial_failed(turn.now()),
+            Input::WriteTried(result) => self.storage.trial_ended(result, turn.now()),
             Input::OutputRedirected(result) => {
                 self.members.output_redirected();
                 if let Err(cause) = result {
@@ -269,6 +280,8 @@ impl Coordinator {
                 self.records.hurry();
             }
             (Signal::SIGINT, _) => self.lifecycle.halt(Halt::Interrupted),
+            // Whoever has drained the run wants no next job of a chain to go on with it.
+            (_, Stage::Draining(halt)) => self.lifecycle.halt(halt.clone()),
             _ => self
                 .lifecycle
                 .end(Ending::Evicted(Eviction::Signal(signal))),
@@ -421,7 +434,7 @@ impl Coordinator {
     fn review_members(&mut self, turn: &mut Turn) {
         for news in self
             .members
-            .review(self.records.done(), &mut self.scheduler, turn)
+            .review(self.records.visible(), &mut self.scheduler, turn)
         {
             match news {
                 News::Admitted(node) if self.storage.is_paused() => {
@@ -514,7 +527,7 @@ impl Coordinator {
             Stage::Working => {
                 let prospect = self.capacity.pool().and_then(|pool| pool.prospect());
                 // A node that is yet to come may be the one that a task fits.
-                if self.members.are_complete() {
+                if self.members.are_settled() {
                     self.scheduler.fail_unfit(turn.now(), prospect);
                 }
                 if self.is_held_up() {
@@ -566,14 +579,24 @@ impl Coordinator {
         if let Some(halt) = self.storage.watch_pause(&self.disk_space, turn) {
             self.lifecycle.halt(halt);
         }
+        if let Some(halt) = self
+            .records
+            .watch_failure(&self.scheduler, self.quota_wait, turn)
+        {
+            self.lifecycle.halt(halt);
+        }
+        let is_busy = self.scheduler.is_busy();
         let situation = Situation {
             has_tasks_left: self.scheduler.ledger().counts().left() > 0,
-            is_busy: self.scheduler.is_busy(),
+            is_busy,
             is_adding: self.submissions.is_busy(),
             is_held_up: self.is_held_up(),
             is_any_node_blocked: self.storage.is_any_node_blocked(),
             has_pool: self.capacity.pool().is_some(),
-            expects_nodes: self.capacity.pool().is_some_and(|pool| !pool.is_spent()),
+            expects_nodes: self
+                .capacity
+                .pool()
+                .is_some_and(|pool| is_busy || !pool.is_spent(&self.scheduler)),
         };
         self.lifecycle.review(situation, &self.members, turn);
         let Some(ending) = self.lifecycle.ending() else {
@@ -663,6 +686,7 @@ impl Coordinator {
             capacity: &self.capacity,
             storage: &self.storage,
             disk_space: &self.disk_space,
+            records: &self.records,
         };
         let activity = match outcome {
             Some(outcome) => Activity::Ended(outcome),

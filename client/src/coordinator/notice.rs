@@ -84,7 +84,11 @@ pub enum Notice {
     Unpaused,
     /// This node cannot write.
     Blocked(String, Blockage),
-    JournalUnwritable(Cause),
+    /// The journal or the summary cannot be written, and is tried again.
+    RecordsUnwritable(Cause),
+    /// For that cause no task can start.
+    HeldUpByRecords(Cause),
+    EndNotRecorded(Cause),
     WaitingToRecordEnd,
 }
 

@@ -8,6 +8,7 @@ use super::disk_space::DiskSpace;
 use super::ending::{Ending, Halt};
 use super::lifecycle::Lifecycle;
 use super::members::Members;
+use super::records::Records;
 use super::status::{self, Activity, NodeStatus, Status};
 use super::storage::Storage;
 use super::turn::Turn;
@@ -21,6 +22,7 @@ pub struct Overview<'a> {
     pub capacity: &'a Capacity,
     pub storage: &'a Storage,
     pub disk_space: &'a DiskSpace,
+    pub records: &'a Records,
 }
 
 impl Overview<'_> {
@@ -32,6 +34,8 @@ impl Overview<'_> {
             Activity::Paused(shortage)
         } else if !self.lifecycle.takes_tasks() {
             Activity::Draining
+        } else if let Some(cause) = self.records.obstacle() {
+            Activity::WaitingForRecords(cause.clone())
         } else if let Some(job) = self.members.suspended_job() {
             Activity::Suspended(job)
         } else if let Some(blockage) = self.storage.stall() {

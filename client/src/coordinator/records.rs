@@ -9,10 +9,12 @@ use hqt_core::api::request::{Reply, Response};
 use hqt_core::rundir::journal::Entry;
 
 use super::action::{Action, Write};
-use super::input::{PeerId, Unwritten};
+use super::ending::Halt;
+use super::input::{Cause, PeerId, Unwritten, Written};
 use super::notice::Notice;
 use super::status::Status;
 use super::turn::Turn;
+use crate::scheduler::Scheduler;
 
 /// A run that changes is written this often.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -46,10 +48,14 @@ pub struct Records {
     current_answers: Vec<(PeerId, Response)>,
     begun: Serial,
     begun_at: Duration,
-    done: Serial,
+    /// The last write whose summary readers can see.
+    visible: Serial,
     is_writing: bool,
     is_closed: bool,
-    has_failed: bool,
+    /// Of the last write.
+    failure: Option<Cause>,
+    is_summary_stale: bool,
+    held_up_since: Option<Duration>,
 }
 
 impl Records {
@@ -91,9 +97,9 @@ impl Records {
         self.is_writing = false;
     }
 
-    /// The last write that has been done.
-    pub fn done(&self) -> Serial {
-        self.done
+    /// The last write whose summary readers can see.
+    pub fn visible(&self) -> Serial {
+        self.visible
     }
 
     pub fn is_writing(&self) -> bool {
@@ -144,25 +150,35 @@ impl Records {
         Write {
             entries: std::mem::take(&mut self.entries),
             status,
-            is_awaited: std::mem::take(&mut self.urgency) == Urgency::Awaited,
+            is_awaited: std::mem::take(&mut self.urgency) == Urgency::Awaited
+                || self.is_summary_stale,
             rolls_back: false,
         }
     }
 
     /// Entries that could not be stored, most likely on a full disk, go first in the next write.
-    pub fn written(&mut self, result: Result<(), Unwritten>, turn: &mut Turn) {
+    pub fn written(&mut self, Written { journal, summary }: Written, turn: &mut Turn) {
         self.is_writing = false;
-        self.done = self.begun;
-        let is_journalled = result.is_ok();
-        if let Err(Unwritten { mut entries, cause }) = result {
+        let is_journalled = journal.is_ok();
+        self.is_summary_stale = summary.is_err();
+        let mut failure = summary.err();
+        match &failure {
+            None => self.visible = self.begun,
+            Some(cause) if self.is_closed => turn.notify(Notice::EndNotRecorded(cause.clone())),
+            Some(_) => {}
+        }
+        if let Err(Unwritten { mut entries, cause }) = journal {
             entries.append(&mut self.entries);
             self.entries = entries;
+            failure = Some(cause);
+        }
+        if let Some(cause) = &failure {
             self.note_change();
-            if !self.has_failed {
-                turn.notify(Notice::JournalUnwritable(cause));
+            if self.failure.is_none() {
+                turn.notify(Notice::RecordsUnwritable(cause.clone()));
             }
         }
-        self.has_failed = !is_journalled;
+        self.failure = failure;
 
         for (peer, mut response) in self.current_answers.drain(..) {
             if let Response::Answer(_, Ok(Reply::Cancelled { is_recorded, .. })) = &mut response {
@@ -170,5 +186,32 @@ impl Records {
             }
             turn.act(Action::Respond(peer, response));
         }
+    }
+
+    /// The failure that keeps tasks from starting, if one does.
+    pub fn obstacle(&self) -> Option<&Cause> {
+        self.held_up_since.and(self.failure.as_ref())
+    }
+
+    /// Returns the end of a run that failed writes have held up for all of `quota_wait`.
+    pub fn watch_failure(
+        &mut self,
+        scheduler: &Scheduler,
+        quota_wait: Duration,
+        turn: &mut Turn,
+    ) -> Option<Halt> {
+        // Nodes get no task until a summary lists them.
+        let is_held_up = self.is_backlogged() || (self.is_summary_stale && !scheduler.is_busy());
+        if !is_held_up || self.failure.is_none() {
+            self.held_up_since = None;
+            return None;
+        }
+        let cause = self.failure.as_ref()?;
+        if self.held_up_since.is_none() {
+            turn.notify(Notice::HeldUpByRecords(cause.clone()));
+        }
+        let since = *self.held_up_since.get_or_insert(turn.now());
+        let has_waited = turn.has_waited(since, quota_wait);
+        has_waited.then(|| Halt::Unrecordable(cause.clone(), quota_wait))
     }
 }

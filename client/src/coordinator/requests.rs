@@ -94,12 +94,9 @@ impl Requests<'_> {
             .into_iter()
             .filter(|range| !range.is_empty())
             .collect();
-        let tasks_left = self.scheduler.ledger().counts().left();
         let count = self.scheduler.cancel(&tasks, &Reason::Cancelled);
-        self.lifecycle.note_cancellation();
-        if count == tasks_left {
-            self.lifecycle.note_all_cancelled();
-        }
+        self.lifecycle
+            .note_cancellation(&tasks, self.scheduler.ledger());
         turn.notify(Notice::Cancelled(count));
         Reply::Cancelled {
             count,

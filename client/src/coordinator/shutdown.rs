@@ -16,6 +16,7 @@ use super::turn::Turn;
 const SRUN_TIMEOUT: Duration = Duration::from_secs(10);
 /// It never does while one of its ranks is lost, or has yet to start.
 const SHORT_SRUN_TIMEOUT: Duration = Duration::from_secs(1);
+const POOL_CALL_TIMEOUT: Duration = Duration::from_secs(25);
 /// After this long the user is told that the run waits for its disk.
 const DISK_NOTICE: Duration = Duration::from_secs(10);
 
@@ -23,6 +24,10 @@ const DISK_NOTICE: Duration = Duration::from_secs(10);
 enum Step {
     /// The executors end their tasks, store the results and exit.
     Executors,
+    /// The pool's last call may be a submission, whose job will have to be cancelled.
+    PoolCall {
+        deadline: Duration,
+    },
     Launcher {
         deadline: Duration,
     },
@@ -94,8 +99,12 @@ impl Shutdown {
         launcher: &mut Launcher,
         turn: &mut Turn,
     ) -> bool {
-        // A call of the pool's may be a submission, whose job will have to be cancelled.
-        if self.step == Step::Executors && members.is_empty() && !pool.is_some_and(Pool::is_asking)
+        if self.step == Step::Executors && members.is_empty() {
+            let deadline = turn.now() + POOL_CALL_TIMEOUT;
+            self.step = Step::PoolCall { deadline };
+        }
+        if let Step::PoolCall { deadline } = self.step
+            && (!pool.is_some_and(Pool::is_asking) || turn.has_reached(deadline))
         {
             if members.has_lost_a_rank() {
                 self.launcher_timeout = self.launcher_timeout.min(SHORT_SRUN_TIMEOUT);

@@ -68,6 +68,8 @@ pub enum Activity {
     Paused(Shortage),
     /// A filesystem does not answer, as far as the coordinator can tell for any node.
     WaitingForDisk(Blockage),
+    /// The journal or the summary cannot be written, and that holds tasks up.
+    WaitingForRecords(super::input::Cause),
     /// Slurm has suspended a job of the run.
     Suspended(JobId),
     Draining,

@@ -17,6 +17,7 @@ use hqt_core::storage::blockage::{Blockage, BlockageKind};
 use super::action::Action;
 use super::disk_space::DiskSpace;
 use super::ending::{Halt, NodeFaultKind, Shortage};
+use super::input::TrialResult;
 use super::members::{Member, Members};
 use super::notice::{Notice, Pause};
 use super::settings::{RunSettings, Supply};
@@ -45,7 +46,15 @@ const LARGEST_OUTPUTS_NAMED: usize = 3;
 enum Trials {
     NoneYet,
     Failing,
-    Succeeding { since: Duration, last: Duration },
+    Succeeding {
+        since: Duration,
+        last: Duration,
+    },
+    /// The coordinator's host does not have the folder, which may well be the node's own. The node
+    /// waits for room, and the others work on.
+    Impossible {
+        since: Duration,
+    },
 }
 
 struct BlockedNode {
@@ -77,6 +86,7 @@ pub struct Storage {
     trial: Option<Trial>,
     pause: Option<PauseState>,
     explained_at: Option<Duration>,
+    last_review: Duration,
     /// Bytes of output, largest first.
     largest_outputs: Vec<(u64, TaskId)>,
 }
@@ -86,7 +96,7 @@ impl BlockedNode {
     fn concerns_everyone(&self) -> bool {
         match self.blockage.kind {
             BlockageKind::AtMargin => true,
-            BlockageKind::Full => !matches!(self.trials, Trials::Succeeding { .. }),
+            BlockageKind::Full => matches!(self.trials, Trials::NoneYet | Trials::Failing),
             BlockageKind::Failing => self.trials == Trials::Failing,
             BlockageKind::Stalled => false,
         }
@@ -96,15 +106,16 @@ impl BlockedNode {
         self.blockage.kind == BlockageKind::Stalled
     }
 
-    /// Whether the node has said nothing of a recovery, all the while that the trials have succeeded.
-    fn is_to_blame(&self, last_heard: Duration, lease: Duration) -> bool {
-        // The clients of a filesystem that has been away come back one by one.
-        let timeout = if self.is_stalled() {
-            lease
-        } else {
-            TIME_TO_RECOVER
+    /// Whether the node has gone on saying that it is blocked, for long enough to be given up.
+    fn is_to_blame(&self, last_heard: Duration, lease: Duration, quota_wait: Duration) -> bool {
+        let (since, until, timeout) = match self.trials {
+            Trials::NoneYet | Trials::Failing => return false,
+            Trials::Succeeding { since, last } => (since, last.min(last_heard), TIME_TO_RECOVER),
+            Trials::Impossible { since } => (since, last_heard, quota_wait),
         };
-        matches!(self.trials, Trials::Succeeding { since, last } if last.min(last_heard) >= since + timeout)
+        // The clients of a filesystem that has been away come back one by one.
+        let timeout = if self.is_stalled() { lease } else { timeout };
+        until >= since.saturating_add(timeout)
     }
 }
 
@@ -118,6 +129,7 @@ impl Storage {
             trial: None,
             pause: None,
             explained_at: None,
+            last_review: Duration::ZERO,
             largest_outputs: Vec::new(),
         }
     }
@@ -134,8 +146,8 @@ impl Storage {
     pub fn shortage(&self, disk_space: &DiskSpace) -> Option<Shortage> {
         self.pause?;
         let unstalled = self.blocked.values().filter(|node| !node.is_stalled());
-        let culprit = unstalled.min_by_key(|node| !node.concerns_everyone())?;
-        Some(disk_space.shortage(&culprit.blockage))
+        let worst = unstalled.min_by_key(|node| !node.concerns_everyone())?;
+        Some(disk_space.shortage(&worst.blockage))
     }
 
     pub fn stall(&self) -> Option<&Blockage> {
@@ -178,40 +190,45 @@ impl Storage {
         self.blocked.remove(&member.node());
     }
 
-    pub fn trial_succeeded(&mut self, now: Duration) {
+    pub fn trial_ended(&mut self, result: TrialResult, now: Duration) {
         let Some(trial) = self.trial.take() else {
             return;
         };
+        let is_quick = now <= trial.began + SLOW_TRIAL;
         for node in self
             .blocked
             .values_mut()
             .filter(|node| trial.speaks_for(node))
         {
-            let since = match node.trials {
-                Trials::Succeeding { since, .. } if now <= trial.began + SLOW_TRIAL => since,
-                _ => now,
+            node.trials = match (result, node.trials) {
+                (TrialResult::Succeeded, Trials::Succeeding { since, .. }) if is_quick => {
+                    Trials::Succeeding { since, last: now }
+                }
+                (TrialResult::Succeeded, _) => Trials::Succeeding {
+                    since: now,
+                    last: now,
+                },
+                (TrialResult::Failed, _) => Trials::Failing,
+                (TrialResult::OutOfReach, trials @ Trials::Impossible { .. }) => trials,
+                (TrialResult::OutOfReach, _) => Trials::Impossible { since: now },
             };
-            node.trials = Trials::Succeeding { since, last: now };
-            node.next_trial = now + INTERVAL_AFTER_SUCCESS;
-        }
-    }
-
-    pub fn trial_failed(&mut self, now: Duration) {
-        let Some(trial) = self.trial.take() else {
-            return;
-        };
-        for node in self
-            .blocked
-            .values_mut()
-            .filter(|node| trial.speaks_for(node))
-        {
-            node.trials = Trials::Failing;
-            node.next_trial = now + INTERVAL_AFTER_FAILURE;
+            node.next_trial = match result {
+                TrialResult::Succeeded => now + INTERVAL_AFTER_SUCCESS,
+                TrialResult::Failed | TrialResult::OutOfReach => now + INTERVAL_AFTER_FAILURE,
+            };
         }
     }
 
     /// Rejects the nodes that alone cannot write, and begins or ends the pause.
     pub fn review(&mut self, members: &mut Members, scheduler: &mut Scheduler, turn: &mut Turn) {
+        // The nodes of a suspended job cannot notice that there is room again.
+        if let Some(pause) = &mut self.pause
+            && members.suspended_job().is_some()
+        {
+            pause.since += turn.now() - self.last_review;
+        }
+        self.last_review = turn.now();
+
         let has_alternative = self.has_pool || members.iter().any(Member::is_sound);
         self.blocked.retain(|&node, blocked| {
             let Some(member) = members.get_mut(node) else {
@@ -219,11 +236,14 @@ impl Storage {
             };
             // A node that is suspended does not try again.
             if member.is_silent()
-                && let Trials::Succeeding { since, .. } = &mut blocked.trials
+                && let Trials::Succeeding { since, .. } | Trials::Impossible { since } =
+                    &mut blocked.trials
             {
                 *since = turn.now();
             }
-            if has_alternative && blocked.is_to_blame(member.last_heard(), self.lease) {
+            if has_alternative
+                && blocked.is_to_blame(member.last_heard(), self.lease, self.quota_wait)
+            {
                 let fault = NodeFaultKind::CannotWrite(blocked.blockage.clone());
                 member.reject(fault, scheduler, turn);
             }
@@ -260,9 +280,9 @@ impl Storage {
             return;
         }
         // The margin is the coordinator's own doing, and needs no proof.
-        let is_open = |node: &&BlockedNode| node.blockage.kind != BlockageKind::AtMargin;
-        let open_cases = self.blocked.values().filter(is_open);
-        let Some(node) = open_cases.min_by_key(|node| node.next_trial) else {
+        let needs_trial = |node: &&BlockedNode| node.blockage.kind != BlockageKind::AtMargin;
+        let candidates = self.blocked.values().filter(needs_trial);
+        let Some(node) = candidates.min_by_key(|node| node.next_trial) else {
             return;
         };
         if turn.now() < node.next_trial {

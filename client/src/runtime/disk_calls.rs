@@ -13,9 +13,11 @@ use hqt_core::rundir::results::record::Record;
 use hqt_core::task::Attempt;
 use hqt_core::workload::group::{Line, Submission};
 use hqt_executor::quota::trial;
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 use parking_lot::Mutex;
 
-use crate::coordinator::input::{Cause, Input};
+use crate::coordinator::input::{Cause, Input, TrialResult};
 
 pub struct DiskCalls {
     pub run: RunId,
@@ -38,8 +40,17 @@ impl DiskCalls {
     }
 
     pub fn try_write(folder: &Path, bytes: usize) -> Input {
-        let result = trial::try_write(folder, bytes);
-        Input::WriteTried(result.map_err(|blockage| Cause(blockage.cause)))
+        let access = access(folder, AccessFlags::W_OK | AccessFlags::X_OK);
+        if let Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::EROFS) = access {
+            return Input::WriteTried(TrialResult::OutOfReach);
+        }
+        match trial::try_write(folder, bytes) {
+            Ok(()) => Input::WriteTried(TrialResult::Succeeded),
+            Err(blockage) => {
+                tracing::debug!(?blockage, "a trial write has failed");
+                Input::WriteTried(TrialResult::Failed)
+            }
+        }
     }
 
     /// The results of `attempts` in the files of the executor with the number `file`.

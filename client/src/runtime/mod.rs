@@ -2,7 +2,7 @@
 //!
 //! | Thread | Job |
 //! |---|---|
-//! | first | the coordinator's turns (`event_loop`). It waits for nothing but the next event |
+//! | first | the coordinator's turns (`event_loop`). It waits for nothing but the next event, as long as threads can be had |
 //! | network | connections, heartbeats and signals (`network`) |
 //! | store | the journal, the summary and the log (`store`) |
 //! | console | messages and progress (`console`) |

@@ -15,7 +15,7 @@ use hqt_core::rundir::summary::{Contact, ProcessMark, Summary, SummaryWriter, no
 use super::events::{Event, Events};
 use super::network;
 use crate::coordinator::action::Write;
-use crate::coordinator::input::{Cause, Input, Unwritten};
+use crate::coordinator::input::{Cause, Input, Unwritten, Written};
 use crate::view::ending::log_entry;
 use crate::view::record::{RunTitle, summary_of};
 
@@ -120,7 +120,8 @@ impl RunWriter {
                 }
                 Ok(Job::Write(write)) => self.write(*write),
                 Ok(Job::Listening(port)) => self.announce_port(port),
-                Err(RecvTimeoutError::Timeout) => self.write_summary_if_due(),
+                Err(RecvTimeoutError::Timeout) if self.is_summary_due() => self.try_summary(),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             self.write_log(None);
@@ -139,13 +140,13 @@ impl RunWriter {
         self.unwritten = Some(summary);
 
         let is_awaited = write.is_awaited;
-        let result = self.append_to_journal(write);
-        if is_awaited {
-            self.write_summary();
-        } else {
-            self.write_summary_if_due();
+        let journal = self.append_to_journal(write);
+        let mut summary = Ok(());
+        if is_awaited || self.is_summary_due() {
+            summary = self.write_summary();
         }
-        self.events.send_input(Input::Written(result));
+        self.events
+            .send_input(Input::Written(Written { journal, summary }));
     }
 
     fn write_last(mut self, write: Write) {
@@ -159,11 +160,12 @@ impl RunWriter {
         let last_entry = log_entry(&summary);
         self.unwritten = Some(summary);
 
-        let result = self.append_to_journal(write);
+        let journal = self.append_to_journal(write);
         // Whoever sees that the run has ended finds the reason in its log.
         self.write_log(Some(last_entry));
-        self.write_summary();
-        self.events.send_input(Input::Written(result));
+        let summary = self.write_summary();
+        self.events
+            .send_input(Input::Written(Written { journal, summary }));
     }
 
     /// Returns the counts that the run had before this start, if it was there.
@@ -189,24 +191,28 @@ impl RunWriter {
         })
     }
 
-    fn write_summary_if_due(&mut self) {
+    fn is_summary_due(&self) -> bool {
         let (Some(summary), Some((last, written_at))) = (&self.unwritten, &self.written) else {
-            return self.write_summary();
+            return true;
         };
         let interval = if summary == last {
             HEARTBEAT
         } else {
             SUMMARY_INTERVAL
         };
-        if summary.state != last.state || written_at.elapsed() >= interval {
-            self.write_summary();
+        summary.state != last.state || written_at.elapsed() >= interval
+    }
+
+    /// If it fails, the coordinator's next write will too, and the coordinator hears of that.
+    fn try_summary(&mut self) {
+        if let Err(Cause(error)) = self.write_summary() {
+            tracing::debug!(error, "cannot write the summary");
         }
     }
 
-    /// A failure most likely means a full disk, which the executors report. It is tried again.
-    fn write_summary(&mut self) {
+    fn write_summary(&mut self) -> Result<(), Cause> {
         let Some(summary) = self.unwritten.take() else {
-            return;
+            return Ok(());
         };
         // Others act on why the run has paused or stopped, and on whom a later owner must wait for.
         let last = self.written.as_ref().map(|(last, _)| last);
@@ -220,13 +226,12 @@ impl RunWriter {
         } else {
             writer.write(summary.clone())
         };
-        match written {
-            Ok(()) => self.written = Some((summary, Instant::now())),
-            Err(error) => {
-                tracing::debug!(%error, "cannot write the summary");
-                self.unwritten = Some(summary);
-            }
+        if written.is_ok() {
+            self.written = Some((summary, Instant::now()));
+        } else {
+            self.unwritten = Some(summary);
         }
+        written.map_err(Cause::of)
     }
 
     fn write_log(&self, last_entry: Option<String>) {
@@ -257,7 +262,7 @@ impl RunWriter {
         if let Some(mut summary) = self.unwritten.take().or_else(|| last.cloned()) {
             summary.contact = Some(self.files.contact.clone());
             self.unwritten = Some(summary);
-            self.write_summary();
+            self.try_summary();
         }
     }
 }

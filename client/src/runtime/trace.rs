@@ -6,7 +6,7 @@ use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
 use tracing::{debug, trace};
 
 use crate::coordinator::action::Action;
-use crate::coordinator::input::Input;
+use crate::coordinator::input::{Input, Written};
 
 pub fn input(input: &Input) {
     match input {
@@ -24,11 +24,15 @@ pub fn input(input: &Input) {
         Input::CommandsLoaded(Ok(block)) => {
             trace!(block.first, lines = block.lines.len(), "commands loaded");
         }
-        Input::Written(Ok(())) => trace!("written"),
-        Input::Written(Err(unwritten)) => {
-            let entries = unwritten.entries.len();
-            debug!(entries, ?unwritten.cause, "not written");
+        Input::Written(Written {
+            journal: Ok(()),
+            summary: Ok(()),
+        }) => trace!("written"),
+        Input::Written(Written { journal, summary }) => {
+            let journal = journal.as_ref().map_err(|unwritten| &unwritten.cause);
+            debug!(?journal, ?summary, "not written");
         }
+        Input::Closed(..) => debug!(?input),
         input if input.is_routine() => trace!(?input),
         input => debug!(?input),
     }

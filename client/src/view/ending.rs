@@ -8,13 +8,13 @@ use crate::coordinator::ending::{Ending, Eviction, Halt, Refusal};
 use crate::coordinator::input::Cause;
 use crate::coordinator::status::Status;
 
-/// `None` for a run that has finished. `source` is the task file's name.
-pub fn reason(ending: &Ending, status: &Status, source: &str) -> Option<String> {
+/// Why a run has stopped with tasks left. `source` is the task file's name.
+pub fn reason(ending: &Ending, status: &Status, source: &str) -> String {
     match ending {
-        Ending::Finished => None,
-        Ending::Refused(refusal) => Some(refused(refusal)),
-        Ending::Halted(halt) => Some(halted(halt, status, source)),
-        Ending::Evicted(eviction) => Some(evicted(eviction)),
+        Ending::Finished => "the other tasks were cancelled, and those that failed on a suspect node have yet to run again".to_owned(),
+        Ending::Refused(refusal) => refused(refusal),
+        Ending::Halted(halt) => halted(halt, status, source),
+        Ending::Evicted(eviction) => evicted(eviction),
     }
 }
 
@@ -58,6 +58,12 @@ fn halted(halt: &Halt, status: &Status, source: &str) -> String {
                 reasons::shortage(shortage),
                 words::duration(*waited),
                 if is_full { "room" } else { "that to pass" }
+            )
+        }
+        Halt::Unrecordable(Cause(cause), waited) => {
+            format!(
+                "{cause}. It waited {} for that to pass",
+                words::duration(*waited)
             )
         }
         Halt::PoolFailed(failure) => reasons::pool_failure(failure),

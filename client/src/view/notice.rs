@@ -191,7 +191,13 @@ impl Narrator {
                     reasons::blockage(blockage)
                 )
             }
-            Notice::JournalUnwritable(Cause(cause)) => format!("{cause}. It is tried again"),
+            Notice::RecordsUnwritable(Cause(cause)) => format!("{cause}. It is tried again"),
+            Notice::HeldUpByRecords(Cause(cause)) => {
+                format!("{cause}. Tasks wait until that passes, for at most --quota-wait")
+            }
+            Notice::EndNotRecorded(Cause(cause)) => format!(
+                "{cause}. The results are stored, but `hqt status` will not know how the run has ended"
+            ),
             Notice::WaitingToRecordEnd => format!(
                 "waiting for the filesystem of {}, to record the run's end. Ctrl-C gives that up",
                 self.run
@@ -222,7 +228,7 @@ fn audience(notice: &Notice) -> Audience {
         | Notice::HeardAgain(_)
         | Notice::Left(_)
         | Notice::Blocked(..)
-        | Notice::JournalUnwritable(_) => Audience::Log,
+        | Notice::RecordsUnwritable(_) => Audience::Log,
         Notice::Began(_)
         | Notice::DrainRequested
         | Notice::Joined { .. }

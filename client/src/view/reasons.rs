@@ -42,6 +42,10 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
              Use the same version for both"
         ),
         NodeFaultKind::Unusable(Cause(cause)) => format!("node {node}: {cause}"),
+        NodeFaultKind::NeverReady(time) => format!(
+            "node {node} did not get ready in {}; its GPU driver or a mount may hang",
+            words::duration(*time)
+        ),
         NodeFaultKind::ExecutorEnded => format!("node {node} was lost: its executor ended"),
         NodeFaultKind::ConnectionBroke(Cause(cause)) => format!("node {node} was lost: {cause}"),
         NodeFaultKind::Silent(time) => {

@@ -4,6 +4,7 @@ use hqt_core::rundir::summary::{CauseSummary, NodeSummary, STOPPED, State, Summa
 
 use super::{ending, reasons, usage};
 use crate::coordinator::ending::Ending;
+use crate::coordinator::input::Cause;
 use crate::coordinator::status::{Activity, NodeCondition, NodeStatus, Outcome, Status};
 
 /// What the summary needs beside the status.
@@ -66,6 +67,7 @@ fn reason(activity: &Activity) -> Option<String> {
         Activity::WaitingForDisk(blockage) => {
             format!("a node is waiting: {}", reasons::blockage(blockage))
         }
+        Activity::WaitingForRecords(Cause(cause)) => format!("it is waiting: {cause}"),
         Activity::Suspended(job) => format!("job {job} is suspended"),
         Activity::Draining => {
             "it is draining: the running tasks finish, and no others start".to_owned()
@@ -80,7 +82,7 @@ fn add_outcome(summary: &mut Summary, outcome: &Outcome, status: &Status, title:
         summary.state = State::Finished;
     } else {
         summary.state = State::Stopped;
-        summary.reason = ending::reason(&outcome.ending, status, &title.source);
+        summary.reason = Some(ending::reason(&outcome.ending, status, &title.source));
     }
     summary.exit_status = Some(outcome.exit_status);
     summary.finished_millis = Some(outcome.unix_millis);

@@ -10,7 +10,7 @@ use crate::coordinator::action::SlurmCall;
 use crate::coordinator::members::{Member, Members, Provider};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::turn::Turn;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, Service};
 
 /// In a run's tail, a node goes back to Slurm after this long without work.
 const TAIL_IDLE: Duration = Duration::from_secs(10);
@@ -31,7 +31,8 @@ impl Idleness {
     pub fn look(&mut self, scheduler: &Scheduler, now: Duration) {
         let before = std::mem::take(&mut self.idle_since);
         for (id, node) in scheduler.nodes() {
-            if node.is_idle() {
+            // An unavailable node may be suspended, and that time does not count.
+            if node.is_idle() && node.service() != Service::Unavailable {
                 self.idle_since
                     .insert(id, before.get(&id).copied().unwrap_or(now));
             }

@@ -66,8 +66,8 @@ impl Pool {
     }
 
     /// Whether it has no job, and no task that is left could use one.
-    pub fn is_spent(&self) -> bool {
-        self.wait == Some(PoolWait::NoTaskIsReady) && self.planner.is_all_over() && !self.is_asking
+    pub fn is_spent(&self, scheduler: &Scheduler) -> bool {
+        self.planner.is_all_over() && !self.is_asking && self.backlog(scheduler).tasks == 0
     }
 
     pub fn is_asking(&self) -> bool {

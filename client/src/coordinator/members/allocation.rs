@@ -140,8 +140,9 @@ impl Allocation {
         self.members.insert(member.node(), member);
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.is_complete
+    /// Whether it is known which nodes it has, and for how long.
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_complete && !self.time_limit.as_ref().is_some_and(TimeLimit::is_in_doubt)
     }
 
     pub(super) fn is_listed(&self, written: Serial) -> bool {
@@ -156,11 +157,21 @@ impl Allocation {
         self.has_achieved = true;
     }
 
-    /// Has Slurm asked, or asked again, how much time the job has left.
+    /// Has Slurm asked how much time the job has left.
     pub(super) fn learn_deadline(&mut self) {
-        match &mut self.time_limit {
-            Some(time_limit) => time_limit.mistrust(),
-            None => self.time_limit = self.id.job().map(TimeLimit::new),
+        self.time_limit = self.id.job().map(TimeLimit::new);
+    }
+
+    pub(super) fn bring_deadline_forward(&mut self, time: Duration, scheduler: &mut Scheduler) {
+        if let Some(time_limit) = &mut self.time_limit {
+            time_limit.bring_forward(time);
+        }
+        self.tell_deadline(scheduler);
+    }
+
+    fn tell_deadline(&self, scheduler: &mut Scheduler) {
+        for &node in self.members.keys() {
+            scheduler.set_deadline(node, self.deadline());
         }
     }
 
@@ -180,10 +191,8 @@ impl Allocation {
     ) {
         if let Some(time_limit) = &mut self.time_limit {
             time_limit.answered(answer, now);
-            for &node in self.members.keys() {
-                scheduler.set_deadline(node, time_limit.deadline());
-            }
         }
+        self.tell_deadline(scheduler);
     }
 
     pub(super) fn set_job_state(
@@ -327,7 +336,7 @@ impl Allocation {
         arrival
     }
 
-    /// Notes who is silent, and gives up those whose lease has lapsed without an excuse.
+    /// Notes who is silent, and gives up those whose lease has lapsed without an explanation.
     pub(super) fn review_silence(
         &mut self,
         timeouts: &Timeouts,
@@ -341,20 +350,22 @@ impl Allocation {
         let mut is_job_heard = false;
         for member in self.members.values_mut() {
             member.review_silence(timeouts, turn);
-            job_heard_at = job_heard_at.max(member.last_heard());
-            is_job_heard |= member.is_connected() && !member.is_silent();
+            if member.is_connected() && !member.is_silent() {
+                is_job_heard = true;
+                job_heard_at = job_heard_at.max(member.last_heard());
+            }
         }
         let is_anyone_in_doubt = self.members().any(|member| !member.tasks_have_ended());
         if let Some(inquiry) = &mut self.inquiry {
             if is_job_heard {
-                inquiry.close(turn);
+                if inquiry.is_open()
+                    && let Some(time_limit) = &mut self.time_limit
+                {
+                    time_limit.mistrust();
+                }
+                inquiry.note_job_heard(turn);
             } else if is_anyone_in_doubt {
-                inquiry.pursue(turn);
-            }
-            if let Some(time_limit) = &mut self.time_limit
-                && inquiry.excused_until() == turn.now()
-            {
-                time_limit.mistrust();
+                inquiry.note_job_silent(turn);
             }
         }
 
@@ -362,13 +373,13 @@ impl Allocation {
             if !member.is_connected() || !member.is_silent() {
                 continue;
             }
-            let excused_until = self.inquiry.as_ref().map(Inquiry::excused_until);
-            let since = member.last_heard().max(excused_until.unwrap_or_default());
+            let explained_until = self.inquiry.as_ref().map(Inquiry::explained_until);
+            let since = member.last_heard().max(explained_until.unwrap_or_default());
             let lapse = since + timeouts.lease;
-            let is_witnessed = job_heard_at >= lapse.max(since + UNNOTICED_SUSPENSION);
+            let is_other_node_heard = job_heard_at >= lapse.max(since + UNNOTICED_SUSPENSION);
             let is_lost = match &mut self.inquiry {
                 _ if turn.now() < lapse => false,
-                _ if is_witnessed || member.tasks_have_ended() => true,
+                _ if is_other_node_heard || member.tasks_have_ended() => true,
                 Some(inquiry) => inquiry.shows_running_since(lapse, turn),
                 None => true,
             };

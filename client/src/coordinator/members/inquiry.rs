@@ -22,7 +22,7 @@ const TIME_TO_SPEAK: Duration = Duration::from_secs(2);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Excuse {
+enum Explanation {
     Suspended,
     NoAnswer { since: Duration },
 }
@@ -33,12 +33,12 @@ pub struct Inquiry {
     began: Option<Duration>,
     asked_at: Duration,
     is_asking: bool,
-    /// When Slurm answered the last question with "running", until the nodes have had time to speak.
+    /// When Slurm has answered "running". The answer counts once the nodes have had time to speak.
     answered_at: Option<Duration>,
-    /// When the last question was asked that got this answer, and that no node has spoken since.
+    /// The job is known to have been running, with all its nodes silent, at this time.
     running_at: Duration,
-    excuse: Option<Excuse>,
-    excused_until: Duration,
+    explanation: Option<Explanation>,
+    explained_until: Duration,
 }
 
 impl Inquiry {
@@ -50,22 +50,27 @@ impl Inquiry {
             is_asking: false,
             answered_at: None,
             running_at: Duration::ZERO,
-            excuse: None,
-            excused_until: Duration::ZERO,
+            explanation: None,
+            explained_until: Duration::ZERO,
         }
     }
 
     /// Silence before this counts against no node.
-    pub fn excused_until(&self) -> Duration {
-        self.excused_until
+    pub fn explained_until(&self) -> Duration {
+        self.explained_until
     }
 
     pub fn is_suspended(&self) -> bool {
-        self.excuse == Some(Excuse::Suspended)
+        self.explanation == Some(Explanation::Suspended)
+    }
+
+    /// Whether all of the job's nodes were silent at the last look.
+    pub fn is_open(&self) -> bool {
+        self.began.is_some()
     }
 
     /// No node of the job is heard.
-    pub fn pursue(&mut self, turn: &mut Turn) {
+    pub fn note_job_silent(&mut self, turn: &mut Turn) {
         if self
             .answered_at
             .take_if(|time| turn.now() >= *time + TIME_TO_SPEAK)
@@ -81,11 +86,11 @@ impl Inquiry {
     }
 
     /// A node of the job is heard. The others may be just about to continue too.
-    pub fn close(&mut self, turn: &mut Turn) {
+    pub fn note_job_heard(&mut self, turn: &mut Turn) {
         if self.began.take().is_some() {
             self.answered_at = None;
-            self.excused_until = turn.now();
-            self.withdraw_excuse(turn);
+            self.explained_until = turn.now();
+            self.withdraw_explanation(turn);
         }
     }
 
@@ -109,36 +114,38 @@ impl Inquiry {
         if !std::mem::take(&mut self.is_asking) || self.began.is_none() {
             return;
         }
-        match (answer, self.excuse) {
+        match (answer, self.explanation) {
             (Ok(JobState::Running | JobState::Over), _) => {
                 self.answered_at = Some(turn.now());
-                self.withdraw_excuse(turn);
+                self.withdraw_explanation(turn);
             }
-            (Ok(JobState::Suspended), excuse) => {
-                if excuse != Some(Excuse::Suspended) {
+            (Ok(JobState::Suspended), explanation) => {
+                if explanation != Some(Explanation::Suspended) {
                     turn.notify(Notice::JobSuspended(self.job));
                 }
-                self.excuse = Some(Excuse::Suspended);
-                self.excused_until = turn.now();
+                self.explanation = Some(Explanation::Suspended);
+                self.explained_until = turn.now();
             }
-            (Err(_), Some(Excuse::NoAnswer { since })) if turn.now() > since + LONGEST_OUTAGE => {
+            (Err(_), Some(Explanation::NoAnswer { since }))
+                if turn.now() > since + LONGEST_OUTAGE =>
+            {
                 self.running_at = self.asked_at;
             }
-            (Err(_), Some(_)) => self.excused_until = turn.now(),
+            (Err(_), Some(_)) => self.explained_until = turn.now(),
             (Err(cause), None) => {
                 turn.notify(Notice::JobStateUnknown(self.job, cause.clone()));
-                self.excuse = Some(Excuse::NoAnswer { since: turn.now() });
-                self.excused_until = turn.now();
+                self.explanation = Some(Explanation::NoAnswer { since: turn.now() });
+                self.explained_until = turn.now();
             }
         }
     }
 
-    fn withdraw_excuse(&mut self, turn: &mut Turn) {
-        let Some(excuse) = self.excuse.take() else {
+    fn withdraw_explanation(&mut self, turn: &mut Turn) {
+        let Some(explanation) = self.explanation.take() else {
             return;
         };
-        self.excused_until = turn.now();
-        if excuse == Excuse::Suspended {
+        self.explained_until = turn.now();
+        if explanation == Explanation::Suspended {
             turn.notify(Notice::JobResumed(self.job));
         }
     }

@@ -17,13 +17,18 @@ use crate::coordinator::status::NodeCondition;
 use crate::coordinator::turn::Turn;
 use crate::scheduler::Scheduler;
 
+/// How long an executor may look at its node. Loading NVML can take minutes, and can hang.
+const TIME_TO_GET_READY: Duration = Duration::from_secs(600);
+
 /// A member goes through these in order, and may skip any.
 #[derive(Debug, PartialEq)]
 enum Stage {
     /// It has said Hello. Its Welcome waits for Slurm to say what it has been allotted.
     Greeted,
     /// It is looking at its node.
-    Welcomed,
+    Welcomed {
+        since: Duration,
+    },
     /// It is ready, and waits for its allocation to be cleared for tasks.
     Ready(Description),
     Working,
@@ -54,8 +59,8 @@ pub struct Member {
     last_heard: Duration,
     is_silent: bool,
     is_blocked: bool,
-    /// What the scheduler has last been told.
-    is_suspended: bool,
+    /// The scheduler has been told to give it no tasks.
+    is_withheld: bool,
     /// No process of its tasks is left, for certain.
     tasks_have_ended: bool,
     /// It has closed the connection itself, so its process is gone too.
@@ -79,7 +84,7 @@ impl Member {
             last_heard: now,
             is_silent: false,
             is_blocked: false,
-            is_suspended: false,
+            is_withheld: false,
             tasks_have_ended: false,
             has_exited: false,
             last_condition: NodeCondition::Lost,
@@ -107,7 +112,7 @@ impl Member {
     pub fn is_staying(&self) -> bool {
         matches!(
             self.stage,
-            Stage::Greeted | Stage::Welcomed | Stage::Ready(_) | Stage::Working
+            Stage::Greeted | Stage::Welcomed { .. } | Stage::Ready(_) | Stage::Working
         )
     }
 
@@ -125,7 +130,7 @@ impl Member {
     }
 
     pub fn set_ready(&mut self, description: Description) {
-        if self.stage == Stage::Welcomed {
+        if matches!(self.stage, Stage::Welcomed { .. }) {
             self.stage = Stage::Ready(description);
         }
     }
@@ -229,7 +234,7 @@ impl Member {
     }
 
     pub(super) fn welcome(&mut self, settings: Settings, turn: &mut Turn) {
-        self.stage = Stage::Welcomed;
+        self.stage = Stage::Welcomed { since: turn.now() };
         turn.send(self.node, ToExecutor::Welcome(Box::new(settings)));
     }
 
@@ -270,14 +275,30 @@ impl Member {
         }
     }
 
+    pub(super) fn review_readiness(&mut self, scheduler: &mut Scheduler, turn: &mut Turn) {
+        let Stage::Welcomed { since } = &mut self.stage else {
+            return;
+        };
+        if self.is_silent {
+            // It may be suspended.
+            *since = turn.now();
+        } else if turn.now() >= *since + TIME_TO_GET_READY {
+            self.reject(
+                NodeFaultKind::NeverReady(TIME_TO_GET_READY),
+                scheduler,
+                turn,
+            );
+        }
+    }
+
     /// Keeps new tasks from a node that is silent or cannot write.
     pub(super) fn review_service(&mut self, scheduler: &mut Scheduler) {
-        let is_suspended = self.is_silent || self.is_blocked;
-        if is_suspended == self.is_suspended || !self.is_working() {
+        let is_withheld = self.is_silent || self.is_blocked;
+        if is_withheld == self.is_withheld || !self.is_working() {
             return;
         }
-        self.is_suspended = is_suspended;
-        if is_suspended {
+        self.is_withheld = is_withheld;
+        if is_withheld {
             scheduler.suspend(self.node);
         } else {
             scheduler.resume(self.node);

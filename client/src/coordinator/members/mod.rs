@@ -44,7 +44,7 @@ use crate::scheduler::{Departure, Scheduler};
 /// Of the nodes that have gone, the summary has only the latest to come.
 const MAX_DEPARTED: usize = 2000;
 
-/// The run's own output goes where srun's `-o` and `-e` say before any task runs.
+/// The opening of the files that srun's `-o` and `-e` name. No task runs while it is under way.
 #[derive(Clone, Copy, PartialEq)]
 enum Redirection {
     AwaitsJob,
@@ -139,9 +139,14 @@ impl Members {
         self.has_lost_a_rank
     }
 
-    /// Whether no allocation waits for more of its nodes.
-    pub fn are_complete(&self) -> bool {
-        self.allocations().all(Allocation::is_complete)
+    /// Whether no allocation waits for more of its nodes, or for word of its time limit.
+    pub fn are_settled(&self) -> bool {
+        self.allocations().all(Allocation::is_settled)
+    }
+
+    /// Whether an allocation is missing from the summary of the write `visible`.
+    pub fn await_listing(&self, visible: Serial) -> bool {
+        !self.allocations().all(|it| it.is_listed(visible))
     }
 
     pub fn suspended_job(&self) -> Option<JobId> {
@@ -235,16 +240,16 @@ impl Members {
     pub fn want_deadlines(&mut self) {
         if !self.wants_deadlines {
             self.wants_deadlines = true;
-            self.mistrust_deadlines();
+            for allocation in self.allocations.values_mut() {
+                allocation.learn_deadline();
+            }
         }
     }
 
     /// The coordinator's clock has stood still, and the jobs' may not have.
-    pub fn mistrust_deadlines(&mut self) {
-        if self.wants_deadlines {
-            for allocation in self.allocations.values_mut() {
-                allocation.learn_deadline();
-            }
+    pub fn note_own_suspension(&mut self, length: Duration, scheduler: &mut Scheduler) {
+        for allocation in self.allocations.values_mut() {
+            allocation.bring_deadline_forward(length, scheduler);
         }
     }
 
@@ -304,7 +309,7 @@ impl Members {
         }
     }
 
-    /// Moves every member on as far as it can go. `written` is the last write that has been done.
+    /// Moves every member on as far as it can go. Readers can see the summary of `written`.
     pub fn review(
         &mut self,
         written: Serial,
@@ -328,6 +333,7 @@ impl Members {
             allocation.complete(scheduler, &mut news, turn);
 
             for member in allocation.members_mut() {
+                member.review_readiness(scheduler, turn);
                 member.review_service(scheduler);
                 member.review_departure(&timeouts, scheduler, turn);
             }

@@ -37,6 +37,11 @@ pub struct Disk {
     /// The figures show a quota that has reached its margin.
     pub at_margin: Spell,
 
+    /// The coordinator's host alone cannot write the summary.
+    pub summary_fault: Spell,
+    /// The coordinator's host does not have the folder that the nodes write to.
+    pub is_out_of_reach: bool,
+
     /// The highest that has been claimed.
     pub epoch: u32,
     /// The task file first, and then what was added.

@@ -69,6 +69,10 @@ fn random_setup(random: &mut Rng) -> Setup {
         settings.limits.jobs = Some(random.u32(2..=6));
     }
 
+    if one_in(16, random) {
+        settings.limits.max_fails = Some(random.u32(1..=8));
+    }
+
     if one_in(40, random) {
         setup.groups = hundreds_of_sizes(has_gpus, random);
         return setup;
@@ -180,9 +184,10 @@ fn random_trouble(world: &World, random: &mut Rng) -> Option<Trouble> {
         11 => random.choice([
             Trouble::Unusable(node?),
             Trouble::CannotStart(node?),
-            Trouble::SlowToProbe(node?, length),
+            Trouble::SlowToProbe(node?, length_or_for_ever),
         ])?,
         12 | 13 => Trouble::DiskStalls(length),
+        14 if one_in(3, random) => Trouble::SummaryUnwritable(length),
         14 => Trouble::DiskFull(length),
         15 => Trouble::QuotaAtMargin(length),
         16 | 17 => Trouble::Suspend(job?, length),
@@ -244,6 +249,7 @@ fn live_through(seed: u64, is_traced: bool) {
     if let [Trouble::Broken(broken)] = troubles[..]
         && !site.script.has_doomed_tasks()
         && site.setup.time_limit.is_none()
+        && site.setup.settings.limits.max_fails.is_none()
         && site.setup.settings.keeps_nodes
         && site.setup.groups.iter().all(|group| group.after.is_empty())
         && matches!(site.setup.supply, Supply::Step { .. })

@@ -68,13 +68,9 @@ impl IdlenessCheck {
                 out_of_reach.extend(node.attempts().map(|attempt| attempt.task));
             }
         }
-        if site
-            .setup
-            .settings
-            .limits
-            .jobs
-            .is_some_and(|jobs| held >= jobs)
-        {
+        // Near --max-fails, tasks wait for the results that could reach it.
+        let limits = &site.setup.settings.limits;
+        if limits.jobs.is_some_and(|jobs| held >= jobs) || limits.max_fails.is_some() {
             return self.excuse();
         }
 
@@ -121,6 +117,9 @@ impl IdlenessCheck {
             let node = &site.nodes[id.0 as usize];
             let is_usable = is_sound(id) && known.service() != Service::SetAside;
             let fits = |task: &TaskId| node.free().covers(&site.script.group_of(*task).need);
+            if known.service() == Service::SetAside {
+                self.admitted_at.remove(&id);
+            }
             let admitted_at = *self.admitted_at.entry(id).or_insert(site.now);
             if is_usable
                 && site.now >= node.last_change.max(admitted_at) + MOMENT

@@ -27,7 +27,8 @@ use crate::coordinator::action::{Action, SlurmCall, Write};
 use crate::coordinator::clock::Now;
 use crate::coordinator::ending::Ending;
 use crate::coordinator::input::{
-    Cause, Input, JobAnswer, JobFate, PeerId, PoolAnswer, SlurmAnswer, SubmitError, Unwritten,
+    Cause, Input, JobAnswer, JobFate, PeerId, PoolAnswer, SlurmAnswer, SubmitError, TrialResult,
+    Unwritten, Written,
 };
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::RunFacts;
@@ -457,7 +458,10 @@ impl Owner {
             Action::Write(_) | Action::Commit(_) if is_fenced => {
                 Input::Superseded(run_dir().to_owned())
             }
-            Action::Write(write) => Input::Written(self.write(*write, room, site)),
+            Action::Write(write) => Input::Written(Written {
+                summary: self.write_summary(&write.status, site),
+                journal: self.write_journal(*write, room, site),
+            }),
             Action::Commit(additions) => {
                 if room.is_ok() {
                     for (submission, lines) in additions {
@@ -482,26 +486,37 @@ impl Owner {
                 });
                 Input::Salvaged(node, results.map(|it| it.report.clone()).collect())
             }
-            Action::TryWrite(..) => Input::WriteTried(room),
+            Action::TryWrite(..) if site.disk.is_out_of_reach => {
+                Input::WriteTried(TrialResult::OutOfReach)
+            }
+            Action::TryWrite(..) if room.is_ok() => Input::WriteTried(TrialResult::Succeeded),
+            Action::TryWrite(..) => Input::WriteTried(TrialResult::Failed),
             Action::RedirectOutput(..) => Input::OutputRedirected(room),
             action => panic!("{action:?} is not for the disk"),
         }
     }
 
     /// The summary is overwritten in place, and so needs no room.
-    fn write(
-        &mut self,
-        write: Write,
-        room: Result<(), Cause>,
-        site: &mut Site,
-    ) -> Result<(), Unwritten> {
-        let mut summary = summary_of(&write.status, &title());
-        if !write.status.has_ended() {
+    fn write_summary(&self, status: &Status, site: &mut Site) -> Result<(), Cause> {
+        if site.disk.summary_fault.holds(site.now) {
+            return Err(Cause::of("cannot write the summary: Stale file handle"));
+        }
+        let mut summary = summary_of(status, &title());
+        if !status.has_ended() {
             summary.contact = Some(Contact::default());
             summary.supervisor = self.launcher.local_node().map(|_| ProcessMark::default());
         }
         site.disk.summary = Some(summary);
         site.disk.summary_writes += 1;
+        Ok(())
+    }
+
+    fn write_journal(
+        &mut self,
+        write: Write,
+        room: Result<(), Cause>,
+        site: &mut Site,
+    ) -> Result<(), Unwritten> {
         if write.rolls_back {
             let has_run_a_task = site.disk.results.iter().any(|it| it.epoch == self.epoch);
             assert!(

@@ -8,7 +8,7 @@ use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Ledger, Phase};
 use hqt_core::rundir::entry::Entry;
-use hqt_core::rundir::summary::{REFUSED, State, Summary, exit_status};
+use hqt_core::rundir::summary::{Executors, REFUSED, State, Summary, exit_status};
 use hqt_core::task::{Outcome, Task};
 use hqt_core::workload::group::Wait;
 
@@ -67,6 +67,20 @@ impl Referee {
             return;
         }
         self.check_exclusion(id, node, site);
+        if let Some(step) = &node.hello.step
+            && !node.link.is_closed
+        {
+            let listed = &site.disk.summary.as_ref().unwrap().executors;
+            let executors = Executors::Step {
+                job: step.job,
+                step: step.number,
+            };
+            assert!(
+                listed.contains(&executors),
+                "rule 2: a later owner would not know of {}",
+                node.name()
+            );
+        }
         assert!(
             !self.kept.contains(&id),
             "rule 2: task {id} runs again after its success"
@@ -281,7 +295,10 @@ impl Referee {
         for task in site.script.all_ids().iter() {
             let is_justified = match ledger.status(task).phase {
                 Phase::Succeeded => self.completed.contains(&task),
-                Phase::Cancelled => self.cancel_requested.contains(&task),
+                Phase::Cancelled => {
+                    self.cancel_requested.contains(&task)
+                        || site.setup.settings.limits.max_fails.is_some()
+                }
                 Phase::Skipped => site
                     .script
                     .inputs(task, &ledger)

@@ -28,6 +28,7 @@ pub enum Trouble {
     DiskStalls(Duration),
     DiskFull(Duration),
     QuotaAtMargin(Duration),
+    SummaryUnwritable(Duration),
 
     // Slurm
     Suspend(JobId, Duration),

@@ -329,6 +329,7 @@ impl World {
             Trouble::SlowToProbe(node, length) => self.node(node).probe_time = length,
             Trouble::DiskStalls(length) => self.site.disk.stall.extend(now + length),
             Trouble::DiskFull(length) => self.site.disk.full.extend(now + length),
+            Trouble::SummaryUnwritable(length) => self.site.disk.summary_fault.extend(now + length),
             Trouble::Suspend(job, length) => self.suspend(job, now + length),
             Trouble::Scancel(job) => self.site.slurm.job_mut(job).cancel(now),
             Trouble::SlurmOutage(length) => self.site.slurm.outage.extend(now + length),

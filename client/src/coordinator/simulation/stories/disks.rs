@@ -76,6 +76,42 @@ fn a_run_that_gets_no_room_stops_and_fails_no_task() {
 }
 
 #[test]
+fn a_full_disk_that_only_one_node_has_pauses_no_other() {
+    let mut world = under_way(Setup::srun(3).with_tasks(600, seconds(1)));
+    world.site.disk.is_out_of_reach = true;
+
+    world.cause(Trouble::CannotWrite(2, BlockageKind::Full, FOR_EVER));
+    world.run_for(minutes(3));
+    assert!(world.counts().succeeded > 590);
+
+    assert_ends_with(&mut world, 0);
+    assert_says(&world, "node n2 is set aside");
+}
+
+#[test]
+fn no_node_gets_a_task_until_a_summary_lists_it() {
+    let mut world = start(Setup::srun(2).with_tasks(4, seconds(1)));
+
+    world.cause(Trouble::SummaryUnwritable(minutes(5)));
+    world.run_for(minutes(4));
+    assert_eq!(starts(&world), 0);
+    assert_says(&world, "Stale file handle. Tasks wait until that passes");
+
+    assert_ends_with(&mut world, 0);
+}
+
+#[test]
+fn a_suspension_does_not_use_up_the_wait_for_room() {
+    let mut world = under_way(Setup::srun(2).with_tasks(20, seconds(1)));
+    world.cause(Trouble::DiskFull(minutes(5)));
+    world.run_for(minutes(1));
+
+    world.cause(Trouble::Suspend(JOB, minutes(30)));
+
+    assert_ends_with(&mut world, 0);
+}
+
+#[test]
 fn the_only_node_is_never_set_aside() {
     let mut world = under_way(Setup::local().with_tasks(20, seconds(1)));
 

@@ -7,6 +7,7 @@ use super::super::script::GroupScript;
 use super::super::time::{FOR_EVER, minutes};
 use super::super::trouble::Trouble;
 use super::*;
+use crate::coordinator::ending::{Ending, Halt};
 
 #[test]
 fn a_node_that_cannot_take_part_is_named_and_left_out() {
@@ -95,6 +96,42 @@ fn no_task_starts_that_the_time_left_would_cut_short() {
     assert_reason(&world, "has the size or the time");
     assert_eq!(world.counts().succeeded, 4);
     assert_eq!(starts(&world), 4);
+}
+
+#[test]
+fn after_ctrl_z_no_task_starts_by_the_time_that_was_left_before() {
+    let mut group = GroupScript::of(8, minutes(10));
+    group.time_request = Some(minutes(60));
+    let mut setup = Setup::srun(1).with(group);
+    setup.time_limit = Some(minutes(80));
+    let mut world = under_way(setup);
+
+    world.cause(Trouble::CtrlZ(minutes(30)));
+
+    assert_ends_with(&mut world, 3);
+    assert_eq!(starts(&world), 2);
+}
+
+#[test]
+fn a_node_that_never_gets_ready_is_named_and_its_job_given_back() {
+    let mut world = start(Setup::sbatch(1).with_tasks(8, seconds(1)));
+
+    world.cause(Trouble::SlowToProbe(1, FOR_EVER));
+
+    assert_ends_within(&mut world, minutes(11), 2);
+    assert_reason(&world, "node n1 did not get ready in 10m");
+}
+
+#[test]
+fn a_drain_is_not_undone_by_the_time_limit() {
+    let mut setup = Setup::sbatch(1).with_tasks(8, minutes(5));
+    setup.time_limit = Some(minutes(1));
+    let mut world = under_way(setup);
+
+    world.cause(Trouble::Drain);
+
+    assert_ends_with(&mut world, 3);
+    assert_eq!(world.last_exit().ending, Ending::Halted(Halt::Drained));
 }
 
 #[test]
