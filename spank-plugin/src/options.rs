@@ -44,6 +44,7 @@ const OPTIONS: &[OptionInfo] = &[
     valued("jobs", "N", "Run at most N tasks at once"),
     valued("pool", "NAME=N", "Declare a run-wide pool"),
     valued("max-fails", "N", "Cancel the rest after N failures"),
+    switch("trust-nodes", "Never blame a node for failed tasks"),
     valued("grace", "TIME", "Time between TERM and KILL"),
     switch("print", "Also print the tasks' output"),
     switch("quiet", "Say nothing unless something is wrong"),

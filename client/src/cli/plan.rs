@@ -62,7 +62,7 @@ pub fn main(arguments: Arguments) -> Exit {
     let limits = Limits {
         jobs: arguments.jobs.or(Some(MOST_AT_ONCE)),
         pools: unlimited_pools.chain(arguments.pool).collect(),
-        max_fails: None,
+        ..Limits::default()
     };
     builder.require_tasks()?;
     let (submission, mut draft) = finish(builder, &defaults, &limits)?;

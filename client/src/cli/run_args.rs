@@ -46,6 +46,9 @@ pub struct RunArgs {
     /// Cancel the other tasks once this many have failed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_fails: Option<u32>,
+    /// Never blame a node for failures: a failed task runs again only as --retries says
+    #[arg(long)]
+    trust_nodes: bool,
     /// The time between TERM and KILL when a task is ended
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::time)]
     grace: Duration,
@@ -138,6 +141,7 @@ impl RunArgs {
                 jobs: self.jobs,
                 pools: self.pool.clone(),
                 max_fails: self.max_fails,
+                trusts_nodes: self.trust_nodes,
             },
             grace: self.grace,
             sync_interval: site.sync_interval.unwrap_or(Duration::from_secs(1)),

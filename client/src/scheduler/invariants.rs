@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hqt_core::ids::{IdRange, NodeId, TaskId};
 use hqt_core::ledger::Phase;
+use hqt_core::task::Attempt;
 
 use super::Scheduler;
 use super::licences::Licences;
@@ -23,6 +24,13 @@ impl Scheduler {
         reservations
             .map(|reservation| self.tasks.id_of(&reservation.ticket))
             .collect()
+    }
+
+    /// Whether the node holds this attempt as a trial.
+    pub fn is_trial(&self, node: NodeId, attempt: &Attempt) -> bool {
+        let node = self.node(node).filter(|node| node.holds(attempt));
+        let held = node.and_then(|node| node.held(attempt.task));
+        held.is_some_and(|held| self.tasks.classes()[held.ticket.class].trial_of.is_some())
     }
 
     /// Panics if a count, an index or a set is not what a full recount gives, if a task is in two
@@ -127,6 +135,17 @@ impl Scheduler {
             } else {
                 assert!(!phase.has_ended(), "task {task} is {place:?} after its end");
             }
+        }
+
+        for task in self
+            .workload()
+            .group_ids()
+            .iter()
+            .flat_map(|group| self.workload().ids_of(group))
+            .flat_map(|tasks| tasks.iter())
+        {
+            let is_stale = self.tasks.has_been_tried(task) && !whereabouts.contains_key(&task);
+            assert!(!is_stale, "task {task} is still marked as tried");
         }
 
         assert_eq!(provisional, self.tasks.provisional_failures());

@@ -16,6 +16,9 @@ pub struct Limits {
     /// The name and size of each `--pool`. Of two with one name, the later counts.
     pub pools: Vec<(String, u32)>,
     pub max_fails: Option<u32>,
+    /// `--trust-nodes`: no failure is put down to its node.
+    #[serde(default)]
+    pub trusts_nodes: bool,
 }
 
 /// What keeps a task from ever running under the run's [`Limits`].

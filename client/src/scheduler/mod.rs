@@ -275,7 +275,7 @@ impl Scheduler {
             likely: self.tasks.provisional_failures() - on_trial,
             doubtful: on_trial,
         };
-        for (_, node) in self.nodes.iter() {
+        for node in self.nodes.with_unstored_failures() {
             match node.service() {
                 Service::Working | Service::Leaving => failures.likely += node.unstored_failures(),
                 Service::Suspect => failures.doubtful += node.unstored_failures(),
@@ -597,6 +597,9 @@ impl Scheduler {
                 node.mark_failed(attempt.task);
             }
         }
+        if !progress.failed.is_empty() {
+            self.nodes.note_held(id);
+        }
     }
 
     /// The node gives back tasks that it has not started.
@@ -634,6 +637,7 @@ impl Scheduler {
         }
         node.count_stored(&report.outcome);
         let held = node.release(task, classes)?;
+        self.nodes.note_held(id);
         let ended = Ended {
             task,
             node: id,
@@ -671,7 +675,13 @@ impl Scheduler {
         now: Duration,
     ) {
         let name = self.nodes.get(ended.node).map_or("", Node::name);
-        let may_be_the_nodes = !held.is_cancelled && !matches!(failure, Failure::MemoryLimit(_));
+        let may_be_the_nodes = !self.limits.trusts_nodes
+            && !held.is_cancelled
+            && !matches!(failure, Failure::MemoryLimit(_));
+        let has_other_node = self.nodes.len() > 1 || ended.trial_of.is_some();
+        if !has_other_node {
+            self.health.end_notice(ended.node);
+        }
         if may_be_the_nodes {
             self.health.note_failure(ended, now);
         }
@@ -685,7 +695,6 @@ impl Scheduler {
             let failures = self
                 .tasks
                 .fail(&held.ticket, report, failure, name, &mut self.effects);
-            let has_other_node = self.nodes.len() > 1 || ended.trial_of.is_some();
             if may_be_the_nodes && has_other_node && !self.is_draining {
                 self.health
                     .hold(ended, failures, self.tasks.awaited_by(held.ticket.group));
@@ -699,6 +708,7 @@ impl Scheduler {
     fn release(&mut self, id: NodeId, task: TaskId) -> Option<Held> {
         let classes = self.tasks.classes();
         let held = self.nodes.change(id)?.release(task, classes)?;
+        self.nodes.note_held(id);
         if held.state.lifetime().is_none() {
             self.licences
                 .give_back(&classes[held.ticket.class].licences);

@@ -16,6 +16,9 @@ pub struct Nodes {
     with_room: BTreeSet<NodeId>,
     /// The nodes that had tasks waiting in their queues at their last offer.
     with_queue: BTreeSet<NodeId>,
+    /// The nodes that hold a task, and those that hold a failure that is not stored yet.
+    busy: BTreeSet<NodeId>,
+    with_unstored_failures: BTreeSet<NodeId>,
     /// When to look at a node again. The two hold the same pairs.
     timer_of: BTreeMap<NodeId, Duration>,
     timers: BTreeSet<(Duration, NodeId)>,
@@ -37,6 +40,8 @@ impl Nodes {
         self.changed.remove(&id);
         self.with_room.remove(&id);
         self.with_queue.remove(&id);
+        self.busy.remove(&id);
+        self.with_unstored_failures.remove(&id);
         self.clear_timer(id);
         self.nodes.remove(&id)
     }
@@ -70,7 +75,30 @@ impl Nodes {
     }
 
     pub fn are_all_idle(&self) -> bool {
-        self.nodes.values().all(Node::is_idle)
+        self.busy.is_empty()
+    }
+
+    pub fn with_unstored_failures(&self) -> impl Iterator<Item = &Node> {
+        self.with_unstored_failures
+            .iter()
+            .filter_map(|id| self.nodes.get(id))
+    }
+
+    /// To be called when a node has been given a task, has let go of one, or has seen one fail.
+    pub fn note_held(&mut self, id: NodeId) {
+        let Some(node) = self.nodes.get(&id) else {
+            return;
+        };
+        if node.is_idle() {
+            self.busy.remove(&id);
+        } else {
+            self.busy.insert(id);
+        }
+        if node.unstored_failures() == 0 {
+            self.with_unstored_failures.remove(&id);
+        } else {
+            self.with_unstored_failures.insert(id);
+        }
     }
 
     pub fn mark_changed(&mut self, id: NodeId) {
@@ -140,11 +168,24 @@ impl Nodes {
 
     #[cfg(test)]
     pub fn check_invariants(&self) {
-        let sets = [&self.changed, &self.with_room, &self.with_queue];
+        let sets = [
+            &self.changed,
+            &self.with_room,
+            &self.with_queue,
+            &self.busy,
+            &self.with_unstored_failures,
+        ];
         for id in sets.into_iter().flatten().chain(self.timer_of.keys()) {
             assert!(
                 self.nodes.contains_key(id),
                 "node {id} is gone, but is still listed"
+            );
+        }
+        for (id, node) in &self.nodes {
+            assert_eq!(self.busy.contains(id), !node.is_idle());
+            assert_eq!(
+                self.with_unstored_failures.contains(id),
+                node.unstored_failures() > 0
             );
         }
         let timers = self.timer_of.iter().map(|(&id, &due)| (due, id));

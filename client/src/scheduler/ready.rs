@@ -325,6 +325,17 @@ impl Ready {
         });
     }
 
+    pub fn has_trials(&self) -> bool {
+        self.waiting_families()
+            .any(|family| family.traits.trial_of.is_some())
+    }
+
+    /// Whether some waiting task could have its licences now.
+    pub fn has_licensed_task(&self, licences: &Licences) -> bool {
+        self.waiting_families()
+            .any(|family| licences.how_many_fit(&family.traits.licences) > 0)
+    }
+
     /// The classes of the trials that wait.
     pub fn trial_classes(&self) -> Vec<ClassId> {
         let families = self

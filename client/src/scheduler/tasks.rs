@@ -64,6 +64,8 @@ pub struct Tasks {
     /// The precedence of the tasks that the current batch of results releases.
     release: Precedence,
     attempt_counts: HashMap<TaskId, AttemptCounts>,
+    /// The tasks that have been made trials, until their end is final. None is a trial twice.
+    tried: IdSet,
     /// The provisional failures of added tasks. The ledger shows those tasks as waiting, since
     /// their callers would act on a failure at once.
     unannounced: HashMap<TaskId, Failure>,
@@ -93,6 +95,7 @@ impl Tasks {
             release: ready.next_release(),
             ready,
             attempt_counts: HashMap::new(),
+            tried: IdSet::new(),
             unannounced: HashMap::new(),
             provisional_failures: 0,
             final_failures: 0,
@@ -194,6 +197,10 @@ impl Tasks {
         self.ledger.status(task).phase.has_ended()
     }
 
+    pub fn has_been_tried(&self, task: TaskId) -> bool {
+        self.tried.contains(&task)
+    }
+
     pub fn awaited_by(&self, group: GroupId) -> AwaitedBy {
         if self.workload.groups[group].added {
             AwaitedBy::Caller
@@ -252,6 +259,7 @@ impl Tasks {
     pub fn finish(&mut self, ticket: &Ticket, report: &Report, effects: &mut Vec<Effect>) {
         let task = report.attempt.task;
         self.attempt_counts.remove(&task);
+        self.tried.remove(task.alone());
         if self.workload.groups[ticket.group].added {
             effects.push(Effect::AddedTaskEnded(task, report.outcome.clone()));
         }
@@ -346,6 +354,7 @@ impl Tasks {
     pub fn confirm(&mut self, failures: &Failures, effects: &mut Vec<Effect>) {
         self.provisional_failures -= failures.tasks.size();
         self.final_failures += failures.tasks.size();
+        self.tried.remove(failures.tasks.clone());
 
         let mut consequences = Vec::new();
         for task in failures.tasks.iter() {
@@ -380,6 +389,7 @@ impl Tasks {
         effects: &mut Vec<Effect>,
     ) {
         self.take_back(failures, reason, effects);
+        self.tried.insert(failures.tasks.clone());
         for (group, positions) in self.by_group(failures.tasks.clone()) {
             for position in positions.iter() {
                 let counts = self
@@ -503,6 +513,9 @@ impl Tasks {
         let decisions = self
             .ledger
             .decide(tasks, is_left, self.epoch, phase, reason);
+        for decision in &decisions {
+            self.tried.remove(decision.tasks.clone());
+        }
         let ended = decisions
             .iter()
             .map(|decision| decision.tasks.clone())

@@ -127,7 +127,7 @@ const SYNONYMS: [(&str, &str); 9] = [
     ("chdir", "cwd"),
     ("job-name", "name"),
 ];
-const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails grace pool format spool quota-wait quota-path open idle chain slurm";
+const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails trust-nodes grace pool format spool quota-wait quota-path open idle chain slurm";
 
 /// A name that is not one of [`TASK_OPTIONS`].
 #[derive(Debug, thiserror::Error)]

@@ -20,6 +20,7 @@ mod offer;
 pub mod recall;
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::time::Duration;
 
 use hqt_core::ids::NodeId;
@@ -55,8 +56,21 @@ pub fn dispatch(parts: &mut Parts<'_>, admission: &Admission<'_>) {
 /// The nodes that are offered tasks together.
 struct Round {
     changed: BTreeSet<NodeId>,
-    /// These and the nodes with room, in the order in which they choose.
-    candidates: Vec<NodeId>,
+    /// Tasks or licences have become available, so the nodes with room take part too.
+    includes_room: bool,
+    has_trials: bool,
+}
+
+/// The order in which nodes choose. Within a turn they go by their ids.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// It has to run a task to show its state.
+    OnNotice,
+    Ordinary,
+    /// It cannot run the trials that wait, and would take every licence from them.
+    Failing,
+    /// It may not start what it is given.
+    Stuck,
 }
 
 impl Round {
@@ -76,24 +90,49 @@ impl Round {
         changed.append(&mut parts.nodes.take_changed());
 
         let has_licences = parts.licences.take_was_given_back();
-        let mut candidates: Vec<NodeId> = if arrivals.is_some() || has_licences {
-            changed.union(parts.nodes.with_room()).copied().collect()
-        } else {
-            changed.iter().copied().collect()
-        };
-        if candidates.is_empty() {
+        let includes_room =
+            (arrivals.is_some() || has_licences) && !parts.nodes.with_room().is_empty();
+        if changed.is_empty() && !includes_room {
             return None;
         }
-
-        // A node on notice has to run a task to show its state. A stuck one may not start it.
-        candidates.sort_by_cached_key(|&id| {
-            let is_stuck = parts.nodes.get(id).is_some_and(Node::is_stuck);
-            (is_stuck, !admission.health.is_on_notice(id))
-        });
         Some(Self {
             changed,
-            candidates,
+            includes_room,
+            has_trials: parts.tasks.ready().has_trials(),
         })
+    }
+
+    fn turn_of(&self, id: NodeId, parts: &Parts<'_>, admission: &Admission<'_>) -> Turn {
+        if parts.nodes.get(id).is_some_and(Node::is_stuck) {
+            Turn::Stuck
+        } else if !admission.health.is_failing(id) {
+            Turn::Ordinary
+        } else if self.has_trials {
+            Turn::Failing
+        } else if admission.health.is_on_notice(id) {
+            Turn::OnNotice
+        } else {
+            Turn::Ordinary
+        }
+    }
+
+    /// Whether a node that has room, but has not changed, could still get a task in this round.
+    fn has_tasks_for_room(&self, parts: &Parts<'_>) -> bool {
+        let ready = parts.tasks.ready();
+        self.includes_room
+            && (!parts.reservations.is_empty() || ready.has_licensed_task(parts.licences))
+    }
+
+    /// The next node by id that takes part. Once the tasks or the licences are gone, it looks only
+    /// at the nodes that have changed.
+    fn next_node(&self, after: Bound<NodeId>, parts: &Parts<'_>) -> Option<NodeId> {
+        let rest = (after, Bound::Unbounded);
+        let changed = self.changed.range(rest).next();
+        if !self.has_tasks_for_room(parts) {
+            return changed.copied();
+        }
+        let with_room = parts.nodes.with_room().range(rest).next();
+        changed.into_iter().chain(with_room).min().copied()
     }
 
     /// Dates a node's reports, and cancels the reservations that it can no longer serve.
@@ -112,30 +151,57 @@ impl Round {
         }
     }
 
+    /// The first pass, for one node. `None` if the node gets nothing in this round.
+    fn start_in_order(
+        &self,
+        id: NodeId,
+        parts: &mut Parts<'_>,
+        admission: &Admission<'_>,
+    ) -> Option<Offer> {
+        let has_changed = self.changed.contains(&id);
+        let takes_part = has_changed
+            || (parts.nodes.with_room().contains(&id) && self.has_tasks_for_room(parts));
+        if !takes_part {
+            return None;
+        }
+        let Some(mut offer) = Offer::new(id, parts, admission) else {
+            let load = Load {
+                has_room: false,
+                has_queue: false,
+            };
+            parts.nodes.set_load(id, &load);
+            return None;
+        };
+
+        if has_changed {
+            offer.take_over_reservation(parts);
+        }
+        offer.start_tasks(Pass::InOrder, parts);
+        Some(offer)
+    }
+
     fn run(self, parts: &mut Parts<'_>, admission: &Admission<'_>) {
         let mut offers = Vec::new();
-        for id in self.candidates {
-            let has_changed = self.changed.contains(&id);
-            let has_tasks = !parts.tasks.ready().is_empty() || !parts.reservations.is_empty();
-            if !has_changed && !has_tasks {
-                continue;
+        for &id in admission.health.failing() {
+            if self.turn_of(id, parts, admission) == Turn::OnNotice {
+                offers.extend(self.start_in_order(id, parts, admission));
             }
-            let Some(mut offer) = Offer::new(id, parts, admission) else {
-                parts.nodes.set_load(
-                    id,
-                    &Load {
-                        has_room: false,
-                        has_queue: false,
-                    },
-                );
-                continue;
-            };
+        }
 
-            if has_changed {
-                offer.take_over_reservation(parts);
+        let mut later = BTreeSet::new();
+        let mut after = Bound::Unbounded;
+        while let Some(id) = self.next_node(after, parts) {
+            after = Bound::Excluded(id);
+            match self.turn_of(id, parts, admission) {
+                Turn::OnNotice => {}
+                Turn::Ordinary => offers.extend(self.start_in_order(id, parts, admission)),
+                turn @ (Turn::Failing | Turn::Stuck) => {
+                    later.insert((turn, id));
+                }
             }
-            offer.start_tasks(Pass::InOrder, parts);
-            offers.push(offer);
+        }
+        for (_, id) in later {
+            offers.extend(self.start_in_order(id, parts, admission));
         }
 
         // The node with the most free CPUs is the closest to having room for a large task.

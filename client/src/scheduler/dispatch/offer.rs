@@ -386,6 +386,7 @@ impl Offer {
             node.hold(attempt, *ticket, self.now);
             self.picks.push(pick);
         }
+        parts.nodes.note_held(self.seeker.id);
     }
 
     /// Sends the node its tasks, and notes whether it could take more.

@@ -5,14 +5,15 @@
 //! 1. A failure is *provisional* at first. It is confirmed as soon as its node has run another task
 //!    from start to success, which on a sound node is the usual way.
 //! 2. When failures in a row form a *streak*, a few of the failed tasks run again as *trials*, on
-//!    nodes that are not failing. The suspect node goes on taking tasks meanwhile.
+//!    nodes that are not failing. The suspect node goes on taking tasks meanwhile. No task is a trial
+//!    twice.
 //! 3. If the trials pass, all the node's provisional failures are taken back and run again. The node
 //!    is *on notice*, and is set aside if it goes on failing.
 //! 4. If the trials fail too, or no node can run one, the failures are the tasks' own. They are
 //!    confirmed once something waits for them: dependants, `hqt add`, `--max-fails`, the run's end.
 //!
-//! A node that is set aside is used again if a late task succeeds there, or if the task that decided
-//! against it fails on a sound node too.
+//! A node that is set aside is used again if a late task succeeds there, if the task that decided
+//! against it fails on a sound node too, or if the trials that only outlasted its failures all fail.
 
 mod finding;
 mod provisional;
@@ -88,6 +89,17 @@ impl Health {
         self.failing.contains(&id)
     }
 
+    pub fn failing(&self) -> &BTreeSet<NodeId> {
+        &self.failing
+    }
+
+    /// Keeps the node's next failure from setting it aside.
+    pub fn end_notice(&mut self, id: NodeId) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.end_notice();
+        }
+    }
+
     /// Whether the node's next failure sets it aside.
     pub fn is_on_notice(&self, id: NodeId) -> bool {
         self.records.get(&id).is_some_and(Record::is_on_notice)
@@ -139,10 +151,8 @@ impl Health {
             record.note_success(ended.lifetime.started, &mut self.findings);
         }
 
-        if let Some(suspect) = ended.trial_of.and_then(|id| self.records.get_mut(&id))
-            && suspect.trials_mut().note_pass(ended.task)
-        {
-            suspect.note_passed_trial();
+        if let Some(suspect) = ended.trial_of.and_then(|id| self.records.get_mut(&id)) {
+            suspect.note_passed_trial(ended.task);
         }
     }
 
@@ -156,7 +166,10 @@ impl Health {
         }
 
         // A trial was chosen for having failed, so its failure says nothing against this node.
-        if ended.trial_of.is_some() {
+        if let Some(suspect) = ended.trial_of {
+            if let Some(record) = self.records.get_mut(&suspect) {
+                record.note_failed_trial(ended.task, &mut self.findings);
+            }
             return;
         }
         let Some(record) = self.records.get_mut(&ended.node) else {
@@ -239,6 +252,7 @@ impl Health {
         if self.open.is_empty() && trial_classes.is_empty() {
             return;
         }
+        self.hand_over_void_trials();
         let situation = Situation::new(nodes, tasks, &self.failing, limit, self.last_success, now);
         let mut deadlines = Vec::new();
 
@@ -275,6 +289,24 @@ impl Health {
             }
         }
         self.next_review = deadlines.into_iter().flatten().min();
+    }
+
+    /// A trial shows nothing about its suspect if it has failed on a node that is failing itself.
+    fn hand_over_void_trials(&mut self) {
+        for id in self.open.clone() {
+            let Some(suspect) = self.records.get_mut(&id) else {
+                continue;
+            };
+            let awaited_by = suspect.awaited_by();
+            let is_void = |trial: &FailedTrial| self.failing.contains(&trial.node);
+            for trial in suspect.trials_mut().take_failed(is_void) {
+                // A failing node is still in the run, and so has a record.
+                if let Some(record) = self.records.get_mut(&trial.node) {
+                    record.adopt(trial.failures, awaited_by, &mut self.findings);
+                    self.open.insert(trial.node);
+                }
+            }
+        }
     }
 
     #[cfg(test)]

@@ -8,7 +8,7 @@ use hqt_core::ledger::overlap;
 use crate::scheduler::node::Tick;
 use crate::scheduler::tasks::Failures;
 
-/// [`Provisional::take_latest`] looks no further back than this many entries.
+/// [`Provisional::take_latest`] looks no further back than this many entries, and tasks in each.
 const ENTRIES_SEARCHED: usize = 16;
 
 #[derive(Debug)]
@@ -45,6 +45,15 @@ impl Provisional {
         }
     }
 
+    /// Keeps the failure of a trial. It goes first, where [`Self::take_latest`] looks last.
+    pub fn push_tried(&mut self, failures: Failures) {
+        self.count += failures.tasks.size();
+        self.entries.push_front(Entry {
+            failures,
+            exited: Tick::default(),
+        });
+    }
+
     pub fn take_all(&mut self) -> Vec<Failures> {
         self.count = 0;
         std::mem::take(&mut self.entries)
@@ -71,25 +80,25 @@ impl Provisional {
 
     /// Takes the failure of one recent task that `is_wanted` picks.
     pub fn take_latest(&mut self, is_wanted: impl Fn(TaskId) -> bool) -> Option<Failures> {
-        let last_task = |entry: &Entry| entry.failures.tasks.iter().next_back();
         let mut latest = self.entries.iter().enumerate().rev().take(ENTRIES_SEARCHED);
         let (index, task) = latest.find_map(|(index, entry)| {
-            last_task(entry)
-                .filter(|&task| is_wanted(task))
-                .map(|task| (index, task))
+            let mut tasks = entry.failures.tasks.iter().rev().take(ENTRIES_SEARCHED);
+            Some((index, tasks.find(|&task| is_wanted(task))?))
         })?;
 
-        let rest = &mut self.entries[index].failures;
-        rest.tasks.end = task;
-        let taken = Failures {
-            tasks: task.alone(),
-            cause: rest.cause,
-        };
-        if rest.tasks.is_empty() {
-            self.entries.remove(index);
+        let Entry { failures, exited } = self.entries.remove(index)?;
+        let cause = failures.cause;
+        for tasks in [task + 1..failures.tasks.end, failures.tasks.start..task] {
+            if !tasks.is_empty() {
+                let failures = Failures { tasks, cause };
+                self.entries.insert(index, Entry { failures, exited });
+            }
         }
         self.count -= 1;
-        Some(taken)
+        Some(Failures {
+            tasks: task.alone(),
+            cause,
+        })
     }
 
     /// Takes the failures of these `tasks`.

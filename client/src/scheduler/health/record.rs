@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use hqt_core::ids::{IdSet, NodeId};
+use hqt_core::ids::{IdSet, NodeId, TaskId};
 use hqt_core::ledger::decision::Reason;
 
 use super::finding::Finding;
 use super::provisional::{self, Provisional};
 use super::situation::Situation;
 use super::streak::Streak;
-use super::trials::{FailedTrial, Trials};
+use super::trials::Trials;
 use crate::scheduler::node::{Lifetime, Node, Tick};
 use crate::scheduler::tasks::{AwaitedBy, Failures};
 
@@ -42,6 +42,12 @@ pub struct Record {
     awaited_by: AwaitedBy,
     /// How many of the streak's failed tasks have been, or will be, run again with good hope.
     run_again: u32,
+    /// The former trials that still run, if the node is blamed only since they outlasted the failures.
+    outlasting: Vec<TaskId>,
+    /// Such trials have all failed in the end, so later ones have to pass to count.
+    has_outlasting_misled: bool,
+    /// The streak's failures have been taken back once already after trials that showed nothing.
+    was_inconclusive: bool,
 }
 
 impl Record {
@@ -56,6 +62,9 @@ impl Record {
             last_failure: Duration::ZERO,
             awaited_by: AwaitedBy::Nobody,
             run_again: 0,
+            outlasting: Vec::new(),
+            has_outlasting_misled: false,
+            was_inconclusive: false,
         }
     }
 
@@ -99,14 +108,27 @@ impl Record {
         if was_suspicious && !self.streak.is_suspicious() {
             let trials = std::mem::take(&mut self.trials).take_failed(|_| true);
             confirmed.extend(trials.into_iter().map(|trial| trial.failures));
+            self.was_inconclusive = false;
             self.clear(findings);
         }
         findings.extend(confirmed.into_iter().map(Finding::Confirm));
     }
 
     /// A task that failed here has succeeded on another node.
-    pub fn note_passed_trial(&mut self) {
-        self.run_again += 1;
+    pub fn note_passed_trial(&mut self, task: TaskId) {
+        self.outlasting.clear();
+        if self.trials.note_pass(task) {
+            self.run_again += 1;
+        }
+    }
+
+    /// A task that failed here has failed on another node too, which may clear this one.
+    pub fn note_failed_trial(&mut self, task: TaskId, findings: &mut Vec<Finding>) {
+        if self.outlasting == [task] {
+            self.has_outlasting_misled = true;
+            self.clear(findings);
+        }
+        self.outlasting.retain(|&other| other != task);
     }
 
     /// An attempt has failed here. Afterwards the node may be set aside.
@@ -137,6 +159,36 @@ impl Record {
         }
         self.state = State::Trusted;
         self.run_again = 0;
+        self.outlasting.clear();
+    }
+
+    pub fn end_notice(&mut self) {
+        if self.state == State::OnNotice {
+            self.state = State::Trusted;
+        }
+    }
+
+    pub fn awaited_by(&self) -> AwaitedBy {
+        self.awaited_by
+    }
+
+    /// Takes over a trial that has failed here while this node is failing too. It is no trial again,
+    /// but shares the fate of this node's other failures.
+    pub fn adopt(
+        &mut self,
+        failures: Failures,
+        awaited_by: AwaitedBy,
+        findings: &mut Vec<Finding>,
+    ) {
+        if self.is_set_aside() {
+            findings.push(Finding::RunAgain {
+                failures: vec![failures],
+                reason: Reason::NodeSetAside(self.name.clone()),
+            });
+        } else {
+            self.note_awaited(awaited_by);
+            self.provisional.push_tried(failures);
+        }
     }
 
     pub fn hold(&mut self, failures: Failures, lifetime: Lifetime, awaited_by: AwaitedBy) {
@@ -167,13 +219,15 @@ impl Record {
         situation: &Situation<'_>,
         findings: &mut Vec<Finding>,
     ) -> Option<Duration> {
-        self.discard_void_trials(situation);
+        // A trial that was cancelled shows nothing.
+        self.trials.forget(|task| situation.tasks.has_ended(task));
 
         let outlasted_at = self.outlasted_at(situation);
         if self.trials.blame_the_node()
             || outlasted_at.is_some_and(|moment| moment <= situation.now)
         {
             self.state = State::OnNotice;
+            self.outlasting = self.trials.running_without_a_pass();
             self.take_back_all(Reason::NodeSuspected(self.name.clone()), findings);
             return None;
         }
@@ -201,23 +255,12 @@ impl Record {
         if may_grow && situation.now < self.last_failure + TIME_TO_GROW {
             return Some(self.last_failure + TIME_TO_GROW);
         }
-        self.conclude(situation.last_success, findings);
-        None
-    }
-
-    /// A trial shows nothing if it was cancelled, or if it failed on a node that is failing itself.
-    fn discard_void_trials(&mut self, situation: &Situation<'_>) {
-        self.trials.forget(|task| situation.tasks.has_ended(task));
-        let void = self
-            .trials
-            .take_failed(|trial| situation.is_failing(trial.node));
-        self.keep_provisional(void);
-    }
-
-    fn keep_provisional(&mut self, trials: Vec<FailedTrial>) {
-        for trial in trials {
-            self.provisional.push(trial.failures, Tick::default());
+        if self.was_inconclusive {
+            self.confirm_all(findings);
+        } else {
+            self.conclude(situation.last_success, findings);
         }
+        None
     }
 
     /// When the running trials will have outlasted the failures, if CPUs wait for the outcome.
@@ -226,7 +269,7 @@ impl Record {
         let since = self
             .trials
             .enough_running_since(is_running, situation.now)?;
-        if !situation.tasks.ready().is_empty() {
+        if self.has_outlasting_misled || !situation.tasks.ready().is_empty() {
             return None;
         }
         let delay = self
@@ -239,19 +282,21 @@ impl Record {
 
     fn start_trials(&mut self, situation: &Situation<'_>, findings: &mut Vec<Finding>) {
         if self.trials.is_outgrown_by(self.streak.length()) {
-            let failed = self.trials.take_failed(|_| true);
-            self.keep_provisional(failed);
+            for trial in self.trials.take_failed(|_| true) {
+                self.provisional.push_tried(trial.failures);
+            }
             self.trials = Trials::new(self.streak.length());
         }
 
-        let has_sound_node = |task| {
-            situation
-                .tasks
-                .class_of(task)
-                .is_some_and(|class| situation.has_sound_node(class, self.id))
+        let can_be_tried = |task| {
+            !situation.tasks.has_been_tried(task)
+                && situation
+                    .tasks
+                    .class_of(task)
+                    .is_some_and(|class| situation.has_sound_node(class, self.id))
         };
         while self.trials.wants_another()
-            && let Some(failures) = self.provisional.take_latest(has_sound_node)
+            && let Some(failures) = self.provisional.take_latest(can_be_tried)
         {
             self.trials.add(failures.tasks.start);
             findings.push(Finding::Try {
@@ -269,11 +314,16 @@ impl Record {
         if self.streak.is_long_and_unbroken() && self.trials.are_inconclusive() && others_do_better
         {
             self.take_back_all(Reason::NodeSuspected(self.name.clone()), findings);
+            self.was_inconclusive = true;
         } else {
-            self.trials.end();
-            self.trials.forget(|_| true);
-            findings.extend(self.take_all().into_iter().map(Finding::Confirm));
+            self.confirm_all(findings);
         }
+    }
+
+    fn confirm_all(&mut self, findings: &mut Vec<Finding>) {
+        self.trials.end();
+        self.trials.forget(|_| true);
+        findings.extend(self.take_all().into_iter().map(Finding::Confirm));
     }
 
     /// Has every provisional failure run again, and ends the round of trials.

@@ -70,7 +70,7 @@ impl<'a> Situation<'a> {
         awaited_by >= self.urgent_from
     }
 
-    pub fn is_failing(&self, node: NodeId) -> bool {
+    fn is_failing(&self, node: NodeId) -> bool {
         self.failing.contains(&node)
     }
 

@@ -148,6 +148,18 @@ impl Trials {
         starts.get(missing.checked_sub(1)?).copied()
     }
 
+    /// The trials that are running, unless one has passed.
+    pub fn running_without_a_pass(&self) -> Vec<TaskId> {
+        if self.passed > 0 {
+            return Vec::new();
+        }
+        let running = self
+            .pending
+            .iter()
+            .filter(|trial| trial.running_since.is_some());
+        running.map(|trial| trial.task).collect()
+    }
+
     pub fn pending_count(&self) -> u32 {
         self.pending.len() as u32
     }

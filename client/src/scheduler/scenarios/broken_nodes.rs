@@ -296,3 +296,68 @@ fn a_drain_during_the_trials_leaves_the_failures_to_the_next_job() {
     );
     assert!(!world.scheduler.is_busy());
 }
+
+#[test]
+fn a_task_is_a_trial_only_once_however_often_the_streak_doubles() {
+    // With one task at a time, n2 gets nothing but trials, and so never counts as failing.
+    let plan = Plan::new([tasks(200).failing_after(3.0).retries(1)]).jobs(1);
+    let mut world = World::new(plan, [machine(1); 2]);
+    assert_eq!(world.finish().failed, 200);
+    assert_eq!(world.most_runs(), 3);
+}
+
+#[test]
+fn with_trusted_nodes_every_failure_is_final_after_its_retries() {
+    let mut plan = Plan::new([tasks(60).taking(100.0).retries(1)]);
+    plan.limits.trusts_nodes = true;
+    let mut world = with_n2_breaking_at(0.0, plan);
+    world.run_until(50.0);
+    assert_eq!(service(&world, 2), Service::Working);
+
+    assert_eq!(world.finish().failed, 56);
+    assert_eq!(world.starts.len(), 4 + 56 * 2);
+    assert!(world.set_aside().is_empty());
+}
+
+#[test]
+fn a_suspect_node_leaves_the_licences_to_its_trials() {
+    let mut world = World::new(Plan::new([tasks(500).taking(0.1)]).jobs(1), [machine(2); 2]);
+    world.node(1).is_broken = true;
+    assert_eq!(world.finish().succeeded, 500);
+    assert_eq!(world.set_aside(), [1]);
+    assert!(world.starts_on(1) < 250, "{}", world.starts_on(1));
+}
+
+#[test]
+fn the_last_node_is_not_set_aside_although_it_is_on_notice() {
+    let mut world = with_failures_on_n2(20, 0);
+    world.run_until(50.0);
+    world.scheduler.suspend(NodeId(2));
+    world.run_until(103.5);
+    world.remove(NodeId(1), Departure::Expected);
+    world.scheduler.resume(NodeId(2));
+    assert!(world.finish().failed > 0);
+    assert!(world.set_aside().is_empty());
+}
+
+#[test]
+fn a_node_is_used_again_if_the_trials_that_outlasted_its_failures_fail() {
+    let plan = Plan::new([tasks(4).taking(10.0), tasks(12).failing_after(100.0)]);
+    let mut world = World::new(plan, [machine(4), machine(1).gpus(1)]);
+    world.node(2).is_broken = true;
+    world.run_until(50.0);
+    assert_eq!(service(&world, 2), Service::SetAside);
+
+    world.node(2).is_broken = false;
+    world.add(tasks(1).gpus(1));
+    world.run_until(111.0);
+    assert_ne!(service(&world, 2), Service::SetAside);
+    assert_eq!(world.finish().succeeded, 5);
+}
+
+#[test]
+fn one_licence_is_passed_on_among_many_idle_nodes() {
+    let mut world = World::new(Plan::new([tasks(50)]).jobs(1), [machine(1); 200]);
+    assert_eq!(world.finish().succeeded, 50);
+    assert!(world.now < seconds(55.0));
+}

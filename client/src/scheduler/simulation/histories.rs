@@ -246,6 +246,7 @@ impl History {
         self.note_what_was_seen();
         self.check_the_files();
         self.check_the_outcome();
+        self.check_the_runs();
     }
 
     fn describe(&self) -> String {
@@ -290,6 +291,40 @@ impl History {
             );
             let counted = results.iter().filter(|result| **result == (task, status));
             assert_eq!(counted.count(), usize::from(status.began), "task {task}");
+        }
+    }
+
+    /// A task fails no more often than its retries, one trial and each taking back allow.
+    fn check_the_runs(&self) {
+        if self.seen.contains("restart") || self.seen.contains("loss") {
+            return;
+        }
+        let results: Vec<_> = self.world.results().collect();
+        for task in self.world.plan.all().iter() {
+            let failures = results
+                .iter()
+                .filter(|(other, status)| *other == task && status.phase == Phase::Failed)
+                .count();
+            let reopened = self
+                .world
+                .journal
+                .iter()
+                .filter(|decision| decision.tasks.contains(&task))
+                .filter(|decision| {
+                    matches!(
+                        decision.reason,
+                        Reason::NodeSuspected(_) | Reason::NodeSetAside(_)
+                    )
+                })
+                .count();
+            let runs = self.world.plan.group_of(task).retries as usize + 1;
+            assert!(failures <= runs * (reopened + 1), "task {task}");
+            if self.broken.is_empty() {
+                assert!(
+                    failures <= 2 * runs + 1,
+                    "task {task} has failed {failures} times on sound nodes"
+                );
+            }
         }
     }
 

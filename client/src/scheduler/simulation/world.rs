@@ -8,14 +8,14 @@ use hqt_core::ledger::causes::Causes;
 use hqt_core::ledger::decision::{Decision, Reason};
 use hqt_core::ledger::reopen::Reopening;
 use hqt_core::ledger::{Counts, Ledger, Phase, TaskStatus};
-use hqt_core::protocol::messages::{ToCoordinator, ToExecutor};
+use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
 use hqt_core::task::{Attempt, Batch, Command, Task};
 use hqt_core::workload::Workload;
 
 use super::node::{Machine, VirtualNode};
 use super::plan::{Plan, Tasks, seconds};
 use super::rules::Rules;
-use crate::scheduler::{Departure, Effect, Pick, Scheduler};
+use crate::scheduler::{Departure, Effect, Pick, Scheduler, Service};
 
 /// A run that takes more steps than this is taken to be endless.
 const MAX_STEPS: u32 = 200_000;
@@ -41,6 +41,8 @@ pub struct World {
     steps: u32,
     /// Tasks whose success a scheduler has known of.
     settled: BTreeSet<TaskId>,
+    /// The tasks that have failed as trials in this epoch.
+    failed_trials: BTreeSet<TaskId>,
     rules: Rules,
 }
 
@@ -74,6 +76,7 @@ impl World {
             epoch: 1,
             steps: 0,
             settled: BTreeSet::new(),
+            failed_trials: BTreeSet::new(),
             rules: Rules::default(),
         };
         for machine in machines {
@@ -120,6 +123,7 @@ impl World {
         self.journal
             .truncate(self.journal.len().saturating_sub(unwritten));
         self.epoch += 1;
+        self.failed_trials.clear();
 
         let workload = workload_of(&self.plan);
         let mut ledger = self.replay();
@@ -269,11 +273,38 @@ impl World {
             }
             ToCoordinator::Stored(reports) => {
                 self.rules.note_activity(self.now);
-                self.scheduler.stored(id, &reports, self.now);
+                self.store(id, &reports);
                 self.note_successes();
             }
             ToCoordinator::Returned(tasks) => self.scheduler.returned(id, &tasks),
             other => panic!("{other:?}"),
+        }
+    }
+
+    /// Passes results on, and checks that no task fails as a trial twice. A result from a node that
+    /// is set aside does not count.
+    fn store(&mut self, id: NodeId, reports: &[Report]) {
+        let trials: Vec<TaskId> = reports
+            .iter()
+            .filter(|report| Phase::of(&report.outcome) == Phase::Failed)
+            .filter(|report| self.scheduler.is_trial(id, &report.attempt))
+            .map(|report| report.attempt.task)
+            .collect();
+        let is_set_aside = |scheduler: &Scheduler| {
+            scheduler
+                .node(id)
+                .is_some_and(|node| node.service() == Service::SetAside)
+        };
+
+        let was_set_aside = is_set_aside(&self.scheduler);
+        self.scheduler.stored(id, reports, self.now);
+        if !was_set_aside && !is_set_aside(&self.scheduler) {
+            for task in trials {
+                assert!(
+                    self.failed_trials.insert(task),
+                    "task {task} was a trial twice"
+                );
+            }
         }
     }
 
@@ -371,6 +402,17 @@ impl World {
             .unwrap_or_else(|| panic!("task {task} has not started"))
             .at
             .as_secs_f64()
+    }
+
+    /// How often the task that has started most often has.
+    pub fn most_runs(&self) -> usize {
+        let runs = |task| {
+            self.starts
+                .iter()
+                .filter(|start| start.task == task)
+                .count()
+        };
+        self.plan.all().iter().map(runs).max().unwrap_or(0)
     }
 
     pub fn starts_on(&self, node: u32) -> usize {
