@@ -242,3 +242,22 @@ fn a_joined_machine_that_gives_no_sign_is_given_its_lease_and_its_grace() {
     lab.ok("hqt run t")
         .says("waiting up to 9s for the joined machine that writes results.1");
 }
+
+#[test]
+fn those_who_wait_outlast_a_passing_read_error() {
+    let lab = Lab::local();
+    let run = start_waiting_run(&lab, "");
+    let strace =
+        "strace -f -o /dev/null -P $PWD/t.hq/summary -e inject=openat:error=ESTALE:when=2..3";
+    let mut readers = Vec::new();
+    for command in ["wait t", "cat t --follow", "status t --watch"] {
+        let mut reader = lab.start(&format!("{strace} hqt {command}"));
+        reader.until_it_says("Trying again for up to 20m");
+        readers.push(reader);
+    }
+    lab.write("go", "");
+    run.finish().exits(0);
+    for reader in readers {
+        reader.finish().exits(0);
+    }
+}

@@ -20,11 +20,14 @@ fn finished_project(lab: &Lab) {
 fn assert_refusal_changes_nothing(lab: &Lab, script: &str, cause: &str) {
     let look = "cksum project/t.hq/{catalog,journal}; hqt list project/t --json";
     let before = lab.ok(look).bytes;
-    let counts = lab.status("project/t")["tasks"].clone();
+    let status = lab.status("project/t");
 
     lab.run(script).exits(2).says(cause);
     lab.ok(look).prints(before);
-    assert_eq!(lab.status("project/t")["tasks"], counts);
+    let status_after = lab.status("project/t");
+    for field in ["state", "reason", "tasks"] {
+        assert_eq!(status_after[field], status[field], "{field}");
+    }
     lab.ok("cd project; hqt run t; test ! -e ~/log")
         .says("4 tasks succeeded");
 }
@@ -80,6 +83,14 @@ fn a_start_whose_executor_dies_changes_nothing() {
     finished_project(&lab);
     let killer = "strace -f -o trace -P $PWD/project/t.hq/results.0 -e inject=writev:signal=KILL";
     assert_refusal_changes_nothing(&lab, &format!("{killer} hqt run project/t"), "no task ran");
+}
+
+#[test]
+fn a_start_that_cannot_make_a_thread_changes_nothing() {
+    let lab = Lab::local();
+    finished_project(&lab);
+    let script = "ulimit -u 1; exec hqt run project/t";
+    assert_refusal_changes_nothing(&lab, script, "Raise ulimit -u");
 }
 
 #[test]

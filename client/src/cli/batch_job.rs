@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use hqt_core::ids::JobId;
-use hqt_core::rundir::epoch::{self, Claimant};
-use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::summary::{self, State, Summary, SummaryWriter};
-use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
+use hqt_core::rundir::epoch::judgement::is_final;
+use hqt_core::rundir::epoch::{Claim, Claimant};
+use hqt_core::rundir::layout::{RunDir, RunDirError, SUMMARY};
+use hqt_core::rundir::summary::{self, State, Summary};
+use hqt_core::rundir::takeover::{Owned, Rerun, Takeover, open_summary, take_from_lost_owner};
 
 use super::continuation::unless_finished;
 use super::error::{CliError, Exit, REFUSED, usage};
@@ -54,17 +55,19 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
         return Ok(0);
     };
 
-    let tasks_left_at_start = owned.ledger.counts().left();
+    let tasks_at_start = owned.ledger.counts();
+    let claim = owned.claim.clone();
     let (summary, ending) = coordinate(owned, &order)?;
     let status = summary.exit_status.unwrap_or(REFUSED);
     if summary.is_provisional {
         let end = JobEnd {
             cause: cause_of(&ending, job),
             successors: order.chain,
-            tasks_left_at_start,
+            tasks_ended_at_start: tasks_at_start.total - tasks_at_start.left(),
+            tasks_ended_at_end: summary.tasks.total - summary.tasks.left(),
             tasks_left_at_end: summary.tasks.left(),
         };
-        continue_chain(order, &run, summary, &end, job)?;
+        continue_chain(order, &run, &claim, summary, &end, job)?;
     }
     Ok(status)
 }
@@ -109,6 +112,7 @@ fn cause_of_signal(job: JobId) -> Cause {
 fn continue_chain(
     mut order: Order,
     run: &RunDir,
+    claim: &Claim,
     mut summary: Summary,
     end: &JobEnd,
     job: JobId,
@@ -119,7 +123,7 @@ fn continue_chain(
     match decision {
         Decision::Queue { successors } => {
             order.chain = successors;
-            match order.queue_successor(run, summary, job) {
+            match order.queue_successor(run, claim, summary, job) {
                 Ok(next) => tell(format_args!("the run continues in job {next}")),
                 Err(error) => tell(error),
             }
@@ -131,7 +135,7 @@ fn continue_chain(
                 tell(message);
                 note(run, message.to_owned());
             }
-            SummaryWriter::open(run)?.write_durably(summary)?;
+            open_summary(run, claim)?.write_durably(summary)?;
         }
     }
     Ok(())
@@ -146,14 +150,12 @@ pub enum HandOver {
 /// Does for a coordinator that has died with its node what it would have done itself: parks the run
 /// for the chain's next job, or records that it has stopped.
 pub fn hand_over(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
-    let Some(last) = summary::read(run).filter(|summary| summary.job == Some(job)) else {
-        return Ok(HandOver::Done);
-    };
-    if last.state.has_ended() && !last.is_provisional {
+    let last = summary::try_read(run)?.ok_or_else(|| RunDirError::Damaged(run.file(SUMMARY)))?;
+    if last.job != Some(job) || is_final(&last) {
         return Ok(HandOver::Done);
     }
     let mut order = Order::of_job(job)?;
-    let Some(claim) = epoch::claim_after(&run.path, last.epoch)? else {
+    let Some(claim) = take_from_lost_owner(run, last.epoch)? else {
         return Ok(HandOver::ByAnother);
     };
 
@@ -174,9 +176,9 @@ pub fn hand_over(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
     match chain::decide_after_lost_coordinator(order.chain) {
         Decision::Queue { successors } => {
             order.chain = successors;
-            order.queue_successor(run, summary, job)?;
+            order.queue_successor(run, &claim, summary, job)?;
         }
-        Decision::Stop(_) => SummaryWriter::open(run)?.write_durably(summary)?,
+        Decision::Stop(_) => open_summary(run, &claim)?.write_durably(summary)?,
     }
     Ok(HandOver::Done)
 }

@@ -7,16 +7,15 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::status::read_summary;
+use hqt_core::rundir::status::StatusReader;
 use hqt_core::rundir::summary::{State, Summary, exit_status};
 use hqt_core::rundir::takeover::{Rerun, Takeover};
 
 use super::error::{CliError, Exit, usage};
 use super::order::note;
-use super::steer::{Answer, ask};
+use super::steer::{Answer, ask, cancel_queued_job};
 use super::task_args::{IdsArg, RunArg};
 use crate::scheduler::{Effect, Limits, Scheduler};
-use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::view::console::tell;
 use crate::view::words::counted;
@@ -35,8 +34,8 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&Catalog::load(&run)?.workload, &run)?;
-    let summary = read_summary(&run, liveness::has_job)?;
-    let answer = if summary.parked {
+    let status = StatusReader::new(&run, liveness::has_job).glance()?;
+    let answer = if status.awaited_job().is_some() {
         Answer::NotLive(State::Starting)
     } else {
         ask(&run, &Request::Cancel(tasks.iter().cloned().collect()))?
@@ -73,6 +72,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         spools: &[],
     };
     let mut owned = takeover.perform()?;
+    owned.rollback.disarm();
     let epoch = owned.claim.epoch;
 
     // A scheduler without nodes works out which other tasks are skipped for these.
@@ -97,13 +97,14 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         epoch,
         tasks: scheduler.counts(),
         is_provisional: false,
-        ..owned.claim.inherit(owned.previous.unwrap_or_default())
+        ..owned.previous.unwrap_or_default()
     };
     if summary.tasks.left() == 0 {
         if summary.parked
-            && let Err(error) = slurm::cancel(summary.job.as_slice())
+            && let Some(job) = summary.job
+            && let Err(error) = cancel_queued_job(job, &summary)
         {
-            tell(format_args!("cannot cancel the run's job: {error}"));
+            tell(error);
         }
         summary.state = State::Finished;
         summary.reason = None;

@@ -125,6 +125,7 @@ fn leave_finished(mut owned: Owned, removed: u32, settings: &RunSettings) -> Res
         advice: previous.advice,
         ..Summary::default()
     };
+    owned.rollback.disarm();
     owned.summary.write(summary)?;
     if settings.prints {
         print_both(&owned.run, &|| true)?;

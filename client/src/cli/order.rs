@@ -10,15 +10,17 @@ use std::path::PathBuf;
 use bstr::BString;
 use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
+use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::log::{self, LogEntry};
-use hqt_core::rundir::summary::{State, Summary, SummaryWriter, now_millis};
-use hqt_core::rundir::takeover::Owned;
+use hqt_core::rundir::summary::{State, Summary, now_millis};
+use hqt_core::rundir::takeover::{Owned, open_summary};
 use serde::{Deserialize, Serialize};
 
 use super::error::{CliError, REFUSED, STOPPED, usage};
 use crate::coordinator::settings::RunSettings;
 use crate::slurm::commands as slurm;
+use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::outage;
 use crate::slurm::sbatch::{self, Job, Refusal};
@@ -60,42 +62,43 @@ impl Order {
     /// Queues a user's submission, and parks the run for it. If Slurm refuses, the run's tasks and
     /// results are put back as they were.
     pub fn queue_first_job(&self, mut owned: Owned) -> Result<JobId, CliError> {
-        let mut summary = Summary {
+        let summary = Summary {
             epoch: owned.claim.epoch,
             tasks: owned.ledger.counts(),
             ..Summary::default()
         };
         match self.submit(&owned.run, None) {
             Ok(job) => {
+                owned.rollback.disarm();
                 note(&owned.run, format!("Slurm job {job} is queued"));
                 owned.summary.write_durably(parked(summary, job))?;
                 Ok(job)
             }
             Err(refusal) => {
+                let mut summary = refused(summary, &refusal);
                 // A job that exists after all must find the tasks that it was submitted for.
-                if !refusal.job_may_exist() {
-                    match owned.rollback.perform() {
-                        Ok(Some(counts_before)) => summary.tasks = counts_before,
-                        Ok(None) => {}
-                        Err(error) => tell(error),
-                    }
+                if refusal.job_may_exist() {
+                    owned.rollback.disarm();
+                } else {
+                    summary = owned.rollback.perform(summary);
                 }
                 note(&owned.run, format!("Slurm did not take the job: {refusal}"));
-                owned.summary.write_durably(refused(summary, &refusal))?;
+                owned.summary.write_durably(summary)?;
                 Err(refusal.into())
             }
         }
     }
 
     /// Queues a job to start once `predecessor` has ended, and parks the run for it. `summary` is the
-    /// run's last, and this process must own the run.
+    /// run's last.
     pub fn queue_successor(
         &self,
         run: &RunDir,
+        claim: &Claim,
         summary: Summary,
         predecessor: JobId,
     ) -> Result<JobId, CliError> {
-        let mut writer = SummaryWriter::open(run)?;
+        let mut writer = open_summary(run, claim)?;
         let summary = Summary {
             nodes: Vec::new(),
             exit_status: Some(STOPPED),
@@ -188,6 +191,7 @@ fn parked(summary: Summary, job: JobId) -> Summary {
         reason: Some(format!("Slurm job {job} is queued")),
         job: Some(job),
         parked: true,
+        cluster: liveness::our_cluster().cloned(),
         exit_status: None,
         ..summary
     }

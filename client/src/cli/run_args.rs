@@ -85,7 +85,7 @@ pub struct RunArgs {
     tasks: TaskArgs,
 }
 
-/// It has to outlast a few heartbeats, and to lapse before a coordinator's claim on the run does.
+/// It has to outlast a few heartbeats. A lost node's tasks, and the run's next owner, wait it out.
 fn node_timeout(text: &str) -> Result<Duration, String> {
     let time = values::time(text).map_err(|error| error.to_string())?;
     if !(3..=120).contains(&time.as_secs()) {

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use console::Term;
+use hqt_core::rundir::outage;
 use hqt_core::rundir::status::{Scrutiny, StatusReader};
 use hqt_core::rundir::summary::Summary;
 use serde_json::Value;
@@ -50,7 +51,7 @@ pub fn main(arguments: &Arguments) -> Exit {
     let mut screen = Screen::new(arguments);
     // A search for missing results can take longer than the time between two looks.
     while arguments.watch
-        && let status = reader.status(Scrutiny::AfterCrash)?
+        && let status = outage::retry(|| reader.status(Scrutiny::AfterCrash))?
         && !status.summary.state.has_ended()
     {
         screen.show(&with_findings(&status))?;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use hqt_core::api::client::CallError;
 use hqt_core::api::error::ApiError;
 use hqt_core::api::request::{Reply, Request};
+use hqt_core::ids::JobId;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::read_summary;
-use hqt_core::rundir::summary::State;
+use hqt_core::rundir::summary::{State, Summary};
 
 use super::error::{CliError, Exit, usage};
 use super::task_args::RunArg;
@@ -52,15 +53,25 @@ pub fn drain(arguments: &Arguments) -> Exit {
         && summary.parked
         && summary.state == State::Starting
     {
-        if let Err(error) = slurm::cancel(&[job]) {
-            return usage(format!("cannot cancel job {job}: {error}"));
-        }
+        cancel_queued_job(job, &summary)?;
         tell(format_args!(
             "the run had not started, so its job {job} is cancelled"
         ));
         return Ok(0);
     }
     steer(&run, &Request::Drain)
+}
+
+/// Cancels the `job` that the run with this `summary` is parked for.
+pub fn cancel_queued_job(job: JobId, summary: &Summary) -> Result<(), CliError> {
+    if let Some(cluster) = &summary.cluster
+        && liveness::is_other_cluster(cluster)
+    {
+        return usage(format!(
+            "job {job} is on the cluster {cluster}. Cancel it from there"
+        ));
+    }
+    slurm::cancel(&[job]).or_else(|error| usage(format!("cannot cancel job {job}: {error}")))
 }
 
 pub fn close(arguments: &Arguments) -> Exit {

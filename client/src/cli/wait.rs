@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use hqt_core::rundir::layout::{RunDir, RunDirError};
+use hqt_core::rundir::outage::Outage;
 use hqt_core::rundir::status::{Scrutiny, StatusReader};
 use hqt_core::rundir::summary::{self, State, Summary};
 
@@ -54,8 +55,12 @@ pub fn until_ended(run: &Path) -> Exit {
 fn wait(name: &Path, goal: Goal, timeout: Option<Duration>) -> Exit {
     let began = Instant::now();
     let mut reader = None;
+    let mut outage = Outage::default();
+    let mut summary = None;
     loop {
-        let summary = look(name, &mut reader)?;
+        if let Some(seen) = outage.tolerate(look(name, &mut reader))? {
+            summary = seen;
+        }
         if let Some(summary) = &summary {
             if goal == Goal::Ready && is_ready(summary) {
                 return Ok(0);

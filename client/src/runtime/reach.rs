@@ -10,6 +10,7 @@ use hqt_core::api::client::Client;
 use hqt_core::protocol::channel::Key;
 use hqt_core::protocol::connection::Connection;
 use hqt_core::rundir::layout::{Doing, LISTEN_REQUEST, RunDir, RunDirError};
+use hqt_core::rundir::outage;
 use hqt_core::rundir::status::StatusReader;
 use hqt_core::rundir::summary::{Contact, State};
 
@@ -55,12 +56,13 @@ pub fn reach(run: &RunDir, route: Route) -> Result<Reached, ReachError> {
     let mut has_told_of_queue = false;
     let mut pause = FIRST_PAUSE;
     loop {
-        let summary = reader.summary()?;
+        let status = outage::retry(|| reader.glance())?;
+        let awaited_job = status.awaited_job();
+        let summary = status.summary;
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
         }
-        if let Some(job) = summary.job
-            && summary.parked
+        if let Some(job) = awaited_job
             && !has_told_of_queue
         {
             has_told_of_queue = true;

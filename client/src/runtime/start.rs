@@ -45,8 +45,16 @@ use crate::view::record::{RunTitle, summary_of};
 pub enum StartError {
     #[error(transparent)]
     Run(#[from] RunDirError),
-    #[error("cannot {0}: {1}")]
+    #[error("cannot {0}: {1}{advice}", advice = advice(.1))]
     System(&'static str, io::Error),
+}
+
+/// `EAGAIN` is how the kernel refuses a new thread or process.
+fn advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::WouldBlock => ". Raise ulimit -u, or end some of your other processes",
+        _ => "",
+    }
 }
 
 fn cannot(what: &'static str) -> impl Fn(io::Error) -> StartError {
@@ -81,19 +89,26 @@ pub fn coordinate(
     raise_open_files().map_err(&system)?;
     let timer = tokio::runtime::Builder::new_current_thread()
         .enable_time()
-        .build();
+        .build()
+        .map_err(&system)?;
     let (events, queue) = Events::channel();
     let network = Network::start(events.clone(), owned.run.ensure_key()?).map_err(&system)?;
     let mut launch = Launch::new(&network, &events).map_err(&system)?;
     let launched = launch.follow(plan, &owned.run.path, program);
 
+    let console = Console::new(progress_display(settings));
+    let console = ConsoleThread::start(console).map_err(&system)?;
+    let folders = [facts.spools.as_slice(), facts.watched.as_slice()].concat();
+    let quota_probe = QuotaProbe::start(folders, events.clone()).map_err(&system)?;
+
+    // The store comes last, since an error undoes the takeover only until the store has started.
     let first_entry = first_log_entry(&launch.contact.host);
     let files = RunFiles {
         run: owned.run.clone(),
         claim: owned.claim,
         journal: owned.journal,
         summary_writer: owned.summary,
-        rollback: Some(owned.rollback),
+        rollback: owned.rollback,
         title: title.clone(),
         contact: launch.contact,
         supervisor: launch.supervisor.and_then(mark_of),
@@ -101,12 +116,10 @@ pub fn coordinate(
     let store = Store::start(files, events.clone()).map_err(&system)?;
     store.log(first_entry);
 
-    let console = Console::new(progress_display(settings));
-    let folders = [facts.spools.as_slice(), facts.watched.as_slice()].concat();
     let services = Services {
         store,
-        console: ConsoleThread::start(console).map_err(&system)?,
-        quota_probe: QuotaProbe::start(folders, events.clone()).map_err(&system)?,
+        console,
+        quota_probe,
         launcher: launch.launcher,
         output_files: launch.output_files,
         disk: Arc::new(DiskCalls {
@@ -127,7 +140,7 @@ pub fn coordinate(
     };
 
     let narrator = Narrator::new(settings, &title);
-    let mut event_loop = EventLoop::new(services, narrator, timer.map_err(&system)?);
+    let mut event_loop = EventLoop::new(services, narrator, timer);
     if let Err(error) = launched {
         event_loop.queue(Input::Launcher(LauncherEvent::CannotStart(Cause::of(
             error,

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use hqt_core::ledger::Counts;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::journal::Journal;
 use hqt_core::rundir::layout::{LISTEN_REQUEST, RunDir, RunDirError};
@@ -49,7 +48,7 @@ pub struct RunFiles {
     pub claim: Claim,
     pub journal: Journal,
     pub summary_writer: SummaryWriter,
-    pub rollback: Option<Rollback>,
+    pub rollback: Rollback,
     pub title: RunTitle,
     pub contact: Contact,
     pub supervisor: Option<ProcessMark>,
@@ -106,6 +105,7 @@ struct RunWriter {
 
 impl RunWriter {
     fn work(mut self, jobs: &Receiver<Job>) {
+        self.files.rollback.disarm();
         let mut has_reserve = false;
         loop {
             let job = jobs.recv_timeout(ROUND);
@@ -152,12 +152,10 @@ impl RunWriter {
     fn write_last(mut self, write: Write) {
         self.files.summary_writer.release_reserve();
         let mut summary = summary_of(&write.status, &self.files.title);
-        if write.rolls_back
-            && let Some(counts) = self.roll_back()
-        {
-            summary.tasks = counts;
-        }
         let last_entry = log_entry(&summary);
+        if write.rolls_back {
+            summary = self.files.rollback.perform(summary);
+        }
         self.unwritten = Some(summary);
 
         let journal = self.append_to_journal(write);
@@ -166,17 +164,6 @@ impl RunWriter {
         let summary = self.write_summary();
         self.events
             .send_input(Input::Written(Written { journal, summary }));
-    }
-
-    /// Returns the counts that the run had before this start, if it was there.
-    fn roll_back(&mut self) -> Option<Counts> {
-        match self.files.rollback.take()?.perform() {
-            Ok(counts) => counts,
-            Err(error) => {
-                tracing::warn!("the refused start cannot be undone: {error}");
-                None
-            }
-        }
     }
 
     fn append_to_journal(&mut self, write: Write) -> Result<(), Unwritten> {

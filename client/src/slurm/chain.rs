@@ -20,7 +20,8 @@ pub struct JobEnd {
     pub cause: Cause,
     /// How many more jobs `--chain` allows after this one.
     pub successors: u32,
-    pub tasks_left_at_start: u32,
+    pub tasks_ended_at_start: u32,
+    pub tasks_ended_at_end: u32,
     pub tasks_left_at_end: u32,
 }
 
@@ -51,7 +52,7 @@ pub fn decide(end: &JobEnd) -> Decision {
     let Some(successors) = end.successors.checked_sub(1) else {
         return Decision::Stop(StopReason::UsedUp);
     };
-    if end.tasks_left_at_end >= end.tasks_left_at_start {
+    if end.tasks_ended_at_end <= end.tasks_ended_at_start {
         return Decision::Stop(StopReason::NoProgress);
     }
     Decision::Queue { successors }
@@ -73,7 +74,8 @@ mod tests {
     const OUT_OF_TIME: JobEnd = JobEnd {
         cause: Cause::TimeLimit,
         successors: 3,
-        tasks_left_at_start: 10,
+        tasks_ended_at_start: 5,
+        tasks_ended_at_end: 6,
         tasks_left_at_end: 9,
     };
 
@@ -108,11 +110,21 @@ mod tests {
     fn a_job_without_progress_stops_the_chain() {
         for tasks_left_at_end in [10, 11] {
             let end = JobEnd {
+                tasks_ended_at_end: 5,
                 tasks_left_at_end,
                 ..OUT_OF_TIME
             };
             assert_eq!(decide(&end), Decision::Stop(StopReason::NoProgress));
         }
+    }
+
+    #[test]
+    fn a_job_in_which_more_tasks_were_added_than_ended_has_made_progress() {
+        let end = JobEnd {
+            tasks_left_at_end: 1000,
+            ..OUT_OF_TIME
+        };
+        assert_eq!(decide(&end), Decision::Queue { successors: 2 });
     }
 
     #[test]

@@ -25,9 +25,7 @@ const OVER: [&str; 9] = [
 
 /// A job of another cluster is not asked about, since its number means another job here.
 pub fn has_job(id: &SlurmId) -> SlurmState {
-    if let Some(cluster) = &id.cluster
-        && our_cluster().is_some_and(|ours| ours != cluster)
-    {
+    if id.cluster.as_deref().is_some_and(is_other_cluster) {
         return SlurmState::Unknown;
     }
     let jobs = format!("--jobs={}", id.job);
@@ -55,8 +53,12 @@ fn squeue(options: &[&str]) -> Result<String, SlurmError> {
     ask(&[&command, options].concat())
 }
 
+pub fn is_other_cluster(cluster: &str) -> bool {
+    our_cluster().is_some_and(|ours| ours != cluster)
+}
+
 /// The cluster that Slurm's commands talk to. One filesystem often serves several.
-fn our_cluster() -> Option<&'static String> {
+pub fn our_cluster() -> Option<&'static String> {
     static NAME: OnceLock<Option<String>> = OnceLock::new();
     let find = || {
         if let Ok(name) = std::env::var("SLURM_CLUSTER_NAME") {

@@ -110,11 +110,6 @@ impl Payload {
         Ok(bytes)
     }
 
-    /// As [`contents`](Self::contents), for a caller that has no use for the reason.
-    pub fn bytes(&self) -> Option<Vec<u8>> {
-        self.contents().ok()
-    }
-
     /// Two versions of zstd can compress the same contents differently.
     pub fn has_contents_of(&self, other: &Self) -> bool {
         if self.compressed == other.compressed {

@@ -53,11 +53,6 @@ impl Carryover {
         self.setbacks.is_empty() && self.cancelled.is_empty()
     }
 
-    /// The tasks that a user has cancelled, whether they have ended or not.
-    pub fn cancelled(&self) -> &IdSet {
-        &self.cancelled
-    }
-
     /// Ends the cancelled tasks whose end no node reported, and returns the facts for the journal.
     /// Call it before the run is reopened, which would let those tasks wait again.
     pub fn finish_cancelling(&self, ledger: &mut Ledger, epoch: u32) -> Vec<Decision> {
@@ -133,6 +128,6 @@ mod tests {
             carryover.setbacks(&ledger),
             HashMap::from([(TaskId(1), expected)])
         );
-        assert_eq!(*carryover.cancelled(), only(TaskId(5)));
+        assert_eq!(carryover.cancelled, only(TaskId(5)));
     }
 }

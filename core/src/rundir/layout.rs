@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 pub use super::error::{Doing, RunDirError};
 use super::frame_file::{make_durable, sync_folder};
+use super::log::TRIMMED_LOG;
 use crate::format::Format;
 use crate::format::too_new::TooNew;
 use crate::ids::RunId;
@@ -159,7 +160,8 @@ impl RunDir {
     }
 
     /// Starts a new run in a folder that has been claimed.
-    pub fn create(path: PathBuf) -> Result<Self, RunDirError> {
+    #[cfg(test)]
+    pub(super) fn create(path: PathBuf) -> Result<Self, RunDirError> {
         let run = Self::with_new_id(path)?;
         run.write_marker()?;
         Ok(run)
@@ -238,23 +240,61 @@ impl RunDir {
         write_new_key(&path).doing("write", &path)
     }
 
-    /// This run's private folder in a fallback spool, which is made if need be.
-    pub fn make_spool(&self, spool: &Path) -> Result<PathBuf, RunDirError> {
+    /// How the names of this directory's folders in fallback spools begin. A copy of the directory
+    /// has the same id, but another inode.
+    fn spool_prefix(&self) -> Result<String, RunDirError> {
+        let inode = self.path.metadata().doing("open", &self.path)?.ino();
+        Ok(format!("hqt-{:016x}-{inode}-", self.id.0))
+    }
+
+    /// This directory's private folder in a fallback spool, which is made if need be. `known` are
+    /// the folders that the journal names.
+    pub fn make_spool(&self, spool: &Path, known: &[PathBuf]) -> Result<PathBuf, RunDirError> {
         let us = nix::unistd::geteuid().as_raw();
         // A folder like /tmp, which root owns and in which nobody can touch another's files, will
         // do.
         make_private_folder(spool, &[us, 0])?;
 
         let spool = spool.canonicalize().doing("open", spool)?;
-        let ours = spool.join(format!("hqt-{:016x}", self.id.0));
-        make_private_folder(&ours, &[us])?;
-        Ok(ours)
+        let prefix = self.spool_prefix()?;
+        let mut number: u32 = 0;
+        loop {
+            let folder = spool.join(format!("{prefix}{number}"));
+            make_private_folder(&folder, &[us])?;
+            // Results that the journal does not know of are a deleted copy's, which had this inode.
+            if known.contains(&folder)
+                || results_numbers(&folder).doing("read", &folder)?.is_empty()
+            {
+                return Ok(folder);
+            }
+            number += 1;
+        }
+    }
+
+    /// Those of `spools` that this directory has made. Warns of the others.
+    fn own_among(&self, spools: &[PathBuf]) -> Result<Vec<PathBuf>, RunDirError> {
+        let prefix = self.spool_prefix()?;
+        let mut own = Vec::new();
+        for spool in spools {
+            let name = spool.file_name().unwrap_or_default().to_string_lossy();
+            if name.starts_with(&prefix) {
+                own.push(spool.clone());
+            } else if spool.exists() {
+                tracing::warn!(
+                    "{} is kept, since another copy of the run may need it. If there is none, \
+                     remove it",
+                    spool.display()
+                );
+            }
+        }
+        Ok(own)
     }
 
     /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the
     /// folder.
     pub fn delete(self, spools: &[PathBuf]) -> Result<(), RunDirError> {
         let format = self.format()?;
+        let spools = self.own_among(spools)?;
         self.remove_copies(u32::MAX)?;
         for name in [
             CATALOG,
@@ -264,6 +304,7 @@ impl RunDir {
             LISTEN_REQUEST,
             ALLOCATIONS_LOG,
             LOG,
+            TRIMMED_LOG,
             KEY,
         ] {
             remove(&self.file(name))?;
@@ -274,7 +315,7 @@ impl RunDir {
                 remove(&results_file(spool, number))?;
             }
         }
-        for spool in spools {
+        for spool in &spools {
             remove_if_empty(spool);
         }
         // The marker goes last: without it, what is left would be taken for the user's own files.

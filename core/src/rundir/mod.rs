@@ -21,7 +21,7 @@ pub mod log;
 pub mod inventory;
 pub mod summary;
 
-mod summary_check;
+pub mod outage;
 
 #[cfg(test)]
 mod sample;

@@ -8,20 +8,30 @@ use std::path::PathBuf;
 use super::error::{Doing, RunDirError};
 use super::frame_file::make_durable;
 use super::owned_file::{OwnedFile, Ownership};
+use super::summary::{REFUSED, State, Summary};
 use crate::format::Format;
 use crate::format::frames::MAGIC;
 use crate::ledger::Counts;
 
-/// The way back to the run as it was before a takeover. The default restores nothing.
-#[derive(Debug, Default)]
-pub struct Rollback(Option<Before>);
+/// The way back to the run as it was before a takeover. When this is dropped, it takes that way and
+/// records the refusal, unless it has been disarmed.
+#[derive(Debug)]
+pub struct Rollback {
+    ownership: Ownership,
+    epoch: u32,
+    /// After the takeover.
+    counts: Counts,
+    /// `None` if there was no run, or `--fresh` has deleted it. The new one is then left as it is.
+    before: Option<Before>,
+    is_armed: bool,
+}
 
 /// The catalog and the journal only grow, so cutting them to their former lengths restores the run.
 #[derive(Debug)]
 pub(super) struct Before {
-    pub ownership: Ownership,
     pub format: Format,
     pub counts: Counts,
+    pub summary: Summary,
     pub catalog: Checkpoint,
     pub journal: Checkpoint,
 }
@@ -56,35 +66,112 @@ impl Checkpoint {
     }
 }
 
+impl Before {
+    /// The summary of a refused start, with what readers were told of the run before it.
+    fn carry_over(self, refusal: Summary) -> Summary {
+        let previous = self.summary;
+        let summary = Summary {
+            tasks: self.counts,
+            causes: previous.causes,
+            first_obstacle: previous.first_obstacle,
+            ..refusal
+        };
+        // A run that has lost results since it finished has tasks to run again.
+        if previous.state != State::Finished || previous.tasks != self.counts {
+            return summary;
+        }
+        Summary {
+            state: State::Finished,
+            reason: None,
+            exit_status: previous.exit_status,
+            started_millis: previous.started_millis,
+            finished_millis: previous.finished_millis,
+            nodes: previous.nodes,
+            advice: previous.advice,
+            ..summary
+        }
+    }
+}
+
 impl Rollback {
-    pub(super) fn to(before: Before) -> Self {
-        Self(Some(before))
+    pub(super) fn new(
+        ownership: Ownership,
+        epoch: u32,
+        counts: Counts,
+        before: Option<Before>,
+    ) -> Self {
+        Self {
+            ownership,
+            epoch,
+            counts,
+            before,
+            is_armed: true,
+        }
+    }
+
+    /// From now on the takeover stands, unless [`perform`](Self::perform) is called.
+    pub fn disarm(&mut self) {
+        self.is_armed = false;
     }
 
     /// Puts the tasks, their results and the directory's format back as they were before the
-    /// takeover, and returns the tasks' counts. `None` if there was no run before, or `--fresh` has
-    /// deleted it; the new one is then left as it is.
+    /// takeover. Returns the summary that is to be written in place of the `refusal`.
     ///
     /// No task may have run, and no add or cancel have been accepted. Afterwards nothing more may
     /// be written to the journal or the catalog.
-    pub fn perform(self) -> Result<Option<Counts>, RunDirError> {
-        let Some(before) = self.0 else {
-            return Ok(None);
+    pub fn perform(&mut self, refusal: Summary) -> Summary {
+        if let Err(error) = self.restore_files() {
+            tracing::warn!("the refused start cannot be undone: {error}");
+            return refusal;
+        }
+        match self.before.take() {
+            Some(before) => before.carry_over(refusal),
+            None => refusal,
+        }
+    }
+
+    pub(super) fn restore_files(&mut self) -> Result<(), RunDirError> {
+        self.disarm();
+        let Some(before) = &self.before else {
+            return Ok(());
         };
-        before.ownership.check()?;
+        self.ownership.check()?;
 
         // This is the takeover's order reversed, so a crash in between is as safe as one in there.
         for checkpoint in [&before.catalog, &before.journal] {
             checkpoint.restore().doing("restore", &checkpoint.path)?;
         }
-        let run = &before.ownership.run;
+        let run = &self.ownership.run;
         let format = run.format()?;
         if format != before.format {
-            before.ownership.check()?;
+            self.ownership.check()?;
             run.change_format(format, before.format)?;
         }
 
         tracing::debug!(run = %run.path.display(), "the takeover is rolled back");
-        Ok(Some(before.counts))
+        Ok(())
+    }
+
+    fn perform_and_record(&mut self) -> Result<(), RunDirError> {
+        self.ownership.check()?;
+        let summary = self.perform(Summary {
+            epoch: self.epoch,
+            state: State::Stopped,
+            reason: Some("its coordinator could not start".to_owned()),
+            exit_status: Some(REFUSED),
+            tasks: self.counts,
+            ..Summary::default()
+        });
+        self.ownership.open_summary()?.write_durably(summary)
+    }
+}
+
+impl Drop for Rollback {
+    fn drop(&mut self) {
+        if self.is_armed
+            && let Err(error) = self.perform_and_record()
+        {
+            tracing::debug!(%error, "the refusal is not recorded");
+        }
     }
 }

@@ -20,6 +20,17 @@ pub struct RunStatus {
     pub loss: Option<Loss>,
 }
 
+impl RunStatus {
+    /// The queued job that is going to start or continue the run.
+    pub fn awaited_job(&self) -> Option<JobId> {
+        match self.remark {
+            Some(Remark::JobRequeued(job)) => Some(job),
+            _ if self.summary.parked => self.summary.job,
+            _ => None,
+        }
+    }
+}
+
 /// What the reader knows of a run that its summary does not say.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remark {
@@ -78,12 +89,17 @@ impl StatusReader {
     /// The summary, corrected if its writer has died. It takes the same time whatever the size of
     /// the run.
     pub fn summary(&mut self) -> Result<Summary, RunDirError> {
-        Ok(corrected(&self.observer.look()?).summary)
+        Ok(self.glance()?.summary)
+    }
+
+    /// Like [`Self::summary`], with the reader's remark.
+    pub fn glance(&mut self) -> Result<RunStatus, RunDirError> {
+        Ok(corrected(&self.observer.look()?))
     }
 
     /// Like [`Self::summary`], with counts and causes from the records where those differ.
     pub fn status(&mut self, scrutiny: Scrutiny) -> Result<RunStatus, RunDirError> {
-        let mut status = corrected(&self.observer.look()?);
+        let mut status = self.glance()?;
         let summary = &mut status.summary;
         let has_crashed = summary.state == State::Stopped && summary.exit_status.is_none();
         let recount = match scrutiny {
@@ -188,6 +204,7 @@ fn mark_requeued(summary: &mut Summary, evidence: &Evidence, job: JobId) -> Rema
     forget_coordinator(summary);
     summary.state = State::Starting;
     summary.job = Some(job);
+    summary.cluster = evidence.cluster();
     summary.is_on_demand = false;
     // Commands cancel a job that the run is parked for, so it must be nothing but the run's.
     let owner = evidence.epoch_file.owner();

@@ -106,3 +106,46 @@ fn after_a_hard_kill_of_a_pools_coordinator_the_next_waits_for_its_steps() {
     lab.ok("hqt run t");
     assert_eq!(lab.lines("log"), ONE_AT_A_TIME);
 }
+
+#[test]
+fn tasks_can_be_cancelled_while_the_users_own_job_is_requeued() {
+    let lab = Lab::slurm();
+    let first = format!("echo started >>log; {UNTIL_GO}");
+    lab.write("t", format!("{first}\necho cancelled >>log\n"));
+    lab.ok("sbatch --requeue --wrap='hqt run t --jobs=1'");
+    lab.until_lines("log", 1);
+    lab.root("scontrol requeuehold 1");
+    lab.until("squeue -h -t PD | grep .");
+
+    lab.ok("hqt cancel t 2").says("cancelled 1 task");
+    lab.run("hqt run t")
+        .exits(2)
+        .says("in use by Slurm job 1, which is queued");
+    lab.run("timeout 3 hqt close t")
+        .says("waiting for Slurm job 1 to start");
+
+    lab.root("touch go; scontrol release 1");
+    until("it starts again", || {
+        lab.root("scontrol update job 1 StartTime=now || true; sleep 1");
+        lab.lines("log").len() >= 2
+    });
+    lab.run("hqt wait t").exits(1);
+    assert_eq!(lab.lines("log"), ["started", "started"]);
+}
+
+#[test]
+fn another_cluster_does_not_take_the_runs_job_for_its_own() {
+    let lab = Lab::slurm();
+    lab.write("t", "true\n");
+    lab.ok("sbatch --hold --hq-tasks=t");
+    let elsewhere = "SLURM_CLUSTER_NAME=elsewhere hqt";
+    lab.run(&format!("{elsewhere} drain t"))
+        .exits(2)
+        .says("Cancel it from there");
+
+    // There, Slurm has no job with this number.
+    lab.ok("scancel 1");
+    lab.until("hqt status t | grep 'ended without running it'");
+    lab.ok(&format!("{elsewhere} status t"))
+        .shows("Slurm job 1 is queued");
+}

@@ -17,6 +17,7 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{AttemptId, Details, Output, WINDOW, windows};
 use hqt_core::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use hqt_core::rundir::loss::LossCheck;
+use hqt_core::rundir::outage::{Outage, retry};
 
 use super::omissions::Omissions;
 use super::sink::{OutputError, Sink};
@@ -58,7 +59,7 @@ pub fn follow<'a>(
         wanted,
         sinks,
         is_over,
-        details: Details::load(run, IdSet::new())?,
+        details: retry(|| Details::load(run, IdSet::new()))?,
         has_read_all: false,
         has_waited: false,
         passed: Ledger::default(),
@@ -66,8 +67,8 @@ pub fn follow<'a>(
     };
     follower.follow_catalog()?;
 
-    let mut loss_check = LossCheck::begin(run)?;
-    let all_tasks = Catalog::load(run)?.workload.all_ids();
+    let mut loss_check = retry(|| LossCheck::begin(run))?;
+    let all_tasks = retry(|| Catalog::load(run))?.workload.all_ids();
     if follower.has_waited {
         follower.revisit_failures()?;
     }
@@ -82,8 +83,8 @@ impl Follower<'_, '_> {
         let mut known_size = None;
         let mut pause = Pause::default();
         loop {
-            let was_over = (self.is_over)()?;
-            let size = catalog_size(self.run)?;
+            let was_over = retry(&mut *self.is_over)?;
+            let size = retry(|| catalog_size(self.run))?;
             if size != known_size {
                 known_size = size;
                 self.follow_listed_tasks()?;
@@ -98,13 +99,13 @@ impl Follower<'_, '_> {
 
     /// Follows the wanted tasks that are in the catalog now, and takes them out of the wanted.
     fn follow_listed_tasks(&mut self) -> Result<(), OutputError> {
-        let workload = Catalog::load(self.run)?.workload;
+        let workload = retry(|| Catalog::load(self.run))?.workload;
         let tasks: IdSet = workload.all_ids().intersection(&self.wanted).collect();
         for task in tasks.iter().flat_map(IdRange::iter) {
             if !self.details.covers(task) {
                 let window = all_in(task..task + WINDOW);
                 self.details =
-                    Details::load(self.run, window.intersection(&self.wanted).collect())?;
+                    retry(|| Details::load(self.run, window.intersection(&self.wanted).collect()))?;
             }
             let origin = workload.origin_of(task);
             let retries = origin.map_or(0, |origin| workload.groups[origin.group].spec.retries);
@@ -140,12 +141,16 @@ impl Follower<'_, '_> {
             }
 
             self.wait(&mut pause)?;
-            self.has_read_all = (self.is_over)()?;
+            self.has_read_all = retry(&mut *self.is_over)?;
             if self.has_read_all {
                 // The journal's writer can take entries back too, which only a fresh read makes good.
-                self.details.reload()?;
-            } else {
-                self.details.catch_up()?;
+                retry(|| self.details.reload())?;
+            } else if Outage::default()
+                .tolerate(self.details.catch_up())?
+                .is_none()
+            {
+                // A read that was cut short may have been applied in part.
+                retry(|| self.details.reload())?;
             }
         }
     }
@@ -224,7 +229,7 @@ impl Follower<'_, '_> {
         }
 
         for window in windows(&unsuccessful) {
-            self.details = Details::load(self.run, window.clone())?;
+            self.details = retry(|| Details::load(self.run, window.clone()))?;
             for task in window.iter().flat_map(IdRange::iter) {
                 let status = self.details.status(task);
                 if status > self.passed.status(task) && status.began {

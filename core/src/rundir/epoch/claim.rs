@@ -13,7 +13,7 @@ use super::owner::{EpochFile, FolderMark, Owner, OwnerName, current, epoch_path}
 use super::processes::writer_of_deleted_run;
 use crate::ids::JobId;
 use crate::rundir::frame_file::make_durable;
-use crate::rundir::layout::{Doing, EPOCH, RunDir, RunDirError, numbered};
+use crate::rundir::layout::{Doing, EPOCH, RunDirError, numbered};
 use crate::rundir::summary::{Executors, State, Summary};
 
 /// How long to wait for a process that is seen alive and should be on its way out.
@@ -42,6 +42,8 @@ pub struct Claim {
     token: u64,
     /// The job that was submitted for the run, if that was queued when the run was claimed.
     awaited_job: Option<JobId>,
+    /// That job's cluster.
+    cluster: Option<String>,
     /// The last owner's epoch file, and what was in it.
     replaced: Option<(PathBuf, Vec<u8>)>,
 }
@@ -78,31 +80,26 @@ enum Holder {
     Process(u32),
 }
 
-/// Becomes the owner of the run in `folder`, or of the folder if there is no `run` in it yet. Waits
+/// Becomes the owner of the run in `folder`, or of the folder if there is no run in it yet. Waits
 /// until no task of the last owner can be running, and warns the user if that takes a while.
-pub fn claim(
-    folder: &Path,
-    run: Option<&RunDir>,
-    claimant: Claimant,
-    has_job: JobCheck,
-) -> Result<Claim, RunDirError> {
+pub fn claim(folder: &Path, claimant: Claimant, has_job: JobCheck) -> Result<Claim, RunDirError> {
     let us = Owner {
         is_whole_job: matches!(claimant, Claimant::Job(_)),
         ..Owner::this_process()
     };
-    let mut observer = Observer::for_claimant(folder, run, has_job);
+    let mut observer = Observer::for_claimant(folder, has_job);
     let began = Instant::now();
     let mut explained = None;
     loop {
         let seen = observer.look()?;
         let Some(obstacle) = obstacle(folder, seen.state, seen.evidence, claimant, &us) else {
-            match take_place(folder, seen.state, seen.evidence, &us)? {
+            match take_place(folder, seen.state, seen.evidence, claimant, &us)? {
                 Some(claim) => return Ok(claim),
                 None => continue,
             }
         };
         let waited = began.elapsed();
-        if let Some(holder) = refusal(&obstacle, seen.evidence, claimant, waited) {
+        if let Some(holder) = refusal(&obstacle, seen.evidence, claimant, &us, waited) {
             return Err(RunDirError::InUse {
                 path: folder.to_owned(),
                 owner: holder.to_string(),
@@ -184,6 +181,7 @@ fn refusal(
     obstacle: &Obstacle,
     evidence: &Evidence,
     claimant: Claimant,
+    us: &Owner,
     waited: Duration,
 ) -> Option<Holder> {
     match obstacle {
@@ -191,7 +189,11 @@ fn refusal(
             // A job can start before the command that submitted it has parked the run.
             let summary = evidence.owners_summary();
             let is_parked = summary.is_some_and(|summary| summary.parked);
-            let may_be_early = matches!(claimant, Claimant::Job(_)) && !is_parked;
+            // And a requeued job can start again while a command visits the run.
+            let owner = evidence.epoch_file.owner();
+            let is_kept_for_us = owner.is_some_and(|owner| owner.was_requeued_as(us));
+            let may_be_early =
+                is_kept_for_us || (matches!(claimant, Claimant::Job(_)) && !is_parked);
             (!may_be_early || waited > TIMEOUT).then(|| holder.clone())
         }
         Obstacle::Process(pid) if waited > TIMEOUT.max(stop_within(evidence)) => {
@@ -237,15 +239,29 @@ fn take_place(
     folder: &Path,
     state: OwnerState,
     evidence: &Evidence,
+    claimant: Claimant,
     us: &Owner,
 ) -> Result<Option<Claim>, RunDirError> {
     // Someone may have removed the epoch file. Epochs must still rise.
     let summarys_epoch = evidence.summary.as_ref().map_or(0, |summary| summary.epoch);
     let epoch = evidence.epoch.max(summarys_epoch).saturating_add(1);
-    let Some(mut claim) = create(folder, evidence.epoch, &evidence.epoch_file, epoch, us)? else {
+    let last = evidence.epoch_file.owner();
+
+    // A user's own job that Slurm has requeued holds the run by being named in the epoch file.
+    let mut owner = us.clone();
+    if let (Claimant::Visitor, OwnerState::Requeued(_), Some(last)) = (claimant, state, last)
+        && !last.is_whole_job
+    {
+        owner.job = last.job;
+        owner.cluster.clone_from(&last.cluster);
+        owner.outlives_job = true;
+    }
+
+    let Some(mut claim) = create(folder, evidence.epoch, &evidence.epoch_file, epoch, &owner)?
+    else {
         return Ok(None);
     };
-    let last = evidence.epoch_file.owner();
+    claim.cluster = evidence.cluster();
     claim.is_requeue = last.is_some_and(|last| last.was_requeued_as(us));
     claim.awaited_job = match state {
         OwnerState::Parked(job) => Some(job),
@@ -300,6 +316,7 @@ fn create(
         path,
         token: owner.token,
         awaited_job: None,
+        cluster: None,
         replaced,
     }))
 }
@@ -348,6 +365,7 @@ impl Claim {
                 summary.reason = None;
                 summary.exit_status = None;
                 summary.job = Some(job);
+                summary.cluster.clone_from(&self.cluster);
                 summary.parked = true;
             }
             None if summary.parked => {
@@ -382,7 +400,7 @@ mod tests {
     use crate::rundir::epoch::judgement::SlurmState;
 
     fn claim_folder(folder: &Path) -> Result<Claim, RunDirError> {
-        claim(folder, None, Claimant::Anyone, |_| SlurmState::Unknown)
+        claim(folder, Claimant::Anyone, |_| SlurmState::Unknown)
     }
 
     #[test]

@@ -69,8 +69,8 @@ impl Observer {
         Self::new(&run.path, Some(run), has_job, Purpose::Reading)
     }
 
-    pub(super) fn for_claimant(folder: &Path, run: Option<&RunDir>, has_job: JobCheck) -> Self {
-        Self::new(folder, run, has_job, Purpose::Claiming)
+    pub(crate) fn for_claimant(folder: &Path, has_job: JobCheck) -> Self {
+        Self::new(folder, None, has_job, Purpose::Claiming)
     }
 
     fn new(folder: &Path, run: Option<&RunDir>, has_job: JobCheck, purpose: Purpose) -> Self {
@@ -116,6 +116,10 @@ impl Observer {
 
     /// Reads the epoch file and the summary, and returns whether they have changed.
     fn read_files(&mut self) -> Result<bool, RunDirError> {
+        // While a claimant waits, another may start a run in the folder, or replace the one there.
+        if self.purpose == Purpose::Claiming {
+            self.run = RunDir::within(&self.folder)?;
+        }
         let epoch = current(&self.folder)?;
         let epoch_file = EpochFile::read(&epoch_path(&self.folder, epoch));
         // Failing to read the summary is an error, and no evidence.
@@ -249,12 +253,8 @@ impl Observer {
     }
 
     fn ask_slurm(&self, job: JobId, step: Option<u32>) -> SlurmState {
-        let owner = self.evidence.epoch_file.owner();
-        let id = SlurmId {
-            job,
-            step,
-            cluster: owner.and_then(|owner| owner.cluster.clone()),
-        };
+        let cluster = self.evidence.cluster();
+        let id = SlurmId { job, step, cluster };
         let state = (self.has_job)(&id);
         tracing::debug!(?id, ?state, "asked Slurm");
         state

@@ -14,6 +14,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use crate::rundir::epoch::judgement::is_final;
 use crate::rundir::error::{Doing, RunDirError};
 use crate::rundir::frame_file::{make_durable, sync_folder};
 use crate::rundir::layout::{self, CATALOG, JOURNAL, RESERVE, SUMMARY};
@@ -32,7 +33,7 @@ pub fn is_needed(last: Option<&Summary>, seen_epoch: u32, epoch: u32) -> bool {
         return true;
     };
     let is_last_owners = last.epoch == seen_epoch && seen_epoch.saturating_add(1) == epoch;
-    let has_let_go = last.state.has_ended() || last.parked;
+    let has_let_go = is_final(last) || last.parked;
     !(is_last_owners && has_let_go)
 }
 

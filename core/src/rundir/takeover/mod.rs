@@ -43,7 +43,6 @@ use super::layout::{self, RunDir};
 use super::owned_file::Ownership;
 use super::rollback::Rollback;
 use super::summary::{self, Summary, SummaryWriter};
-use super::summary_check;
 use crate::format::Format;
 use crate::ids::TaskId;
 use crate::ledger::Ledger;
@@ -74,6 +73,7 @@ pub struct Owned {
     /// Of the tasks that have not ended, since a user last started or continued the run.
     pub setbacks: HashMap<TaskId, Setbacks>,
     pub file_numbers: FileNumbers,
+    /// Undoes the takeover when it is dropped, unless it has been disarmed.
     pub rollback: Rollback,
     /// The task file as the user named it, or nothing if the run has none.
     pub source: String,
@@ -100,13 +100,10 @@ impl Takeover<'_> {
     pub fn perform(self) -> Result<Owned, RunDirError> {
         let is_new_folder = !self.folder.exists();
         let folder = layout::create_dir(self.folder)?;
-        let seen = RunDir::within(self.folder)?;
-        if let Some(run) = &seen {
-            // The claim goes by the summary, which may say that the run waits for a job.
-            summary_check::check_not_too_new(run)?;
-        }
+        // A folder of the user's own is refused by the name that it was given.
+        RunDir::within(self.folder)?;
         let seen_epoch = epoch::current(&folder)?;
-        let claim = epoch::claim(&folder, seen.as_ref(), self.claimant, self.has_job)?;
+        let claim = epoch::claim(&folder, self.claimant, self.has_job)?;
 
         let mut provisional = ProvisionalClaim::new(&claim);
         if is_new_folder {
@@ -140,7 +137,7 @@ impl Takeover<'_> {
     ) -> Result<Secured, RunDirError> {
         let ownership = ownership(run, claim);
         let previous = summary::read(run);
-        let fallback_spools = self.make_spools(run, provisional)?;
+        let fallback_spools = self.make_spools(run, &journal::spools(run)?, provisional)?;
 
         if fence::is_needed(previous.as_ref(), seen_epoch, claim.epoch) {
             past::check_not_too_new(run)?;
@@ -165,7 +162,7 @@ impl Takeover<'_> {
     ) -> Result<Secured, RunDirError> {
         let run = RunDir::with_new_id(folder)?;
         let ownership = ownership(&run, claim);
-        let fallback_spools = self.make_spools(&run, provisional)?;
+        let fallback_spools = self.make_spools(&run, &[], provisional)?;
 
         if let Some(old) = replaced {
             past::check_not_too_new(&old)?;
@@ -186,11 +183,12 @@ impl Takeover<'_> {
     fn make_spools(
         &self,
         run: &RunDir,
+        known: &[PathBuf],
         provisional: &mut ProvisionalClaim,
     ) -> Result<Vec<PathBuf>, RunDirError> {
         let mut folders = Vec::new();
         for spool in self.spools {
-            let folder = run.make_spool(path(spool))?;
+            let folder = run.make_spool(path(spool), known)?;
             provisional.add_folder(folder.clone());
             folders.push(folder);
         }
@@ -234,11 +232,12 @@ impl Takeover<'_> {
         let causes = history::causes(&run, &plan.ledger)?;
 
         let mut writers = Writers::open(&ownership, format)?;
-        let rollback = writers.rollback(&past, &plan)?;
+        let mut rollback = writers.rollback(&past, &plan, previous.clone(), claim.epoch)?;
         let lines = match writers.store(&past, &plan, &mut tasks) {
             Ok(lines) => lines,
             Err(error) => {
-                if let Err(error) = rollback.perform() {
+                // No summary is written, since the claim may yet be withdrawn.
+                if let Err(error) = rollback.restore_files() {
                     tracing::warn!("the run could not be put back as it was: {error}");
                 }
                 return Err(error);
@@ -267,6 +266,22 @@ impl Takeover<'_> {
             changes: plan.changes,
         })
     }
+}
+
+/// Takes the run from the owner of `epoch`, which the caller knows to have lost its node, in order
+/// to write the summary alone. `None` if anyone else has claimed the run since.
+pub fn take_from_lost_owner(run: &RunDir, epoch: u32) -> Result<Option<Claim>, RunDirError> {
+    let Some(claim) = epoch::claim_after(&run.path, epoch)? else {
+        return Ok(None);
+    };
+    // The next owner will read that this one has let go, and replace no file.
+    fence::replace_files(&ownership(run, &claim), claim.epoch)?;
+    Ok(Some(claim))
+}
+
+/// Opens the summary for the holder of `claim`. Fails if that has been superseded.
+pub fn open_summary(run: &RunDir, claim: &Claim) -> Result<SummaryWriter, RunDirError> {
+    ownership(run, claim).open_summary()
 }
 
 fn ownership(run: &RunDir, claim: &Claim) -> Ownership {

@@ -9,7 +9,7 @@ use crate::rundir::error::RunDirError;
 use crate::rundir::journal::Journal;
 use crate::rundir::owned_file::Ownership;
 use crate::rundir::rollback::{Before, Checkpoint, Rollback};
-use crate::rundir::summary::SummaryWriter;
+use crate::rundir::summary::{Summary, SummaryWriter};
 
 /// The owner's files, open for writing.
 pub struct Writers {
@@ -24,8 +24,7 @@ impl Writers {
     /// `format` is the one that the run is to have.
     pub fn open(ownership: &Ownership, format: Format) -> Result<Self, RunDirError> {
         Ok(Self {
-            // First, so that the check of ownership in opening the others covers it.
-            summary: SummaryWriter::open(&ownership.run)?,
+            summary: ownership.open_summary()?,
             catalog: CatalogWriter::open(ownership)?,
             journal: Journal::open(ownership, format)?,
             ownership: ownership.clone(),
@@ -34,17 +33,25 @@ impl Writers {
     }
 
     /// The way back to the run as it is now.
-    pub fn rollback(&self, past: &Past, plan: &Plan) -> Result<Rollback, RunDirError> {
-        let Some(counts) = plan.counts_before else {
-            return Ok(Rollback::default());
+    pub fn rollback(
+        &self,
+        past: &Past,
+        plan: &Plan,
+        previous: Option<Summary>,
+        epoch: u32,
+    ) -> Result<Rollback, RunDirError> {
+        let before = match plan.counts_before {
+            Some(counts) => Some(Before {
+                format: past.format,
+                counts,
+                summary: previous.unwrap_or_default(),
+                catalog: Checkpoint::of(self.catalog.file(), &past.damaged_records)?,
+                journal: Checkpoint::of(self.journal.file(), &[])?,
+            }),
+            None => None,
         };
-        Ok(Rollback::to(Before {
-            ownership: self.ownership.clone(),
-            format: past.format,
-            counts,
-            catalog: Checkpoint::of(self.catalog.file(), &past.damaged_records)?,
-            journal: Checkpoint::of(self.journal.file(), &[])?,
-        }))
+        let counts = plan.ledger.counts();
+        Ok(Rollback::new(self.ownership.clone(), epoch, counts, before))
     }
 
     /// Returns a reader of the lines of `tasks`.

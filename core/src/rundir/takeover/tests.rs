@@ -138,6 +138,7 @@ fn succeed_all(owned: &mut Owned) {
 
 /// Ends an ownership in good order.
 fn let_go(owned: &mut Owned) {
+    owned.rollback.disarm();
     let summary = Summary {
         epoch: owned.claim.epoch,
         state: State::Stopped,
@@ -250,7 +251,7 @@ fn a_rollback_restores_the_catalog_the_journal_and_the_format() {
     let owned = submission(&folder, &["1", "4"]).perform().unwrap();
     assert!(owned.changes.unwrap().has_lost_tasks);
     assert_eq!(run.format().unwrap(), Format::V2);
-    assert!(owned.rollback.perform().unwrap().is_some());
+    drop(owned);
 
     let after = contents(&run);
     assert_eq!(after[CATALOG], before[CATALOG]);
@@ -334,7 +335,7 @@ fn an_owner_that_was_given_up_on_cannot_touch_its_successors_files() {
     let outcomes = [
         stalled.journal.append(&[retry(2)]),
         stalled.catalog_writer.add(&[addition(3, "lost")]).map(drop),
-        stalled.rollback.perform().map(drop),
+        stalled.rollback.restore_files(),
     ];
     for outcome in outcomes {
         assert!(matches!(outcome, Err(RunDirError::Superseded(_))));
@@ -399,7 +400,7 @@ fn a_run_of_format_1_keeps_it_while_it_waits_for_its_job() {
         claimant: Claimant::Job(JobId(7)),
         ..continuation(&folder)
     };
-    job.perform().unwrap();
+    let_go(&mut job.perform().unwrap());
     assert_eq!(run.format().unwrap(), Format::V2);
 }
 
@@ -553,4 +554,82 @@ fn only_the_numbers_of_closed_files_are_given_out_again() {
     );
     let mut numbers = continuation(&folder).perform().unwrap().file_numbers;
     assert_eq!([numbers.take(), numbers.take(), numbers.take()], [2, 3, 4]);
+}
+
+#[test]
+fn an_owner_that_has_not_let_go_for_good_is_shut_out() {
+    for is_handed_over in [false, true] {
+        let (folder, run) = finished_run(&["1"]);
+        let mut stalled = continuation(&folder).perform().unwrap();
+        let epoch = stalled.claim.epoch;
+        let provisional = Summary {
+            epoch,
+            state: State::Stopped,
+            is_provisional: true,
+            ..Summary::default()
+        };
+        assert!(fence::is_needed(Some(&provisional), epoch, epoch + 1));
+
+        if is_handed_over {
+            take_from_lost_owner(&run, epoch).unwrap().unwrap();
+        } else {
+            give_up_on(&mut stalled);
+            let_go(&mut continuation(&folder).perform().unwrap());
+        }
+        assert!(stalled.journal.append(&[retry(1)]).is_err());
+        assert!(open_summary(&run, &stalled.claim).is_err());
+        assert_eq!(entries(&run), []);
+    }
+}
+
+#[test]
+fn a_copy_has_a_spool_of_its_own_and_a_run_that_was_moved_keeps_its() {
+    let spool = tempfile::tempdir().unwrap();
+    let spools = [path_bytes(spool.path())];
+    let spool_of = |folder: &TempDir, fresh| {
+        let takeover = Takeover {
+            spools: &spools,
+            fresh,
+            ..submission(folder, &["1"])
+        };
+        let mut owned = takeover.perform().unwrap();
+        let_go(&mut owned);
+        owned.spools[1].clone()
+    };
+    let original = tempfile::tempdir().unwrap();
+    let results = spool_of(&original, false).join("results.0");
+    fs::write(&results, "").unwrap();
+
+    let copy = tempfile::tempdir().unwrap();
+    for (name, bytes) in contents(&RunDir::find(original.path()).unwrap()) {
+        fs::write(copy.path().join(name), bytes).unwrap();
+    }
+    let copys_spool = spool_of(&copy, false);
+    assert!(!results.starts_with(&copys_spool));
+    spool_of(&copy, true);
+    assert!(results.exists());
+    assert!(!copys_spool.exists());
+
+    let moved = tempfile::tempdir().unwrap();
+    fs::rename(original.path(), moved.path()).unwrap();
+    assert!(results.starts_with(spool_of(&moved, false)));
+    spool_of(&moved, true);
+    assert!(!results.exists());
+}
+
+#[test]
+fn a_claimant_that_waits_reads_the_summary_of_a_run_that_appears() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut observer = epoch::Observer::for_claimant(folder.path(), |_| SlurmState::Unknown);
+    assert!(observer.look().unwrap().evidence.summary.is_none());
+
+    for epoch in [1, 2] {
+        let takeover = Takeover {
+            fresh: true,
+            ..submission(&folder, &["1"])
+        };
+        let_go(&mut takeover.perform().unwrap());
+        let seen = observer.look().unwrap();
+        assert_eq!(seen.evidence.summary.as_ref().unwrap().epoch, epoch);
+    }
 }

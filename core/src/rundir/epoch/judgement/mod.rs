@@ -196,6 +196,14 @@ impl Evidence {
         }
     }
 
+    /// The cluster of the job that the run waits for, or else of the owner's.
+    pub fn cluster(&self) -> Option<String> {
+        match self.owners_summary() {
+            Some(summary) if summary.parked && summary.cluster.is_some() => summary.cluster.clone(),
+            _ => self.epoch_file.owner()?.cluster.clone(),
+        }
+    }
+
     /// The owner's job, and how often it had been requeued when the owner began.
     fn owners_job(&self) -> Option<(JobId, u32)> {
         self.epoch_file.owner()?.job
