@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
@@ -19,6 +20,8 @@ use crate::slurm::options::SlurmOptions;
 use crate::slurm::sbatch::Job;
 
 const LOG_TAIL_BYTES: u64 = 2000;
+/// A run cannot end while it is submitting a job, so a site's wrapper must not hang for ever.
+const SBATCH_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct SlurmCalls {
     pub run: RunDir,
@@ -79,7 +82,7 @@ impl SlurmCalls {
             options: &self.pool_options,
             is_successor: slurm::current_job().is_some(),
         };
-        match job.submit() {
+        match job.submit_within(SBATCH_TIMEOUT) {
             Ok((job, _remarks)) => Ok(job),
             Err(refusal) if refusal.is_temporary() => {
                 Err(SubmitError::NotNow(Cause(refusal.message)))

@@ -8,8 +8,11 @@ const UNREACHED: [&str; 3] = [
     "standby mode",
     "Rate limit exceeded",
 ];
-/// Slurm's ways of saying that the request went out, and no answer came.
-const LOST_ANSWERS: [&str; 3] = [
+/// Our own words for an sbatch that had to be killed.
+pub const SBATCH_HUNG: &str = "sbatch did not answer";
+/// The ways of saying that the request went out, and no answer came.
+const LOST_ANSWERS: [&str; 4] = [
+    SBATCH_HUNG,
     "Socket timed out",
     "Zero Bytes were transmitted or received",
     "(receive failure)",

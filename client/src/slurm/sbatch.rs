@@ -1,14 +1,17 @@
 //! Submits a batch job that runs one `hqt` command.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use bstr::BString;
 use hqt_core::ids::JobId;
 use hqt_core::paths::{path, path_bytes};
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 use super::options::SlurmOptions;
 use super::outage;
@@ -24,6 +27,11 @@ const LIMITS: [&str; 5] = [
     RETRYING,
     "Resource temporarily unavailable",
 ];
+
+/// How sbatch begins to say that the controller has not taken the job.
+const SUBMISSION_FAILED: &str = "Batch job submission failed";
+/// The same as `--wait`, with any value.
+const WAIT_VARIABLE: &str = "SBATCH_WAIT";
 
 /// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell.
 const SCRIPT_START: &str = "#!/bin/sh\nexec ";
@@ -62,24 +70,64 @@ pub struct Job<'a> {
     pub is_successor: bool,
 }
 
-/// What sbatch printed.
-#[derive(Default)]
+/// What sbatch printed, and how it ended.
+#[derive(Debug)]
 struct Answer {
     stdout: String,
     stderr: String,
+    status: ExitStatus,
+    /// With `--wait`, the status of a job that was queued takes the place of sbatch's own.
+    has_waited: bool,
+}
+
+impl Answer {
+    /// A site's banner may hold a number too, so a number alone does not show that a job is queued.
+    fn outcome(&self) -> Result<(JobId, String), Refusal> {
+        let remarks = self.stderr.trim();
+        let is_refused = remarks.contains(SUBMISSION_FAILED) || remarks.contains(RETRYING);
+        let is_queued = self.status.success() || (self.has_waited && !is_refused);
+        if is_queued && let Some(job) = job_id_in(&self.stdout) {
+            return Ok((job, remarks.to_owned()));
+        }
+
+        let message = match (remarks, self.stdout.trim()) {
+            ("", "") => format!("sbatch printed nothing ({})", self.status),
+            ("", words) | (words, _) => words.to_owned(),
+        };
+        Err(Refusal { message })
+    }
 }
 
 impl Job<'_> {
     /// Returns the job's id, and what else sbatch had to say.
     pub fn submit(&self) -> Result<(JobId, String), Refusal> {
-        let answer = self.run_sbatch().map_err(|error| Refusal {
-            message: format!("cannot run sbatch: {error}"),
-        })?;
-        tracing::debug!(answer.stdout, answer.stderr, "sbatch answered");
-        let message = answer.stderr.trim().to_owned();
-        match job_id_in(&answer.stdout) {
-            Some(job) => Ok((job, message)),
-            None => Err(Refusal { message }),
+        let mut sbatch = Command::new("sbatch");
+        self.add_arguments(&mut sbatch, self.options.clone());
+        let waits = self.options.has("wait") || std::env::var_os(WAIT_VARIABLE).is_some();
+        let answer = Answer {
+            has_waited: waits,
+            ..self.run(sbatch)?
+        };
+        answer.outcome()
+    }
+
+    /// The same for a caller that must not be held up. It never waits for the job's end, and an
+    /// sbatch that hangs counts as an outage.
+    pub fn submit_within(&self, limit: Duration) -> Result<(JobId, String), Refusal> {
+        let seconds = limit.as_secs();
+        let mut options = self.options.clone();
+        options.take("wait");
+        let mut sbatch = Command::new("timeout");
+        sbatch.args(["--signal=KILL", &seconds.to_string(), "sbatch"]);
+        sbatch.env_remove(WAIT_VARIABLE);
+        self.add_arguments(&mut sbatch, options);
+
+        let began = Instant::now();
+        match self.run(sbatch)?.outcome() {
+            Err(_) if began.elapsed() >= limit => Err(Refusal {
+                message: format!("{} in {seconds} s", outage::SBATCH_HUNG),
+            }),
+            outcome => outcome,
         }
     }
 
@@ -95,13 +143,11 @@ impl Job<'_> {
         Ok(script)
     }
 
-    fn command(&self) -> Command {
-        let mut command = Command::new("sbatch");
+    fn add_arguments(&self, command: &mut Command, mut options: SlurmOptions) {
         // Without --no-kill, Slurm would end the whole job when one of its nodes fails.
         command.args(["--job-name=hq-tasks", "--no-kill"]);
         command.args(self.defaults.iter().map(|word| path(word)));
         // With --quiet, sbatch would not print the job's id.
-        let mut options = self.options.clone();
         options.take("quiet");
         command.args(options.words());
         command.arg("--parsable");
@@ -112,37 +158,50 @@ impl Job<'_> {
                 }
             }
         }
-        logging::pass_on(&mut command);
-        detach_until_parent_dies(&mut command);
-        command
     }
 
-    fn run_sbatch(&self) -> io::Result<Answer> {
-        let mut command = self.command();
-        tracing::debug!(arguments = %logging::Arguments::of(command.get_args()), "running sbatch");
-        let mut sbatch = command
-            .stdin(self.script()?)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-
-        let mut answer = Answer::default();
-        if let Some(stderr) = sbatch.stderr.take() {
-            for line in BufReader::new(stderr).lines() {
-                let line = line?;
-                if line.contains(RETRYING) {
-                    sbatch.kill()?;
-                }
-                answer.stderr.push_str(&line);
-                answer.stderr.push('\n');
-            }
-        }
-        if let Some(mut stdout) = sbatch.stdout.take() {
-            stdout.read_to_string(&mut answer.stdout)?;
-        }
-        sbatch.wait()?;
+    fn run(&self, mut sbatch: Command) -> Result<Answer, Refusal> {
+        logging::pass_on(&mut sbatch);
+        detach_until_parent_dies(&mut sbatch);
+        tracing::debug!(arguments = %logging::Arguments::of(sbatch.get_args()), "running sbatch");
+        let answer = self
+            .script()
+            .and_then(|script| answer_of(sbatch.stdin(script)))
+            .map_err(|error| Refusal {
+                message: format!("cannot run sbatch: {error}"),
+            })?;
+        tracing::debug!(answer.stdout, answer.stderr, %answer.status, "sbatch answered");
         Ok(answer)
     }
+}
+
+/// Runs sbatch, which must lead a process group, to its end or until it begins to retry.
+fn answer_of(sbatch: &mut Command) -> io::Result<Answer> {
+    let mut sbatch = sbatch
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+
+    let mut stderr = String::new();
+    if let Some(pipe) = sbatch.stderr.take() {
+        for line in BufReader::new(pipe).split(b'\n') {
+            let line = line?;
+            let line = String::from_utf8_lossy(&line);
+            // The whole group, since the real sbatch may be the child of a site's wrapper.
+            if line.contains(RETRYING) {
+                killpg(Pid::from_raw(sbatch.id().cast_signed()), Signal::SIGKILL)?;
+            }
+            stderr.push_str(&line);
+            stderr.push('\n');
+        }
+    }
+    let output = sbatch.wait_with_output()?;
+    Ok(Answer {
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr,
+        status: output.status,
+        has_waited: false,
+    })
 }
 
 /// Whether Slurm sets this variable to describe the job or the step that a process is in.
@@ -194,6 +253,43 @@ mod tests {
         assert_eq!(job_id_in("42\n"), Some(JobId(42)));
         assert_eq!(job_id_in("Hours left:\n900\n42;big\n"), Some(JobId(42)));
         assert_eq!(job_id_in("Your account has expired\n"), None);
+    }
+
+    fn answer_of_script(script: &str) -> Answer {
+        answer_of(Command::new("sh").args(["-c", script])).unwrap()
+    }
+
+    #[test]
+    fn a_number_in_the_banner_of_a_refusal_is_no_job() {
+        let mut refused = answer_of_script(
+            "echo 'Hours left:'; echo 900; echo 'Batch job submission failed: no' >&2; exit 1",
+        );
+        assert!(refused.outcome().unwrap_err().message.ends_with(": no"));
+        refused.has_waited = true;
+        assert!(refused.outcome().is_err());
+
+        let by_wrapper = answer_of_script("echo 'Hours over:'; echo 900; exit 1");
+        let message = by_wrapper.outcome().unwrap_err().message;
+        assert_eq!(message, "Hours over:\n900");
+    }
+
+    #[test]
+    fn a_job_that_was_waited_for_and_failed_was_queued() {
+        let mut answer = answer_of_script("echo 42; exit 3");
+        answer.has_waited = true;
+        assert_eq!(answer.outcome(), Ok((JobId(42), String::new())));
+    }
+
+    #[test]
+    fn a_banner_need_not_be_utf_8() {
+        let answer = answer_of_script(r"printf 'f\374r\n42\n'; printf 'f\374r\n' >&2");
+        assert_eq!(answer.outcome(), Ok((JobId(42), "f\u{fffd}r".to_owned())));
+    }
+
+    #[test]
+    fn an_sbatch_that_hangs_means_wait() {
+        let message = format!("{} in 120 s", outage::SBATCH_HUNG);
+        assert!(Refusal { message }.is_temporary());
     }
 
     #[test]
