@@ -82,13 +82,20 @@ pub fn current_job() -> Option<JobId> {
 }
 
 pub fn job_field(job: JobId, format: &str) -> Result<String, SlurmError> {
-    ask(&[
+    let listing = ask(&[
         "squeue",
         "--noheader",
         "--states=all",
         &format!("--jobs={job}"),
-        &format!("--format={format}"),
-    ])
+        &format!("--format=%A {format}"),
+    ])?;
+    Ok(line_of_job(&listing, job).unwrap_or_default().to_owned())
+}
+
+/// What follows the job's id on its line. An array's own id brings a line for each of its elements.
+fn line_of_job(listing: &str, job: JobId) -> Option<&str> {
+    let start = format!("{job} ");
+    listing.lines().find_map(|line| line.strip_prefix(&start))
 }
 
 /// `None` if it has no limit.
@@ -256,6 +263,13 @@ pub fn is_in_step() -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_element_that_has_its_arrays_id_is_told_from_the_others() {
+        let listing = "120 RUNNING\n12 SUSPENDED\n13 RUNNING";
+        assert_eq!(line_of_job(listing, JobId(12)), Some("SUSPENDED"));
+        assert_eq!(line_of_job(listing, JobId(1)), None);
+    }
 
     #[test]
     fn each_nodes_memory_and_gpus_are_read_from_the_jobs_details() {

@@ -121,7 +121,7 @@ fn phase(state: &str, reason: &str) -> Phase {
 fn find_batch_host(host: &str, description: &str) -> Option<BatchHost> {
     let mut nodes = Vec::new();
     for list in values(description, "Nodes=") {
-        nodes.extend(hostlist_parser::parse(list).unwrap_or_default());
+        nodes.extend(hostlist_parser::parse(list).ok()?);
     }
     if nodes.is_empty() {
         None
@@ -197,6 +197,12 @@ mod tests {
             assert_eq!(changed("RUNNING Reason=None", state).phase, phase);
         }
         assert_eq!(changed("Restarts=2", "Restarts=3").phase, Phase::Ending);
+    }
+
+    #[test]
+    fn a_list_of_nodes_that_is_not_understood_is_no_answer() {
+        let listing = HEALTHY.replace("g[09-10]", "g[09-");
+        assert_eq!(JobState::parse(&listing, JobId(7), 2), None);
     }
 
     #[test]
