@@ -13,9 +13,10 @@ use hqt_executor::node::{self, ExecutorError};
 use hqt_executor::process::supervisor;
 use hqt_executor::sys::exit::exit_now;
 
-use super::error::{CliError, Exit};
+use super::error::{CliError, Exit, STOPPED};
 use crate::logging;
 use crate::slurm::step::{ExecutorArgs, ourselves, stay_if_orphaned};
+use crate::view::console::tell;
 
 #[derive(Debug, thiserror::Error)]
 enum NodeError {
@@ -48,7 +49,17 @@ pub fn guard(executor_args: &ExecutorArgs) -> Exit {
 }
 
 pub fn execute(executor_args: &ExecutorArgs) -> Exit {
-    let status = serve(executor_args)?;
+    let status = match serve(executor_args) {
+        Ok(status) => status,
+        // The coordinator may have died during the start. After a refusal, no survivor would stay.
+        Err(error @ NodeError::Executor(ExecutorError::Connection(_)))
+            if executor_args.own_job.is_some() =>
+        {
+            tell(CliError::from(error));
+            STOPPED
+        }
+        Err(error) => return Err(error.into()),
+    };
     logging::flush();
     exit_now(status)
 }

@@ -131,7 +131,8 @@ pub fn ourselves(name: &str, executor_args: &ExecutorArgs) -> Command {
 pub fn stay_if_orphaned(executor_args: &ExecutorArgs, status: u8) -> u8 {
     match executor_args.own_job {
         None => return status,
-        // The executor never joined, perhaps for a firewall, and srun's exit is to tell of that.
+        // The executor never connected, perhaps for a firewall, or its node is of no use. srun's exit
+        // is to tell of that. One that connected and then lost the coordinator has another status.
         Some(_) if status == REFUSED => return status,
         // Only the coordinator gives these statuses, so it was alive a moment ago.
         Some(OwnJob::Main) if status <= 1 => return status,
