@@ -1,6 +1,8 @@
 //! `hqt survivor`, which a node's supervisor becomes once its executor has ended. It sees to it that
 //! the job does not stay allocated with nobody to end it. `slurm::orphan` says how, and decides.
 
+mod run_watch;
+
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
@@ -9,20 +11,20 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hqt_core::ids::JobId;
-use hqt_core::rundir::epoch::judgement::HEARTBEAT_OVERDUE;
-use hqt_core::rundir::epoch::{EpochFile, Observer, SlurmState};
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::summary::{Executors, Summary};
+use hqt_core::rundir::summary::{self, State, Summary, SummaryWriter};
+use hqt_core::rundir::{epoch, log};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+use self::run_watch::RunWatch;
 use super::batch_job::{HandOver, hand_over};
 use super::error::{CliError, Exit};
 use super::order::note;
 use crate::slurm::commands as slurm;
 use crate::slurm::job_state::{JobName, JobState, Phase};
-use crate::slurm::orphan::{self, Decision, Facts, OwnJob, Run, Turns};
+use crate::slurm::orphan::{self, Decision, Facts, MOST_REQUEUES, OwnJob, Run, Turns};
 use crate::slurm::step::ExecutorArgs;
 
 /// Long enough for a dropped SYN to be sent again.
@@ -33,6 +35,9 @@ const READ_INTERVAL: Duration = Duration::from_secs(5);
 const REQUEUE_TRIES: u32 = 3;
 /// How long another survivor gets to queue the chain's next job, and to cancel this one.
 const HAND_OVER_TIME: Duration = Duration::from_secs(60);
+/// One error of Slurm's or of the disk's must not end a chain.
+const HAND_OVER_TRIES: u32 = 5;
+const HAND_OVER_PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -78,9 +83,9 @@ struct Survivor<'a> {
     own_job: OwnJob,
     launcher: SocketAddr,
     folder: &'a Path,
-    /// `None` until this node has found the run directory.
-    observer: Option<Observer>,
+    run: RunWatch,
     timer: Timer,
+    earlier_requeues: u32,
     failed_requeues: u32,
 }
 
@@ -91,13 +96,16 @@ impl<'a> Survivor<'a> {
         launcher: SocketAddr,
         folder: &'a Path,
     ) -> io::Result<Self> {
+        // The timer comes first, so that the watch's thread inherits the blocked TERM.
+        let timer = Timer::new()?;
         Ok(Self {
             job,
             own_job,
             launcher,
             folder,
-            observer: None,
-            timer: Timer::new()?,
+            run: RunWatch::start(folder, job)?,
+            timer,
+            earlier_requeues: earlier_requeues(folder, job),
             failed_requeues: 0,
         })
     }
@@ -113,9 +121,11 @@ impl<'a> Survivor<'a> {
 
         std::thread::sleep(turns.quick_pause());
         for look in 0.. {
-            let state = job_state(self.job);
+            // Slurm is asked last, since to act on an old answer could undo a user's scancel.
+            let run = self.run.look();
+            let state = self.current_state()?;
             let is_done = match state {
-                Some(state) => self.decide_and_act(state, waited)?,
+                Some(state) => self.decide_and_act(state, run, waited)?,
                 None => false,
             };
             if is_done || self.timer.has_got_term {
@@ -135,15 +145,30 @@ impl<'a> Survivor<'a> {
         Ok(())
     }
 
+    /// A TERM that came while Slurm was being asked means that its answer is out of date.
+    fn current_state(&mut self) -> io::Result<Option<JobState>> {
+        let state = job_state(self.job);
+        Ok(match self.timer.sleep(Duration::ZERO)? {
+            Waking::OnTime => state,
+            Waking::ByTerm => job_state(self.job),
+        })
+    }
+
     /// Returns whether the job needs nothing more from this node.
-    fn decide_and_act(&mut self, mut job: JobState, waited: Duration) -> io::Result<bool> {
+    fn decide_and_act(
+        &mut self,
+        mut job: JobState,
+        run: Run,
+        waited: Duration,
+    ) -> io::Result<bool> {
         if self.failed_requeues >= REQUEUE_TRIES {
             job.may_requeue = false;
         }
         let facts = Facts {
             own_job: self.own_job,
             job,
-            run: self.look_at_run(),
+            run,
+            requeues: self.earlier_requeues,
             waited,
         };
         let decision = orphan::decide(&facts);
@@ -153,7 +178,8 @@ impl<'a> Survivor<'a> {
             Decision::Leave => true,
             Decision::LookAgain => false,
             Decision::Cancel => cancel(job.name),
-            Decision::HandOver => self.hand_over_and_cancel(job.name)?,
+            Decision::HandOver => self.settle_and_cancel(job.name, hand_over)?,
+            Decision::GiveUp => self.settle_and_cancel(job.name, give_up)?,
             Decision::Requeue => self.requeue(job.name),
         })
     }
@@ -166,21 +192,19 @@ impl<'a> Survivor<'a> {
         }
         // Nobody else writes to the run: the job starts again only when this process has ended.
         if let Ok(run) = RunDir::find(self.folder) {
-            let job = self.job;
-            note(
-                &run,
-                format!("the coordinator's node failed in job {job}, which is requeued"),
-            );
+            note(&run, requeue_note(self.job));
         }
         true
     }
 
-    /// Returns whether the job is ending.
-    fn hand_over_and_cancel(&mut self, name: JobName) -> io::Result<bool> {
+    /// Has `settle` record what becomes of the run. Returns whether the job is ending.
+    fn settle_and_cancel(
+        &mut self,
+        name: JobName,
+        settle: fn(&RunDir, JobId) -> Result<HandOver, CliError>,
+    ) -> io::Result<bool> {
         let id = self.job;
-        let outcome = RunDir::find(self.folder)
-            .map_err(CliError::from)
-            .and_then(|run| hand_over(&run, id));
+        let outcome = retry(HAND_OVER_PAUSE, || settle(&RunDir::find(self.folder)?, id));
         match outcome {
             Ok(HandOver::Done) => {}
             // Cancelling the job now could cut the other survivor's sbatch short.
@@ -200,49 +224,86 @@ impl<'a> Survivor<'a> {
             if self.timer.sleep(READ_INTERVAL)? == Waking::ByTerm {
                 return Ok(Waking::ByTerm);
             }
-            self.look_at_run();
+            self.run.refresh();
             time -= READ_INTERVAL;
         }
         self.timer.sleep(time)
     }
-
-    fn look_at_run(&mut self) -> Run {
-        if self.observer.is_none()
-            && let Ok(run) = RunDir::find(self.folder)
-        {
-            // Slurm is asked in turns, and not by the observers of all the nodes at once.
-            self.observer = Some(Observer::for_reader(&run, |_| SlurmState::Unknown));
-        }
-        let seen = match self.observer.as_mut().map(Observer::look) {
-            Some(Ok(seen)) => seen,
-            Some(Err(error)) => {
-                tracing::debug!(%error, "cannot read the run");
-                return Run::Unknown;
-            }
-            None => return Run::Unknown,
-        };
-        let evidence = seen.evidence;
-        match evidence.owners_summary() {
-            // The run may have been deleted, but this node may as well have lost the filesystem.
-            _ if evidence.epoch_file == EpochFile::Missing => Run::Unknown,
-            _ if seen.state.is_gone() => Run::Over,
-            _ if evidence.heartbeat.silent_for >= HEARTBEAT_OVERDUE => Run::Overdue,
-            Some(summary) if uses_job(summary, self.job) => Run::UsesJob,
-            _ => Run::IgnoresJob,
-        }
-    }
 }
 
-fn uses_job(summary: &Summary, our_job: JobId) -> bool {
-    let is_ours =
-        |executors: &Executors| matches!(executors, Executors::Step { job, .. } if *job == our_job);
-    summary.job == Some(our_job) || summary.executors.iter().any(is_ours)
+fn retry<T>(
+    pause: Duration,
+    mut action: impl FnMut() -> Result<T, CliError>,
+) -> Result<T, CliError> {
+    for _ in 1..HAND_OVER_TRIES {
+        match action() {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => tracing::warn!("trying again after: {error}"),
+        }
+        std::thread::sleep(pause);
+    }
+    action()
+}
+
+fn requeue_note(job: JobId) -> String {
+    format!("the coordinator's node failed in job {job}, which is requeued")
+}
+
+/// Slurm's count includes preemptions, so where it matters the run's log is asked which were ours.
+fn earlier_requeues(folder: &Path, job: JobId) -> u32 {
+    let restarts = restarts();
+    if restarts < MOST_REQUEUES {
+        return restarts;
+    }
+    let Ok(Some(log)) = RunDir::find(folder).and_then(|run| log::read(&run)) else {
+        return restarts;
+    };
+    let text = requeue_note(job);
+    let ours = log.entries.iter().filter(|entry| entry.text == text);
+    u32::try_from(ours.count()).map_or(restarts, |ours| ours.min(restarts))
+}
+
+/// How often the job had been requeued when this process was started in it.
+fn restarts() -> u32 {
+    variable("SLURM_RESTART_COUNT").unwrap_or(0)
+}
+
+/// Records that the run has stopped, whatever is left of its chain.
+fn give_up(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
+    let Some(last) = summary::try_read(run)?.filter(|summary| summary.job == Some(job)) else {
+        return Ok(HandOver::Done);
+    };
+    if last.state.has_ended() && !last.is_provisional {
+        return Ok(HandOver::Done);
+    }
+    let Some(claim) = epoch::claim_after(&run.path, last.epoch)? else {
+        return Ok(HandOver::ByAnother);
+    };
+
+    let reason = format!(
+        "the coordinator's node failed again in job {job}, after {MOST_REQUEUES} requeues for \
+         that. Check whether a task brings its node down, and then submit the run again"
+    );
+    note(run, reason.clone());
+    SummaryWriter::open(run)?.write_durably(Summary {
+        epoch: claim.epoch,
+        state: State::Stopped,
+        reason: Some(reason),
+        exit_status: None,
+        tasks: last.tasks.with_running(0),
+        nodes: Vec::new(),
+        contact: None,
+        parked: false,
+        is_provisional: false,
+        ..last
+    })?;
+    Ok(HandOver::Done)
 }
 
 /// `None` if Slurm gives no answer.
 fn job_state(job: JobId) -> Option<JobState> {
     let listing = ask(&["scontrol", "--details", "show", "job", &job.to_string()])?;
-    JobState::parse(&listing, job, variable("SLURM_RESTART_COUNT").unwrap_or(0))
+    JobState::parse(&listing, job, restarts())
 }
 
 /// Returns whether Slurm has done it.
@@ -287,5 +348,47 @@ impl Timer {
         }
         self.has_got_term = true;
         Ok(Waking::ByTerm)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::error::usage;
+
+    #[test]
+    fn a_hand_over_outlasts_a_passing_error_but_not_a_lasting_one() {
+        for (failures, succeeds) in [(HAND_OVER_TRIES - 1, true), (HAND_OVER_TRIES, false)] {
+            let mut tries = 0;
+            let outcome = retry(Duration::ZERO, || {
+                tries += 1;
+                if tries > failures {
+                    Ok(())
+                } else {
+                    usage("no answer")
+                }
+            });
+            assert_eq!(outcome.is_ok(), succeeds);
+        }
+    }
+
+    #[test]
+    fn a_run_that_is_given_up_says_why() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = RunDir::create(folder.path().to_owned()).unwrap();
+        let running = Summary {
+            state: State::Running,
+            job: Some(JobId(7)),
+            ..Summary::default()
+        };
+        let mut writer = SummaryWriter::open(&run).unwrap();
+        writer.write_durably(running).unwrap();
+
+        assert!(matches!(give_up(&run, JobId(7)), Ok(HandOver::Done)));
+        let last = summary::read(&run).unwrap();
+        assert_eq!(last.state, State::Stopped);
+        let logged = log::read(&run).unwrap().unwrap().entries.remove(0).text;
+        assert!(logged.contains("after 3 requeues"));
+        assert_eq!(last.reason, Some(logged));
     }
 }

@@ -16,6 +16,8 @@ use std::time::Duration;
 
 use super::job_state::{BatchHost, JobState, Phase};
 
+/// A task that brings its node down would otherwise take one node after another, for ever.
+pub const MOST_REQUEUES: u32 = 3;
 /// A run that uses a job lists it within this time of the job's start.
 const LISTED_WITHIN: Duration = Duration::from_secs(30);
 /// By now Slurm would have found a dead batch host, so it must be this node that is cut off.
@@ -69,6 +71,8 @@ pub struct Facts {
     pub own_job: OwnJob,
     pub job: JobState,
     pub run: Run,
+    /// How often survivors have requeued the job before.
+    pub requeues: u32,
     /// How long the survivor has waited while Slurm said that the job was running.
     pub waited: Duration,
 }
@@ -81,6 +85,8 @@ pub enum Decision {
     Requeue,
     /// Park the run for its chain's next job, or record that it has stopped. Then cancel the job.
     HandOver,
+    /// Record that the run has stopped, even if its chain allows more jobs. Then cancel the job.
+    GiveUp,
     Cancel,
 }
 
@@ -91,7 +97,9 @@ pub fn decide(facts: &Facts) -> Decision {
     match job.phase {
         // On a node that is set down but still runs, Slurm kills the script, and so ends the job.
         Phase::Running | Phase::ScriptKilled if has_lost_coordinator => {
-            if job.may_requeue {
+            if facts.requeues >= MOST_REQUEUES {
+                Decision::GiveUp
+            } else if job.may_requeue {
                 Decision::Requeue
             } else {
                 Decision::HandOver
@@ -173,6 +181,7 @@ mod tests {
                 may_requeue: true,
             },
             run,
+            requeues: 0,
             waited: Duration::from_secs(60),
         }
     }
@@ -242,6 +251,17 @@ mod tests {
             lost.job.may_requeue = false;
             assert_eq!(decide(&lost), Decision::HandOver);
         }
+    }
+
+    #[test]
+    fn a_job_that_keeps_losing_its_coordinators_node_is_given_up() {
+        let mut lost = facts(OwnJob::Main, BatchHost::Removed, Run::Unknown);
+        lost.requeues = MOST_REQUEUES - 1;
+        assert_eq!(decide(&lost), Decision::Requeue);
+        lost.requeues = MOST_REQUEUES;
+        assert_eq!(decide(&lost), Decision::GiveUp);
+        lost.job.may_requeue = false;
+        assert_eq!(decide(&lost), Decision::GiveUp);
     }
 
     #[test]
