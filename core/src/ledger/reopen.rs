@@ -64,7 +64,14 @@ impl Reopening<'_> {
 
         let mut decisions = Vec::new();
         for group in order {
-            for tasks in outdated(workload, ledger, group) {
+            let mut outdated = outdated(workload, ledger, group);
+            if outdated.is_empty() {
+                continue;
+            }
+            for tasks in lasting_skips(workload, ledger, group) {
+                outdated.remove(tasks);
+            }
+            for tasks in outdated {
                 decisions.extend(self.reopen(ledger, tasks, rests_on_inputs, &Reason::Rerun));
             }
         }
@@ -89,29 +96,61 @@ fn rests_on_inputs(phase: Phase) -> bool {
 
 /// The tasks of `group` that depend on one that is going to run.
 fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
-    let tasks_in = |group, is_wanted: fn(Phase) -> bool| {
-        let statuses = workload
-            .ids_of(group)
-            .flat_map(|tasks| ledger.statuses(tasks));
-        statuses
-            .filter(move |(_, status)| is_wanted(status.phase))
-            .flat_map(|(tasks, _)| tasks.iter())
-    };
     let inputs = &workload.groups[group].after;
-    let mut outdated = IdSet::new();
-    if inputs.is_empty() || tasks_in(group, rests_on_inputs).next().is_none() {
-        return outdated;
+    if inputs.is_empty() || tasks_in(workload, ledger, group, rests_on_inputs).is_empty() {
+        return IdSet::new();
+    }
+    dependants(workload, ledger, group, inputs, |phase| !phase.has_ended())
+}
+
+/// The skipped tasks of `group` that need the success of a task which has ended otherwise, and is
+/// not going to run again. The groups that it waits for must have been reopened.
+fn lasting_skips(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
+    let skipped = tasks_in(workload, ledger, group, |phase| phase == Phase::Skipped);
+    if skipped.is_empty() {
+        return skipped;
     }
 
+    let mut inputs = workload.groups[group].after.clone();
+    inputs.retain(|&(wait, _)| wait != Wait::End);
+    let is_unsuccessful = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
+    let blocked = dependants(workload, ledger, group, &inputs, is_unsuccessful);
+    skipped.intersection(&blocked).collect()
+}
+
+fn tasks_in(
+    workload: &Workload,
+    ledger: &Ledger,
+    group: GroupId,
+    is_wanted: fn(Phase) -> bool,
+) -> IdSet {
+    workload
+        .ids_of(group)
+        .flat_map(|tasks| ledger.statuses(tasks))
+        .filter(|(_, status)| is_wanted(status.phase))
+        .map(|(tasks, _)| tasks)
+        .collect()
+}
+
+/// The tasks of `group` that depend, through one of `inputs`, on a task whose phase `is_wanted`.
+fn dependants(
+    workload: &Workload,
+    ledger: &Ledger,
+    group: GroupId,
+    inputs: &[(Wait, GroupId)],
+    is_wanted: fn(Phase) -> bool,
+) -> IdSet {
+    let mut dependants = IdSet::new();
     for &(wait, input) in inputs {
-        let mut to_run = tasks_in(input, |phase| !phase.has_ended());
+        let wanted = tasks_in(workload, ledger, input, is_wanted);
         if wait == Wait::Each {
-            outdated.extend(consumers_of(workload, to_run, input, group));
-        } else if to_run.next().is_some() {
+            let tasks = wanted.iter().flat_map(IdRange::iter);
+            dependants.extend(consumers_of(workload, tasks, input, group));
+        } else if !wanted.is_empty() {
             return workload.ids_of(group).collect();
         }
     }
-    outdated
+    dependants
 }
 
 /// The tasks of `group` that `--after-each` pairs with these `tasks` of the group `input`.
@@ -138,4 +177,75 @@ fn consumers_of(
         }
     }
     paired
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::only;
+    use crate::ledger::Phase::{Cancelled, Failed, Skipped, Succeeded, Waiting};
+    use crate::ledger::TaskStatus;
+    use crate::workload::group::{Group, Spec, Submission};
+
+    fn group(name: &str, lines: u32, after: &[(Wait, &str)]) -> Group {
+        Group {
+            name: Some(name.into()),
+            line_number: 1,
+            spec: 0,
+            lines,
+            after: after
+                .iter()
+                .map(|&(wait, name)| (wait, name.into()))
+                .collect(),
+        }
+    }
+
+    /// Tasks 1 and 2 are `a`. Task 3 waits for them, 4 for the success of 3 and the end of `a`, and
+    /// 5 for the end of 4. Returns the phase of task 5, which had succeeded, in the next job.
+    fn last_phase(first: Phase, wait: Wait, rerun: &IdSet) -> Phase {
+        let mut submission = Submission {
+            specs: vec![Spec::default()],
+            groups: vec![
+                group("a", 2, &[]),
+                group("b", 1, &[(wait, "a")]),
+                group("c", 1, &[(Wait::Success, "b"), (Wait::End, "a")]),
+                group("d", 1, &[(Wait::End, "c")]),
+            ],
+            ..Submission::default()
+        };
+        submission.number_from(TaskId::FIRST);
+        let mut workload = Workload::default();
+        workload.append_file(submission);
+
+        let mut ledger = Ledger::default();
+        ledger.admit(&workload.all_ids());
+        for (id, phase) in (1..).zip([first, Waiting, Skipped, Skipped, Succeeded]) {
+            ledger.apply(TaskId(id).alone(), TaskStatus::of_attempt(1, 0, phase));
+        }
+        let reopening = Reopening {
+            epoch: 2,
+            keeps_failures: true,
+            damaged: &IdSet::new(),
+            rerun,
+        };
+        reopening.apply(&workload, &mut ledger);
+        assert_eq!(ledger.counts().skipped, 0, "skips are worked out anew");
+        ledger.status(TaskId(5)).phase
+    }
+
+    #[test]
+    fn a_skip_whose_cause_is_kept_outdates_no_success() {
+        for cause in [Failed, Cancelled] {
+            for wait in [Wait::Success, Wait::Each] {
+                assert_eq!(last_phase(cause, wait, &IdSet::new()), Succeeded);
+            }
+        }
+    }
+
+    #[test]
+    fn a_skip_whose_cause_runs_again_outdates_the_successes_after_it() {
+        for wait in [Wait::Success, Wait::Each] {
+            assert_eq!(last_phase(Failed, wait, &only(TaskId(1))), Waiting);
+        }
+    }
 }
