@@ -96,6 +96,74 @@ fn a_loss_is_named_in_a_run_that_is_live_stopped_or_killed() {
     }
 }
 
+/// Each reader that takes IDS, asked for task 1 alone.
+fn readers_of_task_1_say(lab: &Lab, message: &str) {
+    for reader in ["cat t 1", "export t out 1", "list t 1"] {
+        lab.run(&format!("hqt {reader}")).exits(1).says(message);
+    }
+}
+
+#[test]
+fn a_reader_of_some_tasks_notices_a_file_that_is_cut_after_a_crash() {
+    let lab = Lab::local();
+    lab.write("t", format!("echo 1\n{UNTIL_GO}\n"));
+    let run = lab.start("hqt run t");
+    lab.until("hqt status t | grep '1 succeeded'");
+    lab.ok("kill -KILL $(pgrep -f '^hqt run ')");
+    run.finish();
+    lab.until_no_process_is_left();
+    lab.ok("hqt cat t 2").says_times("missing", 0);
+
+    lab.ok("truncate -s 10 t.hq/results.0");
+    readers_of_task_1_say(&lab, "1 result is missing");
+}
+
+#[test]
+fn a_reader_of_some_tasks_notices_a_purged_spool_of_a_live_or_killed_run() {
+    let lab = Lab::local();
+    lab.write("t", format!("echo 1\n{UNTIL_GO}\n"));
+    let run = lab.start("hqt run t --spool=spool");
+    lab.until("hqt status t | grep '1 succeeded'");
+    // As if the run directory had been full from the start.
+    lab.ok("mv t.hq/results.0 spool/hqt-*/; touch t.hq/results.0; hqt cat t 1")
+        .prints("1\n");
+    lab.ok("rm -r spool");
+    readers_of_task_1_say(&lab, "the spool ");
+    lab.run("hqt status t").exits(1).says("1 result is missing");
+
+    lab.ok("kill -KILL $(pgrep -f '^hqt run ')");
+    run.finish();
+    lab.until_no_process_is_left();
+    readers_of_task_1_say(&lab, "the spool ");
+}
+
+/// Runs the task file `t`, and kills the coordinator when it first opens the catalog.
+fn kill_during_takeover(lab: &Lab) {
+    lab.run("strace -f -o trace -P $PWD/t.hq/catalog -e inject=openat:signal=KILL hqt run t");
+    lab.ok("grep -q 'killed by SIGKILL' trace");
+}
+
+#[test]
+fn an_interrupted_takeover_hides_no_loss() {
+    let lab = Lab::local();
+    lab.write("t", "echo 1\n");
+    lab.ok("hqt run t");
+    kill_during_takeover(&lab);
+    all_readers_are_content(&lab);
+    lab.ok("rm t.hq/results.0");
+    all_readers_say(&lab, "1 result is missing");
+}
+
+#[test]
+fn a_run_that_is_killed_before_it_has_a_list_of_tasks_is_stopped() {
+    let lab = Lab::local();
+    lab.write("t", "echo 1\n");
+    kill_during_takeover(&lab);
+    lab.ok("test ! -e t.hq/catalog");
+    lab.run("hqt wait t").exits(3);
+    lab.ok("hqt status t").shows("its coordinator died");
+}
+
 #[test]
 fn print_exits_with_1_if_results_vanish_before_it_has_read_them() {
     let lab = Lab::local();

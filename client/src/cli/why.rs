@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use hqt_core::ids::TaskId;
-use hqt_core::rundir::status::{Scrutiny, StatusReader};
+use hqt_core::rundir::status::StatusReader;
 
 use super::error::{Exit, usage};
 use super::task_args::RunArg;
@@ -22,8 +22,8 @@ pub struct Arguments {
 
 pub fn main(Arguments { run, id }: &Arguments) -> Exit {
     let run = run.find()?;
-    let status = StatusReader::new(&run, liveness::has_job).status(Scrutiny::AllRecords)?;
-    let mut inquiry = Inquiry::open(run, with_findings(&status))?;
+    let (status, ledger) = StatusReader::new(&run, liveness::has_job).status_and_ledger()?;
+    let mut inquiry = Inquiry::open(run, with_findings(&status), ledger)?;
     let answer = match *id {
         None => inquiry.about_run(),
         Some(id) => match inquiry.about_task(id)? {

@@ -7,12 +7,11 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, everything, only};
+use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, only};
 use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::Details;
-use hqt_core::rundir::history::History;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::{NodeSummary, State, Summary};
 use hqt_core::task::Resources;
@@ -54,15 +53,13 @@ impl From<String> for Explanation {
 }
 
 impl Inquiry {
-    pub fn open(run: RunDir, summary: Summary) -> Result<Self, RunDirError> {
+    pub fn open(run: RunDir, summary: Summary, ledger: Ledger) -> Result<Self, RunDirError> {
         let catalog = Catalog::load(&run)?;
-        let mut history = History::new(&run, everything());
-        history.catch_up(|_| {})?;
         Ok(Self {
             run,
             summary,
             catalog,
-            ledger: history.ledger,
+            ledger,
         })
     }
 
@@ -268,8 +265,9 @@ fn quoted_stderr(details: &Details, task: TaskId) -> String {
 
 /// What the run lacks to start a task that depends on nothing more.
 fn shortage(spec: &Spec, summary: &Summary) -> String {
-    let nodes = summary.nodes.iter();
-    let nodes: Vec<&NodeSummary> = nodes.filter(|node| node.state == "up").collect();
+    // A suspect node still runs the tasks that it has, and may take more.
+    let is_in_service = |node: &&NodeSummary| matches!(node.state.as_str(), "up" | "suspect");
+    let nodes: Vec<&NodeSummary> = summary.nodes.iter().filter(is_in_service).collect();
     if summary.state != State::Running || summary.is_winding_down || nodes.is_empty() {
         let state = summary.state.name();
         return match &summary.reason {
@@ -288,7 +286,7 @@ fn shortage(spec: &Spec, summary: &Summary) -> String {
     }
     let mut in_use = Resources::default();
     let mut capacity = Resources::default();
-    for node in nodes {
+    for node in &nodes {
         in_use = in_use.plus(&node.in_use);
         capacity = capacity.plus(&node.capacity);
     }
@@ -296,8 +294,13 @@ fn shortage(spec: &Spec, summary: &Summary) -> String {
         Some(time) => format!(" for {}", words::duration(time)),
         None => String::new(),
     };
+    let doubt = match nodes.iter().filter(|node| node.state == "suspect").count() {
+        0 => String::new(),
+        1 => "; 1 node is suspect".to_owned(),
+        count => format!("; {count} nodes are suspect"),
+    };
     format!(
-        "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all",
+        "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all{doubt}",
         words::resources(&need),
         counted(summary.tasks.running, "running task"),
         words::resources(&in_use),
@@ -322,4 +325,52 @@ fn pool_shortage(spec: &Spec, summary: &Summary) -> Option<String> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use hqt_core::task::Profile;
+
+    use super::*;
+
+    fn cpus(cpus: u32) -> Resources {
+        Resources {
+            cpus,
+            ..Resources::default()
+        }
+    }
+
+    fn busy_node(state: &str, size: u32) -> NodeSummary {
+        NodeSummary {
+            state: state.to_owned(),
+            capacity: cpus(size),
+            in_use: cpus(size),
+            ..NodeSummary::default()
+        }
+    }
+
+    #[test]
+    fn a_suspect_node_counts_among_the_cpus_and_a_lost_one_does_not() {
+        let summary = Summary {
+            state: State::Running,
+            nodes: vec![
+                busy_node("up", 2),
+                busy_node("suspect", 8),
+                busy_node("lost", 16),
+            ],
+            ..Summary::default()
+        };
+        let profile = Profile {
+            need: cpus(4),
+            ..Profile::default()
+        };
+        let spec = Spec {
+            profile: profile.into(),
+            ..Spec::default()
+        };
+
+        let text = shortage(&spec, &summary);
+        assert!(text.contains("10 CPUs of the run's 10 CPUs"), "{text}");
+        assert!(text.ends_with("; 1 node is suspect"), "{text}");
+    }
 }

@@ -100,22 +100,32 @@ impl StatusReader {
     /// Like [`Self::summary`], with counts and causes from the records where those differ.
     pub fn status(&mut self, scrutiny: Scrutiny) -> Result<RunStatus, RunDirError> {
         let mut status = self.glance()?;
-        let summary = &mut status.summary;
-        let has_crashed = summary.state == State::Stopped && summary.exit_status.is_none();
         let recount = match scrutiny {
-            _ if has_crashed => Some(Recount::of(&self.run)?),
+            _ if has_crashed(&status.summary) => Some(Recount::of(&self.run)?),
             Scrutiny::AfterCrash => None,
-            Scrutiny::FileSizes => unless_private(self.recount_if_suspected(summary))?,
+            Scrutiny::FileSizes => unless_private(self.recount_if_suspected(&status.summary))?,
             Scrutiny::AllRecords => Some(Recount::of(&self.run)?),
         };
-
-        if let Some(Recount { ledger, loss }) = recount {
-            if has_crashed || loss.is_some() {
-                replace_counts(summary, &self.run, &ledger)?;
-            }
-            status.loss = loss;
+        if let Some(recount) = recount {
+            self.apply_recount(&mut status, &recount)?;
         }
         Ok(status)
+    }
+
+    /// The status by [`Scrutiny::AllRecords`], and what those records say of each task.
+    pub fn status_and_ledger(&mut self) -> Result<(RunStatus, Ledger), RunDirError> {
+        let mut status = self.glance()?;
+        let recount = Recount::of(&self.run)?;
+        self.apply_recount(&mut status, &recount)?;
+        Ok((status, recount.ledger))
+    }
+
+    fn apply_recount(&self, status: &mut RunStatus, recount: &Recount) -> Result<(), RunDirError> {
+        if has_crashed(&status.summary) || recount.loss.is_some() {
+            replace_counts(&mut status.summary, &self.run, &recount.ledger)?;
+        }
+        status.loss.clone_from(&recount.loss);
+        Ok(())
     }
 
     fn recount_if_suspected(&self, summary: &Summary) -> Result<Option<Recount>, RunDirError> {
@@ -130,6 +140,10 @@ impl StatusReader {
 /// One look, as [`StatusReader::summary`] takes it.
 pub fn read_summary(run: &RunDir, has_job: JobCheck) -> Result<Summary, RunDirError> {
     StatusReader::new(run, has_job).summary()
+}
+
+fn has_crashed(summary: &Summary) -> bool {
+    summary.state == State::Stopped && summary.exit_status.is_none()
 }
 
 /// Other users may read a run's summary, but not its fallback spools or its added tasks.

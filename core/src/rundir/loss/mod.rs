@@ -6,15 +6,19 @@
 //! of the tasks that seem not to have ended.
 //!
 //! The summary must be read before the records, which only grow while its writer owns the run. A
-//! later owner may let tasks run again, so nothing is concluded once there is one.
+//! later owner may let tasks run again, so nothing is concluded if one is at work, or has changed
+//! the run. One that was interrupted before that has left the summary true.
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::catalog::Catalog;
+use super::entry::Entry;
+use super::epoch::{Observer, OwnerState, SlurmState};
 use super::history::History;
 use super::inventory::list_results;
 use super::layout::{RunDir, RunDirError, results_file};
@@ -89,7 +93,7 @@ impl LossCheck {
         let Some(summary) = &self.summary else {
             return Ok(None);
         };
-        if epoch::current(&self.run.path)? > summary.epoch {
+        if is_superseded(&self.run, summary, all_tasks)? {
             return Ok(None);
         }
 
@@ -105,7 +109,7 @@ impl LossCheck {
         if self.noted == *all_tasks {
             let shortfall = self.shortfall(summary).saturating_sub(loss.unlisted);
             loss.results = loss.results.max(shortfall);
-        } else if !is_finished && !self.unended.is_empty() && is_suspected(&self.run, summary)? {
+        } else if !is_finished && !self.unended.is_empty() && may_have_loss(&self.run, summary)? {
             // These tasks may simply not have run. Only the count of all can tell.
             return Ok(Recount::of(&self.run)?.loss);
         }
@@ -145,7 +149,19 @@ pub struct Recount {
 impl Recount {
     pub fn of(run: &RunDir) -> Result<Self, RunDirError> {
         let mut check = LossCheck::begin(run)?;
-        let all_tasks = Catalog::load(run)?.workload.all_ids();
+        let has_had_tasks = check
+            .summary
+            .as_ref()
+            .is_some_and(|last| last.tasks.total > 0);
+        let all_tasks = match Catalog::load(run) {
+            // A new run's marker is written before its catalog.
+            Err(RunDirError::Io { cause, .. })
+                if cause.kind() == io::ErrorKind::NotFound && !has_had_tasks =>
+            {
+                IdSet::new()
+            }
+            catalog => catalog?.workload.all_ids(),
+        };
         let mut history = History::new(run, everything());
         history.catch_up(|_| {})?;
 
@@ -157,9 +173,49 @@ impl Recount {
     }
 }
 
+/// Whether a later owner may have made `summary` untrue. Call this after the records are read.
+fn is_superseded(run: &RunDir, summary: &Summary, all_tasks: &IdSet) -> Result<bool, RunDirError> {
+    if epoch::current(&run.path)? <= summary.epoch {
+        return Ok(false);
+    }
+    // An edit that only adds or removes tasks needs no decision.
+    if size(all_tasks) != summary.tasks.total || has_live_owner(run)? {
+        return Ok(true);
+    }
+
+    let mut has_later_decision = false;
+    journal::read(run, 0, |entry| {
+        if let Entry::Decided(decision) = entry {
+            has_later_decision |= decision.status.epoch > summary.epoch;
+        }
+    })?;
+    let has_later_summary = summary::try_read(run)?.is_some_and(|now| now.epoch > summary.epoch);
+    Ok(has_later_decision || has_later_summary)
+}
+
+/// Whether the run's last owner shows signs of life. Slurm is not asked, since a doubt only means
+/// that the records are checked.
+fn has_live_owner(run: &RunDir) -> Result<bool, RunDirError> {
+    let mut observer = Observer::for_reader(run, |_| SlurmState::Unknown);
+    let seen = observer.look()?;
+    Ok(match seen.state {
+        OwnerState::Silent { .. } => seen.looks_fresh,
+        state => !state.is_gone(),
+    })
+}
+
+/// A crash leaves no inventory, so nothing but the records can show that a file was cut after it.
+fn may_have_loss(run: &RunDir, summary: &Summary) -> Result<bool, RunDirError> {
+    if is_suspected(run, summary)? {
+        return Ok(true);
+    }
+    Ok(summary.inventory.is_none() && !has_live_owner(run)?)
+}
+
 /// Whether the names and sizes of the results files give reason for a [`Recount`].
 pub fn is_suspected(run: &RunDir, summary: &Summary) -> Result<bool, RunDirError> {
     // Numbers are given out from 0, and each executor begins with a file in the run directory.
+    // One that failed before that leaves a gap too, which only the records can tell from a loss.
     let files = list_results(run, &[])?;
     let has_gap = files.iter().zip(0..).any(|(file, n)| file.number != n);
     let nodes = summary.nodes.iter();
@@ -171,15 +227,21 @@ pub fn is_suspected(run: &RunDir, summary: &Summary) -> Result<bool, RunDirError
     match &summary.inventory {
         Some(inventory) => Ok(inventory.retake(run)? != *inventory),
         // Version 0.1 took no inventory.
-        None => Ok(summary.state.has_ended()),
+        None if summary.state.has_ended() => Ok(true),
+        None => Ok(journal::spools(run)?.iter().any(|spool| is_gone(spool))),
     }
+}
+
+/// A spool that this user may not look into is not gone.
+fn is_gone(spool: &Path) -> bool {
+    matches!(spool.try_exists(), Ok(false))
 }
 
 fn clues(run: &RunDir, summary: &Summary) -> Result<Vec<Clue>, RunDirError> {
     let spools = journal::spools(run)?;
     let mut clues = Vec::new();
     for spool in &spools {
-        if !spool.exists() {
+        if is_gone(spool) {
             clues.push(Clue::SpoolGone(spool.clone()));
         }
     }

@@ -102,6 +102,27 @@ fn tasks_that_a_later_owner_lets_run_again_are_no_loss() {
 }
 
 #[test]
+fn a_later_owner_that_has_changed_nothing_hides_no_loss() {
+    let sample = run_with(TOTAL, State::Finished);
+    std::fs::write(sample.run.file("epoch.2"), "").unwrap();
+    assert_eq!(check_all(&sample), None);
+    std::fs::remove_file(sample.results(3)).unwrap();
+    assert_eq!(check_all(&sample).unwrap().tasks, ids(4, 4));
+}
+
+#[test]
+fn tasks_that_a_later_owner_has_added_are_no_loss() {
+    let sample = run_with(TOTAL, State::Finished);
+    std::fs::write(sample.run.file("epoch.2"), "").unwrap();
+    let all_tasks = ids(1, TOTAL + 1);
+    let mut check = LossCheck::begin(&sample.run).unwrap();
+    let mut history = History::new(&sample.run, everything());
+    history.catch_up(|_| {}).unwrap();
+    check.note(&history.ledger, &all_tasks, &all_tasks);
+    assert_eq!(check.finish(&all_tasks).unwrap(), None);
+}
+
+#[test]
 fn a_file_that_is_cut_or_gone_raises_a_suspicion_without_being_read() {
     let is_suspect = |sample: &Sample| {
         let summary = summary::read(&sample.run).unwrap();
