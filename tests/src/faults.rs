@@ -88,6 +88,11 @@ impl Injection {
         Self::attach(lab, &target, "write,writev,pwrite64", fault)
     }
 
+    /// The executor's children make this call before they execute a task's program.
+    pub fn in_chdir(lab: &Lab, process: &str, fault: &str) -> Self {
+        Self::attach(lab, &format!("-p {process}"), "chdir", fault)
+    }
+
     fn attach(lab: &Lab, target: &str, calls: &str, fault: &str) -> Self {
         let mut strace = lab.start_as_root(&format!(
             "exec strace -f -b execve -e signal=none -e {calls} -e inject={calls}:{fault} {target}"

@@ -115,7 +115,8 @@ fn serve(shared: &Shared, threads: &Threads, link: &mut Link) -> Result<u8, Exec
     }
 }
 
-/// The tasks have had their TERM.
+/// The tasks have had their TERM. A start that hangs either has a child, which is killed or is a
+/// survivor, or has none yet, and then the closed starter lets no program run.
 fn end_tasks(shared: &Shared, main_loop: &mut MainLoop<'_>) -> Result<(), Survivors> {
     shared.starter.close();
     main_loop.run_until(|waited| {

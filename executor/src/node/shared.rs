@@ -147,6 +147,7 @@ impl Shared {
         self.spool_calls
             .blockage()
             .or_else(|| self.trial_calls.blockage())
+            .or_else(|| stall::hung_start(&self.running_tasks(), self.settings.lease))
     }
 
     pub fn stop_cause(&self) -> Option<StopCause> {

@@ -151,7 +151,10 @@ impl<'a> Slot<'a> {
             began: clock::now(),
             oom_mark: shared.monitor.oom_mark(),
         };
-        let outcome = match shared.starter.start(&mut self.thread, task, profile, place) {
+        let started = control.during_start(watch.began, || {
+            shared.starter.start(&mut self.thread, task, profile, place)
+        });
+        let outcome = match started {
             Ok(process) => {
                 let pid = process.child.pid;
                 tracing::trace!(task = %control.task, %pid, ?place, "started a task");

@@ -67,8 +67,8 @@ impl SlotTable {
         let mut count = 0;
         while let Some(launch) = self.state.launch() {
             let attempt = launch.queued.task.attempt;
-            let memory = launch.queued.profile.need.memory;
-            let control = Arc::new(Control::new(attempt.task, memory));
+            let profile = Arc::clone(&launch.queued.profile);
+            let control = Arc::new(Control::new(attempt.task, profile));
             self.controls.insert(attempt, Arc::clone(&control));
             self.unclaimed.push_back(PlacedTask { launch, control });
             count += 1;

@@ -1,12 +1,15 @@
 //! Lets the main thread notice that another thread's call to a filesystem does not return.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use hqt_core::paths::path;
 use hqt_core::storage::blockage::Blockage;
 use parking_lot::Mutex;
 
 use crate::clock;
+use crate::process::control::Control;
 
 /// A busy shared filesystem can take seconds to sync, and is not stalled.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -17,6 +20,25 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub fn timeout(lease: Option<Duration>) -> Duration {
     lease.map_or(LONGEST_TIMEOUT, |lease| {
         (lease / 2).clamp(SHORTEST_TIMEOUT, LONGEST_TIMEOUT)
+    })
+}
+
+/// The blockage of the oldest start among `tasks`, if that has taken too long.
+pub(super) fn hung_start(tasks: &[Arc<Control>], lease: Option<Duration>) -> Option<Blockage> {
+    let (began, oldest) = tasks
+        .iter()
+        .filter_map(|control| Some((control.starting_since()?, control)))
+        .min_by_key(|&(began, control)| (began, control.task))?;
+    let timeout = timeout(lease);
+    if clock::since(began) < timeout {
+        return None;
+    }
+
+    let task = oldest.task;
+    let seconds = timeout.as_secs();
+    Some(Blockage {
+        cause: format!("the start of task {task} has not returned for {seconds} s"),
+        ..Blockage::stalled(path(&oldest.profile.cwd), timeout)
     })
 }
 

@@ -78,7 +78,7 @@ impl StopCause {
 /// Where a blockage was found. Of several, the coordinator hears of the first in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BlockageSource {
-    /// A write or a sync has not returned.
+    /// A write, a sync or the start of a task has not returned.
     HungCall,
     /// No spool takes the results.
     Spools,

@@ -1,10 +1,11 @@
-//! The handle through which other threads signal or end a running task.
+//! The handle through which other threads signal or end a running task, or see its start hang.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use hqt_core::ids::TaskId;
-use hqt_core::task::Outcome;
+use hqt_core::task::{Outcome, Profile};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use crate::clock;
 
 pub struct Control {
     pub task: TaskId,
+    pub profile: Arc<Profile>,
     pub memory_limit: Option<u64>,
     pub output_bytes: AtomicU64,
     state: Mutex<State>,
@@ -20,6 +22,8 @@ pub struct Control {
 
 #[derive(Default)]
 struct State {
+    /// Set only while the task is being started. In awake time.
+    start_began: Option<Duration>,
     /// Set only while the group's leader is unreaped, so that the number cannot be another's.
     group: Option<Pid>,
     termination: Option<Termination>,
@@ -65,14 +69,28 @@ impl State {
 }
 
 impl Control {
-    /// A `memory` of 0 is no limit.
-    pub fn new(task: TaskId, memory: u64) -> Self {
+    pub fn new(task: TaskId, profile: Arc<Profile>) -> Self {
+        let memory = profile.need.memory;
         Self {
             task,
+            profile,
             memory_limit: (memory > 0).then_some(memory),
             output_bytes: 0.into(),
             state: Mutex::default(),
         }
+    }
+
+    /// Runs `start`, which may hang in any filesystem that holds the task's directory or program.
+    pub fn during_start<T>(&self, began: Duration, start: impl FnOnce() -> T) -> T {
+        self.state.lock().start_began = Some(began);
+        let result = start();
+        self.state.lock().start_began = None;
+        result
+    }
+
+    /// When the task's start began, if it has not returned.
+    pub fn starting_since(&self) -> Option<Duration> {
+        self.state.lock().start_began
     }
 
     /// Notes the task's process group. A task that was terminated while it started is signalled now.

@@ -180,3 +180,63 @@ fn a_tasks_folder_that_hangs_costs_no_other_result() {
     drop(coordinator);
     node.finish().exits(3).says("leaves without waiting for");
 }
+
+/// Sends a task that creates the file `ran`, and waits until its start is reported as hanging.
+#[track_caller]
+fn expect_hung_start(coordinator: &mut ScriptedCoordinator) {
+    coordinator.run(1, "touch ran");
+    let blockage = coordinator.until_blockage_changes().unwrap();
+    assert_eq!(blockage.kind, BlockageKind::Stalled);
+    assert_eq!(blockage.folder, coordinator.profile.cwd);
+    assert_eq!(
+        blockage.cause,
+        "the start of task 1 has not returned for 2 s"
+    );
+}
+
+#[test]
+fn a_start_that_hangs_is_reported_and_the_node_goes_on_when_it_returns() {
+    let lab = Lab::local();
+    let (mut coordinator, _node) = ScriptedCoordinator::with_ready_node(&lab, "");
+    let injection = Injection::in_chdir(&lab, EXECUTOR, HANG);
+    expect_hung_start(&mut coordinator);
+    injection.end();
+    expect_recovery(&mut coordinator);
+    lab.ok("test -e ran");
+}
+
+#[test]
+fn a_child_whose_start_hangs_is_killed_before_the_tasks_count_as_ended() {
+    let lab = Lab::local();
+    let (mut coordinator, node) = ScriptedCoordinator::with_ready_node(&lab, "");
+    let injection = Injection::in_chdir(&lab, EXECUTOR, HANG);
+    expect_hung_start(&mut coordinator);
+
+    coordinator.send(&ToExecutor::Finish(3));
+    let end = coordinator.until_end();
+    eprintln!("{end:?} {:?}", coordinator.heard);
+    drop(coordinator);
+    injection.end();
+    node.finish().exits(3);
+    lab.until_no_process_is_left();
+    lab.ok("test ! -e ran");
+}
+
+#[test]
+fn a_node_leaves_although_a_start_hangs_beyond_any_kill() {
+    let lab = Lab::local();
+    Frozen::mount(&lab, "scratch");
+    let (mut coordinator, node) = ScriptedCoordinator::with_ready_node(&lab, "TMPDIR=$PWD/scratch");
+    let frozen = Frozen::freeze(&lab, "scratch");
+    coordinator.profile.scratch = true;
+    expect_hung_start(&mut coordinator);
+
+    coordinator.send(&ToExecutor::Finish(3));
+    coordinator.until(|message| *message == ToCoordinator::TasksEnded);
+    assert_eq!(coordinator.until_end(), ErrorKind::UnexpectedEof);
+    drop(coordinator);
+    node.finish().exits(3).says("the start of task 1");
+    drop(frozen);
+    lab.until_no_process_is_left();
+    lab.ok("test ! -e ran");
+}
