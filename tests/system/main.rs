@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails so")]
 
+mod network;
+
 mod basics;
 mod executor;
 mod logging;

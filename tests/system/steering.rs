@@ -1,8 +1,22 @@
 //! Open runs, and the commands that change a live run.
 
+use std::net::{Ipv4Addr, TcpStream};
+
+use hqt_core::api::client::{CallError, Client};
+use hqt_core::api::error::{ApiError, Malformation};
+use hqt_core::api::request::{Addition, Reply, Request, RequestId, Response};
+use hqt_core::ids::TaskId;
+use hqt_core::paths::path_bytes;
+use hqt_core::protocol::connection::Connection;
+use hqt_core::protocol::messages::{ToCoordinator, VERSION};
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::summary;
+use hqt_core::task::{Command, Profile, Resources};
+use hqt_core::workload::group::{Group, Line, Spec, Submission};
 use hqt_tests::Lab;
 
 use crate::UNTIL_GO;
+use crate::network::within_network;
 
 #[test]
 fn added_tasks_have_the_callers_directory_and_environment_and_exit_status() {
@@ -151,4 +165,94 @@ fn an_added_task_that_a_smaller_pool_cannot_hold_fails_and_blocks_no_other() {
         .exits(1)
         .says("needs 4 of the pool `db`, which has 2")
         .says("2 succeeded");
+}
+
+/// Connects to the live run in `folder`, with its key.
+fn connect(lab: &Lab, folder: &str) -> Connection {
+    let run = RunDir::find(&lab.path(folder)).unwrap();
+    let port = summary::read(&run).unwrap().contact.unwrap().port.unwrap();
+    let stream = within_network(lab, || TcpStream::connect((Ipv4Addr::LOCALHOST, port)));
+    Connection::over_tcp(stream.unwrap(), &run.key().unwrap()).unwrap()
+}
+
+/// A sound request for one task that runs `command`.
+fn addition(lab: &Lab, command: &str) -> Addition {
+    let profile = Profile {
+        cwd: path_bytes(&lab.path("")),
+        need: Resources {
+            cpus: 1,
+            ..Resources::default()
+        },
+        ..Profile::default()
+    };
+    let spec = Spec {
+        profile: profile.into(),
+        ..Spec::default()
+    };
+    let group = Group {
+        name: None,
+        line_number: 1,
+        spec: 0,
+        lines: 1,
+        after: Vec::new(),
+    };
+    Addition {
+        submission: Submission {
+            specs: vec![spec],
+            groups: vec![group],
+            ..Submission::default()
+        },
+        lines: vec![Line {
+            number: 1,
+            command: Command::Shell(command.into()),
+        }],
+        wants_end: false,
+    }
+}
+
+#[test]
+fn a_malformed_addition_is_refused_and_later_tasks_keep_their_commands() {
+    let lab = Lab::local();
+    let run = lab.start("hqt run --open --dir=run");
+    lab.ok("hqt wait run --ready; hqt add run -- echo first");
+
+    let mut connection = connect(&lab, "run");
+    let garbage = ToCoordinator::Request {
+        version: VERSION.to_owned(),
+        body: vec![0xff; 20].into(),
+    };
+    connection.send(&garbage).unwrap();
+    let mut responses = std::iter::repeat_with(|| connection.receive::<Response>().unwrap());
+    let answer = responses.find(|response| *response != Response::Heartbeat);
+    let undecodable = Err(ApiError::Malformed(Malformation::Undecodable));
+    assert_eq!(
+        answer,
+        Some(Response::Answer(RequestId::default(), undecodable))
+    );
+
+    let mut spare_line = addition(&lab, "echo wrong");
+    spare_line.lines.push(spare_line.lines[0].clone());
+    let mut missing_line = addition(&lab, "echo wrong");
+    missing_line.submission.groups[0].lines = 2;
+    let mut missing_spec = addition(&lab, "echo wrong");
+    missing_spec.submission.groups[0].spec = 1;
+
+    let mut client = Client::new(connect(&lab, "run"));
+    for (malformed, how) in [
+        (spare_line, Malformation::WrongLineCount),
+        (missing_line, Malformation::WrongLineCount),
+        (missing_spec, Malformation::MissingSpec),
+    ] {
+        match client.ask(Request::Add(malformed)) {
+            Err(CallError::Refused(error)) => assert_eq!(error, ApiError::Malformed(how)),
+            other => panic!("{other:?} is no refusal"),
+        }
+    }
+
+    let sound = client.ask(Request::Add(addition(&lab, "echo second")));
+    assert_eq!(sound.unwrap(), Reply::Added(TaskId(2)..TaskId(3)));
+    lab.ok("hqt add run -- echo third; hqt close run")
+        .prints("3\n");
+    run.finish().exits(0).says("3 succeeded");
+    lab.ok("hqt cat run").prints("first\nsecond\nthird\n");
 }

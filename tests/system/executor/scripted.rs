@@ -1,9 +1,7 @@
 //! A coordinator that says only what a test tells it to, for one real supervisor and executor.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,8 +13,9 @@ use hqt_core::rundir::layout::RunDir;
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::task::{Attempt, Batch, Command, Profile, Resources, Task};
 use hqt_tests::{Job, Lab, until};
-use nix::sched::{CloneFlags, setns};
 use nix::sys::socket::{setsockopt, sockopt};
+
+use crate::network::within_network;
 
 /// It bounds a failure, and measures nothing.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -40,18 +39,7 @@ pub struct ScriptedCoordinator {
 
 /// Listens on the lab's own loopback address.
 fn listen(lab: &Lab) -> TcpListener {
-    let namespace = lab.ok("readlink /proc/self/ns/net").text();
-    let member = std::fs::read_dir("/proc")
-        .unwrap()
-        .map(|process| process.unwrap().path().join("ns/net"))
-        .filter(|link| std::fs::read_link(link).is_ok_and(|name| name == Path::new(&namespace)))
-        .find_map(|link| File::open(link).ok())
-        .unwrap();
-    let bind = move || {
-        setns(member, CloneFlags::CLONE_NEWNET).unwrap();
-        TcpListener::bind("127.0.0.1:0").unwrap()
-    };
-    let listener = std::thread::spawn(bind).join().unwrap();
+    let listener = within_network(lab, || TcpListener::bind("127.0.0.1:0").unwrap());
     // So small that a few messages fill it, when the test does not read them.
     setsockopt(&listener, sockopt::RcvBuf, &4096).unwrap();
     listener.set_nonblocking(true).unwrap();
