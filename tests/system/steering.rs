@@ -1,6 +1,7 @@
 //! Open runs, and the commands that change a live run.
 
-use std::net::{Ipv4Addr, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 
 use hqt_core::api::client::{CallError, Client};
 use hqt_core::api::error::{ApiError, Malformation};
@@ -170,9 +171,10 @@ fn an_added_task_that_a_smaller_pool_cannot_hold_fails_and_blocks_no_other() {
 /// Connects to the live run in `folder`, with its key.
 fn connect(lab: &Lab, folder: &str) -> Connection {
     let run = RunDir::find(&lab.path(folder)).unwrap();
-    let port = summary::read(&run).unwrap().contact.unwrap().port.unwrap();
-    let stream = within_network(lab, || TcpStream::connect((Ipv4Addr::LOCALHOST, port)));
-    Connection::over_tcp(stream.unwrap(), &run.key().unwrap()).unwrap()
+    let contact = summary::read(&run).unwrap().contact.unwrap();
+    let address = SocketAddr::from_abstract_name(contact.socket).unwrap();
+    let stream = within_network(lab, || UnixStream::connect_addr(&address));
+    Connection::over(stream.unwrap().into(), &run.key().unwrap()).unwrap()
 }
 
 /// A sound request for one task that runs `command`.

@@ -205,19 +205,19 @@ fn a_start_that_hangs_is_reported_and_the_node_goes_on_when_it_returns() {
     lab.ok("test -e ran");
 }
 
+/// strace holds the child even after KILL, as a dead mount may.
 #[test]
-fn a_child_whose_start_hangs_is_killed_before_the_tasks_count_as_ended() {
+fn a_node_whose_child_hangs_in_its_start_leaves_without_saying_that_its_tasks_ended() {
     let lab = Lab::local();
     let (mut coordinator, node) = ScriptedCoordinator::with_ready_node(&lab, "");
     let injection = Injection::in_chdir(&lab, EXECUTOR, HANG);
     expect_hung_start(&mut coordinator);
 
     coordinator.send(&ToExecutor::Finish(3));
-    let end = coordinator.until_end();
-    eprintln!("{end:?} {:?}", coordinator.heard);
-    drop(coordinator);
+    node.finish().exits(3).says("cannot be killed");
     injection.end();
-    node.finish().exits(3);
+    assert_eq!(coordinator.until_end(), ErrorKind::ConnectionReset);
+    assert!(!coordinator.heard.contains(&ToCoordinator::TasksEnded));
     lab.until_no_process_is_left();
     lab.ok("test ! -e ran");
 }
