@@ -1,6 +1,6 @@
 //! Signals to a run on one machine.
 
-use hqt_tests::Lab;
+use hqt_tests::{Lab, until};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use crate::UNTIL_GO;
@@ -73,4 +73,19 @@ fn usr1_is_passed_on() {
     lab.until_lines("started", 1);
     run.signal(SIGUSR1);
     run.finish().exits(0).prints("checkpoint\n");
+}
+
+#[test]
+fn ctrl_c_ends_a_print_that_nobody_reads() {
+    let lab = Lab::local();
+    lab.write("t", "head -c 1M /dev/zero\n");
+    lab.ok("mkfifo unread");
+    let mut run = lab.start("echo $$ >pid; exec hqt run t --print 1<>unread");
+    lab.until("hqt status t --json | grep -q '\"state\":\"finished\"'");
+    until("Ctrl-C ends it", || {
+        lab.run("kill -INT $(cat pid)");
+        run.has_ended()
+    });
+    run.finish().exits(3);
+    lab.ok("hqt cat t | wc -c").prints("1048576\n");
 }

@@ -16,7 +16,7 @@ use super::run::conduct;
 use crate::coordinator::ending::Ending;
 use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;
-use crate::slurm::chain::{self, Cause, Decision, JobEnd, StopReason};
+use crate::slurm::chain::{self, Decision, EndReason, JobEnd, StopReason};
 use crate::slurm::commands::{self as slurm, SlurmError};
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
@@ -86,24 +86,24 @@ fn coordinate(owned: Owned, order: &Order) -> Result<(Summary, Ending), CliError
     conduct(owned, &settings, plan)
 }
 
-fn cause_of(ending: &Ending, job: JobId) -> Cause {
+fn cause_of(ending: &Ending, job: JobId) -> EndReason {
     match ending {
         Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(job),
-        Ending::Evicted(_) => Cause::NoUsableNode,
-        _ => Cause::RunEnded,
+        Ending::Evicted(_) => EndReason::NoUsableNode,
+        _ => EndReason::RunEnded,
     }
 }
 
 /// Slurm sends the same signal at the time limit as for `scancel`, so it has to be asked.
-fn cause_of_signal(job: JobId) -> Cause {
+fn cause_of_signal(job: JobId) -> EndReason {
     match outage::retry(|| slurm::has_run_out_of_time(job), SlurmError::is_outage) {
-        Ok(true) => Cause::TimeLimit,
-        Ok(false) => Cause::Signal,
+        Ok(true) => EndReason::TimeLimit,
+        Ok(false) => EndReason::Signal,
         Err(error) => {
             tell(format_args!(
                 "cannot learn whether the job has run out of time, so the chain stops here: {error}"
             ));
-            Cause::Signal
+            EndReason::Signal
         }
     }
 }

@@ -11,7 +11,7 @@ use hqt_core::storage::blockage::Blockage;
 use hqt_core::storage::headroom::Limit;
 use nix::sys::signal::Signal;
 
-use super::input::{Cause, JobFate};
+use super::input::{ErrorText, JobFate};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
@@ -27,13 +27,13 @@ pub enum Ending {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
-    CannotLaunch(Cause),
+    CannotLaunch(ErrorText),
     /// srun or the local executor ended before the run began.
     LauncherEnded,
     /// Most of the run's own nodes cannot take part, and this was the last of them.
     Nodes(NodeFault),
     /// The file of srun's `-o` or `-e` cannot be written.
-    Output(Cause),
+    Output(ErrorText),
     PoolFailed(PoolFailure),
 }
 
@@ -42,13 +42,13 @@ pub enum Halt {
     Drained,
     Interrupted,
     Superseded(PathBuf),
-    CatalogUnreadable(Cause),
+    CatalogUnreadable(ErrorText),
     /// The task has failed on this full folder again and again.
     KeepsFilling(TaskId, BString),
     /// The run was paused for all of `--quota-wait`.
     NoRoom(Shortage, Duration),
     /// The journal or the summary has held the run up for all of `--quota-wait`.
-    Unrecordable(Cause, Duration),
+    Unrecordable(ErrorText, Duration),
     PoolFailed(PoolFailure),
     /// The tasks that are left fill less of an allocation than `--min-utilization`.
     Underused(Utilization),
@@ -77,12 +77,12 @@ pub enum NodeFaultKind {
     DidNotStart,
     OtherVersion(String),
     /// The executor says why it cannot take part.
-    Unusable(Cause),
+    Unusable(ErrorText),
     /// The executor has looked at its node for this long, without a result.
     NeverReady(Duration),
     /// Its executor ended without a word.
     ExecutorEnded,
-    ConnectionBroke(Cause),
+    ConnectionBroke(ErrorText),
     Silent(Duration),
     /// Slurm says that its job is over.
     JobEnded,
@@ -112,7 +112,7 @@ pub struct PoolFailure {
 /// Why an allocation came to nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setback {
-    NotSubmitted(Cause),
+    NotSubmitted(ErrorText),
     Ended(JobFate),
 }
 

@@ -28,9 +28,9 @@ impl PeerId {
 
 /// An error from a disk, the system or Slurm, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cause(pub String);
+pub struct ErrorText(pub String);
 
-impl Cause {
+impl ErrorText {
     pub fn of(error: impl ToString) -> Self {
         Self(error.to_string())
     }
@@ -46,14 +46,14 @@ pub enum Input {
     Slurm(SlurmAnswer),
 
     // Each of these answers the action of a like name.
-    CommandsLoaded(Result<LineBlock, Cause>),
-    Committed(Result<(), Cause>),
+    CommandsLoaded(Result<LineBlock, ErrorText>),
+    Committed(Result<(), ErrorText>),
     Written(Written),
     Salvaged(NodeId, Vec<Report>),
     /// For each spool, and then for each watched folder.
     QuotasProbed(Vec<Headroom>),
     WriteTried(TrialResult),
-    OutputRedirected(Result<(), Cause>),
+    OutputRedirected(Result<(), ErrorText>),
 
     /// Another coordinator has taken over the run at this path, or the run has been deleted.
     Superseded(PathBuf),
@@ -91,14 +91,14 @@ pub enum Closure {
     /// The peer closed it. An executor's side closes only when no process of its tasks is left.
     Orderly,
     /// It failed, which says nothing about the peer.
-    Broken(Cause),
+    Broken(ErrorText),
 }
 
 /// News of the one process that the runtime starts: srun, or an executor on this machine.
 #[derive(Debug)]
 pub enum LauncherEvent {
     /// It could not be started, or no port could be opened for the nodes.
-    CannotStart(Cause),
+    CannotStart(ErrorText),
     /// srun says that its ranks on these nodes have ended badly.
     RanksFailed {
         nodes: Vec<String>,
@@ -123,30 +123,30 @@ pub enum TrialResult {
 pub struct Written {
     pub journal: Result<(), Unwritten>,
     /// A summary that nobody waits for may have been put off, which is no error.
-    pub summary: Result<(), Cause>,
+    pub summary: Result<(), ErrorText>,
 }
 
 /// Journal entries that could not be stored.
 #[derive(Debug)]
 pub struct Unwritten {
     pub entries: Vec<Entry>,
-    pub cause: Cause,
+    pub cause: ErrorText,
 }
 
 #[derive(Debug)]
 pub enum SlurmAnswer {
     Job(JobId, JobAnswer),
     Pool(PoolAnswer),
-    Shrunk(Result<(), Cause>),
-    Cancelled(Vec<JobId>, Result<(), Cause>),
+    Shrunk(Result<(), ErrorText>),
+    Cancelled(Vec<JobId>, Result<(), ErrorText>),
 }
 
 /// About a job whose executors have come.
 #[derive(Debug)]
 pub enum JobAnswer {
-    State(Result<JobState, Cause>),
+    State(Result<JobState, ErrorText>),
     /// `None` for a job without a time limit.
-    TimeLeft(Result<Option<Duration>, Cause>),
+    TimeLeft(Result<Option<Duration>, ErrorText>),
     /// By node name. Empty if Slurm did not answer.
     Allotments(HashMap<String, Allotment>),
 }
@@ -155,7 +155,7 @@ pub enum JobAnswer {
 pub enum PoolAnswer {
     Submitted(Result<JobId, SubmitError>),
     /// The user's jobs that are not over.
-    Queue(Result<HashMap<JobId, QueueEntry>, Cause>),
+    Queue(Result<HashMap<JobId, QueueEntry>, ErrorText>),
     Fate(JobFate),
 }
 
@@ -180,8 +180,8 @@ pub enum QueueEntry {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SubmitError {
     /// Slurm is at a limit on jobs, or does not answer. It may take the job later.
-    NotNow(Cause),
-    Rejected(Cause),
+    NotNow(ErrorText),
+    Rejected(ErrorText),
 }
 
 /// What is known of a job that ended before any task did.

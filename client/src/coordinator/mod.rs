@@ -73,7 +73,7 @@ use self::commands::Commands;
 use self::disk_space::DiskSpace;
 use self::effects::Effects;
 use self::ending::{Ending, Eviction, Halt, NodeFaultKind, Refusal};
-use self::input::{Cause, Input, LauncherEvent, SlurmAnswer};
+use self::input::{ErrorText, Input, LauncherEvent, SlurmAnswer};
 use self::launcher::Launcher;
 use self::lifecycle::{Lifecycle, Situation, Stage};
 pub use self::members::OWN_LAUNCH;
@@ -301,7 +301,7 @@ impl Coordinator {
             ToCoordinator::Hello(_) | ToCoordinator::Request { .. } => {}
             ToCoordinator::Ready(description) => member.set_ready(description),
             ToCoordinator::Unusable(cause) => {
-                let fault = NodeFaultKind::Unusable(Cause(cause));
+                let fault = NodeFaultKind::Unusable(ErrorText(cause));
                 member.reject(fault, &mut self.scheduler, turn);
             }
             ToCoordinator::Progress(progress) => self.scheduler.progress(node, &progress),

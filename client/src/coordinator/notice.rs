@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 
 use super::beginning::Beginning;
 use super::ending::{NodeFault, Shortage};
-use super::input::Cause;
+use super::input::ErrorText;
 use super::status::{PoolWait, TaskLabel};
 
 #[derive(Clone, Debug)]
@@ -69,14 +69,14 @@ pub enum Notice {
     FromLauncher(String),
     JobSuspended(JobId),
     JobResumed(JobId),
-    JobStateUnknown(JobId, Cause),
+    JobStateUnknown(JobId, ErrorText),
     Submitted(JobId),
     PoolWaits(PoolWait),
-    QueueUnknown(Cause),
+    QueueUnknown(ErrorText),
     IdleJobReleased(JobId, Duration),
     Shrinking(Vec<String>),
-    NotShrunk(Cause),
-    NotCancelled(Vec<JobId>, Cause),
+    NotShrunk(ErrorText),
+    NotCancelled(Vec<JobId>, ErrorText),
 
     // Disks
     LittleRoom(PathBuf, Limit),
@@ -85,10 +85,10 @@ pub enum Notice {
     /// This node cannot write.
     Blocked(String, Blockage),
     /// The journal or the summary cannot be written, and is tried again.
-    RecordsUnwritable(Cause),
+    RecordsUnwritable(ErrorText),
     /// For that cause no task can start.
-    HeldUpByRecords(Cause),
-    EndNotRecorded(Cause),
+    HeldUpByRecords(ErrorText),
+    EndNotRecorded(ErrorText),
     WaitingToRecordEnd,
 }
 

@@ -10,7 +10,7 @@ use hqt_core::rundir::journal::Entry;
 
 use super::action::{Action, Write};
 use super::ending::Halt;
-use super::input::{Cause, PeerId, Unwritten, Written};
+use super::input::{ErrorText, PeerId, Unwritten, Written};
 use super::notice::Notice;
 use super::status::Status;
 use super::turn::Turn;
@@ -53,7 +53,7 @@ pub struct Records {
     is_writing: bool,
     is_closed: bool,
     /// Of the last write.
-    failure: Option<Cause>,
+    failure: Option<ErrorText>,
     is_summary_stale: bool,
     held_up_since: Option<Duration>,
 }
@@ -189,7 +189,7 @@ impl Records {
     }
 
     /// The failure that keeps tasks from starting, if one does.
-    pub fn obstacle(&self) -> Option<&Cause> {
+    pub fn obstacle(&self) -> Option<&ErrorText> {
         self.held_up_since.and(self.failure.as_ref())
     }
 

@@ -69,7 +69,7 @@ pub enum Activity {
     /// A filesystem does not answer, as far as the coordinator can tell for any node.
     WaitingForDisk(Blockage),
     /// The journal or the summary cannot be written, and that holds tasks up.
-    WaitingForRecords(super::input::Cause),
+    WaitingForRecords(super::input::ErrorText),
     /// Slurm has suspended a job of the run.
     Suspended(JobId),
     Draining,

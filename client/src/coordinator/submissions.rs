@@ -17,7 +17,7 @@ use hqt_core::workload::check::check;
 use hqt_core::workload::group::Submission;
 
 use super::action::Action;
-use super::input::{Cause, PeerId};
+use super::input::{ErrorText, PeerId};
 use super::records::Records;
 use super::turn::Turn;
 use crate::scheduler::{Limits, Scheduler, check_pools};
@@ -175,7 +175,7 @@ impl Submissions {
         }
     }
 
-    pub fn commit_failed(&mut self, Cause(cause): &Cause, turn: &mut Turn) {
+    pub fn commit_failed(&mut self, ErrorText(cause): &ErrorText, turn: &mut Turn) {
         for added in self.committing.drain(..) {
             added
                 .caller

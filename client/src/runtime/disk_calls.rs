@@ -17,7 +17,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use parking_lot::Mutex;
 
-use crate::coordinator::input::{Cause, Input, TrialResult};
+use crate::coordinator::input::{ErrorText, Input, TrialResult};
 
 pub struct DiskCalls {
     pub run: RunId,
@@ -30,13 +30,13 @@ pub struct DiskCalls {
 
 impl DiskCalls {
     pub fn load_commands(&self, line: u32) -> Input {
-        Input::CommandsLoaded(self.lines.lock().block_with(line).map_err(Cause::of))
+        Input::CommandsLoaded(self.lines.lock().block_with(line).map_err(ErrorText::of))
     }
 
     pub fn commit(&self, additions: &[(Submission, Vec<Line>)]) -> Input {
         let stored = self.catalog_writer.lock().add(additions);
         let readable = stored.map(|stored| self.lines.lock().append(stored));
-        Input::Committed(readable.map_err(Cause::of))
+        Input::Committed(readable.map_err(ErrorText::of))
     }
 
     pub fn try_write(folder: &Path, bytes: usize) -> Input {

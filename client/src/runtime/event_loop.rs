@@ -22,7 +22,7 @@ use super::trace;
 use crate::coordinator::Coordinator;
 use crate::coordinator::action::Action;
 use crate::coordinator::clock::Now;
-use crate::coordinator::input::{Cause, Closure, Input, PeerId};
+use crate::coordinator::input::{Closure, ErrorText, Input, PeerId};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::status::Status;
 use crate::logging;
@@ -85,6 +85,7 @@ impl EventLoop {
             for action in decisions.actions {
                 trace::action(&action);
                 if let Some(status) = self.carry_out(action) {
+                    drop(queue);
                     self.finish();
                     return status;
                 }
@@ -164,7 +165,7 @@ impl EventLoop {
             Action::RedirectOutput(step, node) => {
                 let files = self.services.output_files.clone();
                 self.in_background("redirect", move || {
-                    Input::OutputRedirected(files.redirect(&step, &node).map_err(Cause::of))
+                    Input::OutputRedirected(files.redirect(&step, &node).map_err(ErrorText::of))
                 });
             }
             Action::ProbeQuotas => self.services.quota_probe.probe_soon(),
@@ -186,7 +187,7 @@ impl EventLoop {
         };
         if let Err(TrySendError::Full(_)) = link.messages.try_send(message) {
             self.disconnect(peer);
-            let cause = Cause::of("it does not read its messages");
+            let cause = ErrorText::of("it does not read its messages");
             self.queue(Input::Closed(peer, Closure::Broken(cause)));
         }
     }

@@ -48,6 +48,10 @@ impl Events {
         let _ = self.0.blocking_send(event);
     }
 
+    pub fn is_run_over(&self) -> bool {
+        self.0.is_closed()
+    }
+
     pub fn send_input(&self, input: Input) {
         self.send(Event::Input(input));
     }

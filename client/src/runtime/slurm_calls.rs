@@ -12,7 +12,7 @@ use hqt_core::rundir::layout::{ALLOCATIONS_LOG, RunDir};
 
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::input::{
-    Cause, JobAnswer, JobFate, JobState, PoolAnswer, QueueEntry, SlurmAnswer, SubmitError,
+    ErrorText, JobAnswer, JobFate, JobState, PoolAnswer, QueueEntry, SlurmAnswer, SubmitError,
 };
 use crate::logging;
 use crate::slurm::commands::{self as slurm, SlurmError};
@@ -37,14 +37,16 @@ impl SlurmCalls {
         match call {
             SlurmCall::State(job) => SlurmAnswer::Job(job, JobAnswer::State(job_state(job))),
             SlurmCall::TimeLeft(job) => {
-                let time_left = slurm::time_left(job).map_err(Cause::of);
+                let time_left = slurm::time_left(job).map_err(ErrorText::of);
                 SlurmAnswer::Job(job, JobAnswer::TimeLeft(time_left))
             }
             SlurmCall::Allotments(job) => {
                 SlurmAnswer::Job(job, JobAnswer::Allotments(slurm::allotments(job)))
             }
             SlurmCall::Submit => SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit())),
-            SlurmCall::Queue => SlurmAnswer::Pool(PoolAnswer::Queue(queue().map_err(Cause::of))),
+            SlurmCall::Queue => {
+                SlurmAnswer::Pool(PoolAnswer::Queue(queue().map_err(ErrorText::of)))
+            }
             SlurmCall::Fate(job) => SlurmAnswer::Pool(PoolAnswer::Fate(JobFate {
                 job,
                 state: slurm::fate(job),
@@ -55,10 +57,10 @@ impl SlurmCalls {
                 if slurm::current_job().is_some() && !kept.contains(&own_node) {
                     kept.push(own_node);
                 }
-                SlurmAnswer::Shrunk(slurm::shrink(job, &kept).map_err(Cause::of))
+                SlurmAnswer::Shrunk(slurm::shrink(job, &kept).map_err(ErrorText::of))
             }
             SlurmCall::Cancel(jobs) => {
-                let result = slurm::cancel(&jobs).map_err(Cause::of);
+                let result = slurm::cancel(&jobs).map_err(ErrorText::of);
                 SlurmAnswer::Cancelled(jobs, result)
             }
         }
@@ -85,9 +87,9 @@ impl SlurmCalls {
         match job.submit_within(SBATCH_TIMEOUT) {
             Ok((job, _remarks)) => Ok(job),
             Err(refusal) if refusal.is_temporary() => {
-                Err(SubmitError::NotNow(Cause(refusal.message)))
+                Err(SubmitError::NotNow(ErrorText(refusal.message)))
             }
-            Err(refusal) => Err(SubmitError::Rejected(Cause(refusal.message))),
+            Err(refusal) => Err(SubmitError::Rejected(ErrorText(refusal.message))),
         }
     }
 
@@ -109,11 +111,11 @@ impl SlurmCalls {
 
 /// Where it is not certain that a job's processes are gone, its executors' leases must decide. That
 /// is so after a node's failure, and for a job that this cluster does not know.
-fn job_state(job: JobId) -> Result<JobState, Cause> {
+fn job_state(job: JobId) -> Result<JobState, ErrorText> {
     let state = match slurm::job_field(job, "%T") {
         Ok(state) => state,
         Err(error) if error.is_unknown_job() => return Ok(JobState::Running),
-        Err(error) => return Err(Cause::of(error)),
+        Err(error) => return Err(ErrorText::of(error)),
     };
     Ok(match state.as_str() {
         "SUSPENDED" | "STOPPED" => JobState::Suspended,

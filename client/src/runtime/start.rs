@@ -27,7 +27,7 @@ use super::redirect::OutputFiles;
 use super::slurm_calls::SlurmCalls;
 use super::store::{RunFiles, Store};
 use crate::coordinator::ending::Ending;
-use crate::coordinator::input::{Cause, Input, LauncherEvent};
+use crate::coordinator::input::{ErrorText, Input, LauncherEvent};
 use crate::coordinator::settings::{JobOwner, RunFacts, RunSettings};
 use crate::coordinator::status::Activity;
 use crate::coordinator::{Coordinator, OWN_LAUNCH};
@@ -142,7 +142,7 @@ pub fn coordinate(
     let narrator = Narrator::new(settings, &title);
     let mut event_loop = EventLoop::new(services, narrator, timer);
     if let Err(error) = launched {
-        event_loop.queue(Input::Launcher(LauncherEvent::CannotStart(Cause::of(
+        event_loop.queue(Input::Launcher(LauncherEvent::CannotStart(ErrorText::of(
             error,
         ))));
     }

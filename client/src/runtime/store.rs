@@ -14,7 +14,7 @@ use hqt_core::rundir::summary::{Contact, ProcessMark, Summary, SummaryWriter, no
 use super::events::{Event, Events};
 use super::network;
 use crate::coordinator::action::Write;
-use crate::coordinator::input::{Cause, Input, Unwritten, Written};
+use crate::coordinator::input::{ErrorText, Input, Unwritten, Written};
 use crate::view::ending::log_entry;
 use crate::view::record::{RunTitle, summary_of};
 
@@ -173,7 +173,7 @@ impl RunWriter {
             }
             Unwritten {
                 entries: write.entries,
-                cause: Cause::of(error),
+                cause: ErrorText::of(error),
             }
         })
     }
@@ -192,12 +192,12 @@ impl RunWriter {
 
     /// If it fails, the coordinator's next write will too, and the coordinator hears of that.
     fn try_summary(&mut self) {
-        if let Err(Cause(error)) = self.write_summary() {
+        if let Err(ErrorText(error)) = self.write_summary() {
             tracing::debug!(error, "cannot write the summary");
         }
     }
 
-    fn write_summary(&mut self) -> Result<(), Cause> {
+    fn write_summary(&mut self) -> Result<(), ErrorText> {
         let Some(summary) = self.unwritten.take() else {
             return Ok(());
         };
@@ -218,7 +218,7 @@ impl RunWriter {
         } else {
             self.unwritten = Some(summary);
         }
-        written.map_err(Cause::of)
+        written.map_err(ErrorText::of)
     }
 
     fn write_log(&self, last_entry: Option<String>) {

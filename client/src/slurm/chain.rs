@@ -4,7 +4,7 @@
 
 /// Why a batch job is ending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum EndReason {
     /// The run finished, was refused or was stopped. Another job would change nothing.
     RunEnded,
     /// A signal came before the time limit, as from `scancel`, a requeue or preemption.
@@ -17,7 +17,7 @@ pub enum Cause {
 /// How a batch job went.
 #[derive(Clone, Copy, Debug)]
 pub struct JobEnd {
-    pub cause: Cause,
+    pub cause: EndReason,
     /// How many more jobs `--chain` allows after this one.
     pub successors: u32,
     pub tasks_ended_at_start: u32,
@@ -45,7 +45,7 @@ pub enum StopReason {
 }
 
 pub fn decide(end: &JobEnd) -> Decision {
-    let wants_more_time = matches!(end.cause, Cause::TimeLimit | Cause::NoUsableNode);
+    let wants_more_time = matches!(end.cause, EndReason::TimeLimit | EndReason::NoUsableNode);
     if !wants_more_time || end.tasks_left_at_end == 0 {
         return Decision::Stop(StopReason::NotWanted);
     }
@@ -72,7 +72,7 @@ mod tests {
     use super::*;
 
     const OUT_OF_TIME: JobEnd = JobEnd {
-        cause: Cause::TimeLimit,
+        cause: EndReason::TimeLimit,
         successors: 3,
         tasks_ended_at_start: 5,
         tasks_ended_at_end: 6,
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_job_that_runs_out_of_time_or_nodes_with_progress_queues_the_next() {
-        for cause in [Cause::TimeLimit, Cause::NoUsableNode] {
+        for cause in [EndReason::TimeLimit, EndReason::NoUsableNode] {
             let end = JobEnd {
                 cause,
                 ..OUT_OF_TIME
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_run_that_is_cancelled_or_over_queues_nothing() {
-        for cause in [Cause::Signal, Cause::RunEnded] {
+        for cause in [EndReason::Signal, EndReason::RunEnded] {
             let end = JobEnd {
                 cause,
                 ..OUT_OF_TIME

@@ -5,7 +5,7 @@ use hqt_core::rundir::summary::{REFUSED, Summary};
 
 use super::{reasons, words};
 use crate::coordinator::ending::{Ending, Eviction, Halt, Refusal};
-use crate::coordinator::input::Cause;
+use crate::coordinator::input::ErrorText;
 use crate::coordinator::status::Status;
 
 /// Why a run has stopped with tasks left. `source` is the task file's name.
@@ -20,7 +20,9 @@ pub fn reason(ending: &Ending, status: &Status, source: &str) -> String {
 
 fn refused(refusal: &Refusal) -> String {
     match refusal {
-        Refusal::CannotLaunch(Cause(cause)) | Refusal::Output(Cause(cause)) => cause.clone(),
+        Refusal::CannotLaunch(ErrorText(cause)) | Refusal::Output(ErrorText(cause)) => {
+            cause.clone()
+        }
         Refusal::LauncherEnded => "the executors did not start; the lines above say why. \
             Every node must see hqt and the run directory"
             .to_owned(),
@@ -39,7 +41,7 @@ fn halted(halt: &Halt, status: &Status, source: &str) -> String {
                 run.display()
             )
         }
-        Halt::CatalogUnreadable(Cause(cause)) => cause.clone(),
+        Halt::CatalogUnreadable(ErrorText(cause)) => cause.clone(),
         Halt::KeepsFilling(task, folder) => {
             let example = Example {
                 task: *task,
@@ -60,7 +62,7 @@ fn halted(halt: &Halt, status: &Status, source: &str) -> String {
                 if is_full { "room" } else { "that to pass" }
             )
         }
-        Halt::Unrecordable(Cause(cause), waited) => {
+        Halt::Unrecordable(ErrorText(cause), waited) => {
             format!(
                 "{cause}. It waited {} for that to pass",
                 words::duration(*waited)

@@ -12,7 +12,7 @@ use super::record::RunTitle;
 use super::words::{self, counted};
 use crate::coordinator::beginning::Beginning;
 use crate::coordinator::ending::{NodeFault, NodeFaultKind};
-use crate::coordinator::input::Cause;
+use crate::coordinator::input::ErrorText;
 use crate::coordinator::notice::{Notice, Pause};
 use crate::coordinator::settings::RunSettings;
 use crate::taskfile::diagnostic::printable;
@@ -149,12 +149,12 @@ impl Narrator {
                 format!("job {job} is suspended, and the run waits for it")
             }
             Notice::JobResumed(job) => format!("job {job} is no longer suspended"),
-            Notice::JobStateUnknown(job, Cause(cause)) => format!(
+            Notice::JobStateUnknown(job, ErrorText(cause)) => format!(
                 "the nodes of job {job} are silent, and the run waits until Slurm can tell why: {cause}"
             ),
             Notice::Submitted(job) => format!("submitted job {job}"),
             Notice::PoolWaits(wait) => reasons::pool_wait(wait),
-            Notice::QueueUnknown(Cause(cause)) => {
+            Notice::QueueUnknown(ErrorText(cause)) => {
                 format!("cannot ask Slurm about the allocations: {cause}")
             }
             Notice::IdleJobReleased(job, time) => {
@@ -167,10 +167,10 @@ impl Narrator {
                 "giving {} back to Slurm, since no task is left to start (--keep-nodes would keep them)",
                 names(nodes)
             ),
-            Notice::NotShrunk(Cause(cause)) => {
+            Notice::NotShrunk(ErrorText(cause)) => {
                 format!("Slurm did not take the idle nodes back: {cause}")
             }
-            Notice::NotCancelled(jobs, Cause(cause)) => {
+            Notice::NotCancelled(jobs, ErrorText(cause)) => {
                 let jobs: Vec<String> = jobs.iter().map(JobId::to_string).collect();
                 format!(
                     "cannot cancel the jobs that the run no longer needs: {cause}. \
@@ -191,11 +191,11 @@ impl Narrator {
                     reasons::blockage(blockage)
                 )
             }
-            Notice::RecordsUnwritable(Cause(cause)) => format!("{cause}. It is tried again"),
-            Notice::HeldUpByRecords(Cause(cause)) => {
+            Notice::RecordsUnwritable(ErrorText(cause)) => format!("{cause}. It is tried again"),
+            Notice::HeldUpByRecords(ErrorText(cause)) => {
                 format!("{cause}. Tasks wait until that passes, for at most --quota-wait")
             }
-            Notice::EndNotRecorded(Cause(cause)) => format!(
+            Notice::EndNotRecorded(ErrorText(cause)) => format!(
                 "{cause}. The results are stored, but `hqt status` will not know how the run has ended"
             ),
             Notice::WaitingToRecordEnd => format!(

@@ -10,7 +10,7 @@ use super::words;
 use crate::coordinator::ending::{
     NodeFault, NodeFaultKind, PoolFailure, Setback, Shortage, Utilization,
 };
-use crate::coordinator::input::Cause;
+use crate::coordinator::input::ErrorText;
 use crate::coordinator::status::{PoolWait, TaskLabel};
 
 const LOG_LINES_QUOTED: usize = 3;
@@ -41,13 +41,15 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
             "node {node} runs hqt {version}, and this run's coordinator is hqt {VERSION}. \
              Use the same version for both"
         ),
-        NodeFaultKind::Unusable(Cause(cause)) => format!("node {node}: {cause}"),
+        NodeFaultKind::Unusable(ErrorText(cause)) => format!("node {node}: {cause}"),
         NodeFaultKind::NeverReady(time) => format!(
             "node {node} did not get ready in {}; its GPU driver or a mount may hang",
             words::duration(*time)
         ),
         NodeFaultKind::ExecutorEnded => format!("node {node} was lost: its executor ended"),
-        NodeFaultKind::ConnectionBroke(Cause(cause)) => format!("node {node} was lost: {cause}"),
+        NodeFaultKind::ConnectionBroke(ErrorText(cause)) => {
+            format!("node {node} was lost: {cause}")
+        }
         NodeFaultKind::Silent(time) => {
             format!(
                 "node {node} was lost: it has been silent for {} s",
@@ -150,7 +152,7 @@ pub fn pool_failure(PoolFailure { count, last }: &PoolFailure) -> String {
 
 fn setback(setback: &Setback) -> String {
     match setback {
-        Setback::NotSubmitted(Cause(cause)) => cause.clone(),
+        Setback::NotSubmitted(ErrorText(cause)) => cause.clone(),
         Setback::Ended(fate) => format!(
             "job {} ended as {} before any task did{}",
             fate.job,

@@ -4,7 +4,7 @@ use hqt_core::rundir::summary::{CauseSummary, NodeSummary, STOPPED, State, Summa
 
 use super::{ending, reasons, usage};
 use crate::coordinator::ending::Ending;
-use crate::coordinator::input::Cause;
+use crate::coordinator::input::ErrorText;
 use crate::coordinator::status::{Activity, NodeCondition, NodeStatus, Outcome, Status};
 
 /// What the summary needs beside the status.
@@ -67,7 +67,7 @@ fn reason(activity: &Activity) -> Option<String> {
         Activity::WaitingForDisk(blockage) => {
             format!("a node is waiting: {}", reasons::blockage(blockage))
         }
-        Activity::WaitingForRecords(Cause(cause)) => format!("it is waiting: {cause}"),
+        Activity::WaitingForRecords(ErrorText(cause)) => format!("it is waiting: {cause}"),
         Activity::Suspended(job) => format!("job {job} is suspended"),
         Activity::Draining => {
             "it is draining: the running tasks finish, and no others start".to_owned()

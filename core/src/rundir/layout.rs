@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 pub use super::error::{Doing, RunDirError};
 use super::frame_file::{make_durable, sync_folder};
-use super::log::TRIMMED_LOG;
 use crate::format::Format;
 use crate::format::too_new::TooNew;
 use crate::ids::RunId;
@@ -30,6 +29,8 @@ pub const LISTEN_REQUEST: &str = "knock";
 pub const ALLOCATIONS_LOG: &str = "allocations.log";
 /// What has happened to the run, for `hqt log`.
 pub const LOG: &str = "log";
+/// The file that takes the log's place when its older half is dropped. A crash can leave it behind.
+pub const TRIMMED_LOG: &str = "log.new";
 const KEY: &str = "key";
 
 #[derive(Clone, Debug)]
@@ -160,8 +161,7 @@ impl RunDir {
     }
 
     /// Starts a new run in a folder that has been claimed.
-    #[cfg(test)]
-    pub(super) fn create(path: PathBuf) -> Result<Self, RunDirError> {
+    pub fn create(path: PathBuf) -> Result<Self, RunDirError> {
         let run = Self::with_new_id(path)?;
         run.write_marker()?;
         Ok(run)

@@ -11,10 +11,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bstr::ByteSlice;
 
-use crate::rundir::layout::{self, Doing, RunDir, RunDirError};
-
-/// The file that takes the log's place when its older half is dropped. A crash can leave it behind.
-pub const TRIMMED_LOG: &str = "log.new";
+use crate::rundir::layout::{self, Doing, RunDir, RunDirError, TRIMMED_LOG};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 8 << 10;

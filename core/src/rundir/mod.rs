@@ -21,8 +21,6 @@ pub mod log;
 pub mod inventory;
 pub mod summary;
 
-pub mod outage;
-
 #[cfg(test)]
 mod sample;
 
@@ -33,6 +31,7 @@ mod output;
 
 pub mod details;
 pub mod loss;
+pub mod outage;
 
 pub mod rollback;
 pub mod status;

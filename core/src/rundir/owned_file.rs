@@ -9,7 +9,6 @@ use std::sync::Arc;
 use super::error::{Doing, RunDirError};
 use super::frame_file::{Appender, open_for_writing};
 use super::layout::RunDir;
-use super::summary::SummaryWriter;
 
 /// Tells whether this process still owns a run.
 #[derive(Clone)]
@@ -24,13 +23,6 @@ impl Ownership {
             run: run.clone(),
             still_holds: Arc::new(still_holds),
         }
-    }
-
-    /// Opens the summary, and makes sure that the file is not a successor's.
-    pub fn open_summary(&self) -> Result<SummaryWriter, RunDirError> {
-        let writer = SummaryWriter::open(&self.run)?;
-        self.check()?;
-        Ok(writer)
     }
 
     pub fn check(&self) -> Result<(), RunDirError> {

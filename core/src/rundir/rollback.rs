@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::error::{Doing, RunDirError};
 use super::frame_file::make_durable;
 use super::owned_file::{OwnedFile, Ownership};
-use super::summary::{REFUSED, State, Summary};
+use super::summary::{REFUSED, State, Summary, SummaryWriter};
 use crate::format::Format;
 use crate::format::frames::MAGIC;
 use crate::ledger::Counts;
@@ -162,7 +162,7 @@ impl Rollback {
             tasks: self.counts,
             ..Summary::default()
         });
-        self.ownership.open_summary()?.write_durably(summary)
+        SummaryWriter::open_as_owner(&self.ownership)?.write_durably(summary)
     }
 }
 

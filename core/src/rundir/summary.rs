@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inventory::Inventory;
 use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
+use super::owned_file::Ownership;
 use crate::format::frames::{Kind, Payload};
 use crate::format::too_new::TooNew;
 use crate::ids::{JobId, TaskId};
@@ -238,6 +239,13 @@ fn open_with_slots(path: &Path) -> io::Result<File> {
 }
 
 impl SummaryWriter {
+    /// Opens the summary, and makes sure that the file is not a successor's.
+    pub(super) fn open_as_owner(ownership: &Ownership) -> Result<Self, RunDirError> {
+        let writer = Self::open(&ownership.run)?;
+        ownership.check()?;
+        Ok(writer)
+    }
+
     pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(SUMMARY);
         Ok(Self {

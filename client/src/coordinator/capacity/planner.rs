@@ -208,7 +208,7 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::coordinator::input::Cause;
+    use crate::coordinator::input::ErrorText;
 
     fn cpus(cpus: u32) -> Resources {
         Resources {
@@ -263,10 +263,13 @@ mod tests {
     fn a_limit_means_wait_and_repeated_failure_means_stop() {
         let mut planner = planner(2, 2, 0.0);
         let later = Duration::from_secs(3600);
-        let setback = Setback::NotSubmitted(Cause::of("no"));
+        let setback = Setback::NotSubmitted(ErrorText::of("no"));
 
         for _ in 0..50 {
-            planner.submitted(Err(SubmitError::NotNow(Cause::of("no"))), Duration::ZERO);
+            planner.submitted(
+                Err(SubmitError::NotNow(ErrorText::of("no"))),
+                Duration::ZERO,
+            );
         }
         assert_eq!(
             planner.reason_to_wait(&cpus(1), Duration::ZERO),
@@ -275,7 +278,10 @@ mod tests {
         assert_eq!(planner.reason_to_wait(&cpus(1), later), None);
 
         for _ in 0..3 {
-            planner.submitted(Err(SubmitError::Rejected(Cause::of("no"))), Duration::ZERO);
+            planner.submitted(
+                Err(SubmitError::Rejected(ErrorText::of("no"))),
+                Duration::ZERO,
+            );
         }
         let failure = PoolFailure {
             count: 3,

@@ -15,7 +15,7 @@ use super::terms::{Terms, Timeouts};
 use super::time_limit::TimeLimit;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::ending::{NodeFault, NodeFaultKind};
-use crate::coordinator::input::{Cause, JobState};
+use crate::coordinator::input::{ErrorText, JobState};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::records::Serial;
 use crate::coordinator::turn::Turn;
@@ -185,7 +185,7 @@ impl Allocation {
 
     pub(super) fn set_time_left(
         &mut self,
-        answer: &Result<Option<Duration>, Cause>,
+        answer: &Result<Option<Duration>, ErrorText>,
         scheduler: &mut Scheduler,
         now: Duration,
     ) {
@@ -197,7 +197,7 @@ impl Allocation {
 
     pub(super) fn set_job_state(
         &mut self,
-        answer: &Result<JobState, Cause>,
+        answer: &Result<JobState, ErrorText>,
         scheduler: &mut Scheduler,
         turn: &mut Turn,
     ) {

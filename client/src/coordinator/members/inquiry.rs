@@ -9,7 +9,7 @@ use std::time::Duration;
 use hqt_core::ids::JobId;
 
 use crate::coordinator::action::SlurmCall;
-use crate::coordinator::input::{Cause, JobState};
+use crate::coordinator::input::{ErrorText, JobState};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::turn::Turn;
 
@@ -110,7 +110,7 @@ impl Inquiry {
         }
     }
 
-    pub fn answered(&mut self, answer: &Result<JobState, Cause>, turn: &mut Turn) {
+    pub fn answered(&mut self, answer: &Result<JobState, ErrorText>, turn: &mut Turn) {
         if !std::mem::take(&mut self.is_asking) || self.began.is_none() {
             return;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hqt_core::ids::JobId;
 
 use crate::coordinator::action::SlurmCall;
-use crate::coordinator::input::Cause;
+use crate::coordinator::input::ErrorText;
 use crate::coordinator::turn::Turn;
 
 /// After Slurm has failed to answer.
@@ -64,7 +64,7 @@ impl TimeLimit {
         }
     }
 
-    pub fn answered(&mut self, answer: &Result<Option<Duration>, Cause>, now: Duration) {
+    pub fn answered(&mut self, answer: &Result<Option<Duration>, ErrorText>, now: Duration) {
         self.is_settled = true;
         self.is_asking = false;
         match answer {

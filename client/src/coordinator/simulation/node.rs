@@ -22,7 +22,7 @@ use super::disk::{Disk, StoredResult, run_dir};
 use super::link::{Link, Packet};
 use super::script::Script;
 use super::time::{Spell, TICK, millis, seconds};
-use crate::coordinator::input::{Cause, Closure};
+use crate::coordinator::input::{Closure, ErrorText};
 
 const MAX_RUNNING: u32 = 100;
 const HEARTBEAT: Duration = seconds(1);
@@ -256,7 +256,7 @@ impl VirtualNode {
         if !self.has_exited() {
             self.processes.clear();
             self.exit(
-                Closure::Broken(Cause::of("Connection reset by peer")),
+                Closure::Broken(ErrorText::of("Connection reset by peer")),
                 now,
                 random,
             );

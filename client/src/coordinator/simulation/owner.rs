@@ -27,8 +27,8 @@ use crate::coordinator::action::{Action, SlurmCall, Write};
 use crate::coordinator::clock::Now;
 use crate::coordinator::ending::Ending;
 use crate::coordinator::input::{
-    Cause, Input, JobAnswer, JobFate, PeerId, PoolAnswer, SlurmAnswer, SubmitError, TrialResult,
-    Unwritten, Written,
+    ErrorText, Input, JobAnswer, JobFate, PeerId, PoolAnswer, SlurmAnswer, SubmitError,
+    TrialResult, Unwritten, Written,
 };
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::RunFacts;
@@ -394,7 +394,7 @@ impl Owner {
     fn answer(&self, call: SlurmCall, site: &mut Site) -> SlurmAnswer {
         let now = site.now;
         let contact = if site.slurm.outage.holds(now) {
-            Err(Cause::of("Unable to contact slurm controller"))
+            Err(ErrorText::of("Unable to contact slurm controller"))
         } else {
             Ok(())
         };
@@ -449,7 +449,7 @@ impl Owner {
 
     fn use_disk(&mut self, call: Action, site: &mut Site) -> Input {
         let room = if site.disk.full.holds(site.now) {
-            Err(Cause::of("No space left on device"))
+            Err(ErrorText::of("No space left on device"))
         } else {
             Ok(())
         };
@@ -497,9 +497,9 @@ impl Owner {
     }
 
     /// The summary is overwritten in place, and so needs no room.
-    fn write_summary(&self, status: &Status, site: &mut Site) -> Result<(), Cause> {
+    fn write_summary(&self, status: &Status, site: &mut Site) -> Result<(), ErrorText> {
         if site.disk.summary_fault.holds(site.now) {
-            return Err(Cause::of("cannot write the summary: Stale file handle"));
+            return Err(ErrorText::of("cannot write the summary: Stale file handle"));
         }
         let mut summary = summary_of(status, &title());
         if !status.has_ended() {
@@ -514,7 +514,7 @@ impl Owner {
     fn write_journal(
         &mut self,
         write: Write,
-        room: Result<(), Cause>,
+        room: Result<(), ErrorText>,
         site: &mut Site,
     ) -> Result<(), Unwritten> {
         if write.rolls_back {

@@ -15,6 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hqt_core::protocol::channel::Key;
+use hqt_core::rundir::summary::STOPPED;
+use hqt_executor::sys::exit::exit_now;
 use hqt_executor::sys::inheritance::is_ignored;
 use nix::sys::signal::Signal;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -59,6 +61,10 @@ impl Network {
             let events = events.clone();
             runtime.spawn(async move {
                 while arrivals.recv().await.is_some() {
+                    // What is left to do, such as printing to a pipe that nobody reads, can block.
+                    if kind == Signal::SIGINT && events.is_run_over() {
+                        exit_now(STOPPED);
+                    }
                     events.send_async(Event::Input(Input::Signal(kind))).await;
                 }
             });

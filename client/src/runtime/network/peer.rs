@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use super::handshakes::Eviction;
-use crate::coordinator::input::{Cause, Closure, Input, PeerId};
+use crate::coordinator::input::{Closure, ErrorText, Input, PeerId};
 use crate::runtime::events::{Event, Events, Link, Outgoing};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -89,7 +89,7 @@ impl Reception {
         };
         // The kernel reports a reset or a time-out once. If a write got it, the read sees only an end.
         let closure = match end.as_ref().err().or(write_error.get()) {
-            Some(error) => Closure::Broken(Cause::of(error)),
+            Some(error) => Closure::Broken(ErrorText::of(error)),
             None => Closure::Orderly,
         };
         self.events

@@ -281,7 +281,7 @@ pub fn take_from_lost_owner(run: &RunDir, epoch: u32) -> Result<Option<Claim>, R
 
 /// Opens the summary for the holder of `claim`. Fails if that has been superseded.
 pub fn open_summary(run: &RunDir, claim: &Claim) -> Result<SummaryWriter, RunDirError> {
-    ownership(run, claim).open_summary()
+    SummaryWriter::open_as_owner(&ownership(run, claim))
 }
 
 fn ownership(run: &RunDir, claim: &Claim) -> Ownership {

@@ -24,7 +24,7 @@ impl Writers {
     /// `format` is the one that the run is to have.
     pub fn open(ownership: &Ownership, format: Format) -> Result<Self, RunDirError> {
         Ok(Self {
-            summary: ownership.open_summary()?,
+            summary: SummaryWriter::open_as_owner(&ownership)?,
             catalog: CatalogWriter::open(ownership)?,
             journal: Journal::open(ownership, format)?,
             ownership: ownership.clone(),
