@@ -11,7 +11,7 @@ use hqt_core::protocol::channel::Key;
 use hqt_core::protocol::connection::Connection;
 use hqt_core::rundir::layout::{Doing, LISTEN_REQUEST, RunDir, RunDirError};
 use hqt_core::rundir::outage;
-use hqt_core::rundir::status::StatusReader;
+use hqt_core::rundir::status::{Remark, RunStatus, StatusReader, Symptom};
 use hqt_core::rundir::summary::{Contact, State};
 
 use crate::slurm::liveness;
@@ -53,20 +53,20 @@ pub struct Reached {
 pub fn reach(run: &RunDir, route: Route) -> Result<Reached, ReachError> {
     let mut reader = StatusReader::new(run, liveness::has_job);
     let mut listen_requested: Option<Instant> = None;
-    let mut has_told_of_queue = false;
+    let mut has_told_of_hold_up = false;
     let mut pause = FIRST_PAUSE;
     loop {
         let status = outage::retry(|| reader.glance())?;
-        let awaited_job = status.awaited_job();
+        let hold_up = hold_up(&status);
         let summary = status.summary;
         if summary.state.has_ended() {
             return Err(ReachError::NotLive(summary.state));
         }
-        if let Some(job) = awaited_job
-            && !has_told_of_queue
+        if let Some(hold_up) = hold_up
+            && !has_told_of_hold_up
         {
-            has_told_of_queue = true;
-            tell(format_args!("waiting for Slurm job {job} to start"));
+            has_told_of_hold_up = true;
+            tell(format_args!("waiting for {hold_up}"));
         }
         if let Some(contact) = summary.contact {
             let unreachable = |cause| ReachError::Unreachable {
@@ -90,6 +90,20 @@ pub fn reach(run: &RunDir, route: Route) -> Result<Reached, ReachError> {
         }
         std::thread::sleep(pause);
         pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+    }
+}
+
+/// What has to happen before the coordinator can answer.
+fn hold_up(status: &RunStatus) -> Option<String> {
+    match status.remark {
+        Some(Remark::JobSuspended(job)) => Some(format!("Slurm job {job} to be resumed")),
+        Some(Remark::Coordinator(_, Symptom::Stopped)) => {
+            Some("the run's coordinator, which is stopped, to go on".to_owned())
+        }
+        _ => {
+            let job = status.awaited_job()?;
+            Some(format!("Slurm job {job} to start"))
+        }
     }
 }
 

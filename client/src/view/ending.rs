@@ -23,8 +23,8 @@ fn refused(refusal: &Refusal) -> String {
         Refusal::CannotLaunch(ErrorText(cause)) | Refusal::Output(ErrorText(cause)) => {
             cause.clone()
         }
-        Refusal::LauncherEnded => "the executors did not start; the lines above say why. \
-            Every node must see hqt and the run directory"
+        Refusal::LauncherEnded => "the executors did not start: Slurm refused them, or a node \
+            cannot see hqt or the run directory. `hqt log` has the messages"
             .to_owned(),
         Refusal::Nodes(fault) => reasons::node_fault(fault),
         Refusal::PoolFailed(failure) => reasons::pool_failure(failure),
@@ -85,14 +85,16 @@ fn evicted(eviction: &Eviction) -> String {
 
 /// The last entry that a coordinator makes in the run's log.
 pub fn log_entry(last: &Summary) -> String {
-    let state = match last.exit_status {
-        Some(REFUSED) => "refused",
-        _ => last.state.name(),
+    let end = match last.exit_status {
+        // The counts of a start that is undone never held.
+        None | Some(REFUSED) => format!("refused, with status {REFUSED}"),
+        Some(status) => {
+            let counts = words::counts(&last.tasks);
+            format!("{}, with status {status} and {counts}", last.state.name())
+        }
     };
-    let status = last.exit_status.unwrap_or(REFUSED);
-    let counts = words::counts(&last.tasks);
     match &last.reason {
-        Some(reason) => format!("{state}, with status {status} and {counts}: {reason}"),
-        None => format!("{state}, with status {status} and {counts}"),
+        Some(reason) => format!("{end}: {reason}"),
+        None => end,
     }
 }

@@ -34,7 +34,7 @@ pub fn example(example: &Example, label: Option<&TaskLabel>, source: &str) -> St
 pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
     match kind {
         NodeFaultKind::DidNotStart => format!(
-            "an executor could not start, on node {node}; the lines above say why. \
+            "an executor could not start, on node {node}; `hqt log` has its messages. \
              Every node must see hqt and the run directory"
         ),
         NodeFaultKind::OtherVersion(version) => format!(

@@ -70,14 +70,22 @@ impl Before {
     /// The summary of a refused start, with what readers were told of the run before it.
     fn carry_over(self, refusal: Summary) -> Summary {
         let previous = self.summary;
-        let summary = Summary {
+        // Readers know of lost results only by the summary that still counts them.
+        let has_lost_results = previous.epoch + 1 == refusal.epoch
+            && previous.tasks.total == self.counts.total
+            && (previous.tasks.succeeded > self.counts.succeeded
+                || (previous.exit_status.is_some() && previous.tasks.left() < self.counts.left()));
+        let mut summary = Summary {
             tasks: self.counts,
             causes: previous.causes,
             first_obstacle: previous.first_obstacle,
             ..refusal
         };
-        // A run that has lost results since it finished has tasks to run again.
-        if previous.state != State::Finished || previous.tasks != self.counts {
+        if has_lost_results {
+            summary.tasks = previous.tasks.with_running(0);
+            summary.inventory = Some(previous.inventory.unwrap_or_default());
+        }
+        if previous.state != State::Finished || previous.tasks != summary.tasks {
             return summary;
         }
         Summary {

@@ -80,7 +80,7 @@ pub struct Summary {
     pub stop_within_millis: u64,
     /// It is draining or stopping, and starts no more tasks.
     pub is_winding_down: bool,
-    /// The results files as they were when the run ended. [`SummaryWriter`] fills it in.
+    /// The results files as they were when the run ended. [`SummaryWriter`] fills it in if need be.
     pub inventory: Option<Inventory>,
 }
 
@@ -306,8 +306,9 @@ impl SummaryWriter {
     fn stamped(&self, mut summary: Summary) -> Summary {
         summary.serial = self.serial + 1;
         summary.updated_millis = now_millis();
-        summary.inventory = None;
-        if summary.state.has_ended() {
+        if !summary.state.has_ended() {
+            summary.inventory = None;
+        } else if summary.inventory.is_none() {
             match Inventory::take(&self.run) {
                 Ok(inventory) => summary.inventory = Some(inventory),
                 Err(error) => tracing::debug!(%error, "the last summary gets no inventory"),

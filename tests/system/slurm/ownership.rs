@@ -36,7 +36,11 @@ fn a_suspended_batch_run_is_not_dead_and_cannot_be_taken_over() {
             .says("whose Slurm job 1 is suspended");
     }
 
+    let mut close = lab.start("hqt close t");
+    close.until_it_says("waiting for Slurm job 1 to be resumed");
+
     lab.root("scontrol resume 1");
+    close.finish().exits(0);
     lab.ok("touch go; hqt wait t; hqt cat t").prints("done\n");
     watcher.finish().exits(0).shows("finished");
     assert_eq!(lab.lines("log"), ["started"]);

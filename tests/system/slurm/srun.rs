@@ -175,3 +175,21 @@ fn the_port_is_within_the_sites_range() {
     );
     lab.ok("srun --hq-tasks=t");
 }
+
+#[test]
+fn a_start_that_slurm_refuses_hides_no_loss_and_logs_no_counts() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo a\necho b\n");
+    lab.ok("hqt run t; rm t.hq/results.0");
+    for command in ["srun", "sbatch"] {
+        lab.run(&format!("{command} -p none --hq-tasks=t")).exits(2);
+        for reader in ["cat", "status"] {
+            lab.run(&format!("hqt {reader} t"))
+                .exits(1)
+                .says("2 results are missing");
+        }
+    }
+    lab.ok("hqt log t")
+        .shows("invalid partition")
+        .shows("refused, with status 2: the executors did not start");
+}

@@ -69,7 +69,7 @@ impl Omissions {
         if !self.stale.is_empty() {
             tell(format_args!(
                 "the output of {} is stale, and is left out: it is from an earlier attempt that \
-                 no longer counts. `hqt why` has the reason",
+                 no longer counts, after --rerun or a change in what it waits for",
                 named_tasks(&self.stale)
             ));
         }

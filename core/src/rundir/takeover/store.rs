@@ -24,7 +24,7 @@ impl Writers {
     /// `format` is the one that the run is to have.
     pub fn open(ownership: &Ownership, format: Format) -> Result<Self, RunDirError> {
         Ok(Self {
-            summary: SummaryWriter::open_as_owner(&ownership)?,
+            summary: SummaryWriter::open_as_owner(ownership)?,
             catalog: CatalogWriter::open(ownership)?,
             journal: Journal::open(ownership, format)?,
             ownership: ownership.clone(),
