@@ -408,6 +408,10 @@ impl Coordinator {
         let is_review = turn.now() >= self.next_review;
         if is_review {
             self.next_review = turn.now() + REVIEW_INTERVAL;
+            // Whether a blocked node pauses the run depends on which others have been heard.
+            if self.storage.is_any_node_blocked() {
+                self.review_members(turn);
+            }
             self.storage
                 .review(&mut self.members, &mut self.scheduler, turn);
             self.review_members(turn);

@@ -33,6 +33,7 @@ const INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const SLOW_TRIAL: Duration = Duration::from_secs(3);
 /// A node whose writes fail tries again several times within this.
 const TIME_TO_RECOVER: Duration = Duration::from_secs(3);
+const MISSED_HEARTBEAT: Duration = Duration::from_millis(1500);
 
 /// A pause is explained after this long, by when there are usually fresh figures.
 const FIGURES_TIMEOUT: Duration = Duration::from_millis(300);
@@ -234,8 +235,8 @@ impl Storage {
             let Some(member) = members.get_mut(node) else {
                 return false;
             };
-            // A node that is suspended does not try again.
-            if member.is_silent()
+            // A node that is suspended or frozen does not try again.
+            if turn.now() > member.last_heard() + MISSED_HEARTBEAT
                 && let Trials::Succeeding { since, .. } | Trials::Impossible { since } =
                     &mut blocked.trials
             {

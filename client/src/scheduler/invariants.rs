@@ -18,6 +18,10 @@ enum Whereabouts {
 }
 
 impl Scheduler {
+    pub fn reservation_count(&self) -> u32 {
+        self.reservations.iter().count() as u32
+    }
+
     /// The tasks for which a node is being emptied.
     pub fn reserved(&self, node: NodeId) -> Vec<TaskId> {
         let reservations = self.reservations.on(node).iter();

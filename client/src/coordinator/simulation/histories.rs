@@ -22,6 +22,8 @@ use super::world::World;
 use crate::coordinator::settings::{JobOwner, Supply};
 
 const QUICK_SEEDS: Range<u64> = 0..400;
+/// Each has once found a fault that the quick seeds miss.
+const RARE_SEEDS: [u64; 5] = [29_556, 51_631, 204_106, 245_076, 298_725];
 /// Further failures are not looked for.
 const MAX_FAILURES: usize = 20;
 /// Two failures are too few to tell a broken node from bad luck.
@@ -273,6 +275,13 @@ fn seeds() -> Range<u64> {
     match text.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => text.parse().map(|seed| seed..seed + 1).unwrap(),
+    }
+}
+
+#[test]
+fn the_rare_histories_keep_the_five_rules() {
+    for seed in RARE_SEEDS {
+        live_through(seed, false);
     }
 }
 

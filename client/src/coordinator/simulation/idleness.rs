@@ -23,9 +23,20 @@ pub struct IdlenessCheck {
     startable_since: BTreeMap<TaskId, Duration>,
     /// Tasks that have been started or cancelled. What becomes of them is for the other rules.
     touched: BTreeSet<TaskId>,
-    /// When a task of its size and of a lower priority has started. It may just be on its way.
-    overtaken: BTreeMap<TaskId, Duration>,
+    overtaken: BTreeMap<TaskId, Overtaking>,
     admitted_at: BTreeMap<NodeId, Duration>,
+}
+
+/// A task of the same size and of a lower priority has started.
+struct Overtaking {
+    at: Duration,
+    /// The task had been sent to a node, and so has a moment to start there or to be recalled.
+    was_sent: bool,
+}
+
+fn is_sent(task: TaskId, scheduler: &Scheduler) -> bool {
+    let mut attempts = scheduler.nodes().flat_map(|(_, node)| node.attempts());
+    attempts.any(|attempt| attempt.task == task)
 }
 
 impl IdlenessCheck {
@@ -45,7 +56,13 @@ impl IdlenessCheck {
         entries.filter_map(move |(&task, &since)| (now >= since + MOMENT).then_some(task))
     }
 
-    pub fn note_overtaking(&mut self, started: TaskId, node: &VirtualNode, site: &Site) {
+    pub fn note_overtaking(
+        &mut self,
+        started: TaskId,
+        node: &VirtualNode,
+        scheduler: &Scheduler,
+        site: &Site,
+    ) {
         if self.touched.contains(&started) || !node.has_been_sound_for(MOMENT, site.now) {
             return;
         }
@@ -53,7 +70,11 @@ impl IdlenessCheck {
         for task in Vec::from_iter(self.long_startable(site.now)) {
             let high = site.script.group_of(task);
             if high.need == low.need && high.priority > low.priority {
-                self.overtaken.entry(task).or_insert(site.now);
+                let overtaking = Overtaking {
+                    at: site.now,
+                    was_sent: is_sent(task, scheduler),
+                };
+                self.overtaken.entry(task).or_insert(overtaking);
             }
         }
     }
@@ -61,7 +82,15 @@ impl IdlenessCheck {
     pub fn check(&mut self, scheduler: &Scheduler, site: &Site) {
         let is_sound = |id: NodeId| site.nodes[id.0 as usize].has_been_sound_for(MOMENT, site.now);
         let mut out_of_reach = BTreeSet::new();
-        let mut held = 0;
+        // A trial that waits for a sound node keeps its part of --jobs from the suspect one.
+        let has_suspect = scheduler
+            .nodes()
+            .any(|(_, node)| node.service() == Service::Suspect);
+        let mut held = if has_suspect {
+            scheduler.reservation_count()
+        } else {
+            0
+        };
         for (id, node) in scheduler.nodes() {
             held += node.attempts().count() as u32;
             if !is_sound(id) {
@@ -103,11 +132,13 @@ impl IdlenessCheck {
             }
         }
 
-        self.overtaken
-            .retain(|task, _| self.startable_since.contains_key(task));
-        for (task, &time) in &self.overtaken {
+        self.overtaken.retain(|&task, overtaking| {
+            let is_recalled = overtaking.was_sent && !is_sent(task, scheduler);
+            self.startable_since.contains_key(&task) && !is_recalled
+        });
+        for (task, overtaking) in &self.overtaken {
             assert!(
-                site.now < time + ON_ITS_WAY,
+                site.now < overtaking.at + ON_ITS_WAY,
                 "rule 4: task {task} was overtaken by one of a lower priority"
             );
         }

@@ -348,6 +348,10 @@ impl Owner {
         let Activity::Ended(outcome) = status.activity else {
             panic!("it exits without an ending");
         };
+        let is_unwritten = |(_, call): &(Duration, Action)| matches!(call, Action::Write(_));
+        if self.disk_calls.iter().any(is_unwritten) {
+            self.is_journalled = false;
+        }
         self.exit = Some(Exit {
             ending: outcome.ending,
             summary,

@@ -53,8 +53,9 @@ fn node_named<'a>(site: &'a Site, name: &str) -> &'a VirtualNode {
 }
 
 impl Referee {
-    /// `ledger` is that of the node's coordinator.
-    pub fn task_started(&mut self, task: &Task, index: usize, ledger: &Ledger, site: &Site) {
+    /// `scheduler` is that of the node's coordinator.
+    pub fn task_started(&mut self, task: &Task, index: usize, scheduler: &Scheduler, site: &Site) {
+        let ledger = scheduler.ledger();
         let id = task.attempt.task;
         let node = &site.nodes[index];
         assert_eq!(
@@ -90,7 +91,7 @@ impl Referee {
                 !ledger.status(id).phase.has_ended(),
                 "rule 2: task {id} starts after its end"
             );
-            self.idleness.note_overtaking(id, node, site);
+            self.idleness.note_overtaking(id, node, scheduler, site);
         }
         self.idleness.note_touched(id);
         for (wait, phase) in site.script.inputs(id, ledger) {

@@ -157,7 +157,7 @@ impl World {
                             .find(|it| it.epoch == node.epoch)
                             .unwrap();
                         self.referee
-                            .task_started(&task, index, owner.scheduler().ledger(), site);
+                            .task_started(&task, index, owner.scheduler(), site);
                     }
                     Deed::Ended(task, outcome) => {
                         site.trace(format_args!(
