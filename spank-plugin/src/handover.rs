@@ -16,7 +16,7 @@ use crate::invocation::{self, Client, Invocation, Restart};
 use crate::options::{self, SortedOptions};
 use crate::refusal::Refusal;
 use crate::site::Site;
-use crate::{Outcome, hqt_command, logging, sys};
+use crate::{Outcome, hqt_command, logging, sbatch_lines, sys};
 
 /// The ways in which a COMMAND says where a line of the task file goes.
 const PLACEHOLDERS: [&str; 7] = ["{}", "{.}", "{/}", "{//}", "{/.}", "{#}", "HQ_ENTRY"];
@@ -30,10 +30,14 @@ pub fn before_options() -> Outcome {
     if Restart::of_this_process().is_some() {
         return Ok(());
     }
-    if !options::may_be_among(invocation::command_line()?.get(1..).unwrap_or_default()) {
+    if !options::any_looks_like_ours(&invocation::command_line()?) {
         return Ok(());
     }
     let mut invocation = Invocation::of_this_process()?;
+    let syntax = invocation.client.syntax();
+    if !options::may_be_among(invocation.arguments(), syntax) {
+        return Ok(());
+    }
     logging::start(&invocation);
     if !needs_stand_in(&invocation) {
         return Ok(());
@@ -41,7 +45,7 @@ pub fn before_options() -> Outcome {
     let descriptor = create_stand_in(&invocation)?;
     // sbatch would try to read the first word of a COMMAND as the script.
     let place = if invocation.client == Client::Sbatch {
-        1 + options::end_of(invocation.arguments())
+        1 + options::end_of(invocation.arguments(), syntax)
     } else {
         invocation.words.len()
     };
@@ -69,13 +73,23 @@ fn create_stand_in(invocation: &Invocation) -> nix::Result<i32> {
     // For sbatch the stand-in must be a script, and for `srun --bcast` a program. `srun
     // --multi-prog` reads it as a list of programs before we get to refuse that option.
     let contents = if invocation.has_word_starting("--multi") {
-        "0 /bin/false\n* /bin/false\n"
+        b"0 /bin/false\n* /bin/false\n".to_vec()
     } else {
-        "#!/bin/sh\nexit 2\n"
+        [b"#!/bin/sh\n", &directives(invocation)[..], b"exit 2\n"].concat()
     };
     let stand_in = memfd_create(c"hq-tasks", MFdFlags::empty())?;
-    nix::unistd::write(&stand_in, contents.as_bytes())?;
+    nix::unistd::write(&stand_in, &contents)?;
     Ok(stand_in.into_raw_fd())
+}
+
+/// The task file's `#SBATCH` lines. A site's cli_filter may insist on an option that is there.
+fn directives(invocation: &Invocation) -> Vec<u8> {
+    let options = options::sort(invocation.arguments());
+    let file = options.last("tasks").and_then(|given| given.value.as_ref());
+    match file {
+        Some(file) if invocation.client == Client::Sbatch => sbatch_lines::of(Path::new(file)),
+        _ => Vec::new(),
+    }
 }
 
 /// Runs once Slurm has accepted the options. It returns only for a line without ours.
@@ -100,7 +114,9 @@ pub fn after_options(spank: &SpankHandle) -> Outcome {
     let option_count = sys::first_operand().saturating_sub(1).min(arguments.len());
     let (option_words, command) = arguments.split_at(option_count);
     let is_heterogeneous = command.first().is_some_and(|word| word == ":");
-    if is_heterogeneous && (has_our_options || options::may_be_among(command)) {
+    if is_heterogeneous
+        && (has_our_options || options::may_be_among(command, invocation.client.syntax()))
+    {
         Refusal::Heterogeneous.exit();
     }
     if !has_our_options {

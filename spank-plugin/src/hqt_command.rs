@@ -23,7 +23,7 @@ pub fn command_line(
         words.push(as_operand(file.value.as_deref().unwrap_or_default()));
     }
     for option in &options.ours {
-        if option.name == "tasks" || option.name == "join" {
+        if ["tasks", "join", "settings"].contains(&option.name) {
             continue;
         }
         words.push(match &option.value {
@@ -52,6 +52,9 @@ fn subcommand(
     options: &SortedOptions,
     command: &[OsString],
 ) -> Result<&'static [&'static str], Refusal> {
+    if options.has("settings") {
+        return Ok(&["settings"]);
+    }
     if options.has("join") {
         let for_the_join = options.ours.iter().filter(|given| given.name != "verbose");
         if for_the_join.count() > 1 || !command.is_empty() {

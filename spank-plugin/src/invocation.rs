@@ -4,6 +4,7 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use hqt_slurm_syntax::Command;
 use nix::errno::Errno;
 use nix::unistd::{execve, execvpe};
 
@@ -19,6 +20,16 @@ pub enum Client {
     Sbatch,
     /// salloc, for one.
     Other,
+}
+
+impl Client {
+    /// Whose table of options is the best guide. salloc's options are much like sbatch's.
+    pub fn syntax(self) -> Command {
+        match self {
+            Self::Srun => Command::Srun,
+            Self::Sbatch | Self::Other => Command::Sbatch,
+        }
+    }
 }
 
 /// How the plugin has started this process again.

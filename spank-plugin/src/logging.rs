@@ -34,7 +34,9 @@ impl FormatTime for Stamp {
 /// Begins to show events, if the user has asked for them. A second call does nothing.
 pub fn start(invocation: &Invocation) {
     let arguments = invocation.arguments();
-    let is_verbose = options::sort(&arguments[..options::end_of(arguments)]).has("verbose");
+    let is_verbose =
+        options::sort(&arguments[..options::end_of(arguments, invocation.client.syntax())])
+            .has("verbose");
     let mut filter = filter_in(&std::env::var("HQT_LOG").unwrap_or_default());
     if is_verbose {
         filter = filter.with_default(Level::DEBUG);

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use hqt_slurm_syntax::{Command, Syntax, Value};
 use slurm_spank::{SpankHandle, SpankOption};
 
 const PREFIX: &str = "--hq-";
@@ -38,6 +39,10 @@ const OPTIONS: &[OptionInfo] = &[
         "Run each line of FILE as a task, or COMMAND for each line",
     ),
     valued("join", "RUN", "Add this job's nodes to a live run"),
+    switch(
+        "settings",
+        "Show the site's settings for hq-tasks, and start nothing",
+    ),
     valued("dir", "DIR", "Where the run is kept (default FILE.hq)"),
     switch("fresh", "Delete the old run, and start over"),
     valued("rerun", "IDS|NAME|all", "Run succeeded tasks again"),
@@ -64,6 +69,11 @@ const OPTIONS: &[OptionInfo] = &[
         "Give up on a node that is silent for this long",
     ),
     switch("keep-nodes", "Do not give idle nodes back"),
+    valued(
+        "node-gpus",
+        "LIST|all",
+        "The GPUs of each node that are the run's",
+    ),
     valued(
         "chain",
         "N",
@@ -111,13 +121,6 @@ const OPTIONS: &[OptionInfo] = &[
         "Wait for A's tasks with the same variables",
     ),
 ];
-
-/// sbatch's long options that take no value, or only an attached one.
-const SBATCH_SWITCHES: &str = "contiguous exclusive get-user-env hold ignore-pbs nice no-kill \
-    no-requeue overcommit oversubscribe parsable propagate quiet reboot requeue spread-job \
-    test-only use-min-nodes verbose";
-/// The short options of srun and sbatch that take no value, or only an attached one.
-const SHORT_SWITCHES: [char; 8] = ['H', 'k', 'l', 'O', 'Q', 's', 'u', 'v'];
 
 pub fn register(spank: &mut SpankHandle) -> crate::Outcome {
     for info in OPTIONS {
@@ -211,7 +214,7 @@ pub fn sort(words: &[OsString]) -> SortedOptions {
 
 /// Where the options of a command line end, before getopt has seen it. After an option that is not
 /// known to be a switch, a word counts as its value, so the true end may be earlier but not later.
-pub fn end_of(words: &[OsString]) -> usize {
+pub fn end_of(words: &[OsString], command: Command) -> usize {
     let mut may_be_value = false;
     for (index, word) in words.iter().enumerate() {
         let word = word.to_string_lossy();
@@ -219,7 +222,7 @@ pub fn end_of(words: &[OsString]) -> usize {
             return index + 1;
         }
         if word.starts_with('-') && word != "-" {
-            may_be_value = may_take_next_word(&word);
+            may_be_value = may_take_next_word(&word, command);
         } else if may_be_value || word == ":" {
             // A colon starts the next part of a heterogeneous job.
             may_be_value = false;
@@ -230,25 +233,37 @@ pub fn end_of(words: &[OsString]) -> usize {
     words.len()
 }
 
-fn may_take_next_word(option: &str) -> bool {
+fn may_take_next_word(option: &str, command: Command) -> bool {
+    // An option that is not known may be another plugin's.
+    let may_need_value =
+        |syntax: Option<Syntax>| syntax.is_none_or(|it| it.value == Value::Required);
     if let Some(ours) = option.strip_prefix(PREFIX) {
-        let is_switch = named(ours.as_bytes()).is_some_and(|info| info.value.is_none());
-        !ours.contains('=') && !is_switch
-    } else if let Some(long) = option.strip_prefix("--") {
-        let is_switch = SBATCH_SWITCHES.split(' ').any(|switch| switch == long);
-        !long.contains('=') && !is_switch
-    } else {
-        // After any switches there is one letter, with no value attached to it.
-        let letters = option.strip_prefix('-').unwrap_or(option);
-        letters.trim_start_matches(SHORT_SWITCHES).len() == 1
+        let is_switch = abbreviated(ours.as_bytes()).is_some_and(|info| info.value.is_none());
+        return !ours.contains('=') && !is_switch;
     }
+    if let Some(long) = option.strip_prefix("--") {
+        return !long.contains('=') && may_need_value(command.long_option(long));
+    }
+
+    // After any switches there is one letter, with no value attached to it.
+    let is_switch = |letter: &u8| {
+        let syntax = command.short_option(*letter);
+        syntax.is_some_and(|it| it.value == Value::None)
+    };
+    let rest: Vec<u8> = option.bytes().skip(1).skip_while(is_switch).collect();
+    matches!(rest[..], [letter] if may_need_value(command.short_option(letter)))
+}
+
+/// Whether any of the words looks like one of our options.
+pub fn any_looks_like_ours(words: &[OsString]) -> bool {
+    words
+        .iter()
+        .any(|word| word.as_bytes().starts_with(PREFIX.as_bytes()))
 }
 
 /// Whether one of our options may be among the options of this command line.
-pub fn may_be_among(words: &[OsString]) -> bool {
-    words[..end_of(words)]
-        .iter()
-        .any(|word| word.as_bytes().starts_with(PREFIX.as_bytes()))
+pub fn may_be_among(words: &[OsString], command: Command) -> bool {
+    any_looks_like_ours(&words[..end_of(words, command)])
 }
 
 #[cfg(test)]
@@ -294,7 +309,7 @@ mod tests {
                 "--unknown prog --hq-tasks=f"
             ]
             .iter()
-            .all(|line| may_be_among(&words(line)))
+            .all(|line| may_be_among(&words(line), Command::Srun))
         );
         assert!(
             ![
@@ -306,7 +321,7 @@ mod tests {
                 "-n 1"
             ]
             .iter()
-            .any(|line| may_be_among(&words(line)))
+            .any(|line| may_be_among(&words(line), Command::Srun))
         );
     }
 }

@@ -1,5 +1,6 @@
 //! Slurm with `proctrack/cgroup` and `task/cgroup`.
 
+use hqt_tests::parity::{self, ALL_WAYS, Case, Way};
 use hqt_tests::{Cluster, Lab};
 
 use crate::{SHOW, together, with_nvml};
@@ -14,6 +15,7 @@ fn under_cgroups() {
     });
     the_share_is_the_steps(&lab);
     every_task_may_open_its_gpu(&lab);
+    tasks_divide_what_a_plain_script_has_and_lie_beside_their_gpus(&lab);
     the_kernel_kills_a_task_and_not_the_executor(&lab);
     a_cancelled_batch_job_keeps_its_grace_period(&lab);
 }
@@ -70,6 +72,31 @@ fn every_task_may_open_its_gpu(lab: &Lab) {
             with_nvml()
         ));
         run.prints("[0] 6-7 prefer:3\n[1] 2-3 prefer:1\n");
+    }
+}
+
+fn tasks_divide_what_a_plain_script_has_and_lie_beside_their_gpus(lab: &Lab) {
+    let nvml = with_nvml();
+    let case = |options, cpus| Case {
+        options,
+        variables: nvml.trim_start_matches("export "),
+        tasks: 2,
+        cpus,
+    };
+    let whole_node = case("-w n1 --mem=400 --exclusive -n2 -c2 --gpus-per-task=1", 2);
+    for task in parity::check(lab, &whole_node, &ALL_WAYS).iter().flatten() {
+        let beside_gpu = if task.gpus.contains("0") {
+            [6, 7]
+        } else {
+            [2, 3]
+        };
+        assert_eq!(task.cpus, beside_gpu.into());
+    }
+    for part_of_node in [
+        case("-w n1 --mem=400 -n2 --gres=gpu:2 --gpu-bind=single:1", 1),
+        case("-w n1 --mem=400 --gpus=2 --cpus-per-gpu=2", 2),
+    ] {
+        parity::check(lab, &part_of_node, &[Way::Srun, Way::Sbatch]);
     }
 }
 

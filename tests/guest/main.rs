@@ -1,6 +1,7 @@
-//! Tests that run inside `rigs/guest`, on its NUMA nodes, PCI devices, cgroups and quotas.
+//! Tests that run inside `rigs/guest`, on its NUMA nodes, PCI devices, cgroups, quotas and NFS.
 
 mod cgroups;
+mod nfs;
 mod placement;
 mod quota;
 

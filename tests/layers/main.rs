@@ -24,6 +24,10 @@ fn product() -> Source {
     source.add_crate("hqt_core", &checkout().join("core/src/lib.rs"));
     source.add_crate("hqt_executor", &checkout().join("executor/src/lib.rs"));
     source.add_crate("hqt", &checkout().join("client/src/main.rs"));
+    source.add_crate(
+        "hqt_slurm_syntax",
+        &checkout().join("slurm-syntax/src/lib.rs"),
+    );
     source.add_crate("plugin", &checkout().join("spank-plugin/src/lib.rs"));
     source
 }
@@ -74,7 +78,14 @@ fn the_client_has_its_layers_and_the_modules_that_decide_are_pure() {
 #[test]
 fn no_file_has_a_banned_idiom() {
     let mut breaches = Vec::new();
-    for folder in ["client", "core", "executor", "spank-plugin", "tests"] {
+    for folder in [
+        "client",
+        "core",
+        "executor",
+        "slurm-syntax",
+        "spank-plugin",
+        "tests",
+    ] {
         breaches.extend(idioms::breaches(&checkout().join(folder)));
     }
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));

@@ -1,4 +1,4 @@
-//! The packages, built from the test build and installed into a clean Debian. Use `tests/run`.
+//! The packages, built from the test build and installed into a clean Debian or an old system. Use `tests/run`.
 
 use hqt_tests::{Lab, checkout};
 
@@ -52,4 +52,26 @@ fn the_rpms_hold_the_same_files() {
         .shows("/usr/share/hq-tasks/plugstack.conf");
     query("--requires hqt-*.rpm").shows("libhwloc.so");
     query("--requires hq-tasks-*.rpm").shows("hqt = ");
+}
+
+/// The old system is glibc 2.28 and nothing else, but for a static busybox to be the tasks.
+#[test]
+fn the_tarballs_program_runs_tasks_on_glibc_2_28_without_hwloc() {
+    let lab = Lab::local();
+    lab.root(&format!(
+        "(cd '{}'; packaging/build tar target/portable $LAB/work; \
+           install -Dt $LAB/work/old/lib64 target/rigs/glibc-2.28/*/sysroot/lib64/*.so.?)
+         cd old; mkdir bin dev proc sys; mkdir -m 1777 tmp
+         for folder in dev proc sys; do mount --rbind /$folder $folder; done
+         cp $(command -v busybox) bin; for name in seq grep; do ln -s busybox bin/$name; done
+         tar -xf ../hqt-*.tar.gz -C tmp --strip-components=1",
+        checkout().display()
+    ));
+    lab.ok("old/lib64/ld-linux-x86-64.so.2 --library-path old/lib64 old/lib64/libc.so.6")
+        .shows("version 2.28");
+    lab.write("old/tmp/t", "seq 2\n#HQ --cpus=2\ngrep -c Cpus_allowed_list /proc/self/status\n");
+    lab.root("PATH=/bin:/tmp/bin:$PATH chroot --userspec=65534:65534 old hqt run /tmp/t --print")
+        .says("(2 CPUs")
+        .prints("1\n2\n1\n");
+    lab.ok("cd old/tmp/share; ls man/man1/hqt.1.gz doc/hqt/LICENSE-hwloc");
 }

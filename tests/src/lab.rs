@@ -30,6 +30,7 @@ pub struct Cluster<'a> {
     pub settings: &'a str,
     /// For each node.
     pub gpus: u32,
+    pub shards: u32,
     /// Only in the guest.
     pub with_cgroups: bool,
 }
@@ -77,6 +78,7 @@ impl Lab {
             .arg(rigs.join("cluster"))
             .arg(slurm)
             .env("CLUSTER_GPUS", cluster.gpus.to_string())
+            .env("CLUSTER_SHARDS", cluster.shards.to_string())
             .env(
                 "CLUSTER_CGROUPS",
                 u8::from(cluster.with_cgroups).to_string(),
@@ -166,6 +168,25 @@ impl Lab {
             "cp -r '{}' . && chown -R {USER}:{USER} .",
             source.display()
         ));
+    }
+
+    /// Puts the library of `tests/rigs/SOURCE.c` into the folder where scripts run, as `NAME`.
+    pub fn bring_library(&self, source: &str, name: &str) {
+        // The clean Debian has no compiler, so its libraries are built beforehand.
+        let script = match std::env::var_os("HQT_TEST_PLUGIN").map(PathBuf::from) {
+            Some(plugin) => {
+                let built = plugin.with_file_name(format!("{source}.so"));
+                format!("cp '{}' {name}", built.display())
+            }
+            None => {
+                let source = checkout().join(format!("tests/rigs/{source}.c"));
+                format!(
+                    "cc -Wall -Werror -shared -fPIC -o {name} '{}'",
+                    source.display()
+                )
+            }
+        };
+        self.root(&script);
     }
 
     fn start_as(&self, user: u32, script: &str) -> Job {

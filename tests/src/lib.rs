@@ -11,6 +11,7 @@ pub mod faults;
 mod job;
 mod lab;
 mod outcome;
+pub mod parity;
 
 pub use job::{Job, until};
 pub use lab::{Cluster, Lab, checkout};

@@ -6,6 +6,7 @@ mod network;
 
 mod basics;
 mod executor;
+mod kernels;
 mod logging;
 mod ownership;
 mod readers;

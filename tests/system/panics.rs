@@ -1,6 +1,6 @@
 //! A panic in any thread ends its process, and says so.
 
-use hqt_tests::{Lab, checkout};
+use hqt_tests::Lab;
 
 use crate::UNTIL_GO;
 
@@ -9,11 +9,7 @@ const ABORTED: i32 = 128 + 6;
 
 /// Returns the variables under which a thread of `hqt COMMAND` panics once `break-clock` exists.
 fn with_broken_clock(lab: &Lab, command: &str) -> String {
-    let source = checkout().join("tests/rigs/broken-clock.c");
-    lab.root(&format!(
-        "cc -Wall -Werror -shared -fPIC -o broken-clock.so '{}'",
-        source.display()
-    ));
+    lab.bring_library("broken-clock", "broken-clock.so");
     format!("LD_PRELOAD=$PWD/broken-clock.so BROKEN_CLOCK={command}")
 }
 

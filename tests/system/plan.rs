@@ -126,3 +126,16 @@ fn on_recorded_machines_every_gpu_task_is_beside_its_gpu() {
         );
     }
 }
+
+#[test]
+fn a_job_that_is_larger_than_this_machine_is_planned_on_a_node_of_its_size() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        "#SBATCH -n4 -c16 --gpus-per-task=1 --mem=900G\n#HQ --for i=1..9 --mem=200G\ntrue\n",
+    );
+    lab.ok("hqt plan t")
+        .shows("4 would start at once on 64 CPUs, 4 GPUs")
+        .says("is made up")
+        .says_times("would fail", 0);
+}

@@ -192,3 +192,26 @@ fn max_output_keeps_the_start_and_the_end() {
         lab.ok("wc -c <all").number() - 1024
     );
 }
+
+#[test]
+fn a_task_that_removes_its_half_written_file_is_put_back_until_there_is_room() {
+    let lab = Lab::local();
+    tmpfs(&lab, "small", "size=150M");
+    lab.ok("head -c 60M /dev/urandom >small/data");
+    let task = "cp small/data small/$i || { rm small/$i; exit 1; }";
+    lab.write("t", format!("#HQ --for i=1..4\n{task}\n"));
+    let run = lab.start("hqt run t --jobs=1 --quota-path=small");
+    lab.until("hqt status t | grep -q 'a task has run out of room there'");
+    lab.root("mount -o remount,size=400M small");
+    run.finish().exits(0).says_times("new failure", 0);
+}
+
+#[test]
+fn a_task_that_finds_another_filesystem_full_just_fails() {
+    let lab = Lab::local();
+    tmpfs(&lab, "small", "size=100M");
+    lab.write("t", "cp /bin/true /dev/full\n");
+    lab.run("hqt run t --cwd=small")
+        .exits(1)
+        .says_times("paused", 0);
+}

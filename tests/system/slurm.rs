@@ -8,11 +8,16 @@ mod scheduling;
 
 mod logging;
 mod nodes;
+mod parity;
 mod plugin;
 mod pool;
+mod preemption;
 mod share;
 mod silence;
+mod sites;
 mod srun;
+mod submission;
+mod syntax;
 mod time;
 
 const QUEUE_IS_EMPTY: &str = "[ -z \"$(squeue -h)\" ]";

@@ -18,9 +18,11 @@ use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;
 use crate::slurm::chain::{self, Decision, EndReason, JobEnd, StopReason};
 use crate::slurm::commands::{self as slurm, SlurmError};
+use crate::slurm::job_end::{self, Signalled};
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::outage;
+use crate::slurm::shape::JobShape;
 use crate::view::console::tell;
 
 #[derive(clap::Args)]
@@ -61,7 +63,7 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
     let status = summary.exit_status.unwrap_or(REFUSED);
     if summary.is_provisional {
         let end = JobEnd {
-            cause: cause_of(&ending, job),
+            cause: cause_of(&ending, &order, job),
             successors: order.chain,
             tasks_ended_at_start: tasks_at_start.total - tasks_at_start.left(),
             tasks_ended_at_end: summary.tasks.total - summary.tasks.left(),
@@ -80,30 +82,34 @@ fn coordinate(owned: Owned, order: &Order) -> Result<(Summary, Ending), CliError
     };
     let plan = Plan::Step {
         options: SlurmOptions::default(),
-        shape: order.options.shape(),
+        shape: JobShape::of(&order.asked()),
         job: JobOwner::Batch,
     };
     conduct(owned, &settings, plan)
 }
 
-fn cause_of(ending: &Ending, job: JobId) -> EndReason {
+fn cause_of(ending: &Ending, order: &Order, job: JobId) -> EndReason {
     match ending {
-        Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(job),
+        Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(order, job),
         Ending::Evicted(_) => EndReason::NoUsableNode,
         _ => EndReason::RunEnded,
     }
 }
 
 /// Slurm sends the same signal at the time limit as for `scancel`, so it has to be asked.
-fn cause_of_signal(job: JobId) -> EndReason {
-    match outage::retry(|| slurm::has_run_out_of_time(job), SlurmError::is_outage) {
-        Ok(true) => EndReason::TimeLimit,
-        Ok(false) => EndReason::Signal,
+fn cause_of_signal(order: &Order, job: JobId) -> EndReason {
+    let signalled = Signalled {
+        job,
+        restarts: slurm::restarts(),
+        warning: job_end::warning_in(&order.asked()),
+    };
+    match outage::retry(|| signalled.reason(), SlurmError::is_outage) {
+        Ok(reason) => reason,
         Err(error) => {
             tell(format_args!(
                 "cannot learn whether the job has run out of time, so the chain stops here: {error}"
             ));
-            EndReason::Signal
+            EndReason::RunEnded
         }
     }
 }
@@ -124,14 +130,17 @@ fn continue_chain(
         Decision::Queue { successors } => {
             order.chain = successors;
             match order.queue_successor(run, claim, summary, job) {
-                Ok(next) => tell(format_args!("the run continues in job {next}")),
+                Ok(next) => {
+                    tell(format_args!("the run continues in job {next}"));
+                    if end.cause == EndReason::Preempted {
+                        forbid_requeue(job);
+                    }
+                }
                 Err(error) => tell(error),
             }
         }
         Decision::Stop(reason) => {
-            if reason == StopReason::NoProgress {
-                let message = "no task ended in this job, so the chain stops here. \
-                    Ask for more time, or make the tasks shorter";
+            if let Some(message) = explanation(reason) {
                 tell(message);
                 note(run, message.to_owned());
             }
@@ -139,6 +148,27 @@ fn continue_chain(
         }
     }
     Ok(())
+}
+
+fn explanation(reason: StopReason) -> Option<&'static str> {
+    match reason {
+        StopReason::NoProgress => Some(
+            "no task ended in this job, so the chain stops here. \
+             Ask for more time, or make the tasks shorter",
+        ),
+        StopReason::Cancelled => {
+            Some("the job was cancelled or signalled, so the chain stops here")
+        }
+        StopReason::NotWanted | StopReason::UsedUp => None,
+    }
+}
+
+/// From 24.05 on, Slurm requeues a preempted job that ends within its grace time. The successor
+/// would have to wait for that job, which could only find the run parked for another.
+fn forbid_requeue(job: JobId) {
+    if let Err(error) = slurm::ask(&["scontrol", "update", &format!("JobId={job}"), "Requeue=0"]) {
+        tracing::debug!(%error, "the job may be requeued for nothing");
+    }
 }
 
 pub enum HandOver {

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use console::style;
+use hqt_slurm_syntax::Command;
 
 use super::error::{Exit, trying};
 use super::slurm_args::{SlurmArgs, is_in_allocation, program};
-use crate::doctor::{Finding, machine, nodes, plugin};
+use crate::doctor::{Finding, machine, nodes, plugin, problem, trial};
 
 /// The status when there is a problem.
 const PROBLEM_FOUND: u8 = 1;
@@ -25,24 +26,44 @@ pub fn main(Arguments { dir, slurm }: &Arguments) -> Exit {
     let folder = dir
         .canonicalize()
         .map_err(trying(format!("open {}", dir.display())))?;
-    let options = slurm.options()?;
+    let options = slurm.options(Command::Srun)?;
 
     let mut of_this_machine = machine::hardware(None);
+    of_this_machine.extend(machine::kernel_and_tools());
     of_this_machine.extend(machine::disk_space(&folder));
+    of_this_machine.extend(site_settings(slurm));
     let mut problems = show("This machine", &of_this_machine)?;
-    problems += show("Slurm", &plugin::findings())?;
+    problems += show("Slurm", &plugin::findings(&options))?;
 
     if slurm.is_given() || is_in_allocation() {
         let reports = nodes::examine(&program()?, &options, &folder)
             .map_err(trying("examine the compute nodes"))?;
+        let mut problems_on_nodes = 0;
         for report in reports {
-            problems += show(&report.node, &report.findings)?;
+            problems_on_nodes += show(&report.node, &report.findings)?;
+        }
+        problems += problems_on_nodes;
+        if problems_on_nodes == 0 {
+            let finding =
+                trial::run(&program()?, &options, &folder).map_err(trying("make a trial run"))?;
+            problems += show("A trial run", &[finding])?;
         }
     } else {
-        let hint = "not examined; give --slurm='-N2' or the like to start a short job that does";
+        let hint = "not examined; give --slurm='-N2' or the like to start two short jobs that do";
         show("Compute nodes", &[Finding::Note(hint.to_owned())])?;
     }
     Ok(if problems > 0 { PROBLEM_FOUND } else { 0 })
+}
+
+fn site_settings(slurm: &SlurmArgs) -> Vec<Finding> {
+    let site = match slurm.site() {
+        Ok(site) => site,
+        Err(error) => return vec![problem(error, "Every run is refused until that is mended")],
+    };
+    site.settings
+        .iter()
+        .map(|setting| Finding::Fine(setting.to_string()))
+        .collect()
 }
 
 /// Returns how many of the findings are problems.

@@ -15,6 +15,7 @@ use hqt_executor::sys::exit::exit_now;
 
 use super::error::{CliError, Exit, STOPPED};
 use crate::logging;
+use crate::slurm::login;
 use crate::slurm::step::{ExecutorArgs, ourselves, stay_if_orphaned};
 use crate::view::console::tell;
 
@@ -26,6 +27,8 @@ enum NodeError {
     RunNotVisible(PathBuf),
     #[error(transparent)]
     Key(#[from] RunDirError),
+    #[error("cannot get a login's environment, which --export asks for: {0}")]
+    Login(io::Error),
     #[error("Slurm does not say where srun is")]
     NoAddress,
     #[error(transparent)]
@@ -43,7 +46,10 @@ pub fn guard(executor_args: &ExecutorArgs) -> Exit {
     if executor_args.step && std::env::var("SLURM_LOCALID").is_ok_and(|rank| rank != "0") {
         return Ok(0);
     }
-    let executor = ourselves("executor", executor_args);
+    let mut executor = ourselves("executor", executor_args);
+    if executor_args.login {
+        login::fill_in(&mut executor).map_err(NodeError::Login)?;
+    }
     let status = supervisor::guard(executor).map_err(NodeError::Start)?;
     Ok(stay_if_orphaned(executor_args, status))
 }

@@ -10,17 +10,19 @@ use hqt_core::rundir::epoch;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::read_summary;
 use hqt_executor::process::supervisor;
+use hqt_slurm_syntax::Command;
 
 use super::error::{CliError, Exit, STOPPED, trying, usage};
-use super::slurm_args::{SlurmArgs, is_in_allocation, print_job_id, program, step_shape};
+use super::slurm_args::{SlurmArgs, is_in_allocation, print_job_id, program, shape_step};
 use super::task_args::RunArg;
 use crate::runtime::reach::{ReachError, Route, reach};
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::orphan::OwnJob;
-use crate::slurm::sbatch::Job;
+use crate::slurm::sbatch::{Job, Submission};
 use crate::slurm::step::{ExecutorArgs, makes_allocation, ourselves, srun};
+use crate::slurm::variables::InputVariables;
 use crate::view::console::tell;
 
 /// The launch number of a pool's allocations.
@@ -48,7 +50,11 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
-    let options = arguments.slurm.options()?;
+    let options = arguments.slurm.options(if arguments.batch {
+        Command::Sbatch
+    } else {
+        Command::Srun
+    })?;
     // No site setting bears on a join, but a wrong one is named wherever it is met.
     arguments.slurm.site()?;
     if let Some(submitter) = arguments.epoch
@@ -76,7 +82,7 @@ pub fn main(arguments: &Arguments) -> Exit {
             executor_args.launcher_port = Some(port);
             executor_args.own_job = Some(OwnJob::Joined);
         }
-        join_as_step(&options, executor_args)
+        join_as_step(options, executor_args)
     } else {
         supervisor::guard(ourselves("executor", &executor_args))
             .map_err(trying("start the executor"))
@@ -94,10 +100,9 @@ fn queue_job(run: &RunDir, options: &SlurmOptions) -> Exit {
         arguments: vec!["join".into(), path_bytes(&run.path), "--queued".into()],
         defaults: Vec::new(),
         options,
-        is_successor: false,
+        variables: &InputVariables::of_this_process(Command::Sbatch),
     };
-    let (id, _remarks) = job.submit()?;
-    print_job_id(id, options)?;
+    print_job_id(&job.submit(&mut Submission::new())?, options)?;
     Ok(0)
 }
 
@@ -131,8 +136,9 @@ fn answer_nodes() -> io::Result<u16> {
     Ok(port)
 }
 
-fn join_as_step(options: &SlurmOptions, executor_args: ExecutorArgs) -> Exit {
-    let mut srun = srun(&program()?, options, step_shape(options), executor_args);
+fn join_as_step(mut options: SlurmOptions, executor_args: ExecutorArgs) -> Exit {
+    let shape = shape_step(&mut options);
+    let mut srun = srun(&program()?, &options, shape, executor_args);
     let status = srun.status().map_err(trying("run srun"))?;
     tracing::debug!(%status, "srun ended");
     Ok(status.code().map_or(STOPPED, |code| code as u8))

@@ -3,6 +3,9 @@
 mod error;
 
 mod continuation;
+mod oversize;
+mod site;
+
 mod slurm_args;
 mod task_args;
 
@@ -27,15 +30,18 @@ mod log;
 mod manuals;
 mod plan;
 mod report;
+mod settings;
 mod status;
 mod submit;
 mod survivor;
 mod why;
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{AccessFlags, access};
 
 use self::error::{CliError, Exit, REFUSED};
 use crate::logging;
@@ -89,6 +95,8 @@ enum Command {
     Join(join::Arguments),
     /// Check this machine, Slurm and the plugin, and say what to do about each problem
     Doctor(doctor::Arguments),
+    /// Show the site's settings, and where each comes from
+    Settings(settings::Arguments),
     #[command(flatten)]
     Internal(Internal),
 }
@@ -118,6 +126,7 @@ pub fn main() -> u8 {
     logging::panic::abort_on_panic(role);
     logging::start(cli.verbose, role);
     log_start(&cli.command);
+    choose_temporary_folder();
 
     let sets_its_own_signals = matches!(
         cli.command,
@@ -144,6 +153,16 @@ pub fn main() -> u8 {
     tracing::debug!(status, "exiting");
     logging::flush();
     status
+}
+
+/// As Slurm does, falls back to /tmp if `$TMPDIR` is of no use, as when it was another job's.
+fn choose_temporary_folder() {
+    let folder = std::env::temp_dir();
+    if let Err(error) = access(&folder.join("."), AccessFlags::W_OK) {
+        tracing::debug!(?folder, %error, "using /tmp for temporary files");
+        // Nothing has chosen one before.
+        let _ = tempfile::env::override_temp_dir(Path::new("/tmp"));
+    }
 }
 
 /// What events and panics call the process that runs this command.
@@ -189,6 +208,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Close(arguments) => steer::close(&arguments),
         Command::Wait(arguments) => wait::main(&arguments),
         Command::Join(arguments) => join::main(&arguments),
+        Command::Settings(arguments) => settings::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Internal(Internal::Checkup(checkup)) => {
             checkup.perform().map(|()| 0).map_err(CliError::from)

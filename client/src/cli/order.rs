@@ -23,8 +23,10 @@ use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::outage;
-use crate::slurm::sbatch::{self, Job, Refusal};
+use crate::slurm::sbatch::{self, Job, Queued, Refusal, Submission};
+use crate::slurm::variables::InputVariables;
 use crate::view::console::tell;
+use hqt_slurm_syntax::Command;
 
 /// All that a batch job needs to know. It travels in the job's script, out of reach of later edits.
 ///
@@ -33,6 +35,9 @@ use crate::view::console::tell;
 pub struct Order {
     pub settings: RunSettings,
     pub options: SlurmOptions,
+    /// Those of the first submission, which `--export` may keep from the job.
+    #[serde(default)]
+    pub variables: InputVariables,
     /// The job's working directory.
     pub directory: BString,
     /// How many more jobs may follow this one.
@@ -49,9 +54,34 @@ impl Order {
         })
     }
 
+    /// All that was asked of Slurm, by options and by variables.
+    pub fn asked(&self) -> SlurmOptions {
+        self.variables
+            .as_options(Command::Sbatch)
+            .then(&self.options)
+    }
+
+    /// The order for a job that follows `predecessor`, on the same cluster and without any delay.
+    fn after(&self, predecessor: JobId) -> Self {
+        let mut next = self.clone();
+        for name in ["hold", "begin", "clusters"] {
+            next.options.take(name);
+        }
+        next.variables = next
+            .variables
+            .without("SLURM_CLUSTERS")
+            .without("SBATCH_CLUSTERS");
+        next.options.take("dependency");
+        next.options
+            .push("dependency", format!("afterany:{predecessor}"));
+        next.options.take("open-mode");
+        next.options.push("open-mode", "append");
+        next
+    }
+
     /// Reads the order back from a job's script.
     pub fn of_job(job: JobId) -> Result<Self, CliError> {
-        let script = slurm::ask(&["scontrol", "write", "batch_script", &job.to_string(), "-"])
+        let script = slurm::script_of(job)
             .or_else(|error| usage(format!("cannot get the script of job {job}: {error}")))?;
         match sbatch::command_in(&script).as_deref() {
             Some([_program, _command, _run, json]) => Self::from_json(json),
@@ -61,18 +91,18 @@ impl Order {
 
     /// Queues a user's submission, and parks the run for it. If Slurm refuses, the run's tasks and
     /// results are put back as they were.
-    pub fn queue_first_job(&self, mut owned: Owned) -> Result<JobId, CliError> {
+    pub fn queue_first_job(&self, mut owned: Owned) -> Result<Queued, CliError> {
         let summary = Summary {
             epoch: owned.claim.epoch,
             tasks: owned.ledger.counts(),
             ..Summary::default()
         };
-        match self.submit(&owned.run, None) {
-            Ok(job) => {
+        match self.submit(&owned.run, &mut Submission::new()) {
+            Ok(queued) => {
                 owned.rollback.disarm();
-                note(&owned.run, format!("Slurm job {job} is queued"));
-                owned.summary.write_durably(parked(summary, job))?;
-                Ok(job)
+                note(&owned.run, format!("Slurm job {} is queued", queued.job));
+                owned.summary.write_durably(parked(summary, &queued))?;
+                Ok(queued)
             }
             Err(refusal) => {
                 let mut summary = refused(summary, &refusal);
@@ -104,13 +134,14 @@ impl Order {
             exit_status: Some(STOPPED),
             ..summary
         };
-        match self.submit_successor(run, predecessor) {
-            Ok(job) => {
+        match self.after(predecessor).submit_patiently(run) {
+            Ok(queued) => {
+                let job = queued.job;
                 note(
                     run,
                     format!("Slurm job {job} is queued to follow job {predecessor}"),
                 );
-                writer.write_durably(parked(summary, job))?;
+                writer.write_durably(parked(summary, &queued))?;
                 Ok(job)
             }
             Err(refusal) => {
@@ -122,11 +153,12 @@ impl Order {
     }
 
     /// Nobody is there to submit a successor again by hand, so this waits out an outage of the
-    /// controller. If a lost answer leads to two jobs, the run is parked for only one of them.
-    fn submit_successor(&self, run: &RunDir, predecessor: JobId) -> Result<JobId, Refusal> {
+    /// controller.
+    fn submit_patiently(&self, run: &RunDir) -> Result<Queued, Refusal> {
+        let mut submission = Submission::new();
         let mut is_told = false;
         let submit = || {
-            let outcome = self.submit(run, Some(predecessor));
+            let outcome = self.submit(run, &mut submission);
             if let Err(refusal) = &outcome
                 && refusal.is_outage()
                 && !is_told
@@ -142,35 +174,31 @@ impl Order {
     }
 
     /// Runs sbatch, and passes its remarks on to the user.
-    fn submit(&self, run: &RunDir, predecessor: Option<JobId>) -> Result<JobId, Refusal> {
+    fn submit(&self, run: &RunDir, submission: &mut Submission) -> Result<Queued, Refusal> {
         let json = serde_json::to_string(self).map_err(|error| Refusal {
             message: format!("cannot put the run's options into a job: {error}"),
         })?;
-        let mut options = self.options.clone();
-        if let Some(predecessor) = predecessor {
-            options.push("dependency", &format!("afterany:{predecessor}"));
-            options.push("open-mode", "append");
-        }
         let mut defaults = vec![[b"--chdir=", self.directory.as_slice()].concat().into()];
         // If the only node of a job dies, nobody is left to queue a successor. A requeue keeps the
         // chain going, also at a site where jobs are not requeued unless they ask for it.
-        if self.chain > 0 && std::env::var_os("SBATCH_NO_REQUEUE").is_none() {
+        if self.chain > 0 && !self.asked().has("no-requeue") {
             defaults.push("--requeue".into());
         }
         let job = Job {
             program: &self.program,
             arguments: vec!["continue".into(), path_bytes(&run.path), json.into()],
             defaults,
-            options: &options,
-            is_successor: predecessor.is_some(),
+            options: &self.options,
+            variables: &self.variables,
         };
-        let (id, remarks) = job.submit()?;
+        let queued = job.submit(submission)?;
+        let remarks = &queued.remarks;
         if !remarks.is_empty()
             && let Err(error) = writeln!(std::io::stderr(), "{remarks}")
         {
             tracing::debug!(%error, "cannot pass sbatch's remarks on");
         }
-        Ok(id)
+        Ok(queued)
     }
 }
 
@@ -185,13 +213,17 @@ pub fn note(run: &RunDir, text: String) {
     }
 }
 
-fn parked(summary: Summary, job: JobId) -> Summary {
+fn parked(summary: Summary, queued: &Queued) -> Summary {
+    let job = queued.job;
     Summary {
         state: State::Starting,
         reason: Some(format!("Slurm job {job} is queued")),
         job: Some(job),
         parked: true,
-        cluster: liveness::our_cluster().cloned(),
+        cluster: queued
+            .cluster
+            .clone()
+            .or_else(|| liveness::our_cluster().cloned()),
         exit_status: None,
         ..summary
     }

@@ -1,7 +1,7 @@
 //! `hqt plan`, which puts the real scheduler and the real placer together without starting anything.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use hqt_core::ledger::Ledger;
 use hqt_core::ledger::causes::Causes;
 use hqt_core::protocol::messages::Description;
 use hqt_core::rundir::catalog::DraftLines;
-use hqt_core::task::Batch;
+use hqt_core::task::{Batch, Gpus, Resources};
 use hqt_core::workload::Workload;
 use hqt_executor::node::state::NodeState;
 use hqt_executor::placement::Placer;
@@ -19,11 +19,12 @@ use hqt_executor::topology::{self, Node};
 use rangemap::RangeSet;
 
 use super::error::{CliError, Exit, usage};
-use super::slurm_args::split;
+use super::slurm_args::sbatch_lines;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::options::SlurmOptions;
-use crate::taskfile::builder::{Builder, Defaults};
+use crate::slurm::shape::{Ceiling, JobShape};
+use crate::taskfile::builder::Defaults;
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::plan::{self, PlacedTask};
@@ -31,6 +32,8 @@ use crate::view::words::{self, counted};
 
 /// Tasks that need no CPU would all start at once.
 const MOST_AT_ONCE: u32 = 4096;
+/// Of CPUs or GPUs. `-n` may count those of many nodes.
+const MOST_MADE_UP: u32 = 256;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +60,11 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Exit {
     let builder = arguments.tasks.read(&arguments.file)?;
-    let defaults = defaults_for(&builder)?;
+    let asked = sbatch_lines(&builder)?;
+    let defaults = Defaults {
+        cwd: current_dir()?,
+        ..defaults_of(JobShape::of(&asked))
+    };
     let unlimited_pools = builder.pools().map(|name| (name.to_owned(), u32::MAX));
     let limits = Limits {
         jobs: arguments.jobs.or(Some(MOST_AT_ONCE)),
@@ -67,7 +74,13 @@ pub fn main(arguments: Arguments) -> Exit {
     builder.require_tasks()?;
     let (submission, mut draft) = finish(builder, &defaults, &limits)?;
 
-    let mut node = machine(arguments.topology.as_deref())?;
+    let mut node = match &arguments.topology {
+        Some(recording) => topology::recorded(recording)?,
+        None => {
+            let needs = submission.specs.iter().map(|spec| spec.profile.need.gpus);
+            machine_for(&asked, needs.max().unwrap_or_default())?
+        }
+    };
     if let Some(cpuset) = &arguments.cpuset {
         narrow(&mut node, cpuset)?;
     }
@@ -106,23 +119,35 @@ pub fn main(arguments: Arguments) -> Exit {
     Ok(0)
 }
 
-/// What the tasks would get from the file's `#SBATCH` lines.
-fn defaults_for(builder: &Builder) -> Result<Defaults, CliError> {
-    let mut words = Vec::new();
-    for line in &builder.sbatch_lines {
-        words.extend(split(line)?);
+/// A login node is no guide to a job that is larger than it, so a plain node is made up for that.
+fn machine_for(asked: &SlurmOptions, most_gpus_of_a_task: Gpus) -> Result<Node, CliError> {
+    let here = topology::discover(None, Default::default(), None)?;
+    let shape = JobShape::of(asked);
+    let ceiling = Ceiling::of(asked);
+    let gpus = if shape.has_gpus {
+        ceiling.gpus.unwrap_or(most_gpus_of_a_task.devices())
+    } else {
+        0
+    };
+    let wanted = Resources {
+        cpus: ceiling.cpus.or(shape.cpus_per_task).unwrap_or(1),
+        gpus: Gpus::whole(gpus.min(MOST_MADE_UP)),
+        memory: ceiling.memory.unwrap_or(0),
+    };
+    let capacity = here.share.capacity();
+    if capacity.covers(&wanted) {
+        return Ok(here);
     }
-    Ok(Defaults {
-        cwd: current_dir()?,
-        ..defaults_of(SlurmOptions::parse(words)?.shape())
-    })
-}
 
-fn machine(recording: Option<&Path>) -> Result<Node, CliError> {
-    match recording {
-        Some(recording) => Ok(topology::recorded(recording)?),
-        None => Ok(topology::discover(None, Default::default())?),
-    }
+    tell(
+        "the #SBATCH lines ask for more than this machine has, so the node below is made up. For a real one, give --topology",
+    );
+    let cpus = ceiling.cpus.unwrap_or(wanted.cpus.max(capacity.cpus));
+    Ok(topology::made_up(Resources {
+        cpus: cpus.clamp(1, MOST_MADE_UP),
+        memory: ceiling.memory.unwrap_or(capacity.memory),
+        ..wanted
+    })?)
 }
 
 /// Leaves the node only the CPUs in `cpuset`, and their memory.

@@ -4,17 +4,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hqt_core::rundir::summary::Summary;
 use hqt_core::rundir::takeover::Owned;
+use hqt_slurm_syntax::Command;
 
 use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::run_args::{RunArgs, take_directory};
-use super::slurm_args::{is_in_allocation, program, step_shape};
+use super::slurm_args::{is_in_allocation, program, shape_step};
 use crate::coordinator::ending::Ending;
 use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings};
 use crate::runtime::coordinate;
 use crate::runtime::plan::Plan;
 use crate::slurm::commands as slurm;
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::programs;
+use crate::slurm::shape::Ceiling;
 use crate::slurm::step::makes_allocation;
+use crate::slurm::variables::with_variables;
 use crate::view::console::tell;
 use crate::view::output::{OutputError, print_both};
 use crate::view::summary::closing;
@@ -48,7 +52,13 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
 pub fn main(arguments: Arguments) -> Exit {
     let run = &arguments.run;
     let settings = run.settings()?;
-    let mut options = run.slurm.options()?.for_one_job()?;
+    let command = match arguments.allocations {
+        Some(_) => Command::Sbatch,
+        None => Command::Srun,
+    };
+    let mut options = run.slurm.options(command)?;
+    let asked = with_variables(&options, command);
+    asked.require_one_job()?;
     let directory = take_directory(&mut options)?;
     let builder = run.read()?;
     let has_sbatch_lines = builder
@@ -59,19 +69,27 @@ pub fn main(arguments: Arguments) -> Exit {
     }
 
     let plan = arguments.plan(options)?;
+    let (cluster, ceiling) = if plan.queues_jobs() {
+        (asked.one_cluster()?, Ceiling::of(&asked))
+    } else {
+        (None, Ceiling::default())
+    };
     if !matches!(plan, Plan::ThisMachine) {
         // Slurm's answer can come while the run directory is prepared. Without a thread, it is asked for later.
         let _ = std::thread::Builder::new().spawn(slurm::port_range);
     }
-    let Some(owned) = run.take_over(builder, plan.shape(), directory, &settings)? else {
+    let Some(owned) = run.take_over(builder, plan.shape(), &ceiling, directory, &settings)? else {
         return Ok(0);
     };
+    if let Some(cluster) = cluster {
+        programs::turn_to_cluster(cluster);
+    }
     let (summary, _) = conduct(owned, &settings, plan)?;
     Ok(summary.exit_status.unwrap_or(REFUSED))
 }
 
 impl Arguments {
-    fn plan(&self, options: SlurmOptions) -> Result<Plan, CliError> {
+    fn plan(&self, mut options: SlurmOptions) -> Result<Plan, CliError> {
         if let Some(allocations) = self.allocations {
             if options.has("wait") {
                 return usage("sbatch's --wait cannot be used with --allocations; leave it out");
@@ -88,7 +106,7 @@ impl Arguments {
             return Ok(Plan::ThisMachine);
         }
         Ok(Plan::Step {
-            shape: step_shape(&options),
+            shape: shape_step(&mut options),
             job: if makes_allocation(&options) {
                 JobOwner::Srun
             } else {

@@ -1,5 +1,6 @@
 //! What `hqt run` and `hqt submit` have in common: from their arguments to a run that is ours.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,15 +13,20 @@ use hqt_core::workload::group::Submission;
 
 use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
+use super::oversize;
 use super::slurm_args::SlurmArgs;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::coordinator::settings::RunSettings;
 use crate::scheduler::Limits;
 use crate::slurm::liveness;
-use crate::slurm::options::{JobShape, SlurmOptions};
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::shape::{Ceiling, JobShape};
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::values;
 use crate::view::words;
+use hqt_core::protocol::messages::NodeGpus;
+
+const MOST_GPUS: u32 = 1024;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Run options", args_override_self = true)]
@@ -79,6 +85,9 @@ pub struct RunArgs {
     /// Do not give idle nodes back to Slurm while the last tasks run
     #[arg(long)]
     keep_nodes: bool,
+    /// The GPUs of each node that are the run's, where Slurm does not say
+    #[arg(long, value_name = "LIST|all", value_parser = node_gpus)]
+    node_gpus: Option<NodeGpus>,
     #[command(flatten)]
     pub slurm: SlurmArgs,
     #[command(flatten)]
@@ -92,6 +101,27 @@ fn node_timeout(text: &str) -> Result<Duration, String> {
         return Err("it must be from 3s to 2m".to_owned());
     }
     Ok(time)
+}
+
+fn node_gpus(text: &str) -> Result<NodeGpus, &'static str> {
+    if text == "all" {
+        return Ok(NodeGpus::All);
+    }
+    let mut ids: Vec<String> = Vec::new();
+    for entry in text.split(',') {
+        match values::numbers(entry) {
+            Ok(indices) if indices.iter().all(|range| range.end <= MOST_GPUS) => {
+                ids.extend(indices.into_iter().flatten().map(|index| index.to_string()));
+            }
+            _ if entry.starts_with("GPU-") || entry.starts_with("MIG-") => ids.push(entry.into()),
+            _ => return Err("it must be `all`, or indices or UUIDs, such as 0-3,6"),
+        }
+    }
+    let distinct: HashSet<&String> = ids.iter().collect();
+    if distinct.len() < ids.len() {
+        return Err("it names a GPU twice");
+    }
+    Ok(NodeGpus::Listed(ids))
 }
 
 /// The tasks' directory under these options, which lose their `--chdir`.
@@ -155,6 +185,7 @@ impl RunArgs {
             is_open: self.open,
             idle: self.idle,
             keeps_nodes: self.keep_nodes,
+            node_gpus: self.node_gpus.clone(),
             may_be_continued: false,
             prints: self.print,
             is_quiet: self.quiet,
@@ -208,10 +239,12 @@ impl RunArgs {
     pub fn take_over(
         &self,
         builder: Option<Builder>,
-        shape: JobShape,
+        mut shape: JobShape,
+        ceiling: &Ceiling,
         cwd: PathBuf,
         settings: &RunSettings,
     ) -> Result<Option<Owned>, CliError> {
+        shape.has_gpus |= self.node_gpus.is_some();
         let defaults = Defaults {
             cwd,
             ..defaults_of(shape)
@@ -224,6 +257,11 @@ impl RunArgs {
         let tasks = builder
             .map(|builder| finish(builder, &defaults, &settings.limits))
             .transpose()?;
+        if !self.open
+            && let Some((submission, _)) = &tasks
+        {
+            oversize::check(submission, ceiling)?;
+        }
         let rerun = self.rerun(tasks.as_ref().map(|(submission, _)| submission))?;
         if !self.fresh
             && let Some((submission, _)) = &tasks

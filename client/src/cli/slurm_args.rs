@@ -4,16 +4,20 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bstr::BString;
-use hqt_core::ids::JobId;
-use nix::unistd::{User, getuid};
+use hqt_slurm_syntax::Command;
 
 use super::error::{CliError, trying, usage};
+use super::site::Site;
 use crate::slurm::commands as slurm;
-use crate::slurm::options::{JobShape, SlurmOptions};
-use crate::taskfile::values;
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::Queued;
+use crate::slurm::shape::JobShape;
+use crate::slurm::step::enclosing_job;
+use crate::slurm::variables::with_variables;
+use crate::slurm::whole_nodes::widen_step;
+use crate::taskfile::builder::Builder;
 use crate::view::words;
 
 #[derive(clap::Args)]
@@ -37,15 +41,6 @@ pub struct SlurmArgs {
     site: Vec<String>,
 }
 
-/// What the administrator has set. A user's options cannot go beyond it.
-#[derive(Default)]
-pub struct Site {
-    pub spool: Option<PathBuf>,
-    pub max_output: Option<u64>,
-    pub sync_interval: Option<Duration>,
-    pub max_quota_wait: Option<Duration>,
-}
-
 pub fn bytes(words: &[OsString]) -> Vec<BString> {
     words.iter().map(|word| word.as_bytes().into()).collect()
 }
@@ -56,7 +51,7 @@ pub fn program() -> Result<PathBuf, CliError> {
 }
 
 /// Splits options that were written as for a shell.
-pub fn split(text: &[u8]) -> Result<Vec<BString>, CliError> {
+fn split(text: &[u8]) -> Result<Vec<BString>, CliError> {
     match shlex::bytes::split(text) {
         Some(words) => Ok(words.into_iter().map(BString::from).collect()),
         None => usage(format!(
@@ -66,21 +61,39 @@ pub fn split(text: &[u8]) -> Result<Vec<BString>, CliError> {
     }
 }
 
+/// The options on a task file's `#SBATCH` lines.
+pub fn sbatch_lines(builder: &Builder) -> Result<SlurmOptions, CliError> {
+    let mut words = Vec::new();
+    for line in &builder.sbatch_lines {
+        words.extend(split(line)?);
+    }
+    Ok(SlurmOptions::parse(words, Command::Sbatch)?)
+}
+
 /// Prints the line that sbatch would print with these options.
-pub fn print_job_id(job: JobId, options: &SlurmOptions) -> io::Result<()> {
-    if options.has("parsable") {
-        writeln!(io::stdout(), "{job}")
-    } else {
-        writeln!(io::stdout(), "Submitted batch job {job}")
+pub fn print_job_id(
+    Queued { job, cluster, .. }: &Queued,
+    options: &SlurmOptions,
+) -> io::Result<()> {
+    let mut output = io::stdout();
+    match (options.has("parsable"), cluster) {
+        (true, None) => writeln!(output, "{job}"),
+        (true, Some(cluster)) => writeln!(output, "{job};{cluster}"),
+        (false, None) => writeln!(output, "Submitted batch job {job}"),
+        (false, Some(cluster)) => {
+            writeln!(output, "Submitted batch job {job} on cluster {cluster}")
+        }
     }
 }
 
-/// The shape of a step with these options, which inherits from the job that it is in.
-pub fn step_shape(options: &SlurmOptions) -> JobShape {
-    match slurm::current_job() {
-        Some(job) => options.shape().within(slurm::shape_of_current_job(job)),
-        None => options.shape(),
+/// Makes `options` those of the run's srun, and returns the shape of its step.
+pub fn shape_step(options: &mut SlurmOptions) -> JobShape {
+    if let Some(job) = enclosing_job(options) {
+        return JobShape::of(options).within(slurm::shape_of_job(job));
     }
+    let shape = JobShape::of(&with_variables(options, Command::Srun));
+    widen_step(options, shape);
+    shape
 }
 
 /// Whether a command that names no Slurm options should use the allocation that it is in. Inside
@@ -98,12 +111,12 @@ impl SlurmArgs {
         self.is_from_plugin() || !self.slurm.is_empty()
     }
 
-    pub fn options(&self) -> Result<SlurmOptions, CliError> {
+    pub fn options(&self, command: Command) -> Result<SlurmOptions, CliError> {
         let mut words = bytes(&self.slurm_word);
         for text in &self.slurm {
             words.extend(split(text.as_bytes())?);
         }
-        Ok(SlurmOptions::parse(words)?)
+        Ok(SlurmOptions::parse(words, command)?)
     }
 
     /// The command that continues the run: the one that was typed, less `--fresh` and `--rerun`.
@@ -118,16 +131,7 @@ impl SlurmArgs {
     }
 
     pub fn site(&self) -> Result<Site, CliError> {
-        let mut site = Site::default();
-        for setting in &self.site {
-            if let Err(cause) = site.apply(setting) {
-                return usage(format!(
-                    "the site setting `{setting}` in plugstack.conf is wrong: {cause}. \
-                     Tell your administrator; `hqt run --slurm` works meanwhile"
-                ));
-            }
-        }
-        Ok(site)
+        Site::load(&self.site)
     }
 }
 
@@ -151,37 +155,6 @@ fn without_fresh_and_rerun(typed: Vec<BString>) -> Vec<BString> {
         }
     }
     kept
-}
-
-impl Site {
-    /// Takes in one `NAME=VALUE` of the plugstack line, or says what is wrong with it.
-    fn apply(&mut self, setting: &str) -> Result<(), Box<dyn std::error::Error>> {
-        let (name, value) = setting.split_once('=').unwrap_or_default();
-        match name {
-            // The plugin has used this one to find the program.
-            "hqt" => {}
-            "spool" if value.starts_with('/') => {
-                self.spool = Some(value.replace("%u", &user_name()).into());
-            }
-            "spool" => return Err("it must be an absolute path".into()),
-            "max-output" => self.max_output = Some(values::size(value)?),
-            "sync-interval" => self.sync_interval = Some(values::positive_time(value)?),
-            "max-quota-wait" => self.max_quota_wait = Some(values::time(value)?),
-            _ => {
-                let names = "hqt=, spool=, max-output=, sync-interval= and max-quota-wait=";
-                return Err(format!("the settings are {names}").into());
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The user's login name, or their number if they have none here.
-fn user_name() -> String {
-    match User::from_uid(getuid()) {
-        Ok(Some(user)) => user.name,
-        _ => getuid().to_string(),
-    }
 }
 
 #[cfg(test)]

@@ -2,15 +2,18 @@
 
 use hqt_core::paths::path_bytes;
 
-use super::error::{CliError, Exit};
+use super::error::Exit;
 use super::order::Order;
 use super::run_args::{RunArgs, take_directory};
-use super::slurm_args::{print_job_id, program, split};
+use super::slurm_args::{print_job_id, program, sbatch_lines};
 use super::wait::until_ended;
-use crate::slurm::options::SlurmOptions;
-use crate::taskfile::builder::Builder;
+use crate::slurm::programs;
+use crate::slurm::sbatch::WAIT_VARIABLE;
+use crate::slurm::shape::{Ceiling, JobShape};
+use crate::slurm::variables::InputVariables;
 use crate::view::console::tell;
 use crate::view::words::counted;
+use hqt_slurm_syntax::Command;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,27 +32,49 @@ pub struct Arguments {
 
 pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     let settings = run.settings()?;
-    let typed = run.slurm.options()?;
+    let typed = run.slurm.options(Command::Sbatch)?;
     let builder = run.read()?;
-    let mut options = sbatch_lines(builder.as_ref())?.then(&typed).for_one_job()?;
+    // As in a batch script, variables win over the file's lines, and the command line over both.
+    let variables = InputVariables::of_this_process(Command::Sbatch);
+    let of_variables = variables.as_options(Command::Sbatch);
+    let of_file = builder
+        .as_ref()
+        .map(sbatch_lines)
+        .transpose()?
+        .unwrap_or_default();
+    let mut options = of_file.without_those_of(&of_variables).then(&typed);
+    let asked = of_variables.then(&options);
+    asked.require_one_job()?;
     let directory = take_directory(&mut options)?;
     // sbatch would wait for one job, and the user wants the run's end.
-    let waits = options.has("wait");
+    let waits = asked.has("wait");
     options.take("wait");
+    let variables = variables.without(WAIT_VARIABLE);
 
-    let Some(owned) = run.take_over(builder, options.shape(), directory.clone(), &settings)? else {
+    let Some(owned) = run.take_over(
+        builder,
+        JobShape::of(&asked),
+        &Ceiling::of(&asked),
+        directory.clone(),
+        &settings,
+    )?
+    else {
         return Ok(0);
     };
+    if let Ok(Some(cluster)) = asked.one_cluster() {
+        programs::turn_to_cluster(cluster);
+    }
     let order = Order {
         settings,
         options,
+        variables,
         directory: path_bytes(&directory),
         chain,
         program: program()?,
     };
     let run_path = owned.run.path.clone();
     let tasks_left = owned.ledger.counts().left();
-    let job = order.queue_first_job(owned)?;
+    let queued = order.queue_first_job(owned)?;
 
     if !order.settings.is_quiet && !order.options.has("parsable") {
         tell(format_args!(
@@ -58,17 +83,6 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
             order.settings.name
         ));
     }
-    print_job_id(job, &order.options)?;
+    print_job_id(&queued, &order.options)?;
     if waits { until_ended(&run_path) } else { Ok(0) }
-}
-
-/// The options on the task file's `#SBATCH` lines.
-fn sbatch_lines(builder: Option<&Builder>) -> Result<SlurmOptions, CliError> {
-    let mut words = Vec::new();
-    if let Some(builder) = builder {
-        for line in &builder.sbatch_lines {
-            words.extend(split(line)?);
-        }
-    }
-    Ok(SlurmOptions::parse(words)?)
 }

@@ -251,7 +251,7 @@ fn requeue_note(job: JobId) -> String {
 
 /// Slurm's count includes preemptions, so where it matters the run's log is asked which were ours.
 fn earlier_requeues(folder: &Path, job: JobId) -> u32 {
-    let restarts = restarts();
+    let restarts = slurm::restarts();
     if restarts < MOST_REQUEUES {
         return restarts;
     }
@@ -261,11 +261,6 @@ fn earlier_requeues(folder: &Path, job: JobId) -> u32 {
     let text = requeue_note(job);
     let ours = log.entries.iter().filter(|entry| entry.text == text);
     u32::try_from(ours.count()).map_or(restarts, |ours| ours.min(restarts))
-}
-
-/// How often the job had been requeued when this process was started in it.
-fn restarts() -> u32 {
-    variable("SLURM_RESTART_COUNT").unwrap_or(0)
 }
 
 /// Records that the run has stopped, whatever is left of its chain.
@@ -303,7 +298,7 @@ fn give_up(run: &RunDir, job: JobId) -> Result<HandOver, CliError> {
 /// `None` if Slurm gives no answer.
 fn job_state(job: JobId) -> Option<JobState> {
     let listing = ask(&["scontrol", "--details", "show", "job", &job.to_string()])?;
-    JobState::parse(&listing, job, restarts())
+    JobState::parse(&listing, job, slurm::restarts())
 }
 
 /// Returns whether Slurm has done it.

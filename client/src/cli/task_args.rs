@@ -19,7 +19,7 @@ use hqt_core::workload::template::Template;
 use super::error::{CliError, trying, usage};
 use super::slurm_args::bytes;
 use crate::scheduler::{Limits, check_pools};
-use crate::slurm::options::JobShape;
+use crate::slurm::shape::JobShape;
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::diagnostic::Diagnostic;
 use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
@@ -99,6 +99,7 @@ pub fn current_dir() -> Result<PathBuf, CliError> {
 pub fn defaults_of(shape: JobShape) -> Defaults {
     Defaults {
         cpus: shape.cpus_per_task,
+        cpus_per_gpu: shape.cpus_per_gpu,
         gpus: shape.gpus_per_task,
         has_gpus: shape.has_gpus,
         ..Defaults::default()

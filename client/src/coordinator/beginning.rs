@@ -1,6 +1,6 @@
 //! The figures of a run's opening line.
 
-use hqt_core::task::Resources;
+use hqt_core::task::{Gpus, Resources};
 
 use crate::scheduler::{Limits, Scheduler};
 
@@ -17,6 +17,8 @@ pub struct Beginning {
     pub at_once: Option<(u64, u64)>,
     /// More tasks would fit than the nodes' limits on files and processes allow.
     pub is_held_by_ulimit: bool,
+    /// There are GPUs, and no task takes one.
+    pub leaves_gpus_unused: bool,
 }
 
 impl Beginning {
@@ -28,6 +30,7 @@ impl Beginning {
             capacity: Resources::default(),
             at_once: None,
             is_held_by_ulimit: false,
+            leaves_gpus_unused: false,
         };
         for (_, node) in scheduler.nodes() {
             beginning.nodes += 1;
@@ -37,6 +40,9 @@ impl Beginning {
         let groups = scheduler.workload().groups.iter();
         let mut sizes: Vec<Resources> = groups.map(|group| group.spec.profile.need).collect();
         sizes.dedup();
+        beginning.leaves_gpus_unused = !is_open
+            && beginning.capacity.gpus > Gpus::NONE
+            && sizes.iter().all(|size| size.gpus == Gpus::NONE);
         let jobs = limits.jobs.map_or(u64::MAX, u64::from);
         for size in sizes.iter().take(SIZES_SAMPLED) {
             let mut fitting = 0u64;

@@ -11,7 +11,7 @@
 //! | `members` | which executors may be given tasks, and when a silent one is lost |
 //! | `capacity` | when to submit a job, and when to give nodes back |
 //! | `storage` | whether a node that cannot write pauses the run or is set aside |
-//! | `disk_space` | how much each node may write |
+//! | `disk_space`, `sync_gap` | how much and how often each node may write |
 //! | `submissions` | how added tasks reach the catalog and the scheduler |
 //! | `commands` | how the scheduler's picks become messages |
 //! | `records` | when the journal and the summary are written |
@@ -39,6 +39,7 @@ mod commands;
 mod disk_space;
 mod launcher;
 mod records;
+mod sync_gap;
 
 mod members;
 mod progress;
@@ -88,6 +89,7 @@ use self::shutdown::Shutdown;
 use self::status::{Activity, Outcome, Status};
 use self::storage::Storage;
 use self::submissions::Submissions;
+use self::sync_gap::SyncGap;
 use self::turn::{Decisions, Turn};
 use self::usage::UsageAccounts;
 use crate::scheduler::{Limits, Scheduler};
@@ -108,6 +110,7 @@ pub struct Coordinator {
     capacity: Capacity,
     storage: Storage,
     disk_space: DiskSpace,
+    sync_gap: SyncGap,
     submissions: Submissions,
     commands: Commands,
     records: Records,
@@ -145,6 +148,7 @@ impl Coordinator {
             capacity: Capacity::new(settings, supply),
             storage: Storage::new(settings, supply),
             disk_space: DiskSpace::new(run),
+            sync_gap: SyncGap::new(settings),
             submissions: Submissions::default(),
             commands: Commands::new(settings.max_output),
             records,
@@ -505,7 +509,11 @@ impl Coordinator {
         self.lifecycle.begin(turn);
         let beginning = Beginning::of(&self.scheduler, &self.limits, self.lifecycle.is_open());
         let is_held_by_ulimit = beginning.is_held_by_ulimit;
+        let leaves_gpus_unused = beginning.leaves_gpus_unused;
         turn.notify(Notice::Began(beginning));
+        if leaves_gpus_unused {
+            turn.notify(Notice::GpusUnused);
+        }
         if is_held_by_ulimit {
             turn.notify(Notice::HeldByUlimit);
         }
@@ -522,6 +530,7 @@ impl Coordinator {
             .filter(|it| it.is_working() && !it.is_silent());
         let nodes: Vec<NodeId> = heard.map(Member::node).collect();
         self.disk_space.grant_allowances(&nodes, turn);
+        self.sync_gap.adjust(&nodes, &mut self.scheduler, turn);
     }
 
     fn dispatch(&mut self, turn: &mut Turn) {

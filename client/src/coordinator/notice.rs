@@ -20,6 +20,7 @@ pub enum Notice {
     // The run
     Began(Beginning),
     HeldByUlimit,
+    GpusUnused,
     Signalled(Signal),
     /// The coordinator's own process did not run for this long.
     WasSuspended(Duration),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use hqt_core::ids::RunId;
+use hqt_core::protocol::messages::NodeGpus;
 use hqt_core::rundir::file_numbers::FileNumbers;
 use hqt_core::task::Resources;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,7 @@ pub struct RunSettings {
     pub is_open: bool,
     pub idle: Option<Duration>,
     pub keeps_nodes: bool,
+    pub node_gpus: Option<NodeGpus>,
     /// If the run loses its nodes or its time, another job may be queued for it.
     pub may_be_continued: bool,
     pub prints: bool,

@@ -3,6 +3,7 @@
 pub mod machine;
 pub mod nodes;
 pub mod plugin;
+pub mod trial;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ pub enum Finding {
     },
 }
 
-fn problem(what: impl ToString, remedy: impl ToString) -> Finding {
+pub fn problem(what: impl ToString, remedy: impl ToString) -> Finding {
     Finding::Problem {
         what: what.to_string(),
         remedy: remedy.to_string(),

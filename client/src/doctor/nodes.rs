@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use hqt_core::rundir::layout::exists_now;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, machine, problem};
@@ -19,8 +20,9 @@ use crate::slurm::options::SlurmOptions;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Runs `hqt`, which is `$0`, in the first rank of each node. A node that does not have it prints
 /// only its own name.
-const SCRIPT: &str =
-    r#"[ "$SLURM_LOCALID" = 0 ] || exit 0; [ -x "$0" ] && exec "$0" "$@"; echo "$SLURMD_NODENAME""#;
+const SCRIPT: &str = r#"[ "$SLURM_LOCALID" = 0 ] || exit 0; [ -x "$0" ] && exec "$0" "$@"; echo "hqt-checkup $SLURMD_NODENAME""#;
+/// Begins our own lines. A site's TaskProlog or the user's shell may print others.
+const MARK: &str = "hqt-checkup ";
 
 #[derive(Serialize, Deserialize)]
 pub struct NodeReport {
@@ -55,7 +57,9 @@ pub fn examine(
 
     let mut reports = Vec::new();
     for line in String::from_utf8_lossy(&output.stdout).lines() {
-        reports.push(read_report(line, program));
+        if let Some((_, line)) = line.split_once(MARK) {
+            reports.push(read_report(line, program));
+        }
     }
     reports.sort_by(|one, other| one.node.cmp(&other.node));
     if !output.status.success() {
@@ -104,18 +108,19 @@ impl Checkup {
     /// The node's side.
     pub fn perform(&self) -> io::Result<()> {
         let mut findings = machine::hardware(Some(Default::default()));
+        findings.extend(machine::kernel_and_tools());
         findings.extend(self.check_folder());
         findings.push(self.check_network());
         let report = NodeReport {
             node: hqt_executor::node::name(),
             findings,
         };
-        writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)
+        writeln!(io::stdout(), "{MARK}{}", serde_json::to_string(&report)?)
     }
 
     fn check_folder(&self) -> Vec<Finding> {
         let folder = self.marker.parent().unwrap_or(&self.marker);
-        if self.marker.exists() {
+        if exists_now(&self.marker) {
             return machine::disk_space(folder);
         }
         let what = format!("cannot see {}", folder.display());

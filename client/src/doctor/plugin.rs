@@ -1,13 +1,18 @@
-//! Whether Slurm answers, and whether srun has loaded the plugin.
+//! Whether Slurm answers, whether srun has loaded the plugin, and whether that gets as far as `hqt`.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use super::{Finding, problem};
 use crate::slurm::commands as slurm;
+use crate::slurm::options::SlurmOptions;
 
 const MEANWHILE: &str = "`hqt run --slurm='...'` and `hqt submit` work without it";
 
-pub fn findings() -> Vec<Finding> {
+pub fn is_loaded() -> bool {
+    sruns_help().contains("--hq-tasks")
+}
+
+pub fn findings(options: &SlurmOptions) -> Vec<Finding> {
     let settings = match slurm::configuration() {
         Ok(settings) => settings,
         Err(_) if !has_srun() => {
@@ -20,10 +25,44 @@ pub fn findings() -> Vec<Finding> {
         }
     };
     let release = settings.get("SLURM_VERSION").map_or("", String::as_str);
-    vec![
+    let help = sruns_help();
+    let mut findings = vec![
         Finding::Fine(format!("Slurm {release} answers")),
-        check_plugin(&sruns_help(), release),
-    ]
+        check_plugin(&help, release),
+    ];
+    if help.contains("--hq-settings") {
+        findings.extend(check_handover(options));
+    } else if help.contains("--hq-tasks") {
+        let note = "the plugin is older than this hqt, so its settings are not shown";
+        findings.push(Finding::Note(note.to_owned()));
+    }
+    findings
+}
+
+/// Goes the way of a user's srun, up to the point where a job would be queued.
+fn check_handover(options: &SlurmOptions) -> Vec<Finding> {
+    let mut srun = Command::new("srun");
+    srun.args(options.words()).arg("--hq-settings");
+    let output = match srun.stdin(Stdio::null()).output() {
+        Ok(output) => output,
+        Err(error) => {
+            return vec![problem(
+                format!("cannot run srun: {error}"),
+                "Try it by hand",
+            )];
+        }
+    };
+    if !output.status.success() {
+        let words = String::from_utf8_lossy(&output.stderr);
+        let what = format!("srun --hq-tasks would be refused: {}", words.trim());
+        return vec![problem(
+            what,
+            "Mend that, or give --slurm the options that your site asks for",
+        )];
+    }
+    let shown = String::from_utf8_lossy(&output.stdout);
+    let finding = |line| Finding::Fine(format!("through the plugin: {line}"));
+    shown.lines().map(finding).collect()
 }
 
 fn has_srun() -> bool {

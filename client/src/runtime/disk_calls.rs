@@ -17,6 +17,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use parking_lot::Mutex;
 
+use super::sync_pace::SyncPace;
 use crate::coordinator::input::{ErrorText, Input, TrialResult};
 
 pub struct DiskCalls {
@@ -26,6 +27,7 @@ pub struct DiskCalls {
     /// Apart from the writer, so that a slow sync does not keep commands from being read.
     pub lines: Mutex<Lines>,
     pub catalog_writer: Mutex<CatalogWriter>,
+    pub catalog_pace: Mutex<SyncPace>,
 }
 
 impl DiskCalls {
@@ -34,6 +36,7 @@ impl DiskCalls {
     }
 
     pub fn commit(&self, additions: &[(Submission, Vec<Line>)]) -> Input {
+        self.catalog_pace.lock().wait();
         let stored = self.catalog_writer.lock().add(additions);
         let readable = stored.map(|stored| self.lines.lock().append(stored));
         Input::Committed(readable.map_err(ErrorText::of))

@@ -14,6 +14,7 @@ pub mod plan;
 pub mod reach;
 
 mod events;
+mod sync_pace;
 mod trace;
 
 mod console;

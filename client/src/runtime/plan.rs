@@ -1,10 +1,13 @@
 //! Where a run's nodes are to come from, with the Slurm options that will get them.
 
 use hqt_core::task::Resources;
+use hqt_slurm_syntax::Command;
 
 use crate::coordinator::settings::{JobOwner, PoolLimits, Supply};
 use crate::slurm::commands as slurm;
-use crate::slurm::options::{JobShape, SlurmOptions};
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::shape::JobShape;
+use crate::slurm::variables::with_variables;
 
 #[derive(Clone, Debug)]
 pub enum Plan {
@@ -26,8 +29,19 @@ impl Plan {
         match self {
             Self::ThisMachine => JobShape::default(),
             Self::Step { shape, .. } => *shape,
-            Self::Pool { options, .. } => options.shape(),
+            Self::Pool { options, .. } => JobShape::of(&with_variables(options, Command::Sbatch)),
         }
+    }
+
+    pub fn queues_jobs(&self) -> bool {
+        matches!(
+            self,
+            Self::Pool { .. }
+                | Self::Step {
+                    job: JobOwner::Srun,
+                    ..
+                }
+        )
     }
 
     /// What the coordinator needs to know of it.
@@ -41,7 +55,7 @@ impl Plan {
             Self::Pool { options, limits } => Supply::Pool {
                 limits: *limits,
                 estimate: Resources {
-                    cpus: estimate_cpus(options).max(1),
+                    cpus: estimate_cpus(&with_variables(options, Command::Sbatch)).max(1),
                     ..Resources::default()
                 },
             },

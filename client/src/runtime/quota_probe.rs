@@ -15,15 +15,6 @@ const ROUTINE_INTERVAL: Duration = Duration::from_secs(60);
 /// since one question may go to every storage server.
 const LOCAL_REST: Duration = Duration::from_millis(100);
 const SHARED_REST: Duration = Duration::from_secs(5);
-const SHARED_FILESYSTEMS: [&str; 7] = [
-    "lustre",
-    "gpfs",
-    "nfs",
-    "nfs4",
-    "ceph",
-    "fuse.ceph-fuse",
-    "beegfs",
-];
 
 pub struct QuotaProbe(SyncSender<()>);
 
@@ -43,13 +34,10 @@ impl QuotaProbe {
 }
 
 fn keep_probing(folders: &[PathBuf], requests: &Receiver<()>, events: &Events) {
-    let is_shared = |folder: &PathBuf| {
-        probe::filesystem(folder).is_some_and(|kind| SHARED_FILESYSTEMS.contains(&kind.as_str()))
-    };
     loop {
         let headrooms = folders.iter().map(|folder| probe::headroom(folder));
         events.send_input(Input::QuotasProbed(headrooms.collect()));
-        let rest = if folders.iter().any(is_shared) {
+        let rest = if folders.iter().any(|folder| probe::is_shared(folder)) {
             SHARED_REST
         } else {
             LOCAL_REST

@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
 use hqt_core::protocol::messages::Step;
+use hqt_slurm_syntax::Command;
 
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::variables::with_variables;
 
 /// Slurm pads no number to more digits.
 const MAX_WIDTH: usize = 10;
@@ -26,15 +28,20 @@ pub struct OutputFiles {
     output: Option<BString>,
     errors: Option<BString>,
     job_name: Option<BString>,
+    appends: bool,
 }
 
 impl OutputFiles {
     /// Takes `-o` and `-e` out of the options that srun will get.
     pub fn take_from(options: &mut SlurmOptions) -> Self {
+        let asked = with_variables(options, Command::Srun);
+        // srun goes by the first letter.
+        let open_mode = asked.value("open-mode").and_then(|mode| mode.first());
         Self {
+            appends: open_mode.is_some_and(|letter| letter.eq_ignore_ascii_case(&b'a')),
             output: options.take("output"),
             errors: options.take("error"),
-            job_name: options.value("job-name").cloned(),
+            job_name: asked.value("job-name").cloned(),
         }
     }
 
@@ -66,7 +73,13 @@ impl OutputFiles {
             Some(b"none") => PathBuf::from("/dev/null"),
             Some(pattern) => self.expand(pattern, step, node),
         };
-        match File::create(&path) {
+        let mut options = File::options();
+        options
+            .create(true)
+            .write(true)
+            .append(self.appends)
+            .truncate(!self.appends);
+        match options.open(&path) {
             Ok(file) => Ok(Some(file)),
             Err(error) => Err(RedirectError::Create(path, error)),
         }

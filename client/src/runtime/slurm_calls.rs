@@ -9,6 +9,8 @@ use std::time::Duration;
 use hqt_core::ids::JobId;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::layout::{ALLOCATIONS_LOG, RunDir};
+use hqt_slurm_syntax::Command;
+use parking_lot::Mutex;
 
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::input::{
@@ -17,7 +19,8 @@ use crate::coordinator::input::{
 use crate::logging;
 use crate::slurm::commands::{self as slurm, SlurmError};
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::sbatch::Job;
+use crate::slurm::sbatch::{Job, Submission, WAIT_VARIABLE};
+use crate::slurm::variables::InputVariables;
 
 const LOG_TAIL_BYTES: u64 = 2000;
 /// A run cannot end while it is submitting a job, so a site's wrapper must not hang for ever.
@@ -30,6 +33,8 @@ pub struct SlurmCalls {
     pub program: PathBuf,
     /// Those of each job of a pool.
     pub pool_options: SlurmOptions,
+    /// Of the pool's next job.
+    pub submission: Mutex<Submission>,
 }
 
 impl SlurmCalls {
@@ -82,10 +87,14 @@ impl SlurmCalls {
                 "--no-requeue".into(),
             ],
             options: &self.pool_options,
-            is_successor: slurm::current_job().is_some(),
+            variables: &InputVariables::of_this_process(Command::Sbatch).without(WAIT_VARIABLE),
         };
-        match job.submit_within(SBATCH_TIMEOUT) {
-            Ok((job, _remarks)) => Ok(job),
+        let mut submission = self.submission.lock();
+        match job.submit_within(SBATCH_TIMEOUT, &mut submission) {
+            Ok(queued) => {
+                *submission = Submission::new();
+                Ok(queued.job)
+            }
             Err(refusal) if refusal.is_temporary() => {
                 Err(SubmitError::NotNow(ErrorText(refusal.message)))
             }

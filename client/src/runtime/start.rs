@@ -26,6 +26,7 @@ use super::quota_probe::QuotaProbe;
 use super::redirect::OutputFiles;
 use super::slurm_calls::SlurmCalls;
 use super::store::{RunFiles, Store};
+use super::sync_pace::SyncPace;
 use crate::coordinator::ending::Ending;
 use crate::coordinator::input::{ErrorText, Input, LauncherEvent};
 use crate::coordinator::settings::{JobOwner, RunFacts, RunSettings};
@@ -36,6 +37,7 @@ use crate::scheduler::Scheduler;
 use crate::slurm::commands as slurm;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::orphan::OwnJob;
+use crate::slurm::sbatch::Submission;
 use crate::slurm::step::{ExecutorArgs, ourselves, srun};
 use crate::view::console::{Console, ProgressDisplay};
 use crate::view::notice::Narrator;
@@ -128,12 +130,14 @@ pub fn coordinate(
             spools: facts.spools,
             lines: Mutex::new(owned.lines),
             catalog_writer: Mutex::new(owned.catalog_writer),
+            catalog_pace: Mutex::new(SyncPace::of_additions(&owned.run.path)),
         }),
         slurm: Arc::new(SlurmCalls {
             run: owned.run,
             epoch,
             program: program.to_owned(),
             pool_options: launch.pool_options,
+            submission: Mutex::new(Submission::new()),
         }),
         network,
         events,

@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::journal::Journal;
-use hqt_core::rundir::layout::{LISTEN_REQUEST, RunDir, RunDirError};
+use hqt_core::rundir::layout::{LISTEN_REQUEST, RunDir, RunDirError, exists_now};
 use hqt_core::rundir::log::{self, LogEntry};
 use hqt_core::rundir::rollback::Rollback;
 use hqt_core::rundir::summary::{Contact, ProcessMark, Summary, SummaryWriter, now_millis};
 
 use super::events::{Event, Events};
 use super::network;
+use super::sync_pace::SyncPace;
 use crate::coordinator::action::Write;
 use crate::coordinator::input::{ErrorText, Input, Unwritten, Written};
+use crate::slurm::programs;
 use crate::view::ending::log_entry;
 use crate::view::record::{RunTitle, summary_of};
 
@@ -59,6 +61,7 @@ impl Store {
         let (jobs, job_queue) = sync_channel(JOBS_BOUND);
         let (log, log_queue) = sync_channel(LOG_BOUND);
         let writer = RunWriter {
+            journal_pace: SyncPace::of_journal(&files.run.path),
             files,
             events,
             log_queue,
@@ -95,6 +98,7 @@ impl Store {
 
 struct RunWriter {
     files: RunFiles,
+    journal_pace: SyncPace,
     events: Events,
     log_queue: Receiver<LogEntry>,
     /// The latest summary, if it has been put off or could not be written.
@@ -137,6 +141,7 @@ impl RunWriter {
         let mut summary = summary_of(&write.status, &self.files.title);
         summary.contact = Some(self.files.contact.clone());
         summary.supervisor = self.files.supervisor;
+        summary.cluster = programs::chosen_cluster().cloned();
         self.unwritten = Some(summary);
 
         let is_awaited = write.is_awaited;
@@ -167,6 +172,9 @@ impl RunWriter {
     }
 
     fn append_to_journal(&mut self, write: Write) -> Result<(), Unwritten> {
+        if !write.entries.is_empty() {
+            self.journal_pace.wait();
+        }
         self.files.journal.append(&write.entries).map_err(|error| {
             if let RunDirError::Superseded(run) = &error {
                 self.events.send_input(Input::Superseded(run.clone()));
@@ -234,7 +242,7 @@ impl RunWriter {
 
     fn look_for_listen_request(&self) {
         let request = self.files.run.file(LISTEN_REQUEST);
-        if self.files.contact.port.is_none() && request.exists() {
+        if self.files.contact.port.is_none() && exists_now(&request) {
             if let Err(error) = std::fs::remove_file(request) {
                 tracing::debug!(%error, "cannot remove the request to listen");
             }

@@ -7,9 +7,14 @@
 pub enum EndReason {
     /// The run finished, was refused or was stopped. Another job would change nothing.
     RunEnded,
-    /// A signal came before the time limit, as from `scancel`, a requeue or preemption.
+    /// Someone has sent a signal, as with `scancel`.
     Signal,
+    /// Slurm is going to start this same job again.
+    Requeued,
+    /// It has come, or the signal of `--signal` has announced it.
     TimeLimit,
+    /// Slurm has taken the nodes for another job, or is about to.
+    Preempted,
     /// The nodes are lost, or none has the size or the time for the tasks that are left.
     NoUsableNode,
 }
@@ -36,8 +41,10 @@ pub enum Decision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
-    /// The run is over, or someone has stopped it.
+    /// The run is over, or goes on in this same job.
     NotWanted,
+    /// Someone has cancelled or signalled the job.
+    Cancelled,
     /// `--chain` allows no more jobs.
     UsedUp,
     /// No task ended in this job, so the next would only spend its time in the same way.
@@ -45,14 +52,18 @@ pub enum StopReason {
 }
 
 pub fn decide(end: &JobEnd) -> Decision {
-    let wants_more_time = matches!(end.cause, EndReason::TimeLimit | EndReason::NoUsableNode);
-    if !wants_more_time || end.tasks_left_at_end == 0 {
+    let needs_no_job = matches!(end.cause, EndReason::RunEnded | EndReason::Requeued);
+    if needs_no_job || end.tasks_left_at_end == 0 {
         return Decision::Stop(StopReason::NotWanted);
+    }
+    if end.cause == EndReason::Signal {
+        return Decision::Stop(StopReason::Cancelled);
     }
     let Some(successors) = end.successors.checked_sub(1) else {
         return Decision::Stop(StopReason::UsedUp);
     };
-    if end.tasks_ended_at_end <= end.tasks_ended_at_start {
+    // A job that was cut short says nothing of what the next can do.
+    if end.cause != EndReason::Preempted && end.tasks_ended_at_end <= end.tasks_ended_at_start {
         return Decision::Stop(StopReason::NoProgress);
     }
     Decision::Queue { successors }
@@ -92,12 +103,16 @@ mod tests {
 
     #[test]
     fn a_run_that_is_cancelled_or_over_queues_nothing() {
-        for cause in [EndReason::Signal, EndReason::RunEnded] {
+        for (cause, reason) in [
+            (EndReason::Signal, StopReason::Cancelled),
+            (EndReason::Requeued, StopReason::NotWanted),
+            (EndReason::RunEnded, StopReason::NotWanted),
+        ] {
             let end = JobEnd {
                 cause,
                 ..OUT_OF_TIME
             };
-            assert_eq!(decide(&end), Decision::Stop(StopReason::NotWanted));
+            assert_eq!(decide(&end), Decision::Stop(reason));
         }
         let finished = JobEnd {
             tasks_left_at_end: 0,

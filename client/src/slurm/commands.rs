@@ -9,9 +9,12 @@ use std::time::Duration;
 
 use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::Allotment;
+use hqt_executor::topology::slurm_node::search_path;
+use hqt_slurm_syntax as syntax;
 
-use super::options::JobShape;
-use super::outage;
+use super::options::SlurmOptions;
+use super::shape::JobShape;
+use super::{outage, programs, variables};
 use crate::taskfile::values::{numbers, slurm_time};
 
 /// Slurm's commands keep trying for minutes when the controller is down.
@@ -19,7 +22,15 @@ const TIMEOUT_SECONDS: &str = "20";
 /// The exit status of `timeout` when the time is up.
 const TIMED_OUT: i32 = 124;
 /// The user's own defaults for Slurm's commands could hide jobs, or change the output.
-const USERS_DEFAULTS: [&str; 3] = ["SQUEUE_", "SCANCEL_", "SINFO_"];
+const USERS_DEFAULTS: [&str; 6] = [
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    "SCONTROL_",
+    "SLURM_TIME_FORMAT",
+    CLUSTERS,
+];
+const CLUSTERS: &str = "SLURM_CLUSTERS";
 /// Step numbers from here on stand for the batch script, salloc's shell and the like.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
@@ -64,6 +75,10 @@ pub fn ask(words: &[&str]) -> Result<String, SlurmError> {
             command.env_remove(&variable);
         }
     }
+    command.env("PATH", search_path());
+    if let Some(cluster) = programs::chosen_cluster() {
+        command.env(CLUSTERS, cluster);
+    }
     let output = match command.output() {
         Ok(output) => output,
         Err(error) => return Err(SlurmError::CannotRun(name, error)),
@@ -71,14 +86,28 @@ pub fn ask(words: &[&str]) -> Result<String, SlurmError> {
     tracing::debug!(?words, status = output.status.code(), "asked Slurm");
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.code() {
-        Some(0) => Ok(text(&output.stdout)),
+        Some(0) => Ok(without_heading(&text(&output.stdout)).to_owned()),
         Some(TIMED_OUT) => Err(SlurmError::NoAnswer(name)),
         _ => Err(SlurmError::Failed(text(&output.stderr))),
     }
 }
 
+/// squeue names the cluster above its answer if it was told which to ask.
+fn without_heading(answer: &str) -> &str {
+    match answer.strip_prefix("CLUSTER: ") {
+        Some(rest) => rest.split_once('\n').map_or("", |(_, rest)| rest),
+        None => answer,
+    }
+}
+
 pub fn current_job() -> Option<JobId> {
     std::env::var("SLURM_JOB_ID").ok()?.parse().ok()
+}
+
+/// How often this job had been requeued when this process was started in it.
+pub fn restarts() -> u32 {
+    let count = std::env::var("SLURM_RESTART_COUNT").unwrap_or_default();
+    count.parse().unwrap_or(0)
 }
 
 pub fn job_field(job: JobId, format: &str) -> Result<String, SlurmError> {
@@ -108,9 +137,9 @@ pub fn time_left(job: JobId) -> Result<Option<Duration>, SlurmError> {
     Ok(slurm_time(&left))
 }
 
-pub fn has_run_out_of_time(job: JobId) -> Result<bool, SlurmError> {
-    let state = job_field(job, "%T %r")?;
-    Ok(state.contains("TIMEOUT") || state.contains("TimeLimit"))
+/// The script of a batch job.
+pub fn script_of(job: JobId) -> Result<String, SlurmError> {
+    ask(&["scontrol", "write", "batch_script", &job.to_string(), "-"])
 }
 
 /// What Slurm has to say of a job, such as `FAILED (NonZeroExitCode)`.
@@ -218,6 +247,23 @@ fn gpu_indices(gres: &str) -> Vec<u32> {
     gpus
 }
 
+/// How many nodes an srun with these options would get. Nothing is queued.
+pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
+    let answer = Command::new("timeout")
+        .arg(TIMEOUT_SECONDS)
+        .arg(programs::find("srun"))
+        .arg("--test-only")
+        .args(options.words())
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    let answer = String::from_utf8_lossy(&answer.stderr);
+    tracing::debug!(%answer, "asked where the job would run");
+    let (_, rest) = answer.split_once(" on nodes ")?;
+    let nodes = hostlist_parser::parse(rest.split(' ').next()?).ok()?;
+    nodes.len().try_into().ok()
+}
+
 pub fn most_cpus_on_a_node() -> Option<u32> {
     ask(&["sinfo", "--noheader", "--exact", "--format=%c"])
         .ok()?
@@ -226,30 +272,35 @@ pub fn most_cpus_on_a_node() -> Option<u32> {
         .max()
 }
 
-/// What the job that this process is in was asked to have.
-pub fn shape_of_current_job(job: JobId) -> JobShape {
+/// What a running job was asked to have.
+pub fn shape_of_job(job: JobId) -> JobShape {
+    let mut options = SlurmOptions::default();
+    if current_job() == Some(job) {
+        options = variables::with_variables(&options, syntax::Command::Srun);
+        // Slurm sets this for every step.
+        if is_in_step() {
+            options.take("ntasks");
+        }
+    }
+
     // A variable does not tell GPUs that were asked for from those that came with a whole node.
     let description =
         ask(&["scontrol", "--oneliner", "show", "job", &job.to_string()]).unwrap_or_default();
-    let asked = |field: &str| {
-        description
-            .split(' ')
-            .find_map(|entry| entry.strip_prefix(field))
-            .filter(|list| list.contains("gpu"))
-            .map(str::to_owned)
+    let field = |name: &str| {
+        let mut fields = description.split(' ');
+        fields.find_map(|field| field.strip_prefix(name))
     };
-    let variable =
-        |name: &str| std::env::var(format!("SLURM_{}", name.to_uppercase().replace('-', "_"))).ok();
-    JobShape::from_options(|name| match name {
-        "gres" => asked("TresPerNode=")
-            .or_else(|| asked("TresPerJob="))
-            .or_else(|| asked("TresPerSocket=")),
-        "tres-per-task" => asked("TresPerTask="),
-        // Slurm sets the first for every job, and the second for every step.
-        "tasks-per-node" => None,
-        "ntasks" if is_in_step() => None,
-        name => variable(name),
-    })
+    let lists = ["TresPerNode=", "TresPerJob=", "TresPerSocket="].map(field);
+    options.push("gres", lists.map(Option::unwrap_or_default).join(","));
+    if let Some(list) = field("TresPerTask=") {
+        options.push("tres-per-task", list);
+    }
+    if let Some(cpus) = field("CPUs/Task=")
+        && current_job() != Some(job)
+    {
+        options.push("cpus-per-task", cpus);
+    }
+    JobShape::of(&options)
 }
 
 /// Whether this process runs under srun, as opposed to in a batch script or salloc's shell.

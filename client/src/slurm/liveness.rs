@@ -23,21 +23,21 @@ const OVER: [&str; 9] = [
     "TIMEOUT",
 ];
 
-/// A job of another cluster is not asked about, since its number means another job here.
+/// A job of another cluster is asked about there, since its number means another job here.
 pub fn has_job(id: &SlurmId) -> SlurmState {
-    if id.cluster.as_deref().is_some_and(is_other_cluster) {
-        return SlurmState::Unknown;
-    }
     let jobs = format!("--jobs={}", id.job);
-    let listed = match id.step {
-        Some(_) => squeue(&[&jobs, "--steps", "--format=%i"]),
-        None => squeue(&[
-            &jobs,
+    let mut options = match id.step {
+        Some(_) => vec![&*jobs, "--steps", "--format=%i"],
+        None => vec![
+            &*jobs,
             "--states=all",
             "--Format=JobID:20,State:30,RestartCnt:12",
-        ]),
+        ],
     };
-    match (listed, id.step) {
+    let other_cluster = id.cluster.as_deref().filter(|name| is_other_cluster(name));
+    let clusters = other_cluster.map(|name| format!("--clusters={name}"));
+    options.extend(clusters.as_deref());
+    match (squeue(&options), id.step) {
         (Ok(listing), Some(step)) => parse_step(&listing, step),
         (Ok(listing), None) => parse_job(&listing, id.job),
         (Err(error), _) if error.is_unknown_job() => SlurmState::Gone,

@@ -2,12 +2,19 @@
 
 pub mod options;
 pub mod outage;
+pub mod programs;
+
+pub mod login;
+pub mod shape;
+pub mod variables;
 
 pub mod commands;
 pub mod sbatch;
 
 pub mod chain;
+pub mod job_end;
 pub mod job_state;
 pub mod liveness;
 pub mod orphan;
 pub mod step;
+pub mod whole_nodes;

@@ -1,36 +1,21 @@
-//! The user's options for srun or sbatch.
-//!
-//! They go to Slurm as typed, and only the few that bear on a run are understood. So there is no
-//! table of all of Slurm's options here: the words hold no command, and therefore a word without a
-//! dash can only be the value of the option before it.
+//! The user's options for srun or sbatch. They go to Slurm as typed, other plugins' too.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
-use hqt_core::protocol::messages::StepShape;
+use hqt_slurm_syntax::{Command, Syntax, Value};
 use serde::{Deserialize, Serialize};
 
-/// The short options that are understood, with their long names. The rest of the word is the value.
-const SHORT_NAMES: [(u8, &str); 10] = [
-    (b'n', "ntasks"),
-    (b'N', "nodes"),
-    (b'c', "cpus-per-task"),
-    (b'G', "gpus"),
-    (b'D', "chdir"),
-    (b'o', "output"),
-    (b'e', "error"),
-    (b'a', "array"),
-    (b'J', "job-name"),
-    (b'W', "wait"),
+/// Slurm's older names for options, each with the one that is used here.
+const ALIASES: [(&str, &str); 5] = [
+    ("cluster", "clusters"),
+    ("cpu_bind", "cpu-bind"),
+    ("ntasks-per-tres", "ntasks-per-gpu"),
+    ("pack-group", "het-group"),
+    ("tasks-per-node", "ntasks-per-node"),
 ];
-/// Other short options that take a value. The rest of their word is not more options.
-const SHORT_WITH_VALUE: &[u8] = b"ABbCdFIiKkLmpqrSTtwx";
-/// With those of `SHORT_NAMES`, the long options that are recognised when abbreviated.
-const LONG_NAMES: &str = "ntasks-per-node ntasks-per-gpu ntasks-per-socket ntasks-per-core \
-    tasks-per-node gpus-per-task gpus-per-node gpus-per-socket gres tres-per-task hint \
-    threads-per-core cpu-bind exact exclusive pty multi-prog het-group wrap parsable test-only \
-    jobid quiet";
 /// Options that cannot work with a task file, each with what to do instead.
 const UNSUPPORTED: [(&str, &str); 4] = [
     ("pty", "tasks have no terminal; leave it out"),
@@ -53,7 +38,7 @@ const INSTEAD_OF_ARRAY: &str = "each of its jobs would claim the same run. Use `
 /// One option. Queued jobs have these fields in their scripts, as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct SlurmOption {
-    /// The long name. It is empty for a short option that is not understood.
+    /// The long name. It is empty for a letter that is not known.
     name: String,
     value: Option<BString>,
     /// The option and its value as they go to Slurm.
@@ -77,161 +62,90 @@ pub enum OptionError {
         "--hq-* options cannot be among the Slurm options or on #SBATCH lines. Put task options on #HQ lines, and run options on the command line"
     )]
     Ours,
+    #[error(
+        "--clusters={0} leaves the choice of a cluster to Slurm, which only `sbatch --hq-tasks` and `hqt submit` can follow. Name one cluster"
+    )]
+    SeveralClusters(BString),
 }
 
-/// What a job's options say about its tasks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobShape {
-    pub cpus_per_task: Option<u32>,
-    pub gpus_per_task: Option<u32>,
-    pub has_gpus: bool,
-    /// Slurm would give each rank only some of the step's GPUs.
-    pub binds_gpus: bool,
-    /// The options say how many ranks there are, so the step's share is that many times `-c`.
-    pub has_rank_count: bool,
-    pub one_thread_per_core: bool,
+pub fn usual_name(name: &str) -> &str {
+    let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
+    alias.map_or(name, |(_, usual)| usual)
 }
 
-impl JobShape {
-    pub fn for_step(&self) -> StepShape {
-        StepShape {
-            cpus_per_rank: self.has_rank_count.then(|| self.cpus_per_task.unwrap_or(1)),
-            one_thread_per_core: self.one_thread_per_core,
-        }
-    }
-
-    /// A step's shape, with what it leaves open taken from the `job` that it is in.
-    #[must_use]
-    pub fn within(self, job: Self) -> Self {
+impl SlurmOption {
+    fn new(name: &str, value: Option<&[u8]>, word: impl Into<BString>) -> Self {
         Self {
-            cpus_per_task: self.cpus_per_task.or(job.cpus_per_task),
-            gpus_per_task: self.gpus_per_task.or(job.gpus_per_task),
-            has_gpus: self.has_gpus || job.has_gpus,
-            binds_gpus: self.binds_gpus || job.binds_gpus,
-            has_rank_count: self.has_rank_count || job.has_rank_count,
-            one_thread_per_core: self.one_thread_per_core || job.one_thread_per_core,
+            name: usual_name(name).to_owned(),
+            value: value.map(BString::from),
+            words: vec![word.into()],
         }
     }
 
-    /// `value` looks an option up by its long name.
-    pub fn from_options(value: impl Fn(&str) -> Option<String>) -> Self {
-        let gpus_per_task = match value("gpus-per-task") {
-            Some(list) => Some(count_in(&list)),
-            None => value("tres-per-task").and_then(|list| gpus_in_tres(&list)),
+    /// Takes the first of the `rest` of the words if that is this option's value. Another plugin's
+    /// option has no `syntax`. No command follows, so a word without a dash can only be its value.
+    fn take_value(&mut self, syntax: Option<Syntax>, rest: &mut VecDeque<BString>) {
+        let is_value = |next: &BString| match syntax {
+            Some(syntax) => syntax.value == Value::Required,
+            None => !next.starts_with(b"-") && next != ":",
         };
-        let has_gpus_per_task = gpus_per_task.is_some_and(|gpus| gpus > 0);
-        let has_gpu_option = ["gpus", "gpus-per-node", "gpus-per-socket"]
-            .iter()
-            .any(|name| value(name).is_some_and(|list| count_in(&list) > 0));
-        let has_gpu_gres =
-            value("gres").is_some_and(|list| list.contains("gpu") && count_in(&list) > 0);
-        Self {
-            cpus_per_task: value("cpus-per-task").and_then(|count| count.parse().ok()),
-            gpus_per_task,
-            has_gpus: has_gpus_per_task || has_gpu_option || has_gpu_gres,
-            binds_gpus: has_gpus_per_task || value("ntasks-per-gpu").is_some(),
-            has_rank_count: ["ntasks", "ntasks-per-node", "tasks-per-node"]
-                .iter()
-                .any(|name| value(name).is_some()),
-            one_thread_per_core: value("hint").is_some_and(|hint| hint.contains("nomultithread"))
-                || value("threads-per-core").as_deref() == Some("1"),
+        if self.value.is_none() && rest.front().is_some_and(is_value) {
+            self.value = rest.pop_front();
+            self.words.extend(self.value.clone());
         }
     }
-}
-
-/// The sum of the counts in a list of resources. In `2`, `a100:2` and `gres/gpu=2` the count comes
-/// last, and in `gpu` it is 1.
-fn count_in(list: &str) -> u32 {
-    let mut total = 0u32;
-    for entry in list.split(',') {
-        let last_field = entry.rsplit([':', '=']).next().unwrap_or(entry);
-        total = total.saturating_add(last_field.parse().unwrap_or(1));
-    }
-    total
-}
-
-/// The GPUs in a value of `--tres-per-task`, such as `cpu=4,gres/gpu=2`.
-fn gpus_in_tres(list: &str) -> Option<u32> {
-    let entry = list.split([',', ';']).find(|entry| entry.contains("gpu"))?;
-    Some(count_in(entry))
-}
-
-/// The long name that `given` is or abbreviates, or `given` itself if it is not understood.
-fn long_name(given: &str) -> &str {
-    let mut known: Vec<&str> = SHORT_NAMES.iter().map(|(_, name)| *name).collect();
-    known.extend(LONG_NAMES.split_whitespace());
-    if known.contains(&given) {
-        return given;
-    }
-    known
-        .into_iter()
-        .find(|name| name.starts_with(given))
-        .unwrap_or(given)
-}
-
-fn name_of_short(letter: u8) -> Option<&'static str> {
-    let (_, name) = SHORT_NAMES.iter().find(|(short, _)| *short == letter)?;
-    Some(name)
-}
-
-/// The option in a word that is `--` and then `text`.
-fn long_option(text: &[u8]) -> SlurmOption {
-    let (name, value) = match text.split_once_str("=") {
-        Some((name, value)) => (name, Some(value.into())),
-        None => (text, None),
-    };
-    SlurmOption {
-        name: long_name(&name.to_str_lossy()).to_owned(),
-        value,
-        words: vec![[b"--", text].concat().into()],
-    }
-}
-
-/// The options in a word that is `-` and then `letters`. `-vln8` holds `-v`, `-l` and `-n8`.
-fn short_options(mut letters: &[u8]) -> Vec<SlurmOption> {
-    let mut options = Vec::new();
-    while let Some((&letter, rest)) = letters.split_first() {
-        letters = rest;
-        let mut name = name_of_short(letter);
-        let mut value: &[u8] = b"";
-        if name.is_some() || SHORT_WITH_VALUE.contains(&letter) {
-            value = std::mem::take(&mut letters);
-        } else if letter == b'Q' {
-            name = Some("quiet");
-        }
-        options.push(SlurmOption {
-            name: name.unwrap_or_default().to_owned(),
-            value: (!value.is_empty()).then(|| value.into()),
-            words: vec![[&[b'-', letter], value].concat().into()],
-        });
-    }
-    options
 }
 
 impl SlurmOptions {
     /// `words` must hold options only, and no command.
-    pub fn parse(words: Vec<BString>) -> Result<Self, OptionError> {
-        let mut options: Vec<SlurmOption> = Vec::new();
-        for word in words {
+    pub fn parse(words: Vec<BString>, command: Command) -> Result<Self, OptionError> {
+        let mut options = Self::default();
+        let mut words = VecDeque::from(words);
+        while let Some(word) = words.pop_front() {
             match word.as_slice() {
                 b"--" => {}
                 b":" | b"hetjob" | b"packjob" => return Err(OptionError::Heterogeneous),
-                [b'-', b'-', text @ ..] => options.push(long_option(text)),
+                [b'-', b'-', text @ ..] => options.add_long(text, &mut words, command),
                 [b'-', letters @ ..] if !letters.is_empty() => {
-                    options.extend(short_options(letters));
+                    options.add_short(letters, &mut words, command);
                 }
-                _ => match options.last_mut() {
-                    Some(last) if last.value.is_none() => {
-                        last.value = Some(word.clone());
-                        last.words.push(word);
-                    }
-                    _ => return Err(OptionError::Stray(word)),
-                },
+                _ => return Err(OptionError::Stray(word)),
             }
         }
-        let options = Self(options);
         options.check()?;
         Ok(options)
+    }
+
+    /// Adds the option in a word that is `--` and then `text`.
+    fn add_long(&mut self, text: &[u8], rest: &mut VecDeque<BString>, command: Command) {
+        let (given, value) = match text.split_once_str("=") {
+            Some((given, value)) => (given, Some(value)),
+            None => (text, None),
+        };
+        let given = given.to_str_lossy();
+        let syntax = command.long_option(&given);
+        let name = syntax.map_or(&*given, |syntax| syntax.name);
+        let mut option = SlurmOption::new(name, value, [b"--", text].concat());
+        option.take_value(syntax, rest);
+        self.0.push(option);
+    }
+
+    /// Adds the options in a word that is `-` and then `letters`. `-vln8` holds `-v`, `-l` and `-n8`.
+    fn add_short(&mut self, mut letters: &[u8], rest: &mut VecDeque<BString>, command: Command) {
+        while let Some((&letter, others)) = letters.split_first() {
+            letters = others;
+            let syntax = command.short_option(letter);
+            let mut value: &[u8] = b"";
+            if syntax.is_none_or(|syntax| syntax.value != Value::None) {
+                value = std::mem::take(&mut letters);
+            }
+
+            let name = syntax.map_or("", |syntax| syntax.name);
+            let word = [&[b'-', letter], value].concat();
+            let mut option = SlurmOption::new(name, (!value.is_empty()).then_some(value), word);
+            option.take_value(syntax, rest);
+            self.0.push(option);
+        }
     }
 
     fn check(&self) -> Result<(), OptionError> {
@@ -249,12 +163,23 @@ impl SlurmOptions {
         Ok(())
     }
 
-    /// These options, unless they ask for an array: a run has one coordinator, and so one job.
-    pub fn for_one_job(self) -> Result<Self, OptionError> {
+    /// Refuses an array: a run has one coordinator, and so one job.
+    pub fn require_one_job(&self) -> Result<(), OptionError> {
         if self.has("array") {
             return Err(OptionError::Unsupported("array", INSTEAD_OF_ARRAY));
         }
-        Ok(self)
+        Ok(())
+    }
+
+    /// The cluster that the options name, if they do. It is an error if they name several.
+    pub fn one_cluster(&self) -> Result<Option<String>, OptionError> {
+        match self.value("clusters") {
+            Some(list) if list.contains(&b',') || list == "all" => {
+                Err(OptionError::SeveralClusters(list.clone()))
+            }
+            Some(name) if !name.is_empty() => Ok(Some(name.to_string())),
+            _ => Ok(None),
+        }
     }
 
     /// Whether `-c` says more than the size of a task: Slurm multiplies it by a number of ranks,
@@ -291,9 +216,22 @@ impl SlurmOptions {
     }
 
     /// Adds `--NAME=VALUE` at the end, where it overrides any earlier value.
-    pub fn push(&mut self, name: &str, value: &str) {
+    pub fn push(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        let value = value.as_ref();
+        let word = [b"--", name.as_bytes(), b"=", value].concat();
+        self.0.push(SlurmOption::new(name, Some(value), word));
+    }
+
+    pub fn push_switch(&mut self, name: &str) {
         self.0
-            .push(long_option(format!("{name}={value}").as_bytes()));
+            .push(SlurmOption::new(name, None, format!("--{name}")));
+    }
+
+    /// These options, less those that `others` have too.
+    #[must_use]
+    pub fn without_those_of(mut self, others: &Self) -> Self {
+        self.0.retain(|option| !others.has(&option.name));
+        self
     }
 
     /// These options and then `later`, which win.
@@ -308,44 +246,14 @@ impl SlurmOptions {
             .flat_map(|option| &option.words)
             .map(|word| path(word).as_os_str())
     }
-
-    pub fn shape(&self) -> JobShape {
-        JobShape::from_options(|name| self.value(name).map(ToString::to_string))
-    }
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<SlurmOptions, OptionError> {
-        SlurmOptions::parse(line.split(' ').map(BString::from).collect())
-    }
-
-    #[test]
-    fn options_are_understood_in_every_spelling() {
-        let expected = JobShape {
-            cpus_per_task: Some(16),
-            gpus_per_task: Some(2),
-            has_gpus: true,
-            binds_gpus: true,
-            has_rank_count: true,
-            one_thread_per_core: false,
-        };
-        for line in [
-            "-n8 -c16 --gpus-per-task=2",
-            "-vln 8 -c 16 --gpus-per-t a100:2",
-            "--ntasks-per-node 8 --cpus-per-ta=16 --tres-per-task=gres/gpu=2",
-        ] {
-            assert_eq!(parse(line).unwrap().shape(), expected, "{line}");
-        }
-        assert_eq!(
-            parse("-Jn8 -pc --gres=tmp:9 --mem 5 --gpus=0")
-                .unwrap()
-                .shape(),
-            JobShape::default()
-        );
-        assert!(parse("--gres gpu").unwrap().shape().has_gpus);
+    pub fn parse(line: &str) -> Result<SlurmOptions, OptionError> {
+        SlurmOptions::parse(line.split(' ').map(BString::from).collect(), Command::Srun)
     }
 
     #[test]
@@ -362,8 +270,38 @@ mod tests {
     #[test]
     fn what_cannot_work_is_refused() {
         assert_eq!(parse("-n1 : -n2"), Err(OptionError::Heterogeneous));
-        for line in ["--pty", "--multi", "--hq-cpus=1", "-n1 prog"] {
+        for line in [
+            "--pty",
+            "--multi",
+            "--hq-cpus=1",
+            "-n1 prog",
+            "--exclusive prog",
+        ] {
             assert!(parse(line).is_err(), "{line}");
         }
+    }
+
+    #[test]
+    fn a_value_is_never_split_or_read_as_an_option() {
+        let options = parse("-Mname --comment -c4 --image x.sqsh --remap -n2").unwrap();
+        let words = [
+            "-Mname",
+            "--comment",
+            "-c4",
+            "--image",
+            "x.sqsh",
+            "--remap",
+            "-n2",
+        ];
+        assert_eq!(options.words().collect::<Vec<_>>(), words);
+        assert_eq!(options.one_cluster(), Ok(Some("name".to_owned())));
+        assert!(options.has("ntasks") && !options.has("cpus-per-task"));
+        assert!(parse("-M a,b").unwrap().one_cluster().is_err());
+    }
+
+    #[test]
+    fn sbatchs_w_is_a_switch() {
+        let options = SlurmOptions::parse(vec!["-WN2".into()], Command::Sbatch).unwrap();
+        assert_eq!(options.words().collect::<Vec<_>>(), ["-W", "-N2"]);
     }
 }

@@ -4,17 +4,20 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bstr::BString;
 use hqt_core::ids::JobId;
 use hqt_core::paths::{path, path_bytes};
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
+use hqt_slurm_syntax as syntax;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use super::commands::{self as slurm, SlurmError};
 use super::options::SlurmOptions;
-use super::outage;
+use super::variables::{self, InputVariables};
+use super::{outage, programs};
 use crate::logging;
 
 /// After saying this, sbatch would go on trying for minutes without another word to the user.
@@ -31,7 +34,10 @@ const LIMITS: [&str; 5] = [
 /// How sbatch begins to say that the controller has not taken the job.
 const SUBMISSION_FAILED: &str = "Batch job submission failed";
 /// The same as `--wait`, with any value.
-const WAIT_VARIABLE: &str = "SBATCH_WAIT";
+pub const WAIT_VARIABLE: &str = "SBATCH_WAIT";
+
+/// A job whose answer was lost is looked for among this many.
+const JOBS_SEARCHED: usize = 20;
 
 /// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell.
 const SCRIPT_START: &str = "#!/bin/sh\nexec ";
@@ -66,8 +72,24 @@ pub struct Job<'a> {
     /// Options that the user's own override.
     pub defaults: Vec<BString>,
     pub options: &'a SlurmOptions,
-    /// It is submitted from within another job, whose variables must not pass on to it.
-    pub is_successor: bool,
+    pub variables: &'a InputVariables,
+}
+
+/// All the tries at queueing one job.
+pub struct Submission {
+    /// The last line of the job's script, by which it can be recognised.
+    mark: String,
+    /// The answer to the last try was lost.
+    may_exist: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Queued {
+    pub job: JobId,
+    /// Slurm names it only under `--clusters`.
+    pub cluster: Option<String>,
+    /// What else sbatch had to say.
+    pub remarks: String,
 }
 
 /// What sbatch printed, and how it ended.
@@ -82,12 +104,13 @@ struct Answer {
 
 impl Answer {
     /// A site's banner may hold a number too, so a number alone does not show that a job is queued.
-    fn outcome(&self) -> Result<(JobId, String), Refusal> {
+    fn outcome(&self) -> Result<Queued, Refusal> {
         let remarks = self.stderr.trim();
         let is_refused = remarks.contains(SUBMISSION_FAILED) || remarks.contains(RETRYING);
         let is_queued = self.status.success() || (self.has_waited && !is_refused);
-        if is_queued && let Some(job) = job_id_in(&self.stdout) {
-            return Ok((job, remarks.to_owned()));
+        if is_queued && let Some(queued) = job_in(&self.stdout) {
+            let remarks = remarks.to_owned();
+            return Ok(Queued { remarks, ..queued });
         }
 
         let message = match (remarks, self.stdout.trim()) {
@@ -98,40 +121,106 @@ impl Answer {
     }
 }
 
+impl Submission {
+    pub fn new() -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            mark: format!("# submission {}-{}", std::process::id(), now.as_nanos()),
+            may_exist: false,
+        }
+    }
+
+    /// Looks for the job among the user's newest.
+    fn find(&self) -> Result<Option<Queued>, SlurmError> {
+        let mut jobs: Vec<JobId> = slurm::queue()?.into_keys().collect();
+        jobs.sort_unstable();
+        for &job in jobs.iter().rev().take(JOBS_SEARCHED) {
+            match slurm::script_of(job) {
+                Ok(script) if script.ends_with(&self.mark) => {
+                    return Ok(Some(Queued {
+                        job,
+                        cluster: programs::chosen_cluster().cloned(),
+                        remarks: String::new(),
+                    }));
+                }
+                Err(error) if error.is_outage() => return Err(error),
+                // Not every job has a script.
+                Ok(_) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Calls `submit` unless an earlier try has queued the job, though its answer was lost.
+    fn at_most_once(
+        &mut self,
+        submit: impl FnOnce(&str) -> Result<Queued, Refusal>,
+    ) -> Result<Queued, Refusal> {
+        if self.may_exist {
+            match self.find() {
+                Ok(Some(queued)) => return Ok(queued),
+                Err(error) if error.is_outage() => {
+                    let message = format!("{}: {error}", outage::SBATCH_HUNG);
+                    return Err(Refusal { message });
+                }
+                Ok(None) | Err(_) => self.may_exist = false,
+            }
+        }
+        match submit(&self.mark) {
+            Err(refusal) if refusal.job_may_exist() => {
+                self.may_exist = true;
+                self.find().ok().flatten().ok_or(refusal)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
 impl Job<'_> {
-    /// Returns the job's id, and what else sbatch had to say.
-    pub fn submit(&self) -> Result<(JobId, String), Refusal> {
-        let mut sbatch = Command::new("sbatch");
-        self.add_arguments(&mut sbatch, self.options.clone());
-        let waits = self.options.has("wait") || std::env::var_os(WAIT_VARIABLE).is_some();
-        let answer = Answer {
-            has_waited: waits,
-            ..self.run(sbatch)?
-        };
-        answer.outcome()
+    pub fn submit(&self, submission: &mut Submission) -> Result<Queued, Refusal> {
+        let mut sbatch = Command::new(programs::find("sbatch"));
+        self.prepare(&mut sbatch, self.options.clone());
+        let waits = self.options.has("wait") || self.options_of_variables().has("wait");
+        submission.at_most_once(|mark| {
+            let answer = Answer {
+                has_waited: waits,
+                ..self.run(sbatch, mark)?
+            };
+            answer.outcome()
+        })
     }
 
     /// The same for a caller that must not be held up. It never waits for the job's end, and an
     /// sbatch that hangs counts as an outage.
-    pub fn submit_within(&self, limit: Duration) -> Result<(JobId, String), Refusal> {
+    pub fn submit_within(
+        &self,
+        limit: Duration,
+        submission: &mut Submission,
+    ) -> Result<Queued, Refusal> {
         let seconds = limit.as_secs();
         let mut options = self.options.clone();
         options.take("wait");
         let mut sbatch = Command::new("timeout");
-        sbatch.args(["--signal=KILL", &seconds.to_string(), "sbatch"]);
-        sbatch.env_remove(WAIT_VARIABLE);
-        self.add_arguments(&mut sbatch, options);
+        sbatch.args(["--signal=KILL", &seconds.to_string()]);
+        sbatch.arg(programs::find("sbatch"));
+        self.prepare(&mut sbatch, options);
 
-        let began = Instant::now();
-        match self.run(sbatch)?.outcome() {
-            Err(_) if began.elapsed() >= limit => Err(Refusal {
-                message: format!("{} in {seconds} s", outage::SBATCH_HUNG),
-            }),
-            outcome => outcome,
-        }
+        submission.at_most_once(|mark| {
+            let began = Instant::now();
+            match self.run(sbatch, mark)?.outcome() {
+                Err(_) if began.elapsed() >= limit => Err(Refusal {
+                    message: format!("{} in {seconds} s", outage::SBATCH_HUNG),
+                }),
+                outcome => outcome,
+            }
+        })
     }
 
-    fn script(&self) -> io::Result<File> {
+    fn options_of_variables(&self) -> SlurmOptions {
+        self.variables.as_options(syntax::Command::Sbatch)
+    }
+
+    fn script(&self, mark: &str) -> io::Result<File> {
         let program = path_bytes(self.program);
         let mut words = vec![program.as_slice()];
         words.extend(self.arguments.iter().map(|word| word.as_slice()));
@@ -139,33 +228,37 @@ impl Job<'_> {
 
         let mut script = tempfile::tempfile()?;
         script.write_all(&[SCRIPT_START.as_bytes(), &line, b"\n"].concat())?;
+        writeln!(script, "{mark}")?;
         script.rewind()?;
         Ok(script)
     }
 
-    fn add_arguments(&self, command: &mut Command, mut options: SlurmOptions) {
-        // Without --no-kill, Slurm would end the whole job when one of its nodes fails.
-        command.args(["--job-name=hq-tasks", "--no-kill"]);
-        command.args(self.defaults.iter().map(|word| path(word)));
+    fn prepare(&self, sbatch: &mut Command, mut options: SlurmOptions) {
+        if !self.options_of_variables().has("job-name") {
+            sbatch.arg("--job-name=hq-tasks");
+        }
+        // Without this, Slurm would end the whole job when one of its nodes fails.
+        sbatch.arg("--no-kill");
+        sbatch.args(self.defaults.iter().map(|word| path(word)));
         // With --quiet, sbatch would not print the job's id.
         options.take("quiet");
-        command.args(options.words());
-        command.arg("--parsable");
-        if self.is_successor {
-            for (name, _) in std::env::vars_os() {
-                if describes_this_job(&name.to_string_lossy()) {
-                    command.env_remove(name);
-                }
-            }
+        sbatch.args(options.words());
+        sbatch.arg("--parsable");
+
+        if slurm::current_job().is_some() {
+            variables::drop_this_jobs(sbatch);
         }
+        variables::set_aside_sruns(sbatch);
+        self.variables.pass_on(sbatch);
+        programs::pass_path_on(sbatch);
     }
 
-    fn run(&self, mut sbatch: Command) -> Result<Answer, Refusal> {
+    fn run(&self, mut sbatch: Command, mark: &str) -> Result<Answer, Refusal> {
         logging::pass_on(&mut sbatch);
         detach_until_parent_dies(&mut sbatch);
         tracing::debug!(arguments = %logging::Arguments::of(sbatch.get_args()), "running sbatch");
         let answer = self
-            .script()
+            .script(mark)
             .and_then(|script| answer_of(sbatch.stdin(script)))
             .map_err(|error| Refusal {
                 message: format!("cannot run sbatch: {error}"),
@@ -204,19 +297,16 @@ fn answer_of(sbatch: &mut Command) -> io::Result<Answer> {
     })
 }
 
-/// Whether Slurm sets this variable to describe the job or the step that a process is in.
-fn describes_this_job(variable: &str) -> bool {
-    (variable.starts_with("SLURM") && variable != "SLURM_CONF")
-        || variable.starts_with("PMI_")
-        || variable.starts_with("PMIX_")
-        || variable.ends_with("_VISIBLE_DEVICES")
-        || matches!(variable, "ZE_AFFINITY_MASK" | "GPU_DEVICE_ORDINAL")
-}
-
 /// Reads the `ID` or `ID;CLUSTER` that `sbatch --parsable` prints, after any banner of the site's.
-fn job_id_in(stdout: &str) -> Option<JobId> {
-    let mut lines = stdout.lines().rev();
-    lines.find_map(|line| line.trim().split(';').next()?.parse().ok())
+fn job_in(stdout: &str) -> Option<Queued> {
+    stdout.lines().rev().find_map(|line| {
+        let mut fields = line.trim().split(';');
+        Some(Queued {
+            job: fields.next()?.parse().ok()?,
+            cluster: fields.next().map(str::to_owned),
+            remarks: String::new(),
+        })
+    })
 }
 
 /// The program and its arguments, from the script of a job that was submitted here.
@@ -250,9 +340,13 @@ mod tests {
 
     #[test]
     fn the_job_id_is_found_below_a_banner() {
-        assert_eq!(job_id_in("42\n"), Some(JobId(42)));
-        assert_eq!(job_id_in("Hours left:\n900\n42;big\n"), Some(JobId(42)));
-        assert_eq!(job_id_in("Your account has expired\n"), None);
+        assert_eq!(job_in("42\n").unwrap().job, JobId(42));
+        let queued = job_in("Hours left:\n900\n42;big\n").unwrap();
+        assert_eq!(
+            (queued.job, queued.cluster.unwrap()),
+            (JobId(42), "big".into())
+        );
+        assert_eq!(job_in("Your account has expired\n"), None);
     }
 
     fn answer_of_script(script: &str) -> Answer {
@@ -277,13 +371,14 @@ mod tests {
     fn a_job_that_was_waited_for_and_failed_was_queued() {
         let mut answer = answer_of_script("echo 42; exit 3");
         answer.has_waited = true;
-        assert_eq!(answer.outcome(), Ok((JobId(42), String::new())));
+        assert_eq!(answer.outcome().unwrap().job, JobId(42));
     }
 
     #[test]
     fn a_banner_need_not_be_utf_8() {
         let answer = answer_of_script(r"printf 'f\374r\n42\n'; printf 'f\374r\n' >&2");
-        assert_eq!(answer.outcome(), Ok((JobId(42), "f\u{fffd}r".to_owned())));
+        let queued = answer.outcome().unwrap();
+        assert_eq!((queued.job, &*queued.remarks), (JobId(42), "f\u{fffd}r"));
     }
 
     #[test]
@@ -300,9 +395,9 @@ mod tests {
             arguments: words.map(BString::from).to_vec(),
             defaults: Vec::new(),
             options: &SlurmOptions::default(),
-            is_successor: false,
+            variables: &InputVariables::default(),
         };
-        let script = io::read_to_string(job.script().unwrap()).unwrap();
+        let script = io::read_to_string(job.script(&Submission::new().mark).unwrap()).unwrap();
         let command = command_in(&script).unwrap();
         assert_eq!(command[0], "/opt/my tools/hqt");
         assert_eq!(command[1..], words);

@@ -5,13 +5,17 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::StepShape;
 use hqt_core::rundir::summary::REFUSED;
 use hqt_executor::sys::inheritance::detach_until_parent_dies;
+use hqt_slurm_syntax as syntax;
 
 use super::commands as slurm;
-use super::options::{JobShape, SlurmOptions};
+use super::options::SlurmOptions;
 use super::orphan::OwnJob;
+use super::shape::JobShape;
+use super::{login, programs, variables};
 use crate::logging;
 
 /// These come after the user's options, and so override them. The step outlives a lost node, and
@@ -30,9 +34,19 @@ const CPUS_PER_TASK_VARIABLES: [&str; 3] = [
     "SRUN_CPUS_PER_TASK",
     "SLURM_TRES_PER_TASK",
 ];
-/// Brings the launcher's `PATH` to the nodes, where a survivor needs it to find Slurm's commands.
-/// `--export=NONE` drops `PATH` itself.
-const LAUNCHERS_PATH: &str = "SLURM_HQT_PATH";
+/// With any of these, the user has a say in which of the job's nodes a step takes.
+const CHOICES_OF_NODES: [&str; 9] = [
+    "nodes",
+    "ntasks",
+    "ntasks-per-node",
+    "nodelist",
+    "nodefile",
+    "exclude",
+    "relative",
+    "constraint",
+    "gpus",
+];
+const OOM_KILLS_STEP: &str = "SLURM_OOM_KILL_STEP";
 
 /// The command line of an executor and of its supervisor.
 #[derive(Clone, Debug, clap::Args)]
@@ -52,6 +66,9 @@ pub struct ExecutorArgs {
     /// It runs as a rank of a Slurm step
     #[arg(long)]
     pub step: bool,
+    /// Tasks also get the variables of a fresh login
+    #[arg(long)]
+    pub login: bool,
     /// The step's share is this many CPUs for each rank on the node
     #[arg(long)]
     pub cpus_per_rank: Option<u32>,
@@ -74,6 +91,7 @@ impl ExecutorArgs {
             host: None,
             launch,
             step: false,
+            login: false,
             cpus_per_rank: None,
             one_thread_per_core: false,
             own_job: None,
@@ -104,6 +122,9 @@ impl ExecutorArgs {
         }
         if self.step {
             words.push("--step".into());
+        }
+        if self.login {
+            words.push("--login".into());
         }
         if self.one_thread_per_core {
             words.push("--one-thread-per-core".into());
@@ -140,13 +161,18 @@ pub fn stay_if_orphaned(executor_args: &ExecutorArgs, status: u8) -> u8 {
     }
     let mut survivor = ourselves("survivor", executor_args);
     survivor.arg(format!("--status={status}"));
-    if let Some(path) = std::env::var_os(LAUNCHERS_PATH) {
-        survivor.env("PATH", path);
-    }
     logging::flush();
     let error = survivor.exec();
     tracing::warn!("cannot check that the job will be ended: {error}");
     status
+}
+
+/// The job in which an srun with these options would make a step. `None` if it makes a job.
+pub fn enclosing_job(options: &SlurmOptions) -> Option<JobId> {
+    options
+        .number("jobid")
+        .map(JobId)
+        .or_else(slurm::current_job)
 }
 
 /// Whether an srun with these options makes an allocation, as opposed to a step in one that exists.
@@ -161,27 +187,29 @@ pub fn srun(
     shape: JobShape,
     executor_args: ExecutorArgs,
 ) -> Command {
-    let mut command = Command::new("srun");
-    add_users_options(&mut command, options.clone());
-
-    // The first rank on a node must start with all of the step's CPUs, and see all of its GPUs.
-    let user_chooses_binding =
-        options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
-    if !user_chooses_binding {
-        command.arg("--cpu-bind=none");
-    }
-    if shape.binds_gpus {
-        command.arg("--gpu-bind=none");
-    }
-    // Otherwise the new step would wait for the end of the one that this process is in.
-    if slurm::is_in_step() {
-        command.arg("--overlap");
-    }
+    let mut command = Command::new(programs::find("srun"));
+    let mut options = options.clone();
+    let logs_in = if makes_allocation(&options) {
+        let with_variables = variables::with_variables(&options, syntax::Command::Srun);
+        if !with_variables.has("job-name") {
+            command.arg("--job-name=hq-tasks");
+        }
+        login::is_wanted(&with_variables)
+    } else {
+        fit_into_job(&mut command, &mut options);
+        login::is_wanted(&options)
+    };
+    keep_step_whole(&mut command, &mut options);
+    options.take("gpu-bind");
+    options.take("tres-bind");
+    command.args(options.words());
+    show_share_to_first_rank(&mut command, &options, shape);
     command.args(REQUIRED_OPTIONS);
 
     let step_shape = shape.for_step();
     let executor_args = ExecutorArgs {
         step: true,
+        login: logs_in,
         cpus_per_rank: step_shape.cpus_per_rank,
         one_thread_per_core: step_shape.one_thread_per_core,
         ..executor_args
@@ -191,9 +219,11 @@ pub fn srun(
 
     // This tells the plugin that the step is ours. Names that start with SLURM survive any --export.
     command.env("SLURM_HQT_STEP", "1");
-    if let Some(path) = std::env::var_os("PATH") {
-        command.env(LAUNCHERS_PATH, path);
+    // Under a site's OOMKillStep, one task that runs out of memory would end every executor.
+    if std::env::var_os(OOM_KILLS_STEP).is_none() {
+        command.env(OOM_KILLS_STEP, "0");
     }
+    programs::pass_path_on(&mut command);
     logging::pass_on(&mut command);
     command.stdin(Stdio::null());
     // In the terminal's session, Ctrl-C would make srun kill the step without any grace.
@@ -202,25 +232,71 @@ pub fn srun(
     command
 }
 
-fn add_users_options(srun: &mut Command, mut options: SlurmOptions) {
-    let is_in_job = slurm::current_job().is_some();
-    // Within a job, a step's name would take the place of the job's in SLURM_JOB_NAME.
-    if !is_in_job {
-        srun.arg("--job-name=hq-tasks");
+/// For a step in a job that exists.
+fn fit_into_job(srun: &mut Command, options: &mut SlurmOptions) {
+    let is_in_that_job = enclosing_job(options) == slurm::current_job();
+    if !is_in_that_job {
+        return variables::drop_this_jobs(srun);
     }
 
-    // -c shrinks a step to its ranks' CPUs, whatever the job was given and even with --whole. So
-    // where it gives only the size of a task, srun must not see it. Within a job, --exclusive asks
-    // for just such a small step, so that others can run beside it.
-    let sizes_the_step = options.sizes_the_step() || (is_in_job && options.has("exclusive"));
-    if !sizes_the_step {
-        let cpus_per_task = options.take("cpus-per-task");
-        if !is_in_job && let Some(cpus) = cpus_per_task {
-            srun.arg(format!("--mincpus={cpus}"));
-        }
-        for name in CPUS_PER_TASK_VARIABLES {
-            srun.env_remove(name);
+    // The job's --export has made this environment, and must not be applied to it again.
+    variables::set_aside("SLURM_EXPORT_ENV", srun);
+    variables::set_aside("SRUN_EXPORT_ENV", srun);
+
+    // Under CR_Pack_Nodes, srun takes the number of nodes in its variable for a mere upper bound.
+    let chooses_nodes = CHOICES_OF_NODES.iter().any(|name| options.has(name));
+    if !chooses_nodes && let Ok(nodes) = std::env::var("SLURM_JOB_NUM_NODES") {
+        srun.arg(format!("--nodes={nodes}"));
+    }
+
+    // Otherwise the new step would wait for the end of the one that this process is in.
+    if slurm::is_in_step() {
+        srun.arg("--overlap");
+        variables::set_aside("SLURM_EXCLUSIVE", srun);
+        // srun refuses the two together. What is left of --exclusive is the step's size.
+        if options.has("exclusive") {
+            options.take("exclusive");
+            options.push_switch("exact");
         }
     }
-    srun.args(options.words());
+}
+
+/// -c shrinks a step to its ranks' CPUs, whatever the job was given and even with --whole. So where
+/// it gives only the size of a task, srun must not see it.
+fn keep_step_whole(srun: &mut Command, options: &mut SlurmOptions) {
+    if makes_allocation(options) {
+        let asked = variables::with_variables(options, syntax::Command::Srun);
+        if asked.sizes_the_step() {
+            return;
+        }
+        srun.args(
+            asked
+                .value("cpus-per-task")
+                .map(|cpus| format!("--mincpus={cpus}")),
+        );
+    } else {
+        // Here --exclusive asks for just such a small step, so that others can run beside it.
+        if options.sizes_the_step() || options.has("exclusive") {
+            return;
+        }
+        variables::set_aside("SLURM_CPUS_PER_GPU", srun);
+    }
+    options.take("cpus-per-task");
+    for name in CPUS_PER_TASK_VARIABLES {
+        srun.env_remove(name);
+    }
+}
+
+/// The first rank on a node must start with all of the step's CPUs, and see all of its GPUs.
+fn show_share_to_first_rank(srun: &mut Command, options: &SlurmOptions, shape: JobShape) {
+    let user_chooses_binding =
+        options.has("cpu-bind") || options.has("hint") || std::env::var_os("SLURM_HINT").is_some();
+    if !user_chooses_binding {
+        srun.arg("--cpu-bind=none");
+    }
+    srun.env_remove("SLURM_GPU_BIND");
+    srun.env_remove("SLURM_TRES_BIND");
+    if shape.binds_gpus {
+        srun.arg("--gpu-bind=none");
+    }
 }

@@ -22,7 +22,9 @@ use super::pitfalls::{self, Miscased};
 #[derive(Clone, Debug, Default)]
 pub struct Defaults {
     pub cpus: Option<u32>,
-    pub gpus: Option<u32>,
+    /// For a task with GPUs, if nothing else says how many CPUs it has.
+    pub cpus_per_gpu: Option<u32>,
+    pub gpus: Option<Gpus>,
     /// GPUs were asked of Slurm, so if no task names a number, each gets one.
     pub has_gpus: bool,
     /// Absolute.
@@ -223,7 +225,7 @@ impl Builder {
     pub fn finish(self, defaults: &Defaults) -> Result<(Submission, DraftLines), TaskFileError> {
         let names_gpus = self.specs.iter().any(|spec| spec.options.gpus.is_some());
         let default_gpus = match defaults.gpus {
-            Some(count) => Gpus::whole(count),
+            Some(gpus) => gpus,
             None if defaults.has_gpus && !names_gpus => Gpus::ONE,
             None => Gpus::NONE,
         };
@@ -269,9 +271,13 @@ fn complete(
     let cwd = defaults.cwd.join(path(&options.cwd.unwrap_or_default()));
     // This drops each `.` and any last slash.
     let cwd: PathBuf = cwd.components().collect();
+    let gpus = options.gpus.unwrap_or(default_gpus);
+    let cpus_of_gpus = defaults
+        .cpus_per_gpu
+        .map(|each| (each.saturating_mul(gpus.0) / Gpus::ONE.0).max(1));
     let need = Resources {
-        cpus: options.cpus.or(defaults.cpus).unwrap_or(1),
-        gpus: options.gpus.unwrap_or(default_gpus),
+        cpus: options.cpus.or(defaults.cpus).or(cpus_of_gpus).unwrap_or(1),
+        gpus,
         memory: options.memory.unwrap_or(0),
     };
     let profile = Profile {

@@ -1,7 +1,7 @@
 //! Reads what users write: task files, lists of inputs, JSON Lines, tables and option values.
 
 pub mod diagnostic;
-mod text;
+pub mod text;
 pub mod values;
 
 mod lists;

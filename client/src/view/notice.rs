@@ -82,6 +82,9 @@ impl Narrator {
             Notice::HeldByUlimit => "fewer tasks run at once than would fit, because of the hard \
                 limit on open files (ulimit -Hn) or on processes (ulimit -u)"
                 .to_owned(),
+            Notice::GpusUnused => "the run has GPUs, but no task takes one, so none sees any. \
+                Give tasks --gpus=1 (--hq-gpus=1) to use them"
+                .to_owned(),
             Notice::Signalled(signal) => format!("got {signal}"),
             Notice::WasSuspended(time) => {
                 format!("the coordinator was stopped for {}", words::duration(*time))
@@ -230,6 +233,7 @@ fn audience(notice: &Notice) -> Audience {
         | Notice::Blocked(..)
         | Notice::RecordsUnwritable(_) => Audience::Log,
         Notice::Began(_)
+        | Notice::GpusUnused
         | Notice::DrainRequested
         | Notice::Joined { .. }
         | Notice::JobSuspended(_)

@@ -72,6 +72,8 @@ pub enum ToExecutor {
     Signal(i32),
     /// One for each spool.
     Allowances(Vec<Allowance>),
+    /// On a shared filesystem, leave this much time between two writes of results.
+    SyncGap(Duration),
     /// End the running tasks, store the results, and exit with this status.
     Finish(u8),
 }
@@ -111,7 +113,16 @@ pub struct Settings {
     /// How long the coordinator's host may leave the connection unacknowledged before the executor
     /// stops its tasks. None for the coordinator's own child.
     pub lease: Option<Duration>,
+    pub quota_wait: Duration,
     pub allotment: Allotment,
+    pub node_gpus: Option<NodeGpus>,
+}
+
+/// `--node-gpus`. Queued jobs have it in their scripts, as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NodeGpus {
+    All,
+    Listed(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -76,6 +76,29 @@ pub fn results_numbers(spool: &Path) -> io::Result<Vec<u32>> {
     numbered(spool, RESULTS)
 }
 
+/// Whether `path` exists, even if another host has only just made it.
+pub fn exists_now(path: &Path) -> bool {
+    if let Some(folder) = path.parent() {
+        look_afresh(folder);
+    }
+    path.exists()
+}
+
+/// An NFS client remembers for up to a minute that a name is missing, unless its folder is opened.
+fn look_afresh(folder: &Path) {
+    if let Err(error) = fs::read_dir(Path::new(".").join(folder)) {
+        tracing::trace!(folder = %folder.display(), %error, "cannot open a folder");
+    }
+}
+
+/// Looks afresh into each folder on the way to `path`.
+fn forget_missing_names(path: &Path) {
+    let folders: Vec<&Path> = path.ancestors().skip(1).collect();
+    for folder in folders.into_iter().rev() {
+        look_afresh(folder);
+    }
+}
+
 /// Removes a file, if it is there.
 pub(super) fn remove(file: &Path) -> Result<(), RunDirError> {
     match fs::remove_file(file) {
@@ -132,6 +155,9 @@ pub fn create_dir(folder: &Path) -> Result<PathBuf, RunDirError> {
 impl RunDir {
     /// The run that `name` stands for: its directory, or its task file.
     pub fn find(name: &Path) -> Result<Self, RunDirError> {
+        if !name.is_dir() && !beside(name).is_dir() {
+            forget_missing_names(name);
+        }
         let folder = if name.is_dir() {
             name.to_owned()
         } else {

@@ -65,7 +65,7 @@ pub struct Summary {
     /// The Slurm job that runs the executors or, with `parked`, is queued to take the run over.
     pub job: Option<JobId>,
     pub parked: bool,
-    /// The cluster of the job that the run is parked for, if that is known.
+    /// The cluster of the job that the run is parked for, or the one that `--clusters` has named.
     pub cluster: Option<String>,
     /// It asks for nodes only once tasks are added, so it is ready without any.
     pub is_on_demand: bool,

@@ -19,6 +19,7 @@ pub enum Scope {
     User,
     Group,
     Fileset,
+    Project,
     Folder,
     /// The filesystem's size, or a project quota that it presents as such.
     Filesystem,
@@ -30,6 +31,8 @@ pub struct Limit {
     pub unit: Unit,
     pub used: u64,
     pub most: u64,
+    /// Writes are sure to fail beyond it. Otherwise it may be a soft quota with grace left.
+    pub is_hard: bool,
 }
 
 /// A quota as filesystems report it, where 0 means no limit.
@@ -51,6 +54,7 @@ impl Quota {
             unit,
             used: self.used,
             most,
+            is_hard: self.hard > 0 || self.grace_is_over,
         })
     }
 }
@@ -83,6 +87,7 @@ impl fmt::Display for Limit {
             Scope::User => "user quota",
             Scope::Group => "group quota",
             Scope::Fileset => "fileset quota",
+            Scope::Project => "project quota",
             Scope::Folder => "folder quota",
             Scope::Filesystem => "filesystem or project quota",
         };
@@ -109,14 +114,14 @@ impl Headroom {
         self.0
             .iter()
             .filter(|limit| limit.unit == unit)
-            .min_by_key(|limit| limit.left())
+            .min_by_key(|limit| (limit.left(), !limit.is_hard))
     }
 
-    /// The bytes that the run may write before it reaches a margin.
+    /// The bytes that the run may write before it reaches the margin of a hard limit.
     pub fn spendable(&self) -> Option<u64> {
         self.0
             .iter()
-            .filter(|limit| limit.unit == Unit::Bytes)
+            .filter(|limit| limit.unit == Unit::Bytes && limit.is_hard)
             .map(|limit| limit.left().saturating_sub(limit.margin()))
             .min()
     }

@@ -4,3 +4,4 @@ pub mod headroom;
 
 pub mod blockage;
 pub mod budget;
+pub mod pace;

@@ -11,7 +11,10 @@ use crate::spool::writer::Packed;
 pub fn run(shared: &Shared, spool_writer: &SyncSender<Vec<Packed>>) {
     // Once a batch is lost, no later one may be stored: a result would lack its output.
     let mut has_lost_a_batch = false;
-    while let Some(chunks) = shared.outbox.take(shared.settings.sync_interval) {
+    while let Some(chunks) = shared
+        .outbox
+        .take(shared.settings.sync_interval, shared.sync_gap())
+    {
         let weight = chunks.iter().map(Chunk::weight).sum();
         if !has_lost_a_batch {
             match chunks.into_iter().map(Packed::new).collect() {

@@ -78,6 +78,7 @@ fn start(
         prepared.starter,
         Arc::clone(signals),
         prepared.state,
+        prepared.spool_sharing,
     ));
     let threads =
         Threads::start(&shared, prepared.spools).map_err(|error| startup.report_unusable(error))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bstr::BString;
 use nix::errno::Errno;
 
+use crate::process::kernel::KernelError;
 use crate::topology::hwloc::HwlocError;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,8 @@ pub enum ExecutorError {
     Connection(#[from] LinkError),
     #[error(transparent)]
     Layout(#[from] HwlocError),
+    #[error(transparent)]
+    Kernel(#[from] KernelError),
     #[error("cannot write {file}: {cause}. Put the run where every node can write, with --dir")]
     Unwritable { file: BString, cause: io::Error },
     #[error("cannot start a thread: {0}. Raise ulimit -u, or end some of your other processes")]

@@ -6,16 +6,18 @@
 //! becomes an interruption, and the task runs again.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use hqt_core::paths::path;
 use hqt_core::rundir::results::record::End;
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::task::{Failure, Interruption, Outcome, Profile};
 
+use super::full_claim::{self, FullClaim};
 use super::outbox::Urgency;
 use super::shared::{Shared, SlurmStep};
 use super::stall::StallWatch;
@@ -33,8 +35,6 @@ const TRIAL_INTERVAL: Duration = Duration::from_millis(500);
 /// The pause between trials grows by this with each trial, so that a few failures are not held up.
 const PAUSE_STEP: Duration = Duration::from_millis(5);
 const TRIAL_SIZE: usize = 64 << 10;
-/// A task that says that it ran out of room has often removed its half-written file.
-const TRIAL_SIZE_IF_TASK_SAYS_FULL: usize = 4 << 20;
 
 pub enum CheckRequest {
     Check(Box<UncheckedResult>),
@@ -71,7 +71,7 @@ fn slurm_may_be_stopping(shared: &Shared) -> bool {
 
 /// The failure check's thread.
 pub fn run(shared: &Shared, requests: &Receiver<CheckRequest>) {
-    let mut trials = Trials::new(&shared.trial_calls);
+    let mut trials = Trials::new(shared);
     loop {
         match requests.recv_timeout(TRIAL_INTERVAL) {
             Ok(CheckRequest::Check(result)) => check(shared, &mut trials, *result),
@@ -117,13 +117,17 @@ fn find_excuse(
         return None;
     }
 
-    let size = if says_full(&result.end.stderr_tail) {
-        TRIAL_SIZE_IF_TASK_SAYS_FULL
+    let complaint = full_claim::complaint(&result.end.stderr_tail);
+    let size = if complaint.is_some() {
+        full_claim::TRIAL_SIZE
     } else {
         TRIAL_SIZE
     };
-    let mut folders = std::iter::once(&result.profile.cwd).chain(&shared.settings.watched);
-    let blockage = folders.find_map(|folder| trials.blockage(folder, size, result.ended_at))?;
+    let folders = || std::iter::once(&result.profile.cwd).chain(&shared.settings.watched);
+    let found = folders().find_map(|folder| trials.blockage(folder, size, result.ended_at));
+    // A folder that is found full may be so only until another task removes its file.
+    let believed = folders().find_map(|folder| trials.believe(folder, complaint?));
+    let blockage = found.or(believed)?;
     let folder = blockage.folder.clone();
     shared.set_blockage(BlockageSource::TaskFolder, Some(blockage));
     Some(Interruption::Full(folder))
@@ -146,14 +150,13 @@ fn wait_for_slurms_signal(step: &SlurmStep, result: &UncheckedResult) {
     }
 }
 
-fn says_full(stderr: &[u8]) -> bool {
-    stderr.contains_str("No space left on device") || stderr.contains_str("uota exceeded")
-}
-
 /// The latest trial write to each folder. One trial serves all the failures that came before it.
 struct Trials<'a> {
-    calls: &'a StallWatch,
+    shared: &'a Shared,
     latest: HashMap<BString, Trial>,
+    claim: Option<FullClaim>,
+    /// In awake time.
+    last_began: Option<Duration>,
     /// The least time between two trials of one folder.
     pause: Duration,
 }
@@ -162,7 +165,13 @@ struct Trial {
     /// In awake time.
     began: Duration,
     size: usize,
+    device: Option<u64>,
     blockage: Option<Blockage>,
+}
+
+fn device_of(calls: &StallWatch, folder: &BString) -> Option<u64> {
+    let metadata = calls.during(path(folder), || path(folder).metadata());
+    metadata.ok().map(|it| it.dev())
 }
 
 impl Trial {
@@ -173,15 +182,18 @@ impl Trial {
         Self {
             began,
             size,
+            device: device_of(calls, folder),
             blockage,
         }
     }
 }
 
 impl<'a> Trials<'a> {
-    fn new(calls: &'a StallWatch) -> Self {
+    fn new(shared: &'a Shared) -> Self {
         Self {
-            calls,
+            shared,
+            claim: None,
+            last_began: None,
             latest: HashMap::new(),
             pause: Duration::ZERO,
         }
@@ -201,27 +213,75 @@ impl<'a> Trials<'a> {
             }
         }
 
+        if !self.shared.sync_gap().is_zero() && self.has_room_nearby(folder, size, failed_at) {
+            return None;
+        }
+
         // Tasks may each have a folder of their own, so old trials are forgotten.
         let now = clock::now();
         self.latest
             .retain(|_, trial| trial.blockage.is_some() || now < trial.began + TRIAL_INTERVAL * 4);
 
-        let trial = Trial::make(self.calls, folder, size);
+        self.try_folder(folder, size)
+    }
+
+    /// Whether a trial on the same filesystem has succeeded since `failed_at`. Where trials must be
+    /// few, that has to do for tasks that each have a folder of their own.
+    fn has_room_nearby(&self, folder: &BString, size: usize, failed_at: Duration) -> bool {
+        let device = device_of(&self.shared.trial_calls, folder);
+        self.latest.values().any(|trial| {
+            let is_fit = trial.device == device && trial.size >= size && trial.began >= failed_at;
+            is_fit && trial.blockage.is_none()
+        })
+    }
+
+    fn try_folder(&mut self, folder: &BString, size: usize) -> Option<Blockage> {
+        if let Some(last_began) = self.last_began {
+            std::thread::sleep(
+                self.shared
+                    .sync_gap()
+                    .saturating_sub(clock::since(last_began)),
+            );
+        }
+        let trial = Trial::make(&self.shared.trial_calls, folder, size);
         let blockage = trial.blockage.clone();
+        self.last_began = Some(trial.began);
         self.latest.insert(folder.clone(), trial);
         blockage
     }
 
+    /// Takes a task's word for it that `folder` is full, if that can be so.
+    fn believe(&mut self, folder: &BString, complaint: &[u8]) -> Option<Blockage> {
+        let calls = &self.shared.trial_calls;
+        let claim = calls.during(path(folder), || FullClaim::about(folder, complaint))?;
+        Some(self.claim.insert(claim).blockage())
+    }
+
     /// Tries the full folders again, and returns the blockage of one that is still full.
     fn retry_full_folders(&mut self) -> Option<Blockage> {
-        for (folder, trial) in &mut self.latest {
+        let mut due = Vec::new();
+        for (folder, trial) in &self.latest {
             if trial.blockage.is_some() && clock::since(trial.began) >= TRIAL_INTERVAL {
-                // Twice the size, so that a folder at its very limit does not flap.
-                *trial = Trial::make(self.calls, folder, TRIAL_SIZE * 2);
+                due.push(folder.clone());
             }
         }
-        self.latest
+        for folder in due {
+            // Twice the size, so that a folder at its very limit does not flap.
+            self.try_folder(&folder, TRIAL_SIZE * 2);
+        }
+
+        // A task that is put back for the third time stops the run, and that is to be in time.
+        let timeout = self.shared.settings.quota_wait / 3;
+        let calls = &self.shared.trial_calls;
+        self.claim.take_if(|claim| {
+            let folder = claim.folder().clone();
+            calls.during(path(&folder), || claim.is_over(timeout))
+        });
+
+        let found = self
+            .latest
             .values()
-            .find_map(|trial| trial.blockage.clone())
+            .find_map(|trial| trial.blockage.clone());
+        found.or_else(|| self.claim.as_ref().map(FullClaim::blockage))
     }
 }

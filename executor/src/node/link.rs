@@ -152,6 +152,7 @@ fn log_message(message: &ToExecutor) {
         | ToExecutor::Refused(_)
         | ToExecutor::Pause(_)
         | ToExecutor::Signal(_)
+        | ToExecutor::SyncGap(_)
         | ToExecutor::Finish(_) => tracing::debug!("received {message:?}"),
     }
 }

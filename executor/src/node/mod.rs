@@ -33,6 +33,7 @@ mod queue;
 pub mod state;
 
 mod error;
+mod full_claim;
 mod naming;
 mod outbox;
 mod signals;

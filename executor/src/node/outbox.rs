@@ -37,6 +37,7 @@ struct State {
     taken_weight: usize,
     /// When the oldest record in the backlog came.
     oldest: Option<Instant>,
+    last_taken: Option<Instant>,
     is_urgent: bool,
     is_closed: bool,
 }
@@ -46,8 +47,12 @@ impl State {
         self.backlog.weight() + self.taken_weight >= BOUND
     }
 
+    fn cannot_wait(&self) -> bool {
+        self.is_closed || self.backlog.weight() >= WORTH_WRITING
+    }
+
     fn is_due_early(&self) -> bool {
-        self.is_closed || self.is_urgent || self.backlog.weight() >= WORTH_WRITING
+        self.is_urgent || self.cannot_wait()
     }
 }
 
@@ -92,8 +97,9 @@ impl Outbox {
     }
 
     /// Waits until the backlog is due, which is at most `interval` after its oldest record came.
+    /// Unless it is large, it also waits until `gap` has passed since the last one was taken.
     /// Returns `None` once the outbox is closed and empty.
-    pub fn take(&self, interval: Duration) -> Option<Vec<Chunk>> {
+    pub fn take(&self, interval: Duration, gap: Duration) -> Option<Vec<Chunk>> {
         let mut state = self.state.lock();
         self.has_work.wait_while(&mut state, |state| {
             state.oldest.is_none() && !state.is_closed
@@ -102,6 +108,13 @@ impl Outbox {
         self.has_work
             .wait_while_for(&mut state, |state| !state.is_due_early(), wait);
 
+        if let Some(last_taken) = state.last_taken {
+            let wait = gap.saturating_sub(last_taken.elapsed());
+            self.has_work
+                .wait_while_for(&mut state, |state| !state.cannot_wait(), wait);
+        }
+
+        state.last_taken = Some(Instant::now());
         state.oldest = None;
         state.is_urgent = false;
         state.taken_weight += state.backlog.weight();

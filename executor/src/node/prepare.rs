@@ -6,13 +6,15 @@ use hqt_core::protocol::messages::{Description, ExecutorOrigin, Hello, Settings,
 
 use super::error::ExecutorError;
 use super::naming::name;
-use super::shared::SlurmStep;
+use super::shared::{Sharing, SlurmStep};
 use super::spool_writer::Spools;
 use super::state::NodeState;
 use crate::placement::Placer;
+use crate::process::kernel;
 use crate::process::limits;
 use crate::process::start::{BindingRules, NodeFacts, TaskStarter};
 use crate::process::step_daemon::StepDaemon;
+use crate::quota::probe;
 use crate::spool::writer::Author;
 use crate::sys::inheritance::hide_inherited_descriptors;
 use crate::topology::share::{CUDA, STEP_MEMORY};
@@ -45,6 +47,7 @@ pub struct Prepared {
     pub state: NodeState,
     pub starter: TaskStarter,
     pub spools: Spools,
+    pub spool_sharing: Sharing,
     pub slurm: Option<SlurmStep>,
     pub description: Description,
 }
@@ -53,10 +56,18 @@ pub struct Prepared {
 pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, ExecutorError> {
     let spools = open_spools(settings)?;
     tracing::debug!("loading the topology");
-    let node = topology::discover(origin.shape, settings.allotment.clone())?;
+    let node = topology::discover(
+        origin.shape,
+        settings.allotment.clone(),
+        settings.node_gpus.as_ref(),
+    )?;
     tracing::debug!(share = ?node.share, "loaded the topology");
 
-    let starter = TaskStarter::new(node_facts(settings, &node), binding_rules(&node))?;
+    let starter = TaskStarter::new(
+        node_facts(settings, &node),
+        binding_rules(&node),
+        kernel::probe()?,
+    )?;
     // GPU drivers leave descriptors open too.
     hide_inherited_descriptors()?;
 
@@ -75,6 +86,7 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
         state,
         starter,
         spools,
+        spool_sharing: spool_sharing(settings),
         slurm,
         description,
     })
@@ -91,6 +103,15 @@ fn open_spools(settings: &Settings) -> Result<Spools, ExecutorError> {
         file: settings.files.first().cloned().unwrap_or_default(),
         cause,
     })
+}
+
+fn spool_sharing(settings: &Settings) -> Sharing {
+    let mut folders = settings.files.iter().filter_map(|file| path(file).parent());
+    if folders.any(probe::is_shared) {
+        Sharing::Shared
+    } else {
+        Sharing::Local
+    }
 }
 
 fn node_facts(settings: &Settings, node: &Node) -> NodeFacts {

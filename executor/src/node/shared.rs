@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use hqt_core::protocol::messages::Settings;
 use hqt_core::storage::blockage::Blockage;
@@ -22,6 +23,8 @@ use crate::process::step_daemon::StepDaemon;
 pub struct Shared {
     pub settings: Settings,
     pub slurm: Option<SlurmStep>,
+    /// One of the spools is on a shared filesystem.
+    has_shared_spool: bool,
     pub starter: TaskStarter,
     pub monitor: Monitor,
     pub signals: Arc<Signals>,
@@ -43,6 +46,13 @@ pub struct Shared {
     pub wake_spool_writer: Condvar,
 }
 
+/// Whether other machines use a filesystem.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Local,
+    Shared,
+}
+
 /// The executor runs in a Slurm step, so Slurm may signal its tasks directly.
 pub struct SlurmStep {
     pub daemon: Option<StepDaemon>,
@@ -62,11 +72,13 @@ impl Shared {
         starter: TaskStarter,
         signals: Arc<Signals>,
         state: NodeState,
+        spool_sharing: Sharing,
     ) -> Self {
         let stall_timeout = stall::timeout(settings.lease);
         Self {
             settings,
             slurm,
+            has_shared_spool: spool_sharing == Sharing::Shared,
             starter,
             monitor: Monitor::default(),
             signals,
@@ -131,6 +143,15 @@ impl Shared {
         if request > table.send_request {
             table.send_request = request;
             self.wake_sender.notify_one();
+        }
+    }
+
+    /// The least time between two syncs of one kind.
+    pub fn sync_gap(&self) -> Duration {
+        if self.has_shared_spool {
+            self.table.lock().state.sync_gap()
+        } else {
+            Duration::ZERO
         }
     }
 

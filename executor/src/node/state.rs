@@ -22,6 +22,7 @@ use std::time::Duration;
 use hqt_core::ids::TaskId;
 use hqt_core::protocol::messages::{Progress, Report, ToCoordinator, ToExecutor};
 use hqt_core::storage::blockage::Blockage;
+use hqt_core::storage::pace::SHORTEST_GAP;
 use hqt_core::task::{Attempt, Batch, Interruption, Outcome, Resources};
 
 use super::allowances::{Allowances, Decision};
@@ -106,6 +107,7 @@ pub struct NodeState {
     unstored: usize,
     pace: Pace,
     allowances: Allowances,
+    sync_gap: Duration,
 
     is_paused: bool,
     blockages: BTreeMap<BlockageSource, Blockage>,
@@ -128,6 +130,7 @@ impl NodeState {
             unstored: 0,
             pace: Pace::default(),
             allowances: Allowances::default(),
+            sync_gap: SHORTEST_GAP,
             is_paused: false,
             blockages: BTreeMap::new(),
             stop_cause: None,
@@ -165,6 +168,7 @@ impl NodeState {
             ToExecutor::Pause(is_paused) => self.is_paused = is_paused,
             ToExecutor::Signal(signal) => return self.signal_all(signal),
             ToExecutor::Allowances(allowances) => self.allowances.replace(allowances),
+            ToExecutor::SyncGap(gap) => self.sync_gap = gap,
             ToExecutor::Finish(status) => return self.stop(StopCause::Told(status)),
             ToExecutor::Heartbeat | ToExecutor::Welcome(_) | ToExecutor::Refused(_) => {}
         }
@@ -305,6 +309,11 @@ impl NodeState {
         if !reports.is_empty() {
             self.unsent.push(ToCoordinator::Stored(reports));
         }
+    }
+
+    /// What a shared filesystem is to be left between two writes of results.
+    pub fn sync_gap(&self) -> Duration {
+        self.sync_gap
     }
 
     /// Whether results should be stored without waiting for more: none is coming, or there are

@@ -4,7 +4,7 @@ use fixedbitset::FixedBitSet;
 use hqt_core::task::Gpus;
 
 use super::cpu_units::{CpuUnits, DomainId};
-use crate::topology::layout::Gpu;
+use crate::topology::layout::{Gpu, is_partition};
 
 #[derive(Clone)]
 struct Device {
@@ -118,8 +118,15 @@ impl GpuLoads {
     /// as the task needs.
     pub fn candidates(&self, need: Gpus, units: &CpuUnits) -> Vec<GpuSet> {
         let count = need.devices() as usize;
+        // Partitions cannot work together. Where there is nothing else, the task fails at its start.
+        let is_whole = |device: &Device| !is_partition(&device.id);
+        let takes_whole_only =
+            count > 1 && self.devices.iter().filter(|it| is_whole(it)).count() >= count;
+        let fits = |device: &Device| {
+            device.free_thousandths >= need.per_device() && (is_whole(device) || !takes_whole_only)
+        };
         let fitting: Vec<usize> = (0..self.devices.len())
-            .filter(|&gpu| self.devices[gpu].free_thousandths >= need.per_device())
+            .filter(|&gpu| fits(&self.devices[gpu]))
             .collect();
         if fitting.len() < count {
             return Vec::new();

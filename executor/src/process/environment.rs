@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString};
 use bstr::ByteSlice;
 use hqt_core::task::{Place, Profile, Task};
 
-use crate::topology::share::{CUDA, LEVEL_ZERO, ROCR};
+use crate::topology::share::{CUDA, HIP, LEVEL_ZERO, ROCR};
 
 /// Slurm's description of one rank of the executors' step, which no task is, and of the step's
 /// memory, which an srun inside a task would ask for again. A name that ends in `*` stands for all
@@ -15,20 +15,19 @@ const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SL
     SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
     SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
     SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
-    SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_HQT_* PMI_* PMIX_*";
+    SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_OOM_KILL_STEP SLURM_HQT_* PMI_* PMIX_*";
 
 /// The variables that are set afresh for each task, so that an enclosing run's never show through.
 const SET_AFRESH: &str = "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_SUBMIT_DIR HQ_TASK_DIR HQT_RUN \
     HQT_NODE HQT_NUMA SLURM_CPUS_PER_TASK PWD";
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
-const GPU_LISTS: [&str; 5] = [
-    CUDA,
-    ROCR,
-    LEVEL_ZERO,
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-];
+const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
+
+/// With this before its name, a variable gets past srun unread and under any `--export`.
+pub const SET_ASIDE: &str = "SLURM_HQT_ASIDE_";
+/// To Intel's driver an empty list means every GPU, and an index that does not exist none.
+const NO_LEVEL_ZERO_GPU: &str = "9999";
 
 /// The facts that go into the environment of every task on a node.
 #[derive(Clone, Debug)]
@@ -78,14 +77,26 @@ fn is_withheld(name: &[u8]) -> bool {
     })
 }
 
+/// What Slurm has set since then wins, as it would in a batch script.
+fn give_back_what_was_set_aside(entries: &mut Vec<CString>) {
+    let mut given_back: Vec<CString> = entries
+        .iter()
+        .filter_map(|entry| entry.to_bytes().strip_prefix(SET_ASIDE.as_bytes()))
+        .filter_map(|entry| CString::new(entry).ok())
+        .collect();
+    given_back.retain(|entry| entries.iter().all(|it| name_of(it) != name_of(entry)));
+    entries.append(&mut given_back);
+}
+
 impl Environment {
     /// `users` holds entries of the form `NAME=value`.
     pub fn new(users: impl IntoIterator<Item = Vec<u8>>, node: &NodeFacts) -> Self {
         let mut inherited: Vec<CString> = users
             .into_iter()
             .filter_map(|entry| CString::new(entry).ok())
-            .filter(|entry| !is_withheld(name_of(entry)))
             .collect();
+        give_back_what_was_set_aside(&mut inherited);
+        inherited.retain(|entry| !is_withheld(name_of(entry)));
         let lacks = |name: &str| {
             !inherited
                 .iter()
@@ -133,7 +144,11 @@ impl Environment {
             entries.push(entry("HQ_TASK_DIR", folder));
         }
         for name in &self.gpu_variables {
-            entries.push(entry(name, place.gpus.join(",")));
+            if place.gpus.is_empty() && *name == LEVEL_ZERO {
+                entries.push(entry(name, NO_LEVEL_ZERO_GPU));
+            } else {
+                entries.push(entry(name, place.gpus.join(",")));
+            }
         }
         for (name, value) in &task.variables {
             entries.retain(|entry| name_of(entry) != name.as_bytes());

@@ -17,6 +17,7 @@ use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 
 use super::control::Control;
+use super::memory_limit::{self, CloseLooks, Verdict};
 use super::tree::{self, Descendant};
 use crate::clock;
 
@@ -80,6 +81,7 @@ impl Monitor {
         let mut endings = Vec::new();
         let mut last_scan = Instant::now();
         let mut rest = Duration::ZERO;
+        let mut close_looks = CloseLooks::default();
         loop {
             for control in self.wait_for_terminations() {
                 endings.push(Ending {
@@ -99,8 +101,20 @@ impl Monitor {
             if is_due || !endings.is_empty() {
                 // In awake time, or a suspension during a scan would earn a rest of hours.
                 let began = clock::now();
-                self.scan(&running, &mut endings);
+                self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
+                // A stray that is missed would get no signal.
+                let descendants = if endings.is_empty() {
+                    tree::descendants_at_a_glance()
+                } else {
+                    tree::descendants()
+                };
+                let processes = processes_by_task(&running, descendants);
                 rest = clock::since(began) * REST_FACTOR;
+
+                endings.retain_mut(|ending| {
+                    ending.advance(&running, processes_of(&processes, &ending.control))
+                });
+                self.enforce_memory_limits(&running, &processes, &mut close_looks);
                 last_scan = Instant::now();
             }
         }
@@ -115,37 +129,47 @@ impl Monitor {
         std::mem::take(&mut *terminations)
     }
 
-    fn scan(&self, running: &[Arc<Control>], endings: &mut Vec<Ending>) {
-        self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
-        let processes = processes_by_task(running);
-        let processes_of = |task| processes.get(&task).map_or(&[][..], Vec::as_slice);
-
+    /// Holds each task to its memory limit, as far as the figures of this round can tell.
+    fn enforce_memory_limits(
+        &self,
+        running: &[Arc<Control>],
+        processes: &ByTask,
+        close_looks: &mut CloseLooks,
+    ) {
+        let mut doubted = Vec::new();
+        let mut in_doubt = Vec::new();
         for control in running {
-            self.enforce_memory_limit(control, processes_of(control.task));
+            let processes = processes_of(processes, control);
+            control.note_memory(processes.iter().map(|it| it.resident_bytes).sum());
+            let Some(limit) = control.memory_limit else {
+                continue;
+            };
+            match memory_limit::at_a_glance(processes, limit) {
+                Verdict::Within => {}
+                Verdict::Over => self.kill_for_memory(control, limit),
+                Verdict::InDoubt => {
+                    doubted.push((control, limit));
+                    in_doubt.push((processes, limit));
+                }
+            }
         }
-        endings.retain_mut(|ending| ending.advance(running, processes_of(ending.control.task)));
-    }
-
-    fn enforce_memory_limit(&self, control: &Arc<Control>, processes: &[Descendant]) {
-        let resident = processes.iter().map(|process| process.resident_bytes).sum();
-        control.note_memory(resident);
-        let Some(limit) = control.memory_limit else {
-            return;
-        };
-        if resident <= limit {
-            return;
-        }
-
-        // Forked workers share most of their pages, and the resident size counts them for each.
-        let proportional: u64 = processes
-            .iter()
-            .filter_map(|process| tree::proportional_bytes(process.pid))
-            .sum();
-        if proportional > limit {
-            let outcome = Outcome::Failed(Failure::MemoryLimit(limit));
-            self.terminate(control, outcome, Duration::ZERO);
+        for ((control, limit), is_over) in doubted.into_iter().zip(close_looks.round(&in_doubt)) {
+            if is_over {
+                self.kill_for_memory(control, limit);
+            }
         }
     }
+
+    fn kill_for_memory(&self, control: &Arc<Control>, limit: u64) {
+        let outcome = Outcome::Failed(Failure::MemoryLimit(limit));
+        self.terminate(control, outcome, Duration::ZERO);
+    }
+}
+
+type ByTask = HashMap<TaskId, Vec<Descendant>>;
+
+fn processes_of<'a>(processes: &'a ByTask, control: &Control) -> &'a [Descendant] {
+    processes.get(&control.task).map_or(&[], Vec::as_slice)
 }
 
 impl Ending {
@@ -193,14 +217,14 @@ fn signal_each(processes: &[Pid], signal: Signal) {
 
 /// A process belongs to a task through its group, else through its parent, else through the
 /// `HQ_TASK_ID` in its environment.
-fn processes_by_task(running: &[Arc<Control>]) -> HashMap<TaskId, Vec<Descendant>> {
+fn processes_by_task(running: &[Arc<Control>], descendants: Vec<Descendant>) -> ByTask {
     let task_of_group: HashMap<Pid, TaskId> = running
         .iter()
         .filter_map(|control| Some((control.group()?, control.task)))
         .collect();
     let mut task_of_process: HashMap<Pid, TaskId> = HashMap::new();
-    let mut processes: HashMap<TaskId, Vec<Descendant>> = HashMap::new();
-    for process in tree::descendants() {
+    let mut processes = ByTask::new();
+    for process in descendants {
         let task = task_of_group
             .get(&process.group)
             .or_else(|| task_of_process.get(&process.parent))

@@ -44,7 +44,7 @@ impl Drop for Scratch {
 
 /// Removes the folders of an executor that has died.
 pub fn remove_all_of(executor: Pid) {
-    let Ok(entries) = fs::read_dir(std::env::temp_dir()) else {
+    let Ok(entries) = fs::read_dir(tempfile::env::temp_dir()) else {
         return;
     };
     let prefix = prefix(executor);

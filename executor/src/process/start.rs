@@ -19,9 +19,10 @@ use super::environment::{Environment, search_path};
 use super::scratch::Scratch;
 use crate::sys::binding::{self, MemoryPolicy};
 use crate::sys::inheritance::{self, OpenFilesLimit};
-use crate::sys::spawn::{Child, Request, SpawnError, Spawner};
+use crate::sys::spawn::{Child, ExitWatch, Request, SpawnError, Spawner};
+use crate::topology::layout::is_partition;
 
-pub use super::environment::NodeFacts;
+pub use super::environment::{NodeFacts, SET_ASIDE};
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
@@ -35,6 +36,7 @@ pub struct TaskStarter {
     bash: PathBuf,
     null: File,
     users_open_files: OpenFilesLimit,
+    exit_watch: ExitWatch,
     is_closed: AtomicBool,
 }
 
@@ -121,7 +123,7 @@ struct Invocation<'a> {
 
 impl TaskStarter {
     /// Raises this process's own limit on open files; tasks keep the user's.
-    pub fn new(node: NodeFacts, binding: BindingRules) -> io::Result<Self> {
+    pub fn new(node: NodeFacts, binding: BindingRules, exit_watch: ExitWatch) -> io::Result<Self> {
         let entries = std::env::vars_os()
             .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
         let search = std::env::var_os("PATH").map_or(DEFAULT_PATH.to_vec(), OsStringExt::into_vec);
@@ -136,6 +138,7 @@ impl TaskStarter {
             node,
             binding,
             bash,
+            exit_watch,
         })
     }
 
@@ -155,6 +158,10 @@ impl TaskStarter {
         profile: &Profile,
         place: &Place,
     ) -> Result<Process, StartError> {
+        if place.gpus.len() > 1 && place.gpus.iter().any(|id| is_partition(id)) {
+            let subject = "several MIG partitions for one task, of which CUDA would use only one";
+            return Err(StartError::failed(subject, Errno::EOPNOTSUPP));
+        }
         self.bind(thread, profile.affinity, place)?;
         let scratch = profile.scratch.then(create_scratch).transpose()?;
 
@@ -256,6 +263,7 @@ impl TaskStarter {
             ],
             open_files: self.users_open_files,
             is_called_off: &self.is_closed,
+            exit_watch: self.exit_watch,
         };
         let child = spawner.spawn(&request).map_err(|error| match error {
             SpawnError::Create(cause) => {
@@ -277,7 +285,10 @@ impl TaskStarter {
 
 fn create_scratch() -> Result<Scratch, StartError> {
     Scratch::create().map_err(|error| {
-        let subject = format!("a scratch folder in {}", std::env::temp_dir().display());
+        let subject = format!(
+            "a scratch folder in {}",
+            tempfile::env::temp_dir().display()
+        );
         StartError::failed(subject, errno_of(&error))
     })
 }

@@ -43,6 +43,7 @@ fn collect(folder: &Path, attribute: impl Fn(&Path, &str) -> Option<String>) -> 
                     unit: quota.unit,
                     used,
                     most,
+                    is_hard: true,
                 });
             }
         }
@@ -67,6 +68,7 @@ mod tests {
             unit: Unit::Bytes,
             used: 400,
             most: 1000,
+            is_hard: true,
         };
         assert_eq!(collect(Path::new("/ceph/lab/run"), attribute), [expected]);
     }

@@ -12,7 +12,8 @@ use nix::sys::statvfs::statvfs;
 use super::tool::{limits_of, unix_seconds};
 use crate::sys::quotactl::{self, Holder};
 
-/// Asked of the folder itself, this shows its project quota where it has one.
+/// Asked of the folder itself, this shows its project quota where it has one, and of that the soft
+/// limit. So none of these limits is known to be hard.
 pub fn space(folder: &Path) -> Vec<Limit> {
     let figures = match statvfs(folder) {
         Ok(figures) => figures,
@@ -26,6 +27,7 @@ pub fn space(folder: &Path) -> Vec<Limit> {
         unit,
         used: most.saturating_sub(left),
         most,
+        is_hard: false,
     };
     let in_bytes = |blocks: u64| blocks.saturating_mul(figures.fragment_size());
     let all_bytes = in_bytes(figures.blocks());
@@ -35,6 +37,17 @@ pub fn space(folder: &Path) -> Vec<Limit> {
     ];
     // A filesystem that does not count gives a size of 0.
     limits.retain(|limit| limit.most > 0);
+    limits
+}
+
+/// As [`space`], on a local filesystem. A limit that its mount point has too is no project's.
+pub fn space_on_local_disk(folder: &Path, mount_point: &Path) -> Vec<Limit> {
+    let of_filesystem = space(mount_point);
+    let mut limits = space(folder);
+    for limit in &mut limits {
+        let is_same = |whole: &Limit| (whole.unit, whole.most) == (limit.unit, limit.most);
+        limit.is_hard = of_filesystem.iter().any(is_same);
+    }
     limits
 }
 

@@ -1,14 +1,24 @@
-//! Lustre's user and group quotas, from `lfs quota`. Its project quotas show in `statvfs`.
+//! Lustre's user, group and project quotas, from `lfs`.
 
 use hqt_core::storage::headroom::{Limit, Scope};
 
 use super::tool::{ask, classic_table};
 
-pub fn limits(mount: &str, user: u32, group: u32) -> Vec<Limit> {
+pub fn limits(folder: &str, mount: &str, user: u32, group: u32) -> Vec<Limit> {
     let ask_for = |flag, id: u32| ask("lfs", &["quota", "-q", flag, &id.to_string(), mount]);
     let mut limits = parse(&ask_for("-u", user), Scope::User);
     limits.extend(parse(&ask_for("-g", group), Scope::Group));
+    if let Some(project) = project_in(&ask("lfs", &["project", "-d", folder])) {
+        limits.extend(parse(&ask_for("-p", project), Scope::Project));
+    }
     limits
+}
+
+/// Reads `ID FLAG PATH`. New files belong to the project only if the flag is `P`.
+fn project_in(text: &str) -> Option<u32> {
+    let mut words = text.split_whitespace();
+    let project = words.next()?.parse().ok()?;
+    (project > 0 && words.next() == Some("P")).then_some(project)
 }
 
 fn parse(text: &str, scope: Scope) -> Vec<Limit> {
@@ -24,6 +34,13 @@ mod tests {
             .iter()
             .map(|limit| (limit.used, limit.most))
             .collect()
+    }
+
+    #[test]
+    fn a_project_counts_if_new_files_inherit_it() {
+        assert_eq!(project_in(" 4711 P /lustre/lab/run\n"), Some(4711));
+        assert_eq!(project_in(" 4711 - /lustre/lab/run\n"), None);
+        assert_eq!(project_in("    0 P /lustre\n"), None);
     }
 
     #[test]

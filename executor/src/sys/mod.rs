@@ -8,5 +8,6 @@ pub mod heap;
 pub mod inheritance;
 pub mod quotactl;
 pub mod tcp;
+mod waiter;
 
 pub mod spawn;

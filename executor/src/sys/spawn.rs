@@ -11,14 +11,16 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::inheritance::{OpenFilesLimit, restore_default_actions, swap_signal_mask};
+use super::waiter::{Waiter, wait_for_exit};
 
 /// Both are multiples of the largest page size.
 const STACK_BYTES: usize = 64 << 10;
@@ -37,6 +39,15 @@ pub struct Request<'a> {
     /// The child reads this, and gives up if it is set. So whoever sets it and then kills every
     /// child knows that no program can start afterwards.
     pub is_called_off: &'a AtomicBool,
+    pub exit_watch: ExitWatch,
+}
+
+/// How a child's exit is noticed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitWatch {
+    Pidfd,
+    /// For the kernels of RHEL 8 that have no pidfd, or one that is always readable.
+    Thread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +69,7 @@ pub struct Child {
 #[derive(Default)]
 pub struct Spawner {
     stack: Option<Stack>,
+    waiter: Option<Waiter>,
 }
 
 /// What a child runs on until `execve`. A guard lies below it, so that an overflow kills the child
@@ -130,7 +142,18 @@ impl Spawner {
             error: None,
         };
         let mut pidfd: c_int = -1;
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
+        let mut flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let mut stand_in = None;
+        match request.exit_watch {
+            ExitWatch::Pidfd => flags |= libc::CLONE_PIDFD,
+            ExitWatch::Thread => {
+                let waiter = match &mut self.waiter {
+                    Some(waiter) => waiter,
+                    none => none.insert(Waiter::start().map_err(SpawnError::Create)?),
+                };
+                stand_in = Some(waiter.prepare().map_err(SpawnError::Create)?);
+            }
+        }
 
         let callers_mask = swap_signal_mask(u64::MAX);
         // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so the
@@ -148,12 +171,15 @@ impl Spawner {
         swap_signal_mask(callers_mask);
 
         let pid = Pid::from_raw(cloned.map_err(SpawnError::Create)?);
-        // SAFETY: if the kernel stored a descriptor, it is new and nothing else owns it.
-        let exited = (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) });
+        let exited = match stand_in {
+            Some(stand_in) if handover.error.is_none() => Some(stand_in.watch(pid)),
+            Some(_) => None,
+            // SAFETY: if the kernel stored a descriptor, it is new and nothing else owns it.
+            None => (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }),
+        };
         let error = match (handover.error, exited) {
             (None, Some(exited)) => return Ok(Child { pid, exited }),
             (Some(error), _) => error,
-            // Kernels that know no pidfd ignore the flag.
             (None, None) => SpawnError::Create(Errno::ENOSYS),
         };
         if let Err(error) = kill(pid, Signal::SIGKILL)
@@ -164,6 +190,72 @@ impl Spawner {
         }
         Err(error)
     }
+}
+
+/// Tries a pidfd on a child that does nothing: it must be readable after the child's end, and only then.
+pub fn find_exit_watch() -> Result<ExitWatch, Errno> {
+    let stack = Stack::map()?;
+    let mut pidfd: c_int = -1;
+    let mut parent = Pid::this();
+    let flags = libc::CLONE_VM | libc::CLONE_PIDFD | libc::SIGCHLD;
+
+    let callers_mask = swap_signal_mask(u64::MAX);
+    // SAFETY: the child only reads `parent` and sleeps, with all signals blocked. It is dead before
+    // the stack and `parent` go.
+    let cloned = Errno::result(unsafe {
+        libc::clone(
+            sleep_until_killed,
+            stack.top(),
+            flags,
+            (&raw mut parent).cast(),
+            &raw mut pidfd,
+        )
+    });
+    swap_signal_mask(callers_mask);
+    let pid = match cloned {
+        Err(Errno::EINVAL | Errno::ENOSYS) => return Ok(ExitWatch::Thread),
+        cloned => Pid::from_raw(cloned?),
+    };
+
+    // SAFETY: if the kernel stored a descriptor, it is new and nothing else owns it. A kernel that
+    // does not know the flag ignores it.
+    let pidfd = (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) });
+    let is_readable = || {
+        pidfd.as_ref().is_some_and(|pidfd| {
+            let mut sources = [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)];
+            poll(&mut sources, PollTimeout::ZERO) == Ok(1)
+        })
+    };
+    let was_readable_early = is_readable();
+    // It is our own child, and has not been reaped.
+    let _ = kill(pid, Signal::SIGKILL);
+    wait_for_exit(pid);
+    let works = !was_readable_early && is_readable();
+    let _ = reap(pid);
+    Ok(if works {
+        ExitWatch::Pidfd
+    } else {
+        ExitWatch::Thread
+    })
+}
+
+extern "C" fn sleep_until_killed(parent: *mut c_void) -> c_int {
+    // SAFETY: `find_exit_watch` passes a `Pid` that outlives this child. These plain system calls
+    // touch none of the memory that it shares with its parent.
+    unsafe {
+        libc::syscall(
+            libc::SYS_prctl,
+            libc::PR_SET_PDEATHSIG,
+            libc::SIGKILL,
+            0,
+            0,
+            0,
+        );
+        while libc::getppid() == (*parent.cast::<Pid>()).as_raw() {
+            libc::syscall(libc::SYS_ppoll, 0usize, 0usize, 0usize, 0usize, 0usize);
+        }
+    }
+    0
 }
 
 extern "C" fn child_main(handover: *mut c_void) -> c_int {
@@ -244,7 +336,6 @@ pub fn reap(pid: Pid) -> io::Result<Reaped> {
 #[cfg(test)]
 mod tests {
     use std::fs::File;
-    use std::os::fd::AsFd;
     use std::sync::atomic::AtomicI32;
 
     use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
@@ -263,6 +354,7 @@ mod tests {
             streams: [null.as_fd(); 3],
             open_files: raise_open_files().unwrap(),
             is_called_off,
+            exit_watch: ExitWatch::Pidfd,
         })
     }
 

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use hqt_core::protocol::messages::{Allotment, StepShape};
+use hqt_core::protocol::messages::{Allotment, NodeGpus, StepShape};
+use hqt_core::task::Resources;
 
 use super::hwloc::{Devices, HwlocError, Machine, PciAddress};
 use super::layout::{CpuSet, Gpu, Layout};
 use super::note::{LocationGap, Note};
-use super::share::{CUDA, Evidence, GpuClaim, LEVEL_ZERO, ROCR, Share};
-use super::{cgroup, kfd, nvml};
+use super::share::{CUDA, Evidence, GpuClaim, HIP, LEVEL_ZERO, ROCR, Share};
+use super::{cgroup, kfd, nvml, slurm_node};
 use crate::sys::binding;
 
 #[derive(Clone, Debug)]
@@ -61,7 +62,7 @@ impl Driver {
     fn list_variables(&self) -> &'static [&'static str] {
         match self {
             Self::Nvidia(_) => &[CUDA],
-            Self::Amd(_) => &[ROCR, "HIP_VISIBLE_DEVICES", CUDA],
+            Self::Amd(_) => &[ROCR, HIP, CUDA],
             Self::Missing(_) => &[CUDA, ROCR, LEVEL_ZERO],
         }
     }
@@ -86,7 +87,11 @@ impl Driver {
 }
 
 /// This machine, and the part of it that belongs to this process or to its Slurm `step`.
-pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, HwlocError> {
+pub fn discover(
+    step: Option<StepShape>,
+    allotment: Allotment,
+    node_gpus: Option<&NodeGpus>,
+) -> Result<Node, HwlocError> {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut evidence = Evidence {
         variables: std::env::vars_os()
@@ -100,8 +105,8 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
     let mut notes = Vec::new();
 
     let driver = Driver::load();
-    let claim = evidence.gpu_claim(driver.list_variables());
     let visible = driver.ids();
+    let claim = gpu_claim(&evidence, &driver, &visible, node_gpus);
     tracing::debug!(?claim, ?visible, "looked for GPUs");
     let gpu_ids = our_gpus(claim, &visible, &evidence.allotment.gpus, &mut notes);
 
@@ -132,6 +137,28 @@ pub fn discover(step: Option<StepShape>, allotment: Allotment) -> Result<Node, H
     })
 }
 
+fn gpu_claim(
+    evidence: &Evidence,
+    driver: &Driver,
+    visible: &[String],
+    node_gpus: Option<&NodeGpus>,
+) -> GpuClaim {
+    let lists = driver.list_variables();
+    let is_node_ours = || {
+        let node = evidence.slurm_node();
+        !visible.is_empty()
+            && node.is_some_and(|(name, cpus)| slurm_node::has_gpus_for_whole_node(name, cpus))
+    };
+    match node_gpus {
+        Some(NodeGpus::Listed(ids)) => GpuClaim::Listed(ids.clone()),
+        // The node's other GPUs are then for Slurm to give to other jobs.
+        _ if evidence.has_gpus_from_slurm() => evidence.gpu_claim(lists),
+        Some(NodeGpus::All) => GpuClaim::All,
+        None if is_node_ours() => evidence.gpu_claim_on_own_node(lists),
+        None => evidence.gpu_claim(lists),
+    }
+}
+
 /// `visible` are the GPUs that the driver shows, and `allotted` those that Slurm's controller names.
 fn our_gpus(
     claim: GpuClaim,
@@ -153,6 +180,27 @@ fn our_gpus(
             Vec::new()
         }
     }
+}
+
+/// A node of this size, with one socket and no more structure.
+pub fn made_up(size: Resources) -> Result<Node, HwlocError> {
+    let machine = Machine::synthetic(&format!("pack:1 core:{} pu:1", size.cpus))?;
+    let layout = machine.layout();
+    let gpu = |index: u32| Gpu {
+        id: index.to_string(),
+        location: None,
+    };
+    let share = Share {
+        gpus: (0..size.gpus.devices()).map(gpu).collect(),
+        memory: size.memory,
+        ..Share::of_cpus(&layout, &layout.cpus())
+    };
+    Ok(Node {
+        layout,
+        share,
+        gpu_variables: vec![CUDA],
+        notes: Vec::new(),
+    })
 }
 
 /// The machine recorded in an hwloc XML file, with all that its cpuset allowed.

@@ -79,3 +79,8 @@ impl Layout {
         self.memory.iter().map(|node| node.bytes).sum()
     }
 }
+
+/// Whether a GPU's id is that of a MIG partition.
+pub fn is_partition(id: &str) -> bool {
+    id.starts_with("MIG-")
+}

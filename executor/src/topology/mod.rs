@@ -5,6 +5,7 @@ pub mod note;
 
 pub mod hwloc;
 pub mod share;
+pub mod slurm_node;
 
 mod cgroup;
 mod kfd;
@@ -12,4 +13,4 @@ mod nvml;
 
 mod discover;
 
-pub use discover::{Node, discover, recorded};
+pub use discover::{Node, discover, made_up, recorded};

@@ -14,6 +14,7 @@ use super::note::Note;
 pub const STEP_MEMORY: &str = "SLURM_HQT_STEP_MEMORY";
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 pub const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
 
 /// The part of a node that tasks may use.
@@ -172,17 +173,54 @@ impl Evidence {
         (mebibytes > 0).then(|| mebibytes.saturating_mul(1 << 20))
     }
 
+    /// Whether Slurm has given the job GPUs on this node, or parts of them.
+    pub fn has_gpus_from_slurm(&self) -> bool {
+        let counts = ["SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE"];
+        counts.iter().any(|name| self.number(name) > Some(0))
+            || self
+                .variables
+                .contains_key("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+    }
+
+    /// The node's name for Slurm, and how many of its CPUs are ours.
+    pub fn slurm_node(&self) -> Option<(&str, u64)> {
+        Some((
+            self.text("SLURMD_NODENAME")?,
+            self.number("SLURM_CPUS_ON_NODE")?,
+        ))
+    }
+
+    /// Which GPUs are ours if no other job can have any.
+    pub fn gpu_claim_on_own_node(&self, lists: &[&str]) -> GpuClaim {
+        self.listed_gpus(lists)
+            .map_or(GpuClaim::All, GpuClaim::Listed)
+    }
+
+    fn listed_gpus(&self, lists: &[&str]) -> Option<Vec<String>> {
+        let name = *lists.iter().find(|name| self.text(name).is_some())?;
+        let ids = device_list(self.text(name)?);
+        let Some(of_hip) = self.text(HIP).filter(|_| name == ROCR) else {
+            return Some(ids);
+        };
+        // HIP counts among those that ROCR has left.
+        let id_at = |index: &String| ids.get(index.parse::<usize>().ok()?).cloned();
+        let narrowed: Option<Vec<String>> = device_list(of_hip).iter().map(id_at).collect();
+        Some(narrowed.unwrap_or(ids))
+    }
+
     /// Which GPUs are ours, given the variables that can list them, most telling first.
     pub fn gpu_claim(&self, lists: &[&str]) -> GpuClaim {
         let from_plugin = self.step.and_then(|_| self.text("SLURM_HQT_STEP_GPUS"));
         let listed = from_plugin
-            .or_else(|| lists.iter().find_map(|name| self.text(name)))
-            .map(device_list);
+            .map(device_list)
+            .or_else(|| self.listed_gpus(lists));
         let in_job = self.step.is_some() || self.variables.contains_key("SLURM_JOB_ID");
         let counted = self.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
         match listed {
             // In a step without GPUs, a list is a leftover from where the job was submitted.
-            Some(_) if self.step.is_some() && counted == 0 => GpuClaim::Listed(Vec::new()),
+            Some(_) if self.step.is_some() && !self.has_gpus_from_slurm() => {
+                GpuClaim::Listed(Vec::new())
+            }
             Some(ids) => GpuClaim::Listed(ids),
             None if in_job => GpuClaim::Counted(counted),
             None => GpuClaim::All,

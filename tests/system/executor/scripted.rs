@@ -72,6 +72,8 @@ impl ScriptedCoordinator {
         let work = path_bytes(&lab.path(""));
         let mut coordinator = Self {
             settings: Settings {
+                quota_wait: Duration::from_secs(600),
+                node_gpus: None,
                 run: run.id,
                 epoch: 2,
                 run_dir: path_bytes(&run.path),

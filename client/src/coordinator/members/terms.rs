@@ -65,7 +65,9 @@ impl Terms {
                 grace: settings.grace,
                 sync_interval: settings.sync_interval,
                 lease: Some(settings.lease),
+                quota_wait: settings.quota_wait,
                 allotment: Allotment::default(),
+                node_gpus: settings.node_gpus.clone(),
             },
             spools: run.spools.clone(),
         }

@@ -64,6 +64,7 @@ impl Disk {
                 0
             },
             most: QUOTA,
+            is_hard: true,
         }])
     }
 

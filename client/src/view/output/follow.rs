@@ -9,7 +9,7 @@
 
 use std::fs::File;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hqt_core::ids::{IdRange, IdSet, TaskId, all_in};
 use hqt_core::ledger::{Ledger, Phase};
@@ -18,6 +18,8 @@ use hqt_core::rundir::details::{AttemptId, Details, Output, WINDOW, windows};
 use hqt_core::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::outage::{Outage, retry};
+use hqt_core::storage::pace;
+use hqt_executor::quota::probe;
 
 use super::omissions::Omissions;
 use super::sink::{OutputError, Sink};
@@ -43,6 +45,8 @@ struct Follower<'a, 'sink> {
     /// The run was over before the details were last read.
     has_read_all: bool,
     has_waited: bool,
+    is_shared: bool,
+    last_look: Instant,
     /// The tasks that the follower has passed, each with the status that it had then.
     passed: Ledger,
     omissions: Omissions,
@@ -62,6 +66,8 @@ pub fn follow<'a>(
         details: retry(|| Details::load(run, IdSet::new()))?,
         has_read_all: false,
         has_waited: false,
+        is_shared: probe::is_shared(&run.path),
+        last_look: Instant::now(),
         passed: Ledger::default(),
         omissions: Omissions::default(),
     };
@@ -264,6 +270,12 @@ impl Follower<'_, '_> {
         self.flush()?;
         self.has_waited = true;
         pause.take();
+        // Each look opens every results file, and on a shared filesystem each open asks a server.
+        if self.is_shared {
+            let gap = pace::gap_between_looks(self.details.file_count());
+            std::thread::park_timeout(gap.saturating_sub(self.last_look.elapsed()));
+            self.last_look = Instant::now();
+        }
         Ok(())
     }
 }

@@ -55,7 +55,7 @@ impl CatalogDraft {
 
     pub fn finish(mut self) -> Result<DraftLines, RunDirError> {
         self.close_block()?;
-        let mut lines = Lines::new(FrameFile::new(self.file, NO_RUN), std::env::temp_dir());
+        let mut lines = Lines::new(FrameFile::new(self.file, NO_RUN), tempfile::env::temp_dir());
         lines.append(self.stored);
         Ok(DraftLines { lines })
     }
@@ -64,7 +64,7 @@ impl CatalogDraft {
 fn cannot_write(cause: io::Error) -> RunDirError {
     RunDirError::Io {
         action: "write a temporary file (set $TMPDIR to choose where) in",
-        path: std::env::temp_dir(),
+        path: tempfile::env::temp_dir(),
         cause,
     }
 }

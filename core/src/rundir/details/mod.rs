@@ -123,6 +123,10 @@ impl Details {
         Ok(())
     }
 
+    pub fn file_count(&self) -> usize {
+        self.history.file_count()
+    }
+
     pub fn covers(&self, task: TaskId) -> bool {
         self.gathered.wanted.contains(&task)
     }

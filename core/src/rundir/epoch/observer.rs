@@ -253,7 +253,11 @@ impl Observer {
     }
 
     fn ask_slurm(&self, job: JobId, step: Option<u32>) -> SlurmState {
-        let cluster = self.evidence.cluster();
+        // The executors' jobs may be on another cluster than their coordinator.
+        let of_executors = step
+            .and(self.evidence.summary.as_ref())
+            .and_then(|it| it.cluster.clone());
+        let cluster = of_executors.or_else(|| self.evidence.cluster());
         let id = SlurmId { job, step, cluster };
         let state = (self.has_job)(&id);
         tracing::debug!(?id, ?state, "asked Slurm");

@@ -1,0 +1,57 @@
+//! Finds the tasks that are larger than the job that is about to be queued, before the wait for it.
+
+use hqt_core::task::{Gpus, Mebibytes};
+use hqt_core::workload::group::{Spec, Submission};
+
+use crate::slurm::shape::Ceiling;
+use crate::taskfile::diagnostic::Diagnostic;
+use crate::view::console::tell;
+use crate::view::words;
+
+/// Refuses a file of which no task fits. If only some do not, the first of them is named.
+pub fn check(submission: &Submission, ceiling: &Ceiling) -> Result<(), Diagnostic> {
+    let mut first = None;
+    let mut does_any_fit = false;
+    for group in &submission.groups {
+        match excess(&submission.specs[group.spec as usize], ceiling) {
+            Some(excess) => first = first.or(Some((group.line_number, excess))),
+            None => does_any_fit = true,
+        }
+    }
+    let Some((line, excess)) = first else {
+        return Ok(());
+    };
+
+    let at_line = |text| Diagnostic::new(&submission.source.to_string(), text).on_line(line);
+    if !does_any_fit {
+        return Err(at_line(format!(
+            "no task can run. These need {excess}. Ask Slurm for more, or make the tasks smaller"
+        )));
+    }
+    tell(at_line(format!(
+        "these tasks will fail: they need {excess}"
+    )));
+    Ok(())
+}
+
+fn excess(spec: &Spec, ceiling: &Ceiling) -> Option<String> {
+    let need = spec.profile.need;
+    let (needed, most) = if let Some(most) = ceiling.cpus.filter(|&most| need.cpus > most) {
+        (format!("{} CPUs", need.cpus), most.to_string())
+    } else if let Some(most) = ceiling.gpus.filter(|&most| need.gpus > Gpus::whole(most)) {
+        (format!("{} GPUs", need.gpus), most.to_string())
+    } else if let Some(most) = ceiling.memory.filter(|&most| need.memory > most) {
+        let needed = format!("{} of memory", Mebibytes(need.memory));
+        (needed, Mebibytes(most).to_string())
+    } else {
+        let needed = spec.time_request?;
+        let most = ceiling.time.filter(|&most| needed > most)?;
+        (
+            format!("{} of time", words::duration(needed)),
+            words::duration(most),
+        )
+    };
+    Some(format!(
+        "{needed}, and Slurm's options give a node at most {most}"
+    ))
+}

@@ -1,0 +1,33 @@
+//! Where Slurm's commands are, and which cluster they talk to.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use hqt_executor::topology::slurm_node::{USERS_PATH, search_path};
+
+static CLUSTER: OnceLock<String> = OnceLock::new();
+
+/// If it is found nowhere, the name is left for the start of the program to fail on.
+pub fn find(name: &str) -> PathBuf {
+    which::which_in(name, Some(search_path()), ".").unwrap_or_else(|_| name.into())
+}
+
+/// Lets the job that `command` starts find Slurm's commands under any `--export`.
+pub fn pass_path_on(command: &mut Command) {
+    let path: Option<OsString> = std::env::var_os(USERS_PATH).or_else(|| std::env::var_os("PATH"));
+    if let Some(path) = path {
+        command.env(USERS_PATH, path);
+    }
+}
+
+/// From now on, every question and order goes to this cluster, which has the run's jobs.
+pub fn turn_to_cluster(name: String) {
+    CLUSTER.get_or_init(|| name);
+}
+
+/// `None` for the cluster that this host belongs to.
+pub fn chosen_cluster() -> Option<&'static String> {
+    CLUSTER.get()
+}
