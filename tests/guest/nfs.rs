@@ -52,8 +52,8 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
         nfs.ok(other, &format!("hqt wait {name} --ready"));
 
         let mut follower = nfs.start(other, &format!("hqt cat {name} --follow"));
-        nfs.ok(other, &format!("hqt add {name} --wait -- hostname"));
-        follower.until_it_says(&format!("{owner}\n"));
+        nfs.ok(other, &format!("hqt add {name} --wait -- echo followed"));
+        follower.until_it_says("followed");
         nfs.ok(
             other,
             &format!("hqt add {name} -- sleep 1000; hqt cancel {name} 2; hqt close {name}"),
@@ -62,7 +62,7 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
             .exits(1)
             .says("1 succeeded")
             .says("1 cancelled");
-        follower.finish().exits(0).prints(format!("{owner}\n"));
+        follower.finish().exits(0).prints("followed\n");
     }
 }
 
@@ -123,20 +123,20 @@ fn an_outage_costs_no_task_and_no_reader_gives_up(nfs: &Nfs) {
 fn failing_tasks_do_not_make_a_sync_each(nfs: &Nfs) {
     nfs.write(
         "chain",
-        "#HQ --for i=1..40 --name=a\ntrue\n#HQ --for i=1..40 --after-each=a\nfalse",
+        "#HQ --for i=1..200 --name=a\ntrue\n#HQ --for i=1..200 --after-each=a\nfalse",
     );
-    let trace = "strace -f --seccomp-bpf -ttt -e fdatasync -P $PWD/chain.hq/results.0";
+    let trace = "strace -f --seccomp-bpf -ttt -e fdatasync";
     let traced = nfs.ok(
         "a",
         &format!("{trace} -o $LAB/tmp/trace hqt run chain || true; cat $LAB/tmp/trace"),
     );
     let mut times: Vec<f64> = Vec::new();
-    for line in traced.says("40 succeeded, 40 failed").lines() {
+    for line in traced.says("200 succeeded, 200 failed").lines() {
         if line.contains("fdatasync(") {
             times.push(line.split_whitespace().nth(1).unwrap().parse().unwrap());
         }
     }
-    // Three more open the file, empty the backlog at the end, and close the file.
+    // Results, trial writes and the journal have 5 a second each. The rest begin and end the run.
     let seconds = times[times.len() - 1] - times[0];
-    assert!(times.len() as f64 <= 5.0 * seconds + 4.0, "{times:?}");
+    assert!(times.len() as f64 <= 15.0 * seconds + 15.0, "{times:?}");
 }

@@ -69,7 +69,10 @@ fn the_tarballs_program_runs_tasks_on_glibc_2_28_without_hwloc() {
     ));
     lab.ok("old/lib64/ld-linux-x86-64.so.2 --library-path old/lib64 old/lib64/libc.so.6")
         .shows("version 2.28");
-    lab.write("old/tmp/t", "seq 2\n#HQ --cpus=2\ngrep -c Cpus_allowed_list /proc/self/status\n");
+    lab.write(
+        "old/tmp/t",
+        "seq 2\n#HQ --cpus=2\ngrep -c Cpus_allowed_list /proc/self/status\n",
+    );
     lab.root("PATH=/bin:/tmp/bin:$PATH chroot --userspec=65534:65534 old hqt run /tmp/t --print")
         .says("(2 CPUs")
         .prints("1\n2\n1\n");

@@ -55,8 +55,11 @@ pub fn main(arguments: &Arguments) -> Exit {
     } else {
         Command::Srun
     })?;
-    // No site setting bears on a join, but a wrong one is named wherever it is met.
-    arguments.slurm.site()?;
+    let is_our_script = arguments.queued || arguments.epoch.is_some();
+    // No site setting bears on a join, but a user is told of a wrong one.
+    if !is_our_script {
+        arguments.slurm.site()?;
+    }
     if let Some(submitter) = arguments.epoch
         && epoch::current(&run.path).is_ok_and(|current| current != submitter)
     {
@@ -76,7 +79,6 @@ pub fn main(arguments: &Arguments) -> Exit {
     tell(format_args!("joining {}", run.path.display()));
     let uses_slurm = arguments.slurm.is_given() || (is_in_allocation() && !arguments.local);
     if uses_slurm {
-        let is_our_script = arguments.queued || arguments.epoch.is_some();
         if is_our_script || makes_allocation(&options) {
             let port = answer_nodes().map_err(trying("open a port for the job's nodes"))?;
             executor_args.launcher_port = Some(port);

@@ -36,13 +36,18 @@ pub struct Order {
     pub settings: RunSettings,
     pub options: SlurmOptions,
     /// Those of the first submission, which `--export` may keep from the job.
-    #[serde(default)]
+    #[serde(default = "sbatchs_variables")]
     pub variables: InputVariables,
     /// The job's working directory.
     pub directory: BString,
     /// How many more jobs may follow this one.
     pub chain: u32,
     pub program: PathBuf,
+}
+
+/// Version 0.1 stored none, and left them to be inherited.
+fn sbatchs_variables() -> InputVariables {
+    InputVariables::of_this_process(Command::Sbatch)
 }
 
 impl Order {

@@ -33,7 +33,7 @@ pub fn main(Arguments { run, output }: &Arguments) -> Exit {
             PathBuf::from(format!("{}.html", run_name.display()))
         }
     };
-    if file == *"-" {
+    if file.as_os_str() == "-" {
         std::io::stdout().write_all(page.as_bytes())?;
     } else {
         std::fs::write(&file, page).map_err(trying(format!("write {}", file.display())))?;

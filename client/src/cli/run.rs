@@ -81,7 +81,9 @@ pub fn main(arguments: Arguments) -> Exit {
     let Some(owned) = run.take_over(builder, plan.shape(), &ceiling, directory, &settings)? else {
         return Ok(0);
     };
-    if let Some(cluster) = cluster {
+    if cluster.is_some() {
+        // The ports are those of this host's own cluster.
+        slurm::port_range();
         programs::turn_to_cluster(cluster);
     }
     let (summary, _) = conduct(owned, &settings, plan)?;

@@ -142,7 +142,7 @@ fn is_stream(file: &Path) -> bool {
     let is_special = file
         .metadata()
         .is_ok_and(|it| !it.is_file() && !it.is_dir());
-    file == "-" || is_device || is_special
+    file.as_os_str() == "-" || is_device || is_special
 }
 
 impl RunArgs {

@@ -88,12 +88,21 @@ pub fn print_job_id(
 
 /// Makes `options` those of the run's srun, and returns the shape of its step.
 pub fn shape_step(options: &mut SlurmOptions) -> JobShape {
+    // The run writes these files itself, so it must know of them.
+    let asked = with_variables(options, Command::Srun);
+    for name in ["output", "error"] {
+        if let Some(file) = asked.value(name) {
+            options.push(name, file);
+        }
+    }
+
     if let Some(job) = enclosing_job(options) {
         return JobShape::of(options).within(slurm::shape_of_job(job));
     }
-    let shape = JobShape::of(&with_variables(options, Command::Srun));
-    widen_step(options, shape);
-    shape
+    JobShape {
+        ranks_in_one: widen_step(options),
+        ..JobShape::of(&asked)
+    }
 }
 
 /// Whether a command that names no Slurm options should use the allocation that it is in. Inside

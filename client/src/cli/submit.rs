@@ -61,9 +61,7 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     else {
         return Ok(0);
     };
-    if let Ok(Some(cluster)) = asked.one_cluster() {
-        programs::turn_to_cluster(cluster);
-    }
+    programs::turn_to_cluster(asked.one_cluster().unwrap_or(None));
     let order = Order {
         settings,
         options,

@@ -36,3 +36,38 @@ impl SyncGap {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hqt_core::ledger::Ledger;
+    use hqt_core::ledger::causes::Causes;
+    use hqt_core::workload::Workload;
+
+    use super::*;
+    use crate::coordinator::action::Action;
+
+    #[test]
+    fn nodes_are_slowed_while_they_are_many_and_only_then() {
+        let settings = RunSettings::default();
+        let mut scheduler = Scheduler::new(
+            Workload::default(),
+            Ledger::default(),
+            Causes::default(),
+            1,
+            &settings.limits,
+        );
+        let mut sync_gap = SyncGap::new(&settings);
+        for (count, millis) in [(3, None), (400, Some(2000)), (3, Some(200)), (3, None)] {
+            let nodes: Vec<NodeId> = (0..count).map(NodeId).collect();
+            let mut turn = Turn::new(Duration::ZERO, 0);
+            sync_gap.adjust(&nodes, &mut scheduler, &mut turn);
+            let mut sent = Vec::new();
+            for action in turn.into_decisions().actions {
+                if let Action::Send(_, ToExecutor::SyncGap(gap)) = action {
+                    sent.push(gap.as_millis());
+                }
+            }
+            assert_eq!(sent, millis.map_or(Vec::new(), |it| vec![it; nodes.len()]));
+        }
+    }
+}

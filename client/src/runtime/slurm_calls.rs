@@ -19,7 +19,8 @@ use crate::coordinator::input::{
 use crate::logging;
 use crate::slurm::commands::{self as slurm, SlurmError};
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::sbatch::{Job, Submission, WAIT_VARIABLE};
+use crate::slurm::programs;
+use crate::slurm::sbatch::{Job, Queued, Submission, WAIT_VARIABLE};
 use crate::slurm::variables::InputVariables;
 
 const LOG_TAIL_BYTES: u64 = 2000;
@@ -93,7 +94,7 @@ impl SlurmCalls {
         match job.submit_within(SBATCH_TIMEOUT, &mut submission) {
             Ok(queued) => {
                 *submission = Submission::new();
-                Ok(queued.job)
+                follow_to_cluster(queued)
             }
             Err(refusal) if refusal.is_temporary() => {
                 Err(SubmitError::NotNow(ErrorText(refusal.message)))
@@ -116,6 +117,22 @@ impl SlurmCalls {
             .collect();
         Ok(lines.join("\n"))
     }
+}
+
+/// A site's wrapper or filter may send a job to another cluster, where its number means another job.
+/// All of a pool's jobs must be on the cluster of its first.
+fn follow_to_cluster(queued: Queued) -> Result<JobId, SubmitError> {
+    let Queued { job, cluster, .. } = queued;
+    let chosen = programs::turn_to_cluster(cluster.clone());
+    // Where Slurm has named no cluster, it has obeyed the options.
+    if cluster.is_none() || chosen == cluster.as_ref() {
+        return Ok(job);
+    }
+    // It exits by itself if it starts after the run.
+    let cluster = cluster.unwrap_or_default();
+    Err(SubmitError::Rejected(ErrorText(format!(
+        "job {job} went to another cluster than the first: {cluster}. Name one with --clusters"
+    ))))
 }
 
 /// Where it is not certain that a job's processes are gone, its executors' leases must decide. That

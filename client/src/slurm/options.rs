@@ -16,6 +16,13 @@ const ALIASES: [(&str, &str); 5] = [
     ("pack-group", "het-group"),
     ("tasks-per-node", "ntasks-per-node"),
 ];
+const COUNTS_OF_RANKS: [&str; 5] = [
+    "ntasks",
+    "ntasks-per-core",
+    "ntasks-per-gpu",
+    "ntasks-per-node",
+    "ntasks-per-socket",
+];
 /// Options that cannot work with a task file, each with what to do instead.
 const UNSUPPORTED: [(&str, &str); 4] = [
     ("pty", "tasks have no terminal; leave it out"),
@@ -185,7 +192,7 @@ impl SlurmOptions {
     /// Whether `-c` says more than the size of a task: Slurm multiplies it by a number of ranks,
     /// or `--exact` limits the step to it.
     pub fn sizes_the_step(&self) -> bool {
-        let counts_ranks = self.0.iter().any(|option| option.name.contains("tasks"));
+        let counts_ranks = COUNTS_OF_RANKS.iter().any(|name| self.has(name));
         let ranks_follow_gpus = self.has("gpus-per-task")
             && (self.has("gpus") || self.has("gpus-per-node") || self.has("gres"));
         self.has("exact") || counts_ranks || ranks_follow_gpus
@@ -227,10 +234,14 @@ impl SlurmOptions {
             .push(SlurmOption::new(name, None, format!("--{name}")));
     }
 
-    /// These options, less those that `others` have too.
+    /// These options, less those that `others` have too, or have the opposite of.
     #[must_use]
     pub fn without_those_of(mut self, others: &Self) -> Self {
         self.0.retain(|option| !others.has(&option.name));
+        if others.has("requeue") || others.has("no-requeue") {
+            self.take("requeue");
+            self.take("no-requeue");
+        }
         self
     }
 

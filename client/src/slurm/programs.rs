@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use hqt_executor::topology::slurm_node::{USERS_PATH, search_path};
 
-static CLUSTER: OnceLock<String> = OnceLock::new();
+static CLUSTER: OnceLock<Option<String>> = OnceLock::new();
 
 /// If it is found nowhere, the name is left for the start of the program to fail on.
 pub fn find(name: &str) -> PathBuf {
@@ -22,12 +22,12 @@ pub fn pass_path_on(command: &mut Command) {
     }
 }
 
-/// From now on, every question and order goes to this cluster, which has the run's jobs.
-pub fn turn_to_cluster(name: String) {
-    CLUSTER.get_or_init(|| name);
+/// From now on, every question and order goes to this cluster, which has the run's jobs. `None` is
+/// the one that this host belongs to. Only the first call counts, and its choice is returned.
+pub fn turn_to_cluster(name: Option<String>) -> Option<&'static String> {
+    CLUSTER.get_or_init(|| name).as_ref()
 }
 
-/// `None` for the cluster that this host belongs to.
 pub fn chosen_cluster() -> Option<&'static String> {
-    CLUSTER.get()
+    CLUSTER.get()?.as_ref()
 }

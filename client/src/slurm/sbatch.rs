@@ -36,6 +36,8 @@ const SUBMISSION_FAILED: &str = "Batch job submission failed";
 /// The same as `--wait`, with any value.
 pub const WAIT_VARIABLE: &str = "SBATCH_WAIT";
 
+/// Tells a job that its user has asked for `--oom-kill-step`.
+pub const WANTS_OOM_KILL: &str = "SLURM_HQT_STEP_OOM";
 /// A job whose answer was lost is looked for among this many.
 const JOBS_SEARCHED: usize = 20;
 
@@ -104,11 +106,11 @@ struct Answer {
 
 impl Answer {
     /// A site's banner may hold a number too, so a number alone does not show that a job is queued.
-    fn outcome(&self) -> Result<Queued, Refusal> {
+    fn outcome(&self, is_ours: impl Fn(&Queued) -> bool) -> Result<Queued, Refusal> {
         let remarks = self.stderr.trim();
         let is_refused = remarks.contains(SUBMISSION_FAILED) || remarks.contains(RETRYING);
         let is_queued = self.status.success() || (self.has_waited && !is_refused);
-        if is_queued && let Some(queued) = job_in(&self.stdout) {
+        if is_queued && let Some(queued) = job_in(&self.stdout, is_ours) {
             let remarks = remarks.to_owned();
             return Ok(Queued { remarks, ..queued });
         }
@@ -186,7 +188,7 @@ impl Job<'_> {
                 has_waited: waits,
                 ..self.run(sbatch, mark)?
             };
-            answer.outcome()
+            answer.outcome(|queued| has_mark(queued, mark))
         })
     }
 
@@ -207,7 +209,10 @@ impl Job<'_> {
 
         submission.at_most_once(|mark| {
             let began = Instant::now();
-            match self.run(sbatch, mark)?.outcome() {
+            match self
+                .run(sbatch, mark)?
+                .outcome(|queued| has_mark(queued, mark))
+            {
                 Err(_) if began.elapsed() >= limit => Err(Refusal {
                     message: format!("{} in {seconds} s", outage::SBATCH_HUNG),
                 }),
@@ -247,6 +252,9 @@ impl Job<'_> {
 
         if slurm::current_job().is_some() {
             variables::drop_this_jobs(sbatch);
+        }
+        if options.has("oom-kill-step") {
+            sbatch.env(WANTS_OOM_KILL, "1");
         }
         variables::set_aside_sruns(sbatch);
         self.variables.pass_on(sbatch);
@@ -297,16 +305,28 @@ fn answer_of(sbatch: &mut Command) -> io::Result<Answer> {
     })
 }
 
-/// Reads the `ID` or `ID;CLUSTER` that `sbatch --parsable` prints, after any banner of the site's.
-fn job_in(stdout: &str) -> Option<Queued> {
-    stdout.lines().rev().find_map(|line| {
+/// Reads the `ID` or `ID;CLUSTER` that `sbatch --parsable` prints. A site's banner or footer may have
+/// such a line too, and only then `is_ours` is asked.
+fn job_in(stdout: &str, is_ours: impl Fn(&Queued) -> bool) -> Option<Queued> {
+    let read = |line: &str| {
         let mut fields = line.trim().split(';');
         Some(Queued {
             job: fields.next()?.parse().ok()?,
             cluster: fields.next().map(str::to_owned),
             remarks: String::new(),
         })
-    })
+    };
+    let mut candidates: Vec<Queued> = stdout.lines().filter_map(read).collect();
+    if candidates.len() > 1
+        && let Some(ours) = candidates.iter().rposition(is_ours)
+    {
+        return Some(candidates.swap_remove(ours));
+    }
+    candidates.pop()
+}
+
+fn has_mark(queued: &Queued, mark: &str) -> bool {
+    slurm::script_of(queued.job).is_ok_and(|script| script.ends_with(mark))
 }
 
 /// The program and its arguments, from the script of a job that was submitted here.
@@ -340,13 +360,19 @@ mod tests {
 
     #[test]
     fn the_job_id_is_found_below_a_banner() {
-        assert_eq!(job_in("42\n").unwrap().job, JobId(42));
-        let queued = job_in("Hours left:\n900\n42;big\n").unwrap();
+        assert_eq!(job_in("42\n", |_| true).unwrap().job, JobId(42));
+        let queued = job_in("Hours left:\n900\n42;big\n", |_| true).unwrap();
         assert_eq!(
             (queued.job, queued.cluster.unwrap()),
             (JobId(42), "big".into())
         );
-        assert_eq!(job_in("Your account has expired\n"), None);
+        assert_eq!(job_in("Your account has expired\n", |_| true), None);
+    }
+
+    #[test]
+    fn a_number_in_a_footer_is_not_taken_for_the_job() {
+        let queued = job_in("42\nHours left:\n900\n", |it| it.job == JobId(42));
+        assert_eq!(queued.unwrap().job, JobId(42));
     }
 
     fn answer_of_script(script: &str) -> Answer {
@@ -358,12 +384,18 @@ mod tests {
         let mut refused = answer_of_script(
             "echo 'Hours left:'; echo 900; echo 'Batch job submission failed: no' >&2; exit 1",
         );
-        assert!(refused.outcome().unwrap_err().message.ends_with(": no"));
+        assert!(
+            refused
+                .outcome(|_| true)
+                .unwrap_err()
+                .message
+                .ends_with(": no")
+        );
         refused.has_waited = true;
-        assert!(refused.outcome().is_err());
+        assert!(refused.outcome(|_| true).is_err());
 
         let by_wrapper = answer_of_script("echo 'Hours over:'; echo 900; exit 1");
-        let message = by_wrapper.outcome().unwrap_err().message;
+        let message = by_wrapper.outcome(|_| true).unwrap_err().message;
         assert_eq!(message, "Hours over:\n900");
     }
 
@@ -371,13 +403,13 @@ mod tests {
     fn a_job_that_was_waited_for_and_failed_was_queued() {
         let mut answer = answer_of_script("echo 42; exit 3");
         answer.has_waited = true;
-        assert_eq!(answer.outcome().unwrap().job, JobId(42));
+        assert_eq!(answer.outcome(|_| true).unwrap().job, JobId(42));
     }
 
     #[test]
     fn a_banner_need_not_be_utf_8() {
         let answer = answer_of_script(r"printf 'f\374r\n42\n'; printf 'f\374r\n' >&2");
-        let queued = answer.outcome().unwrap();
+        let queued = answer.outcome(|_| true).unwrap();
         assert_eq!((queued.job, &*queued.remarks), (JobId(42), "f\u{fffd}r"));
     }
 

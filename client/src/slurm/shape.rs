@@ -21,6 +21,8 @@ pub struct JobShape {
     pub binds_gpus: bool,
     /// The options say how many ranks there are, so the step's share is that many times `-c`.
     pub has_rank_count: bool,
+    /// Each rank of the step stands for this many of those.
+    pub ranks_in_one: Option<u32>,
     pub one_thread_per_core: bool,
 }
 
@@ -60,6 +62,7 @@ impl JobShape {
                 .or(part_of_gpu.filter(|_| has_gpus)),
             has_gpus,
             binds_gpus: has_gpus_per_task || tasks_per_gpu.is_some() || has_binding,
+            ranks_in_one: None,
             has_rank_count: options.has("ntasks") || options.has("ntasks-per-node"),
             one_thread_per_core: text("hint").is_some_and(|hint| hint.contains("nomultithread"))
                 || options.number("threads-per-core") == Some(1),
@@ -69,8 +72,12 @@ impl JobShape {
     pub fn for_step(&self) -> StepShape {
         // With --cpus-per-gpu, it is the GPUs that say how many CPUs there are.
         let ranks_bound_cpus = self.has_rank_count && self.cpus_per_gpu.is_none();
+        let cpus = self
+            .cpus_per_task
+            .unwrap_or(1)
+            .saturating_mul(self.ranks_in_one.unwrap_or(1));
         StepShape {
-            cpus_per_rank: ranks_bound_cpus.then(|| self.cpus_per_task.unwrap_or(1)),
+            cpus_per_rank: ranks_bound_cpus.then_some(cpus),
             one_thread_per_core: self.one_thread_per_core,
         }
     }
@@ -84,6 +91,7 @@ impl JobShape {
             gpus_per_task: self.gpus_per_task.or(job.gpus_per_task),
             has_gpus: self.has_gpus || job.has_gpus,
             binds_gpus: self.binds_gpus || job.binds_gpus,
+            ranks_in_one: self.ranks_in_one,
             has_rank_count: self.has_rank_count || job.has_rank_count,
             one_thread_per_core: self.one_thread_per_core || job.one_thread_per_core,
         }
@@ -107,6 +115,8 @@ impl Ceiling {
             .or_else(|| count_of(&["gpu"], &text("gres")?))
             .or_else(|| for_all_ranks(gpus_per_rank));
         let memory = text("mem").and_then(|size| values::memory(&size).ok());
+        // Where Slurm takes the two together, it passes over one.
+        let has_other_kind = options.has("mem-per-cpu") || options.has("mem-per-gpu");
         let time = text("time").and_then(|time| match time.parse::<u32>() {
             Ok(minutes) => Some(Duration::from_secs(60) * minutes),
             Err(_) => values::slurm_time(&time),
@@ -116,7 +126,7 @@ impl Ceiling {
             // A whole node comes with all of its GPUs.
             gpus: gpus.filter(|&count| count > 0 && !options.has("exclusive")),
             // To Slurm, 0 is all that there is.
-            memory: memory.filter(|&bytes| bytes > 0),
+            memory: memory.filter(|&bytes| bytes > 0 && !has_other_kind),
             time: time.filter(|time| !time.is_zero()),
         }
     }
@@ -197,6 +207,7 @@ mod tests {
             memory: Some(1 << 30),
             time: Some(Duration::from_secs(600)),
         };
+        assert_eq!(ceiling("--mem=1G --mem-per-cpu=8G").memory, None);
         assert_eq!(ceiling("-n2 -c4 --gpus-per-task=1 --mem=1G -t10"), expected);
         assert_eq!(
             ceiling("-c4 --exclusive -G1 --mem=0 -t0"),

@@ -15,7 +15,7 @@ use super::commands as slurm;
 use super::options::SlurmOptions;
 use super::orphan::OwnJob;
 use super::shape::JobShape;
-use super::{login, programs, variables};
+use super::{login, programs, sbatch, variables};
 use crate::logging;
 
 /// These come after the user's options, and so override them. The step outlives a lost node, and
@@ -219,10 +219,7 @@ pub fn srun(
 
     // This tells the plugin that the step is ours. Names that start with SLURM survive any --export.
     command.env("SLURM_HQT_STEP", "1");
-    // Under a site's OOMKillStep, one task that runs out of memory would end every executor.
-    if std::env::var_os(OOM_KILLS_STEP).is_none() {
-        command.env(OOM_KILLS_STEP, "0");
-    }
+    keep_oom_to_the_task(&mut command);
     programs::pass_path_on(&mut command);
     logging::pass_on(&mut command);
     command.stdin(Stdio::null());
@@ -230,6 +227,18 @@ pub fn srun(
     detach_until_parent_dies(&mut command);
     tracing::debug!(arguments = %logging::Arguments::of(command.get_args()), "srun's command line");
     command
+}
+
+/// Under a site's OOMKillStep, one task that runs out of memory would end every executor. In a job
+/// the variable is Slurm's own, and shows the site's choice too.
+fn keep_oom_to_the_task(srun: &mut Command) {
+    let users_choice = match slurm::current_job() {
+        Some(_) => sbatch::WANTS_OOM_KILL,
+        None => OOM_KILLS_STEP,
+    };
+    if std::env::var_os(users_choice).is_none() {
+        srun.env(OOM_KILLS_STEP, "0");
+    }
 }
 
 /// For a step in a job that exists.
@@ -266,7 +275,7 @@ fn fit_into_job(srun: &mut Command, options: &mut SlurmOptions) {
 fn keep_step_whole(srun: &mut Command, options: &mut SlurmOptions) {
     if makes_allocation(options) {
         let asked = variables::with_variables(options, syntax::Command::Srun);
-        if asked.sizes_the_step() {
+        if asked.sizes_the_step() || asked.has("tres-per-task") {
             return;
         }
         srun.args(

@@ -213,7 +213,10 @@ impl<'a> Trials<'a> {
             }
         }
 
-        if !self.shared.sync_gap().is_zero() && self.has_room_nearby(folder, size, failed_at) {
+        // A watched folder may well have a project quota of its own.
+        let may_be_skipped =
+            !self.shared.sync_gap().is_zero() && !self.shared.settings.watched.contains(folder);
+        if may_be_skipped && self.has_room_nearby(folder, size, failed_at) {
             return None;
         }
 

@@ -13,12 +13,12 @@ use hqt_core::storage::blockage::{Blockage, BlockageKind};
 use hqt_core::storage::headroom::{Limit, Unit};
 
 use crate::clock;
-use crate::quota::probe;
+use crate::quota::{probe, trial};
 
 const NO_SPACE: &str = "No space left on device";
-const OVER_QUOTA: &str = "uota exceeded";
+const OVER_QUOTA: &str = "Disk quota exceeded";
 /// A filesystem with more than this part of it free was not the one that had no space.
-const AMPLE_PART: u64 = 5;
+const AMPLE_PART: u64 = 50;
 /// Within this time, the tasks that met the same limit have removed their files too.
 const SETTLING: Duration = Duration::from_secs(2);
 /// A task that says that it ran out of room gets a trial write of this size.
@@ -30,6 +30,7 @@ pub struct FullClaim {
     room: Limit,
     /// In awake time.
     made_at: Duration,
+    has_settled: bool,
 }
 
 /// The line in which a task says that it ran out of room.
@@ -51,6 +52,7 @@ impl FullClaim {
             folder: folder.clone(),
             room,
             made_at: clock::now(),
+            has_settled: false,
         })
     }
 
@@ -81,26 +83,36 @@ impl FullClaim {
             self.room.used = self.room.used.min(room.used);
             return false;
         }
-        // With so little room, the trial writes need no help.
-        let is_plain_to_see = self.room.left() < TRIAL_SIZE as u64;
-        is_plain_to_see || room.left() >= self.room.left().saturating_mul(2)
+        // If the folder is still full now, the trial writes can tell when that has passed.
+        let was_settled = std::mem::replace(&mut self.has_settled, true);
+        if !was_settled && trial::blockage(path(&self.folder), TRIAL_SIZE).is_some() {
+            return true;
+        }
+        room.left() >= self.room.left().saturating_mul(2)
     }
 }
 
 /// Whether the last absolute path in `complaint` is on another filesystem than `folder`.
 fn names_another_filesystem(complaint: &[u8], folder: &Path) -> bool {
     let device = |path: &Path| path.metadata().ok().map(|it| it.dev());
-    let words = complaint.split(|byte| b" '\"`:".contains(byte));
+    let complaint = complaint.to_str_lossy();
+    let words = complaint.split([' ', ':', '\'', '"', '`', '‘', '’']);
     // The first word is the program's own name.
-    let Some(file) = words.skip(1).filter(|word| word.starts_with(b"/")).last() else {
+    let Some(file) = words.skip(1).filter(|word| word.starts_with('/')).last() else {
         return false;
     };
-    path(file).ancestors().find_map(device) != device(folder)
+    Path::new(file).ancestors().find_map(device) != device(folder)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_systems_own_words_are_a_complaint() {
+        assert!(complaint(b"gzip: a.gz: Disk quota exceeded\nDone\n").is_some());
+        assert!(complaint(b"HTTP 429: Quota exceeded for quota metric 'reads'\n").is_none());
+    }
 
     #[test]
     fn a_complaint_about_another_filesystem_is_not_about_the_folder() {
@@ -110,6 +122,9 @@ mod tests {
         ));
         assert!(!is_elsewhere(
             "/proc/self/exe: a.gz: No space left on device"
+        ));
+        assert!(is_elsewhere(
+            "mkdir: cannot create ‘/proc/a’: No space left on device"
         ));
         assert!(!is_elsewhere("gzip: /gone.gz: Disk quota exceeded"));
     }

@@ -139,11 +139,12 @@ fn binding_rules(node: &Node) -> BindingRules {
 
 /// How many tasks the user's limits let run at once. A tight limit on processes is noted.
 fn max_running(starter: &TaskStarter, node: &Node, notes: &mut Vec<String>) -> u32 {
-    let by_files = limits::tasks_within_open_files(starter.open_files_limit());
+    let by_files =
+        limits::tasks_within_open_files(starter.open_files_limit(), starter.exit_watch());
     let Some(limit) = limits::process_limit() else {
         return by_files;
     };
-    let by_processes = limits::tasks_within_processes(limit);
+    let by_processes = limits::tasks_within_processes(limit, starter.exit_watch());
     if by_processes < by_files && by_processes < node.share.capacity().cpus.max(FEW_TASKS) {
         notes.push(format!(
             "ulimit -u is {limit}, which limits how many tasks a node runs at once"

@@ -4,6 +4,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::getuid;
 use procfs::process::all_processes;
 
+use crate::sys::spawn::ExitWatch;
+
 /// Two pipes with both their ends, and a pidfd.
 const DESCRIPTORS_PER_TASK: u64 = 5;
 const DESCRIPTORS_FOR_EXECUTOR: u64 = 48;
@@ -17,9 +19,14 @@ fn tasks_within(spare: u64, per_task: u64) -> u32 {
     u32::try_from(spare / per_task).unwrap_or(u32::MAX).max(1)
 }
 
-pub fn tasks_within_open_files(limit: u64) -> u32 {
+/// Without a pidfd, a task takes one more thread and one more descriptor.
+fn extra_for(exit_watch: ExitWatch) -> u64 {
+    u64::from(exit_watch == ExitWatch::Thread)
+}
+
+pub fn tasks_within_open_files(limit: u64, exit_watch: ExitWatch) -> u32 {
     let spare = limit.saturating_sub(DESCRIPTORS_FOR_EXECUTOR);
-    tasks_within(spare, DESCRIPTORS_PER_TASK)
+    tasks_within(spare, DESCRIPTORS_PER_TASK + extra_for(exit_watch))
 }
 
 /// The user's limit on processes and threads, unless there is none.
@@ -30,14 +37,14 @@ pub fn process_limit() -> Option<u64> {
 }
 
 /// The executor can wait for a process, but a task that cannot fork fails. So tasks are left room.
-pub fn tasks_within_processes(limit: u64) -> u32 {
+pub fn tasks_within_processes(limit: u64, exit_watch: ExitWatch) -> u32 {
     let in_use = if limit < AMPLE_PROCESSES {
         users_threads()
     } else {
         0
     };
     let spare = limit.saturating_sub(in_use + THREADS_FOR_EXECUTOR);
-    tasks_within(spare, PROCESSES_PER_TASK)
+    tasks_within(spare, PROCESSES_PER_TASK + extra_for(exit_watch))
 }
 
 fn users_threads() -> u64 {

@@ -18,7 +18,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::control::Control;
 use super::memory_limit::{self, CloseLooks, Verdict};
-use super::tree::{self, Descendant};
+use super::tree::{self, Census, Descendant};
 use crate::clock;
 
 /// The time between scans while a task has a memory limit or is being ended.
@@ -81,7 +81,9 @@ impl Monitor {
         let mut endings = Vec::new();
         let mut last_scan = Instant::now();
         let mut rest = Duration::ZERO;
+        let mut has_scanned = false;
         let mut close_looks = CloseLooks::default();
+        let mut census = Census::default();
         loop {
             for control in self.wait_for_terminations() {
                 endings.push(Ending {
@@ -102,14 +104,11 @@ impl Monitor {
                 // In awake time, or a suspension during a scan would earn a rest of hours.
                 let began = clock::now();
                 self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
-                // A stray that is missed would get no signal.
-                let descendants = if endings.is_empty() {
-                    tree::descendants_at_a_glance()
-                } else {
-                    tree::descendants()
-                };
-                let processes = processes_by_task(&running, descendants);
-                rest = clock::since(began) * REST_FACTOR;
+                let processes = processes_by_task(&running, census.take());
+                // The first scan has had to look at every process of the node.
+                if std::mem::replace(&mut has_scanned, true) {
+                    rest = clock::since(began) * REST_FACTOR;
+                }
 
                 endings.retain_mut(|ending| {
                     ending.advance(&running, processes_of(&processes, &ending.control))

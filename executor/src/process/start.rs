@@ -142,6 +142,10 @@ impl TaskStarter {
         })
     }
 
+    pub fn exit_watch(&self) -> ExitWatch {
+        self.exit_watch
+    }
+
     pub fn open_files_limit(&self) -> u64 {
         self.users_open_files.hard
     }

@@ -4,10 +4,12 @@
 //! in its parent's list of children, and the programs below it are still in its session.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::DirEntry;
+use std::os::unix::fs::DirEntryExt;
 
 use hqt_core::ids::TaskId;
 use nix::unistd::{Pid, getpgid, getsid};
-use procfs::process::{Process, Stat, all_processes};
+use procfs::process::{Process, Stat};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Descendant {
@@ -17,11 +19,12 @@ pub struct Descendant {
     pub resident_bytes: u64,
 }
 
-/// What following each process's list of children has found.
+/// Finds this process's descendants again and again. It remembers the processes that are none, so
+/// that other jobs on the node add next to nothing to the cost.
 #[derive(Default)]
-struct Walk {
-    shown: Vec<Descendant>,
-    hidden: Vec<Descendant>,
+pub struct Census {
+    /// Each with the inode of its folder, which a later process of the same number does not have.
+    strangers: HashMap<i32, u64>,
 }
 
 impl Descendant {
@@ -37,93 +40,89 @@ impl Descendant {
     }
 }
 
-/// Every living descendant of this process, each after its parent if that is shown.
+/// Every living descendant of this process, the hidden children included.
 pub fn descendants() -> Vec<Descendant> {
-    search_all_processes(walk().unwrap_or_default().hidden)
+    let hidden = hidden_children();
+    let sessions = hidden.iter().filter_map(|it| getsid(Some(it.pid)).ok());
+    let mut found = Census::default().take_in(sessions.collect());
+    found.extend(hidden);
+    found
 }
 
-/// The same at a cost that other jobs' processes do not add to. It can miss a process whose sibling
-/// is just exiting.
-pub fn descendants_at_a_glance() -> Vec<Descendant> {
-    match walk() {
-        Some(walk) if walk.hidden.is_empty() => walk.shown,
-        walk => search_all_processes(walk.unwrap_or_default().hidden),
-    }
-}
-
-/// `None` if the kernel keeps no lists of children.
-fn walk() -> Option<Walk> {
-    let mut walk = Walk::default();
-    walk.add_children_of(Pid::this())?;
-    let mut next = 0;
-    while let Some(process) = walk.shown.get(next) {
-        // It may have ended by now.
-        let _ = walk.add_children_of(process.pid);
-        next += 1;
-    }
-    Some(walk)
-}
-
-impl Walk {
-    fn add_children_of(&mut self, parent: Pid) -> Option<()> {
-        let threads = Process::new(parent.as_raw()).ok()?.tasks().ok()?;
-        let lists: Vec<Vec<u32>> = threads
-            .flatten()
-            .filter_map(|thread| thread.children().ok())
-            .collect();
-        for child in lists.iter().flatten() {
-            let pid = Pid::from_raw(child.cast_signed());
-            if let Ok(stat) = Process::new(pid.as_raw()).and_then(|child| child.stat()) {
-                self.shown.extend(Descendant::of(&stat));
-            } else if let Ok(group) = getpgid(Some(pid)) {
-                self.hidden.push(Descendant {
-                    pid,
-                    parent,
-                    group,
-                    resident_bytes: 0,
-                });
-            }
-        }
-        (!lists.is_empty()).then_some(())
-    }
-}
-
-fn search_all_processes(hidden: Vec<Descendant>) -> Vec<Descendant> {
-    let stats: Vec<Stat> = all_processes()
+fn hidden_children() -> Vec<Descendant> {
+    let threads = Process::myself().and_then(|process| process.tasks());
+    let lists = threads
         .into_iter()
         .flatten()
-        .filter_map(|process| process.ok()?.stat().ok())
-        .collect();
-    let shown: HashSet<i32> = stats.iter().map(|stat| stat.pid).collect();
-    let sessions: HashSet<Pid> = hidden
-        .iter()
-        .filter_map(|it| getsid(Some(it.pid)).ok())
-        .collect();
-
-    let mut children: HashMap<Pid, Vec<Descendant>> = HashMap::new();
-    let mut below_hidden = Vec::new();
-    for stat in &stats {
-        let Some(process) = Descendant::of(stat) else {
-            continue;
-        };
-        let is_below_hidden =
-            !shown.contains(&stat.ppid) && sessions.contains(&Pid::from_raw(stat.session));
-        if is_below_hidden && process.pid != Pid::this() {
-            below_hidden.push(process);
-        } else {
-            children.entry(process.parent).or_default().push(process);
+        .filter_map(|thread| thread.ok()?.children().ok());
+    let mut hidden = Vec::new();
+    for child in lists.flatten() {
+        let pid = Pid::from_raw(child.cast_signed());
+        if stat_of(pid.as_raw()).is_none()
+            && let Ok(group) = getpgid(Some(pid))
+        {
+            hidden.push(Descendant {
+                pid,
+                parent: Pid::this(),
+                group,
+                resident_bytes: 0,
+            });
         }
     }
+    hidden
+}
 
-    let mut found = children.remove(&Pid::this()).unwrap_or_default();
-    found.extend(hidden);
-    found.extend(below_hidden);
-    let mut next = 0;
-    while let Some(process) = found.get(next) {
-        found.extend(children.remove(&process.pid).unwrap_or_default());
-        next += 1;
+fn stat_of(pid: i32) -> Option<Stat> {
+    Process::new(pid).and_then(|process| process.stat()).ok()
+}
+
+/// The processes that `/proc` shows, each with the inode of its folder.
+fn list_processes() -> HashMap<i32, u64> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let process = |entry: DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino()));
+    entries.filter_map(process).collect()
+}
+
+impl Census {
+    /// Every living descendant that is shown, each after its parent if that is shown too.
+    pub fn take(&mut self) -> Vec<Descendant> {
+        self.take_in(HashSet::new())
     }
-    found
+
+    /// Below a hidden parent, a process counts if it is in one of `sessions`, or in one that this
+    /// process leads.
+    fn take_in(&mut self, mut sessions: HashSet<Pid>) -> Vec<Descendant> {
+        sessions.insert(Pid::this());
+        let listed = list_processes();
+        self.strangers
+            .retain(|pid, inode| listed.get(pid) == Some(inode));
+        let mut others: Vec<i32> = listed.keys().copied().collect();
+        others.retain(|pid| !self.strangers.contains_key(pid) && *pid != Pid::this().as_raw());
+        // Parents mostly have the lower numbers.
+        others.sort_unstable();
+
+        let mut found = Vec::new();
+        let mut children: HashMap<Pid, Vec<Descendant>> = HashMap::new();
+        for stat in others.into_iter().filter_map(stat_of) {
+            let has_shown_parent = listed.contains_key(&stat.ppid);
+            if !has_shown_parent && sessions.contains(&Pid::from_raw(stat.session)) {
+                found.extend(Descendant::of(&stat));
+            } else if !has_shown_parent || self.strangers.contains_key(&stat.ppid) {
+                self.strangers
+                    .extend(listed.get(&stat.pid).map(|&inode| (stat.pid, inode)));
+            } else if let Some(process) = Descendant::of(&stat) {
+                children.entry(process.parent).or_default().push(process);
+            }
+        }
+
+        found.extend(children.remove(&Pid::this()).unwrap_or_default());
+        let mut next = 0;
+        while let Some(process) = found.get(next) {
+            found.extend(children.remove(&process.pid).unwrap_or_default());
+            next += 1;
+        }
+        found
+    }
 }
 
 /// A process's memory without the page cache, in bytes. Pages that it shares count in full.
@@ -167,4 +166,34 @@ pub fn oom_kills() -> i64 {
         .ok()
         .and_then(|counters| counters.get("oom_kill").copied())
         .unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strangers_are_remembered_and_a_new_child_is_still_found() {
+        let mut census = Census::default();
+        census.take();
+        assert!(
+            census
+                .strangers
+                .contains_key(&nix::unistd::getppid().as_raw())
+                || census.strangers.contains_key(&1)
+        );
+
+        let mut child = std::process::Command::new("sleep")
+            .arg("100")
+            .spawn()
+            .unwrap();
+        let found = census.take();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(
+            found
+                .iter()
+                .any(|it| it.pid.as_raw() == child.id().cast_signed())
+        );
+    }
 }

@@ -1,5 +1,5 @@
 //! Stands in for a pidfd where the kernel has none that works: a thread waits for the child, and
-//! then closes a pipe.
+//! then writes to a pipe.
 
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -7,7 +7,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{Pid, pipe2};
+use nix::unistd::{Pid, pipe2, write};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -27,7 +27,8 @@ impl Waiter {
         let work = move || {
             for (pid, writer) in children {
                 wait_for_exit(pid);
-                drop(writer);
+                // Closing it would not do: a child of another thread may hold a copy until `execve`.
+                let _ = write(writer, b"x");
             }
         };
         let thread = std::thread::Builder::new().name("waiter".into());

@@ -108,7 +108,10 @@ pub fn discover(
     let visible = driver.ids();
     let claim = gpu_claim(&evidence, &driver, &visible, node_gpus);
     tracing::debug!(?claim, ?visible, "looked for GPUs");
-    let gpu_ids = our_gpus(claim, &visible, &evidence.allotment.gpus, &mut notes);
+    let mut gpu_ids = our_gpus(claim, &visible, &evidence.allotment.gpus, &mut notes);
+    if let Some(NodeGpus::Listed(ids)) = node_gpus {
+        gpu_ids.retain(|id| ids.contains(id));
+    }
 
     let has_gpu_to_locate = gpu_ids.iter().any(|id| driver.address(id).is_some());
     let machine = Machine::this(if has_gpu_to_locate {
@@ -144,18 +147,19 @@ fn gpu_claim(
     node_gpus: Option<&NodeGpus>,
 ) -> GpuClaim {
     let lists = driver.list_variables();
-    let is_node_ours = || {
-        let node = evidence.slurm_node();
-        !visible.is_empty()
-            && node.is_some_and(|(name, cpus)| slurm_node::has_gpus_for_whole_node(name, cpus))
-    };
-    match node_gpus {
-        Some(NodeGpus::Listed(ids)) => GpuClaim::Listed(ids.clone()),
-        // The node's other GPUs are then for Slurm to give to other jobs.
-        _ if evidence.has_gpus_from_slurm() => evidence.gpu_claim(lists),
-        Some(NodeGpus::All) => GpuClaim::All,
-        None if is_node_ours() => evidence.gpu_claim_on_own_node(lists),
-        None => evidence.gpu_claim(lists),
+    let has_none_in_sight = visible.is_empty() && node_gpus.is_none();
+    if evidence.has_gpus_from_slurm() || has_none_in_sight {
+        return evidence.gpu_claim(lists);
+    }
+
+    let (name, our_cpus) = evidence.slurm_node().unzip();
+    match (name.and_then(slurm_node::describe), node_gpus) {
+        // They are for Slurm to give, and it has given them to others.
+        (Some(node), _) if node.has_gpu_gres => evidence.gpu_claim(lists),
+        (_, Some(NodeGpus::Listed(ids))) => GpuClaim::Listed(ids.clone()),
+        (_, Some(NodeGpus::All)) => GpuClaim::All,
+        (Some(node), None) if our_cpus >= Some(node.cpus) => evidence.gpu_claim_on_own_node(lists),
+        (_, None) => evidence.gpu_claim(lists),
     }
 }
 

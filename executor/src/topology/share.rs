@@ -176,10 +176,10 @@ impl Evidence {
     /// Whether Slurm has given the job GPUs on this node, or parts of them.
     pub fn has_gpus_from_slurm(&self) -> bool {
         let counts = ["SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE"];
-        counts.iter().any(|name| self.number(name) > Some(0))
-            || self
-                .variables
-                .contains_key("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+        // MPS has no count, and its own variable may be the user's.
+        let has_mps = self.text("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").is_some()
+            && self.text("SLURM_STEP_GPUS").is_some();
+        has_mps || counts.iter().any(|name| self.number(name) > Some(0))
     }
 
     /// The node's name for Slurm, and how many of its CPUs are ours.

@@ -18,9 +18,15 @@ pub fn search_path() -> OsString {
     }
 }
 
-/// Whether `cpus` are all of the node's, and Slurm knows of no GPU on it. Its GPUs can then be no
-/// other job's. Without an answer, they may be.
-pub fn has_gpus_for_whole_node(node: &str, cpus: u64) -> bool {
+#[derive(Debug, PartialEq)]
+pub struct SlurmNode {
+    /// Those that jobs can have.
+    pub cpus: u64,
+    pub has_gpu_gres: bool,
+}
+
+/// `None` without an answer.
+pub fn describe(node: &str) -> Option<SlurmNode> {
     let answer = Command::new("timeout")
         .args(["20", "scontrol", "--oneliner", "show", "node", node])
         .env("PATH", search_path())
@@ -29,18 +35,20 @@ pub fn has_gpus_for_whole_node(node: &str, cpus: u64) -> bool {
         .output();
     let description = answer.map(|it| String::from_utf8_lossy(&it.stdout).into_owned());
     tracing::debug!(?description, "asked Slurm about this node");
-    description.is_ok_and(|description| is_whole_without_gres(&description, cpus))
+    parse(&description.ok()?)
 }
 
-fn is_whole_without_gres(description: &str, cpus: u64) -> bool {
+fn parse(description: &str) -> Option<SlurmNode> {
     let field = |name: &str| {
         let mut fields = description.split(' ');
         fields.find_map(|field| field.strip_prefix(name))
     };
     // The first leaves out the cores that a site keeps for the system.
-    let all_cpus = field("CPUEfctv=").or_else(|| field("CPUTot="));
-    let is_whole = all_cpus.is_some_and(|all| all.parse().is_ok_and(|all: u64| cpus >= all));
-    is_whole && field("Gres=").is_some_and(|gres| !gres.contains("gpu"))
+    let cpus = field("CPUEfctv=").or_else(|| field("CPUTot="))?;
+    Some(SlurmNode {
+        cpus: cpus.parse().ok()?,
+        has_gpu_gres: field("Gres=")?.contains("gpu"),
+    })
 }
 
 #[cfg(test)]
@@ -48,11 +56,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_whole_node_without_gpu_gres_gives_its_gpus_away() {
-        let node = |gres| format!("NodeName=c1 CPUEfctv=62 CPUTot=64 Gres={gres} State=MIXED");
-        assert!(is_whole_without_gres(&node("(null)"), 62));
-        assert!(!is_whole_without_gres(&node("(null)"), 32));
-        assert!(!is_whole_without_gres(&node("gpu:a100:4"), 62));
-        assert!(!is_whole_without_gres("Node c1 not found", 62));
+    fn the_cores_of_the_system_are_left_out() {
+        let node = parse("NodeName=c1 CPUEfctv=62 CPUTot=64 Gres=gpu:a100:4 State=MIXED").unwrap();
+        assert_eq!((node.cpus, node.has_gpu_gres), (62, true));
+        assert_eq!(parse("Node c1 not found"), None);
     }
 }

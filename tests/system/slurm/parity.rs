@@ -63,6 +63,7 @@ fn under_options_for_gpus() {
         &[
             ("-N1 -n2 --gpus-per-task=1", "", 2, 1),
             ("-N1 -n2 --gres=gpu:2 --gpu-bind=single:1", "", 2, 1),
+            ("--exclusive -n2 -c1 --gpus-per-task=1", "", 2, 1),
             ("-N1 --gpus=1 --cpus-per-gpu=2", "", 1, 2),
             ("-N1 --gpus=1 --ntasks-per-gpu=2", "", 2, 1),
         ],

@@ -21,6 +21,10 @@ fn where_slurm_knows_no_gpus_a_whole_node_has_all_of_its_own() {
         ))
     };
     run("--exclusive").exits(0).prints("[0,1]\n");
+    run("--exclusive -n1")
+        .exits(0)
+        .prints("[0,1]\n")
+        .says("(1 CPU");
     run("-n1").exits(1).says("the largest node has 0");
     run("-n1 --hq-node-gpus=all").exits(0).prints("[0,1]\n");
 
@@ -46,11 +50,23 @@ fn gpus_that_slurm_knows_are_not_taken_by_a_job_that_has_only_the_cpus() {
     lab.run(&format!("{nvml} srun -N1 -n$(sinfo -h -o %c) --hq-tasks=t"))
         .exits(1)
         .says("the largest node has 0");
+    let run = |options: &str| lab.run(&format!("{nvml} srun {options} --hq-tasks=t --hq-fresh"));
+    run("--hq-node-gpus=all")
+        .exits(1)
+        .says("the largest node has 0");
+    run("--gres=gpu:1 --hq-node-gpus=0,1")
+        .exits(0)
+        .says("1 GPU");
 }
 
 #[test]
 fn a_step_is_not_killed_for_one_tasks_memory_unless_the_user_asks() {
     let lab = Lab::slurm();
+    // Slurm has had the setting since 24.11.
+    if lab.ok("srun --help").text().contains("--oom-kill-step") {
+        lab.root("echo TaskPluginParam=OOMKillStep >>$SLURM_CONF; scontrol reconfigure");
+        lab.until("scontrol show config | grep -i OOMKillStep");
+    }
     let of_executor = "grep -z ^SLURM_OOM_KILL_STEP /proc/$PPID/environ | tr -d '\\0'";
     lab.write(
         "t",
@@ -60,6 +76,13 @@ fn a_step_is_not_killed_for_one_tasks_memory_unless_the_user_asks() {
         .prints("SLURM_OOM_KILL_STEP=0 unset\n");
     lab.ok("SLURM_OOM_KILL_STEP=1 srun --hq-tasks=t --hq-print --hq-fresh")
         .prints("SLURM_OOM_KILL_STEP=1 unset\n");
+    for in_job in [
+        "sbatch --hq-tasks=t",
+        "sbatch --wrap='SLURM_OOM_KILL_STEP=1 hqt run t'",
+    ] {
+        lab.ok(&format!("rm -r t.hq; {in_job} >&2; hqt wait t; hqt cat t"))
+            .prints("SLURM_OOM_KILL_STEP=0 unset\n");
+    }
 }
 
 #[test]
@@ -68,6 +91,10 @@ fn sruns_less_usual_options_mean_what_they_do_to_srun() {
     lab.write("t", "echo new\n");
     lab.ok("echo old >out; srun -Q -o out --open-mode=append --hq-tasks=t --hq-print --hq-quiet; cat out")
         .prints("old\nnew\n");
+    lab.ok(
+        "SLURM_STDOUTMODE=other srun --hq-tasks=t --hq-print --hq-quiet --hq-fresh >&2; cat other",
+    )
+    .prints("new\n");
     lab.ok("srun -n1 -c2 srun --exclusive -n1 -c1 --hq-tasks=t --hq-fresh --hq-print")
         .says("(1 CPU")
         .prints("new\n");

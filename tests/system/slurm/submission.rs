@@ -150,11 +150,20 @@ fn jobs_on_another_cluster_are_asked_about_and_cancelled_only_there() {
     lab.ok("sort -u calls")
         .prints("sbatch far\nscancel far\nsqueue far\n");
 
+    // A site's wrapper can choose the cluster too.
+    lab.write("sbatch", OTHER_CLUSTER.replace("-local", "-far"));
+    let pool = lab.start("rm calls; PATH=$PWD:$PATH exec hqt run t --allocations=1 --slurm=--hold");
+    lab.until("[ \"$(squeue -h -j 2 -o %T)\" = PENDING ] && grep -q squeue calls");
+    pool.signal(nix::sys::signal::Signal::SIGINT);
+    pool.finish().exits(3);
+    lab.ok("sort -u calls")
+        .prints("sbatch far\nscancel far\nsqueue far\n");
+
     lab.ok("PATH=$PWD:$PATH hqt submit t --slurm='-Mfar --hold'")
-        .prints("Submitted batch job 2 on cluster far\n");
+        .prints("Submitted batch job 3 on cluster far\n");
     lab.run("hqt drain t")
         .exits(2)
-        .says("job 2 is on the cluster far");
+        .says("job 3 is on the cluster far");
     lab.run("SLURM_CLUSTERS=a,b hqt run t --allocations=1 --slurm=-N1")
         .exits(2)
         .says("Name one cluster");

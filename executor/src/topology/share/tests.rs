@@ -124,12 +124,17 @@ fn memory_is_the_steps_within_its_cgroup() {
 #[test]
 fn a_part_of_a_gpu_from_slurm_counts_and_hip_narrows_rocr() {
     let listed = |id: &str| GpuClaim::Listed(vec![id.to_owned()]);
-    for part in ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] {
-        assert_eq!(
-            step(&[(CUDA, "1"), (part, "5")], [0]).gpu_claim(&[CUDA]),
-            listed("1")
-        );
-    }
+    let claim = |variables: &[(&str, &str)]| step(variables, [0]).gpu_claim(&[CUDA]);
+    let mps = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "5");
+    assert_eq!(
+        claim(&[(CUDA, "1"), ("SLURM_SHARDS_ON_NODE", "5")]),
+        listed("1")
+    );
+    assert_eq!(
+        claim(&[(CUDA, "1"), mps, ("SLURM_STEP_GPUS", "1")]),
+        listed("1")
+    );
+    assert_eq!(claim(&[(CUDA, "1"), mps]), GpuClaim::Listed(Vec::new()));
     let stacked = step(&[(ROCR, "4,6"), (HIP, "1")], [0]);
     assert_eq!(stacked.gpu_claim_on_own_node(&[ROCR, HIP]), listed("6"));
 }
