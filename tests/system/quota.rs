@@ -50,7 +50,8 @@ fn a_run_that_gets_no_room_stops_says_why_and_can_be_continued_elsewhere() {
     noisy_tasks(&lab, 500);
     lab.run("hqt run t --dir=small/home/run --quota-wait=1s")
         .exits(3)
-        .says("It waited 1.0 s for room");
+        .says("It waited 1.0 s for room")
+        .says_times("there is room again", 0);
     let status = lab.status("small/home/run");
     assert_eq!(
         (status["state"].as_str(), status["tasks"]["failed"].as_u64()),

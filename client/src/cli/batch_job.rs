@@ -38,7 +38,15 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
     let Some(job) = slurm::current_job() else {
         return usage("this is not a Slurm job");
     };
-    let run = RunDir::find(run)?;
+    let run = match RunDir::find(run) {
+        Err(RunDirError::Missing(_)) => {
+            return usage(format!(
+                "this node cannot see {}. Unless it was deleted, put the run where every node can read and write, with --dir",
+                run.display()
+            ));
+        }
+        found => found?,
+    };
     let takeover = Takeover {
         folder: &run.path,
         claimant: Claimant::Job(job),

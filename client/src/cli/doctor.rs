@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use console::style;
 use hqt_slurm_syntax::Command;
+use nix::unistd::{AccessFlags, access};
 
 use super::error::{Exit, trying};
 use super::slurm_args::{SlurmArgs, is_in_allocation, program};
@@ -35,7 +36,14 @@ pub fn main(Arguments { dir, slurm }: &Arguments) -> Exit {
     let mut problems = show("This machine", &of_this_machine)?;
     problems += show("Slurm", &plugin::findings(&options))?;
 
-    if slurm.is_given() || is_in_allocation() {
+    if access(&folder, AccessFlags::W_OK).is_err() {
+        show(
+            "Compute nodes",
+            &[Finding::Note(
+                "not examined, for want of a folder".to_owned(),
+            )],
+        )?;
+    } else if slurm.is_given() || is_in_allocation() {
         let reports = nodes::examine(&program()?, &options, &folder)
             .map_err(trying("examine the compute nodes"))?;
         let mut problems_on_nodes = 0;
@@ -60,10 +68,21 @@ fn site_settings(slurm: &SlurmArgs) -> Vec<Finding> {
         Ok(site) => site,
         Err(error) => return vec![problem(error, "Every run is refused until that is mended")],
     };
-    site.settings
-        .iter()
-        .map(|setting| Finding::Fine(setting.to_string()))
-        .collect()
+    let mut findings = Vec::new();
+    for setting in &site.settings {
+        findings.push(Finding::Fine(setting.to_string()));
+    }
+    if let Some(spool) = &site.spool
+        && let Some(folder) = spool.ancestors().find(|folder| folder.exists())
+        && let Err(error) = access(folder, AccessFlags::W_OK)
+    {
+        let what = format!(
+            "the site's spool cannot be made in {}: {error}",
+            folder.display()
+        );
+        findings.push(problem(what, "Make that folder writable for every user"));
+    }
+    findings
 }
 
 /// Returns how many of the findings are problems.

@@ -27,7 +27,7 @@ enum NodeError {
     RunNotVisible(PathBuf),
     #[error(transparent)]
     Key(#[from] RunDirError),
-    #[error("cannot get a login's environment, which --export asks for: {0}")]
+    #[error("tasks lack a login's environment, which --export asks for: {0}")]
     Login(io::Error),
     #[error("Slurm does not say where srun is")]
     NoAddress,
@@ -47,8 +47,10 @@ pub fn guard(executor_args: &ExecutorArgs) -> Exit {
         return Ok(0);
     }
     let mut executor = ourselves("executor", executor_args);
-    if executor_args.login {
-        login::fill_in(&mut executor).map_err(NodeError::Login)?;
+    if executor_args.login
+        && let Err(error) = login::fill_in(&mut executor)
+    {
+        tell(CliError::from(NodeError::Login(error)));
     }
     let status = supervisor::guard(executor).map_err(NodeError::Start)?;
     Ok(stay_if_orphaned(executor_args, status))

@@ -99,6 +99,12 @@ pub fn shape_step(options: &mut SlurmOptions) -> JobShape {
     if let Some(job) = enclosing_job(options) {
         return JobShape::of(options).within(slurm::shape_of_job(job));
     }
+    // srun reads one variable for this up to 23.02 and another from then on.
+    if let Some(cpus) = asked.value("cpus-per-task")
+        && !options.has("cpus-per-task")
+    {
+        options.push("cpus-per-task", cpus);
+    }
     JobShape {
         ranks_in_one: widen_step(options),
         ..JobShape::of(&asked)

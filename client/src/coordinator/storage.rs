@@ -271,7 +271,9 @@ impl Storage {
                 since: turn.now(),
                 is_explained: false,
             });
-        } else if self.pause.take().is_some_and(|pause| pause.is_explained) {
+        } else if self.pause.take().is_some_and(|pause| pause.is_explained)
+            && (self.has_pool || members.is_anyone_staying())
+        {
             turn.notify(Notice::Unpaused);
         }
     }

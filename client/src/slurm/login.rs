@@ -25,8 +25,7 @@ pub fn is_wanted(options: &SlurmOptions) -> bool {
     let Some(list) = options.value("export") else {
         return false;
     };
-    let means = |word: &[u8]| list.split_str(",").any(|it| it.eq_ignore_ascii_case(word));
-    !means(b"ALL") && !means(b"NIL")
+    !list.eq_ignore_ascii_case(b"ALL") && !list.eq_ignore_ascii_case(b"NIL")
 }
 
 /// Gives `command` those variables of a login that this process lacks.

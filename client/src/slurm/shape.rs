@@ -57,9 +57,11 @@ impl JobShape {
                 .number("cpus-per-task")
                 .or_else(|| count_of(&["cpu"], &per_task)),
             cpus_per_gpu: options.number("cpus-per-gpu"),
-            gpus_per_task: whole_gpus
-                .map(Gpus::whole)
-                .or(part_of_gpu.filter(|_| has_gpus)),
+            gpus_per_task: if has_gpus {
+                whole_gpus.map(Gpus::whole).or(part_of_gpu)
+            } else {
+                whole_gpus.map(Gpus::whole)
+            },
             has_gpus,
             binds_gpus: has_gpus_per_task || tasks_per_gpu.is_some() || has_binding,
             ranks_in_one: None,

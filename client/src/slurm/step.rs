@@ -197,6 +197,9 @@ pub fn srun(
         login::is_wanted(&with_variables)
     } else {
         fit_into_job(&mut command, &mut options);
+        if !shape.has_gpus {
+            take_unasked_gpus(&mut command, &options);
+        }
         login::is_wanted(&options)
     };
     keep_step_whole(&mut command, &mut options);
@@ -267,6 +270,24 @@ fn fit_into_job(srun: &mut Command, options: &mut SlurmOptions) {
             options.take("exclusive");
             options.push_switch("exact");
         }
+    }
+}
+
+/// Whole nodes come with their GPUs. A batch script sees those, but a step has to ask for them.
+fn take_unasked_gpus(srun: &mut Command, options: &SlurmOptions) {
+    let is_in_script = std::env::var_os("SLURM_JOB_GPUS").is_some() && !slurm::is_in_step();
+    let declines_gpus = ["gres", "gpus", "gpus-per-node", "gpus-per-task", "jobid"]
+        .iter()
+        .any(|name| options.has(name));
+    if is_in_script
+        && !declines_gpus
+        && let Some(job) = slurm::current_job()
+        && let Some(count @ 1..) = slurm::allotments(job)
+            .values()
+            .map(|it| it.gpus.len())
+            .min()
+    {
+        srun.arg(format!("--gpus-per-node={count}"));
     }
 }
 

@@ -27,6 +27,8 @@ pub enum RunDirError {
     Damaged(PathBuf),
     #[error("the spool {} belongs to another user. Choose a folder of your own with --spool", .0.display())]
     NotOurs(PathBuf),
+    #[error("cannot create the spool {}: {cause}. It comes from --spool or from the site, as `hqt settings` shows", .path.display())]
+    NoSpool { path: PathBuf, cause: io::Error },
 }
 
 fn advice(cause: &io::Error) -> &'static str {

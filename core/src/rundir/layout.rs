@@ -364,7 +364,10 @@ fn write_new_key(path: &Path) -> io::Result<Key> {
 /// Makes `folder` unless it is there, in which case one of `allowed_owners` must own it.
 fn make_private_folder(folder: &Path, allowed_owners: &[u32]) -> Result<(), RunDirError> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created.doing("create the spool", folder)?;
+    created.map_err(|cause| RunDirError::NoSpool {
+        path: folder.to_owned(),
+        cause,
+    })?;
 
     let owner = folder.metadata().doing("open", folder)?.uid();
     if allowed_owners.contains(&owner) {

@@ -111,6 +111,9 @@ pub fn discover(
     let mut gpu_ids = our_gpus(claim, &visible, &evidence.allotment.gpus, &mut notes);
     if let Some(NodeGpus::Listed(ids)) = node_gpus {
         gpu_ids.retain(|id| ids.contains(id));
+        if gpu_ids.len() < ids.len() {
+            notes.push(Note::GpusNotGranted);
+        }
     }
 
     let has_gpu_to_locate = gpu_ids.iter().any(|id| driver.address(id).is_some());

@@ -14,6 +14,8 @@ pub enum Note {
         "Slurm does not say which {counted} GPUs are this job's, so none is used; ask for them with --gpus-per-node"
     )]
     UnknownGpus { counted: usize },
+    #[error("--node-gpus is not met in full, since Slurm has not given the job those GPUs")]
+    GpusNotGranted,
     #[error("cannot learn which CPUs are next to each GPU ({0}); GPU tasks take any CPUs")]
     UnknownGpuLocation(LocationGap),
 }

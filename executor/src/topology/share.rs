@@ -199,7 +199,7 @@ impl Evidence {
     fn listed_gpus(&self, lists: &[&str]) -> Option<Vec<String>> {
         let name = *lists.iter().find(|name| self.text(name).is_some())?;
         let ids = device_list(self.text(name)?);
-        let Some(of_hip) = self.text(HIP).filter(|_| name == ROCR) else {
+        let (ROCR, Some(of_hip)) = (name, self.text(HIP)) else {
             return Some(ids);
         };
         // HIP counts among those that ROCR has left.

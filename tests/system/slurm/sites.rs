@@ -56,7 +56,23 @@ fn gpus_that_slurm_knows_are_not_taken_by_a_job_that_has_only_the_cpus() {
         .says("the largest node has 0");
     run("--gres=gpu:1 --hq-node-gpus=0,1")
         .exits(0)
+        .says("--node-gpus is not met in full")
         .says("1 GPU");
+}
+
+#[test]
+fn a_batch_job_has_the_gpus_that_come_with_its_whole_nodes() {
+    let lab = Lab::with(&Cluster {
+        gpus: 2,
+        ..Cluster::default()
+    });
+    lab.write("t", format!("#HQ --gpus=2\n{SHOW_GPUS}\n"));
+    for job in ["--hq-tasks=t", "--wrap='hqt run t'"] {
+        lab.ok(&format!(
+            "rm -rf t.hq; sbatch -N2 --exclusive {job} >&2; hqt wait t; hqt cat t"
+        ))
+        .prints("[0,1]\n");
+    }
 }
 
 #[test]
@@ -95,6 +111,8 @@ fn sruns_less_usual_options_mean_what_they_do_to_srun() {
         "SLURM_STDOUTMODE=other srun --hq-tasks=t --hq-print --hq-quiet --hq-fresh >&2; cat other",
     )
     .prints("new\n");
+    lab.ok("SLURM_CPUS_PER_TASK=2 srun -n1 --hq-tasks=t --hq-fresh")
+        .says("(2 CPUs");
     lab.ok("srun -n1 -c2 srun --exclusive -n1 -c1 --hq-tasks=t --hq-fresh --hq-print")
         .says("(1 CPU")
         .prints("new\n");
