@@ -78,11 +78,6 @@ fn a_batch_job_has_the_gpus_that_come_with_its_whole_nodes() {
 #[test]
 fn a_step_is_not_killed_for_one_tasks_memory_unless_the_user_asks() {
     let lab = Lab::slurm();
-    // Slurm has had the setting since 24.11.
-    if lab.ok("srun --help").text().contains("--oom-kill-step") {
-        lab.root("echo TaskPluginParam=OOMKillStep >>$SLURM_CONF; scontrol reconfigure");
-        lab.until("scontrol show config | grep -i OOMKillStep");
-    }
     let of_executor = "grep -z ^SLURM_OOM_KILL_STEP /proc/$PPID/environ | tr -d '\\0'";
     lab.write(
         "t",
@@ -92,6 +87,7 @@ fn a_step_is_not_killed_for_one_tasks_memory_unless_the_user_asks() {
         .prints("SLURM_OOM_KILL_STEP=0 unset\n");
     lab.ok("SLURM_OOM_KILL_STEP=1 srun --hq-tasks=t --hq-print --hq-fresh")
         .prints("SLURM_OOM_KILL_STEP=1 unset\n");
+    // The site's setting needs cgroups. Under it, Slurm sets the variable as the second job does.
     for in_job in [
         "sbatch --hq-tasks=t",
         "sbatch --wrap='SLURM_OOM_KILL_STEP=1 hqt run t'",

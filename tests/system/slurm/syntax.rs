@@ -63,7 +63,9 @@ fn no_switch_of_sbatch_takes_the_command_for_its_value() {
     let lab = Lab::slurm();
     let installed = long_options(&lab, "sbatch");
     for option in Command::Sbatch.options() {
-        let ends_at_once = ["help", "usage", "version", "test-only"].contains(&option.name);
+        // The last is refused on a cluster without stepmgr.
+        let ends_at_once =
+            ["help", "usage", "version", "test-only", "resv-ports"].contains(&option.name);
         let is_installed = installed.iter().any(|name| name == option.name);
         if option.value == Value::Required || ends_at_once || !is_installed {
             continue;
