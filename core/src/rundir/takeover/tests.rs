@@ -223,10 +223,7 @@ fn a_spool_that_cannot_be_made_changes_nothing_even_with_fresh() {
         };
         assert!(matches!(
             takeover.perform(),
-            Err(RunDirError::Io {
-                action: "create the spool",
-                ..
-            })
+            Err(RunDirError::NoSpool { .. })
         ));
         assert_eq!(contents(&run), before);
         assert_eq!(layout::names_in(good.path()).unwrap(), [""; 0]);
