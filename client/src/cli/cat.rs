@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::os::fd::AsFd;
 
+use hqt_core::ids::IdSet;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, Output, windows};
 use hqt_core::rundir::layout::RunDir;
@@ -60,8 +61,9 @@ fn print_stored(run: &RunDir, ids: &IdsArg, mut sink: Sink<'_>) -> Result<Comple
     let workload = Catalog::load(run)?.workload;
     let all_tasks = workload.all_ids();
     let mut omissions = Omissions::default();
+    let mut details = Details::load(run, IdSet::new())?;
     for window in windows(&ids.among(&workload, run)?) {
-        let mut details = Details::load(run, window.clone())?;
+        details.turn_to(window.clone())?;
         loss_check.note(details.ledger(), &window, &all_tasks);
         for task in details.attempted_tasks() {
             sink.start_over();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{IdSet, TaskId};
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, Output, windows};
 use hqt_core::rundir::loss::LossCheck;
@@ -45,8 +45,9 @@ pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
         omissions: Omissions::default(),
     };
     fs::create_dir_all(folder).map_err(trying(format!("create {}", folder.display())))?;
+    let mut details = Details::load(&run, IdSet::new())?;
     for window in windows(&tasks) {
-        let mut details = Details::load(&run, window.clone())?;
+        details.turn_to(window.clone())?;
         loss_check.note(details.ledger(), &window, &all_tasks);
         for task in details.attempted_tasks() {
             for stream in Stream::BOTH {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use hqt_core::ids::IdRange;
+use hqt_core::ids::{IdRange, IdSet};
 use hqt_core::ledger::Phase;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, windows};
@@ -64,8 +64,9 @@ pub fn main(arguments: &Arguments) -> Exit {
     if !arguments.json && console::user_attended() {
         writeln!(stdout, "{}", TaskRow::HEADING)?;
     }
+    let mut details = Details::load(&run, IdSet::new())?;
     for window in windows(&tasks) {
-        let details = Details::load(&run, window.clone())?;
+        details.turn_to(window.clone())?;
         loss_check.note(details.ledger(), &window, &all_tasks);
         for task in window.iter().flat_map(IdRange::iter) {
             if arguments.wants(phase_of(&details, &summary, task))

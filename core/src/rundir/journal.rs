@@ -1,6 +1,7 @@
 //! The journal's file: appended to by the run's owner, and read by anyone.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
 pub use super::entry::Entry;
@@ -90,16 +91,27 @@ fn entries_in(file: &mut FrameFile, header: &Header) -> io::Result<Vec<Entry>> {
 
 /// Shows each entry from `offset` on to `visit`, and returns where to go on from next time.
 pub fn read(run: &RunDir, offset: u64, mut visit: impl FnMut(Entry)) -> Result<u64, RunDirError> {
+    read_frames(run, offset..u64::MAX, |entries, _| {
+        for entry in entries {
+            visit(entry);
+        }
+    })
+}
+
+/// Shows the entries of each frame within `bytes` to `visit`, and returns where the last one ends.
+pub(super) fn read_frames(
+    run: &RunDir,
+    bytes: Range<u64>,
+    mut visit: impl FnMut(Vec<Entry>, &Header),
+) -> Result<u64, RunDirError> {
     let path = run.file(JOURNAL);
     let mut file = match FrameFile::open(&path, run.id) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(offset),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(bytes.start),
         opened => opened.doing("read", &path)?,
     };
     let size = file.size().doing("read", &path)?;
-    let walked = file.walk(offset..size, |file, header| {
-        for entry in entries_in(file, &header)? {
-            visit(entry);
-        }
+    let walked = file.walk(bytes.start..bytes.end.min(size), |file, header| {
+        visit(entries_in(file, &header)?, &header);
         Ok(())
     });
     walked.doing("read", &path)

@@ -27,6 +27,8 @@ mod sample;
 pub mod epoch;
 pub mod history;
 
+mod overflow;
+
 mod output;
 
 pub mod details;

@@ -2,6 +2,9 @@
 //!
 //! Output and results that are waiting on the node to be stored, in chunks of one page each.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use hqt_core::rundir::results::record::{Piece, Record};
 use hqt_core::task::{Attempt, Stream};
 
@@ -30,6 +33,50 @@ impl Chunk {
     /// Its share of [`Backlog::weight`].
     pub fn weight(&self) -> usize {
         self.output.len() + self.records.iter().map(weight_of).sum::<usize>()
+    }
+
+    /// The same, with the pieces of each stream joined. Tasks that write at the same time, a line
+    /// at a time, would otherwise cost their readers a record for each line.
+    pub fn grouped(self) -> Self {
+        // Each record that is kept, and the parts of `output` that it has.
+        let mut kept: Vec<(Record, Vec<Range<usize>>)> = Vec::new();
+        let mut last_pieces: HashMap<(Attempt, Stream), usize> = HashMap::new();
+        let mut is_moved = false;
+        let mut end = 0;
+        for record in self.records {
+            let Record::Piece(piece) = record else {
+                kept.push((record, Vec::new()));
+                continue;
+            };
+            let bytes = end..end + piece.length as usize;
+            end = bytes.end;
+
+            let stream = (piece.attempt, piece.stream);
+            if let Some(&place) = last_pieces.get(&stream)
+                && let (Record::Piece(last), parts) = &mut kept[place]
+                && last.offset + u64::from(last.length) == piece.offset
+            {
+                last.length += piece.length;
+                parts.push(bytes);
+                is_moved = true;
+            } else {
+                last_pieces.insert(stream, kept.len());
+                kept.push((record, Vec::from([bytes])));
+            }
+        }
+
+        let mut output = self.output;
+        if is_moved {
+            let mut moved = Vec::with_capacity(output.len());
+            for part in kept.iter().flat_map(|(_, parts)| parts) {
+                moved.extend_from_slice(&output[part.clone()]);
+            }
+            output = moved;
+        }
+        Self {
+            output,
+            records: kept.into_iter().map(|(record, _)| record).collect(),
+        }
     }
 }
 
@@ -97,5 +144,37 @@ impl Backlog {
         }
         let last = self.chunks.len() - 1;
         &mut self.chunks[last]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hqt_core::ids::TaskId;
+
+    use super::*;
+
+    #[test]
+    fn the_pieces_of_a_stream_are_joined_where_one_continues_the_other() {
+        let mut backlog = Backlog::default();
+        for (task, stream, offset, text) in [
+            (1, Stream::Stdout, 0, "a"),
+            (2, Stream::Stdout, 0, "XY"),
+            (1, Stream::Stderr, 0, "!"),
+            (1, Stream::Stdout, 1, "bc"),
+            (2, Stream::Stdout, 9, "Z"),
+        ] {
+            let task = TaskId(task);
+            backlog.push_output(Attempt { task, number: 0 }, stream, offset, text.as_bytes());
+        }
+
+        let chunk = backlog.take().remove(0).grouped();
+        let mut pieces = Vec::new();
+        for record in chunk.records {
+            if let Record::Piece(piece) = record {
+                pieces.push((piece.attempt.task.0, piece.offset, piece.length));
+            }
+        }
+        assert_eq!(chunk.output, b"abcXY!Z");
+        assert_eq!(pieces, [(1, 0, 3), (2, 0, 2), (1, 0, 1), (2, 9, 1)]);
     }
 }

@@ -2,21 +2,17 @@
 //! it.
 
 use std::io;
-use std::ops::Range;
 use std::path::Path;
 
 use hqt_core::format::frames::Payload;
 use hqt_core::ids::RunId;
 use hqt_core::rundir::frame_file::{Appender, open_for_writing};
 use hqt_core::rundir::results::encode;
+use hqt_core::rundir::results::index::Index;
 use hqt_core::rundir::results::reader::SpoolReader;
-use hqt_core::rundir::results::record::{Page, Record, Span};
+use hqt_core::rundir::results::record::{Page, Record};
 
 use super::backlog::Chunk;
-
-const MAX_SPANS: usize = 2048;
-/// A span is read whole, and none is worth an entry in the index while it is smaller than this.
-const SMALL_SPAN: u64 = 32 << 10;
 
 /// Whose file it is.
 #[derive(Clone, Debug)]
@@ -36,6 +32,8 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(chunk: Chunk) -> io::Result<Self> {
+        let weight = chunk.weight();
+        let chunk = chunk.grouped();
         let output = if chunk.output.is_empty() {
             None
         } else {
@@ -43,7 +41,7 @@ impl Packed {
         };
         Ok(Self {
             output,
-            weight: chunk.weight(),
+            weight,
             records: chunk.records,
         })
     }
@@ -74,7 +72,7 @@ impl SpoolWriter {
         let mut end = reader.size()?;
         let mut index = Index::default();
         match reader.index()? {
-            Some(spans) => index.spans = spans,
+            Some(spans) => index = Index::from(spans),
             None => {
                 end = reader.pages(0..end, |page, header| {
                     index.add(header.offset..header.end(), &page.records);
@@ -106,7 +104,7 @@ impl SpoolWriter {
 
     /// Ends the file with its index, which also frees it for the next run's executor.
     pub fn close(mut self) -> io::Result<()> {
-        let index = encode::index(self.index.spans)?;
+        let index = encode::index(self.index.into_spans())?;
         let trailer = encode::trailer(self.appender.end())?;
         self.appender
             .commit(|file| file.append([&index, &trailer]))?;
@@ -136,51 +134,6 @@ fn write(file: &mut Appender, chunks: &[Packed], author: &Author) -> io::Result<
         })?);
     }
     file.append(&pages)
-}
-
-/// Which stretch of the file mentions which tasks. Neighbouring spans merge as the file grows, so
-/// that there are never more than [`MAX_SPANS`].
-#[derive(Default)]
-struct Index {
-    spans: Vec<Span>,
-}
-
-impl Index {
-    /// Notes the page that takes up `bytes` of the file.
-    fn add(&mut self, bytes: Range<u64>, records: &[Record]) {
-        let tasks = records.iter().map(|record| record.attempt().task);
-        let Some((lowest, highest)) = tasks.clone().min().zip(tasks.max()) else {
-            return;
-        };
-        let span = Span {
-            bytes,
-            tasks: lowest..=highest,
-        };
-
-        let small = SMALL_SPAN.max(span.bytes.end / MAX_SPANS as u64);
-        match self.spans.last_mut() {
-            Some(last) if span.bytes.end.saturating_sub(last.bytes.start) <= small => {
-                *last = joined(last, &span)
-            }
-            _ => self.spans.push(span),
-        }
-
-        if self.spans.len() > MAX_SPANS {
-            let pairs = self.spans.chunks(2);
-            self.spans = pairs
-                .map(|pair| joined(&pair[0], &pair[pair.len() - 1]))
-                .collect();
-        }
-    }
-}
-
-fn joined(first: &Span, second: &Span) -> Span {
-    let lowest = first.tasks.start().min(second.tasks.start());
-    let highest = first.tasks.end().max(second.tasks.end());
-    Span {
-        bytes: first.bytes.start..second.bytes.end,
-        tasks: *lowest..=*highest,
-    }
 }
 
 #[cfg(test)]
@@ -279,22 +232,5 @@ mod tests {
         writer.store(&[printed(4, "after")]).unwrap();
         writer.close().unwrap();
         assert_eq!(read_back(&file), ["1:closed", "2:whole", "4:after"]);
-    }
-
-    #[test]
-    fn the_index_stays_bounded_and_covers_every_page() {
-        let page_of = |task: u32| u64::from(task) * SMALL_SPAN..u64::from(task + 1) * SMALL_SPAN;
-        let mut index = Index::default();
-        for task in 1..20_000 {
-            index.add(page_of(task), &[piece(task, 0)]);
-            assert!(index.spans.len() <= MAX_SPANS);
-        }
-        for task in 1..20_000 {
-            let page = page_of(task);
-            let span = &index.spans[index
-                .spans
-                .partition_point(|span| span.bytes.end < page.end)];
-            assert!(span.bytes.start <= page.start && span.tasks.contains(&TaskId(task)));
-        }
     }
 }

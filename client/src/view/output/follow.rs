@@ -110,8 +110,10 @@ impl Follower<'_, '_> {
         for task in tasks.iter().flat_map(IdRange::iter) {
             if !self.details.covers(task) {
                 let window = all_in(task..task + WINDOW);
-                self.details =
-                    retry(|| Details::load(self.run, window.intersection(&self.wanted).collect()))?;
+                retry(|| {
+                    self.details
+                        .turn_to(window.intersection(&self.wanted).collect())
+                })?;
             }
             let origin = workload.origin_of(task);
             let retries = origin.map_or(0, |origin| workload.groups[origin.group].spec.retries);
@@ -235,7 +237,7 @@ impl Follower<'_, '_> {
         }
 
         for window in windows(&unsuccessful) {
-            self.details = retry(|| Details::load(self.run, window.clone()))?;
+            retry(|| self.details.turn_to(window.clone()))?;
             for task in window.iter().flat_map(IdRange::iter) {
                 let status = self.details.status(task);
                 if status > self.passed.status(task) && status.began {

@@ -3,7 +3,8 @@
 //! An attempt's records are spread over pages, and its task's other attempts over other files, in
 //! no useful order. So one pass over the [`History`] keeps, for each wanted task, the attempt with
 //! the highest epoch and number, and where its pieces of output are. The bytes are read on demand.
-//! A reader of many tasks takes one of their [`windows`] at a time, which bounds its memory.
+//! A reader of many tasks takes one of their [`windows`] at a time, which bounds its memory, and
+//! [turns](Details::turn_to) from each to the next.
 
 #[cfg(test)]
 mod tests;
@@ -109,6 +110,17 @@ impl Details {
         })
     }
 
+    /// Forgets the tasks that it has, and reads of the files only what may be about `wanted`.
+    pub fn turn_to(&mut self, wanted: IdSet) -> Result<(), RunDirError> {
+        self.frames = FrameCache::default();
+        self.history.turn_to(wanted.clone());
+        self.gathered = Gathered {
+            wanted,
+            ..Gathered::default()
+        };
+        self.history.catch_up(|event| self.gathered.note(event))
+    }
+
     /// Reads what has been written since. If anything was taken back, it reads everything again.
     pub fn catch_up(&mut self) -> Result<(), RunDirError> {
         match self.history.follow(|event| self.gathered.note(event))? {
@@ -202,7 +214,7 @@ impl Details {
         let pieces = &last.pieces[stream as usize];
         let first = pieces.partition_point(|piece| piece.offset_in_stream < offset);
         let end = pieces.partition_point(|piece| piece.offset_in_stream <= offset);
-        self.frames.read(&self.history, &pieces[first..end])
+        self.frames.read(&self.history, task, &pieces[first..end])
     }
 }
 
@@ -273,6 +285,15 @@ impl Gathered {
     fn note_page(&mut self, file: FileId, page: &Page) {
         let node: Rc<str> = page.node.as_str().into();
         let frame = page.output_at.map(|offset| FrameId { file, offset });
+        let pieces = page
+            .records
+            .iter()
+            .filter(|record| matches!(record, Record::Piece(_)));
+        let writers = pieces.map(|record| record.attempt().task);
+        let last_in_frame = writers
+            .filter(|task| self.wanted.contains(task))
+            .max()
+            .unwrap_or_default();
         let mut frame_length: u32 = 0;
         for record in &page.records {
             let offset_in_frame = frame_length;
@@ -292,6 +313,7 @@ impl Gathered {
                         length: piece.length,
                         frame,
                         offset_in_frame,
+                        last_in_frame,
                     };
                     last.add_piece(piece.stream, stored);
                 }

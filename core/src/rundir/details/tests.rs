@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::ids::{everything, size};
+use crate::rundir::overflow::Overflow;
 use crate::rundir::sample::{FAILED, Sample, attempt, end, ids, piece};
 use crate::task::Outcome::Succeeded;
 
@@ -127,4 +128,65 @@ fn retries_are_counted_over_epochs_until_a_user_continues_the_run() {
     assert_eq!(load(&sample).retries_used(TASK), 2);
     sample.journal(Entry::Resubmitted);
     assert_eq!(load(&sample).retries_used(TASK), 0);
+}
+
+/// Two sets of four tasks, one after the other. Each task has a piece in every frame of its set,
+/// and those are more than fit in memory. Returns how many frames were decompressed to read all.
+fn decompressions_with(overflow: Overflow) -> usize {
+    const FRAMES_PER_SET: usize = 20;
+    const PIECE: usize = 256 << 10;
+    let text = |task: u32, frame: usize| format!("{task}:{frame:<5} ").repeat(PIECE / 8);
+
+    let sample = Sample::new();
+    for tasks in [1..=4, 5..=8] {
+        for frame in 0..FRAMES_PER_SET {
+            let output: String = tasks.clone().map(|task| text(task, frame)).collect();
+            let record = |task| piece(attempt(task, 0), (frame * PIECE) as u64, PIECE);
+            sample.store(0, &output, tasks.clone().map(record).collect());
+        }
+    }
+
+    let mut details = load(&sample);
+    details.frames = FrameCache::with_overflow(overflow);
+    for task in 1..=8 {
+        let expected: String = (0..FRAMES_PER_SET).map(|frame| text(task, frame)).collect();
+        assert!(
+            stdout(&mut details, TaskId(task)) == expected,
+            "task {task}"
+        );
+    }
+    details.frames.decompressions
+}
+
+#[test]
+fn a_frame_that_many_tasks_share_is_decompressed_once() {
+    assert_eq!(decompressions_with(Overflow::default()), 40);
+}
+
+#[test]
+fn output_is_whole_however_little_room_the_overflow_has() {
+    let without = decompressions_with(Overflow::with_room(0));
+    let with_little = decompressions_with(Overflow::with_room(6 << 20));
+    assert!(with_little < without, "{with_little} and {without}");
+}
+
+#[test]
+fn other_tasks_are_found_in_what_was_read_in_what_is_new_and_in_what_was_replaced() {
+    let sample = Sample::new();
+    for task in 1..=2 {
+        sample.finish(0, attempt(task, 0), Succeeded, "early");
+    }
+    sample.decide(attempt(5, 0), Phase::Cancelled, Reason::Cancelled);
+    let mut details = Details::load(&sample.run, ids(1, 1)).unwrap();
+
+    let late = sample.finish(0, attempt(3, 0), Succeeded, "late");
+    details.turn_to(ids(2, 5)).unwrap();
+    assert_eq!(details.attempted_tasks(), [TaskId(2), TaskId(3)]);
+    assert_eq!(stdout(&mut details, TaskId(2)), "early");
+    assert_eq!(details.reason(TaskId(5)), Some(&Reason::Cancelled));
+
+    sample.take_back(0, late);
+    sample.finish(0, attempt(9, 0), Succeeded, "other");
+    details.turn_to(ids(9, 9)).unwrap();
+    assert_eq!(stdout(&mut details, TaskId(9)), "other");
 }

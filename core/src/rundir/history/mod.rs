@@ -2,12 +2,15 @@
 //!
 //! Every journal entry and every record is a fact for the [`Ledger`], whose outcome does not depend
 //! on their order. So the journal is read first, since it names the spools, and then one results
-//! file after another. A reader that wants only some tasks uses a file's index, if it has one.
+//! file after another. A reader that wants only some tasks uses a file's index, if it has one,
+//! and otherwise learns one for the next tasks that it [turns to](History::turn_to).
 //!
 //! A [`History`] remembers how far it has read each file, and can go on from there. But an executor
 //! takes back a write that it cannot sync, and later writes something else in its place. The
 //! reader's place in a results file is therefore the last page that it has seen, and
 //! [`History::follow`] checks that this page is still there.
+
+mod bookmark;
 
 mod audit;
 mod causes;
@@ -21,15 +24,17 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 pub use self::audit::Audit;
+use self::bookmark::{Bookmark, is_still_there};
 pub use self::causes::causes;
-use super::frame_file::FrameFile;
 use super::inventory::list_results;
 use super::journal::{self, Entry};
-use super::layout::{Doing, RunDir, RunDirError};
+use super::layout::{Doing, JOURNAL, RunDir, RunDirError};
+use super::results::index::Index;
 use super::results::reader::SpoolReader;
 use super::results::record::{Page, Record};
 use crate::format::frames::Header;
-use crate::ids::{IdSet, TaskId, everything};
+use crate::ids::{IdRange, IdSet, TaskId, everything};
+use crate::ledger::decision::Decision;
 use crate::ledger::{Ledger, Phase, TaskStatus};
 use crate::paths::path;
 
@@ -58,14 +63,14 @@ pub struct History {
     /// The run's folder in each fallback spool that the journal names.
     pub spools: Vec<PathBuf>,
     wanted: IdSet,
-    journal_read_to: u64,
+    journal: Bookmark,
     files: Vec<ResultsFile>,
     known_paths: HashSet<PathBuf>,
 }
 
 struct ResultsFile {
     path: PathBuf,
-    last_page: Option<Header>,
+    bookmark: Bookmark,
 }
 
 impl History {
@@ -75,9 +80,20 @@ impl History {
             ledger: Ledger::default(),
             spools: Vec::new(),
             wanted,
-            journal_read_to: 0,
+            journal: Bookmark::default(),
             files: Vec::new(),
             known_paths: HashSet::new(),
+        }
+    }
+
+    /// Starts over for other tasks. It will see again only the pages and decisions that may be about
+    /// those, and where a user continued the run.
+    pub fn turn_to(&mut self, wanted: IdSet) {
+        self.wanted = wanted;
+        self.ledger = Ledger::default();
+        self.journal.last_read = None;
+        for file in &mut self.files {
+            file.bookmark.last_read = None;
         }
     }
 
@@ -101,7 +117,11 @@ impl History {
 
     /// Catches up with a run that may have been written to since the last time.
     pub fn follow(&mut self, visit: impl FnMut(Event<'_>)) -> Result<Continuity, RunDirError> {
-        let places: Vec<Option<Header>> = self.files.iter().map(|file| file.last_page).collect();
+        let places: Vec<Option<Header>> = self
+            .files
+            .iter()
+            .map(|file| file.bookmark.last_read)
+            .collect();
         self.catch_up(visit)?;
 
         // Checking afterwards also finds a page that was taken back while we read on from it.
@@ -109,8 +129,7 @@ impl History {
             let Some(last_page) = last_page else {
                 continue;
             };
-            let found = unless_removed(file.frame_at(&self.run, &last_page));
-            if found.doing("read", &file.path)?.flatten() != Some(last_page) {
+            if !is_still_there(&last_page, &file.path, self.run.id).doing("read", &file.path)? {
                 tracing::debug!(path = %file.path.display(), "a page has been taken back");
                 return Ok(Continuity::Broken);
             }
@@ -127,17 +146,34 @@ impl History {
     }
 
     fn read_journal(&mut self, visit: &mut impl FnMut(Event<'_>)) -> Result<(), RunDirError> {
-        self.journal_read_to = journal::read(&self.run, self.journal_read_to, |entry| {
-            match &entry {
-                Entry::Decided(decision) => {
-                    self.ledger.apply(decision.tasks.clone(), decision.status);
+        let file = self.run.file(JOURNAL);
+        let parts = self.journal.skip_ahead(&file, self.run.id, &self.wanted);
+        let parts = parts.doing("read", &file)?;
+        let mut apply = |entries: Vec<Entry>| {
+            for entry in entries {
+                match &entry {
+                    Entry::Decided(decision) => {
+                        self.ledger.apply(decision.tasks.clone(), decision.status);
+                    }
+                    Entry::Spool(folder)
+                        if !self.spools.iter().any(|known| known == path(folder)) =>
+                    {
+                        self.spools.push(path(folder).to_owned());
+                    }
+                    _ => {}
                 }
-                Entry::Spool(folder) if !self.spools.iter().any(|known| known == path(folder)) => {
-                    self.spools.push(path(folder).to_owned());
-                }
-                _ => {}
+                visit(Event::Entry(&entry));
             }
-            visit(Event::Entry(&entry));
+        };
+
+        for part in parts {
+            journal::read_frames(&self.run, part, |entries, _| apply(entries))?;
+        }
+        let unread = self.journal.offset()..u64::MAX;
+        journal::read_frames(&self.run, unread, |entries, frame| {
+            self.journal
+                .pass(frame, entries.iter().filter_map(tasks_concerned));
+            apply(entries);
         })?;
         Ok(())
     }
@@ -147,7 +183,7 @@ impl History {
             if self.known_paths.insert(listed.path.clone()) {
                 self.files.push(ResultsFile {
                     path: listed.path,
-                    last_page: None,
+                    bookmark: Bookmark::default(),
                 });
             }
         }
@@ -163,29 +199,42 @@ impl ResultsFile {
         mut visit: impl FnMut(&Page),
     ) -> io::Result<()> {
         let mut reader = SpoolReader::open(&self.path, run.id)?;
-        let parts = if self.last_page.is_none() && *wanted != everything() {
-            reader.parts_for(|tasks: &RangeInclusive<TaskId>| {
-                wanted.overlaps(&(*tasks.start()..*tasks.end() + 1))
-            })?
-        } else {
-            let unread = self.last_page.map_or(0, |page| page.end())..reader.size()?;
-            vec![unread]
-        };
-
-        for part in parts {
-            reader.pages(part, |page, header| {
-                self.last_page = Some(*header);
-                visit(&page);
-            })?;
+        if self.bookmark.last_read.is_none()
+            && *wanted != everything()
+            && let Some(spans) = reader.index()?
+        {
+            // What has been learned is of no further use, since this index covers all of the file.
+            self.bookmark = Bookmark::default();
+            for part in Index::from(spans).parts_for(wanted) {
+                reader.pages(part, |page, header| {
+                    self.bookmark.last_read = Some(*header);
+                    visit(&page);
+                })?;
+            }
+            return Ok(());
         }
+
+        for part in self.bookmark.skip_ahead(&self.path, run.id, wanted)? {
+            reader.pages(part, |page, _| visit(&page))?;
+        }
+        let unread = self.bookmark.offset()..reader.size()?;
+        reader.pages(unread, |page, header| {
+            let tasks = page.records.iter().map(|record| record.attempt().task);
+            self.bookmark.pass(header, tasks.map(|task| task..=task));
+            visit(&page);
+        })?;
         Ok(())
     }
+}
 
-    /// The frame that is now where `page` was.
-    fn frame_at(&self, run: &RunDir, page: &Header) -> io::Result<Option<Header>> {
-        let mut frames = FrameFile::open(&self.path, run.id)?;
-        let end = page.end().min(frames.size()?);
-        frames.find(page.offset..end)
+/// The tasks whose readers have to see this entry again after [`History::turn_to`].
+fn tasks_concerned(entry: &Entry) -> Option<RangeInclusive<TaskId>> {
+    match entry {
+        Entry::Decided(Decision { tasks, .. }) | Entry::Cancelling { tasks, .. } => {
+            Some(tasks.start..=tasks.iter().next_back()?)
+        }
+        Entry::Resubmitted => Some(TaskId::FIRST..=TaskId::MAX),
+        Entry::Spool(_) | Entry::Joined { .. } | Entry::Left { .. } => None,
     }
 }
 

@@ -112,3 +112,24 @@ fn only_failures_that_stand_have_a_cause() {
     }
     assert_eq!(found, ["1 exit status 1", "1 too large"]);
 }
+
+#[test]
+fn a_file_without_an_index_is_not_read_whole_again_for_other_tasks() {
+    let sample = Sample::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    // This keeps the pages so far apart that each is a span of its own.
+    let output: String = (0..60_000).map(|_| random.alphanumeric()).collect();
+    for task in 1..=10 {
+        sample.finish(0, attempt(task, 0), Succeeded, &output);
+    }
+
+    let mut history = History::new(&sample.run, IdSet::new());
+    let pages_read = [1, 7, 10].map(|task| {
+        let mut pages = 0;
+        history.turn_to(crate::ids::only(TaskId(task)));
+        history.catch_up(|_| pages += 1).unwrap();
+        assert_eq!(history.ledger.status(TaskId(task)).phase, Phase::Succeeded);
+        pages
+    });
+    assert_eq!(pages_read, [10, 1, 1]);
+}

@@ -3,4 +3,5 @@
 pub mod record;
 
 pub mod encode;
+pub mod index;
 pub mod reader;

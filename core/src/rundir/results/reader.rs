@@ -4,7 +4,7 @@
 //! [`TooNew`].
 
 use std::io;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::path::Path;
 
 use super::record::{Page, Span};
@@ -12,7 +12,7 @@ use crate::format::frames::{Header, Kind, Payload};
 use crate::format::too_new::TooNew;
 use crate::format::v1;
 use crate::format::v1::results::{CLOSED, INDEX, OUTPUT, PAGE};
-use crate::ids::{RunId, TaskId};
+use crate::ids::RunId;
 use crate::rundir::frame_file::FrameFile;
 
 /// More than a [`CLOSED`] frame takes.
@@ -82,19 +82,6 @@ impl SpoolReader {
             }
             Ok(())
         })
-    }
-
-    /// The parts of the file that may mention a `wanted` task: all of it, unless it has an index.
-    pub fn parts_for(
-        &mut self,
-        wanted: impl Fn(&RangeInclusive<TaskId>) -> bool,
-    ) -> io::Result<Vec<Range<u64>>> {
-        let Some(spans) = self.index()? else {
-            let whole = 0..self.size()?;
-            return Ok(vec![whole]);
-        };
-        let spans = spans.into_iter().filter(|span| wanted(&span.tasks));
-        Ok(spans.map(|span| span.bytes).collect())
     }
 
     /// A page's output, still compressed, or `None` if it is damaged.
