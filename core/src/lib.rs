@@ -3,6 +3,7 @@
 //!
 //! A module imports only those declared above it.
 
+pub mod environment;
 pub mod ids;
 pub mod paths;
 

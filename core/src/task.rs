@@ -12,6 +12,7 @@ use bstr::BString;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Environment;
 use crate::ids::TaskId;
 
 /// One try at running a task. Attempts count from 0, across resumes.
@@ -142,7 +143,7 @@ pub struct Profile {
     pub cwd: BString,
     pub scratch: bool,
     /// The whole environment, for a task that does not take the executor's own.
-    pub environment: Option<Vec<BString>>,
+    pub environment: Option<Environment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

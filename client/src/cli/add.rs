@@ -82,12 +82,12 @@ impl Arguments {
                 builder
             }
         };
-        let environment = std::env::vars_os()
+        let environment: Vec<_> = std::env::vars_os()
             .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
             .collect();
         let (submission, mut draft) = builder.finish(&Defaults {
             cwd: current_dir()?,
-            environment: Some(environment),
+            environment: Some(environment.into()),
             ..Defaults::default()
         })?;
 

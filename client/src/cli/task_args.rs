@@ -23,6 +23,7 @@ use crate::slurm::shape::JobShape;
 use crate::taskfile::builder::{Builder, Defaults};
 use crate::taskfile::diagnostic::Diagnostic;
 use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
+use crate::taskfile::value_files::ValueFiles;
 use crate::taskfile::{self, Format, values};
 use crate::view::console::tell;
 
@@ -109,8 +110,9 @@ pub fn defaults_of(shape: JobShape) -> Defaults {
 impl TaskArgs {
     pub fn options(&self) -> Result<TaskOptions, CliError> {
         let mut options = TaskOptions::default();
+        let mut files = ValueFiles::default();
         for GivenOption { info, value, .. } in &self.options.0 {
-            if let Err(cause) = options.set(info, value.as_bytes()) {
+            if let Err(cause) = options.set(info, value.as_bytes(), &mut files) {
                 return usage(format!("--{}: {cause}", info.name));
             }
         }

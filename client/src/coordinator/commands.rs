@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use hqt_core::environment::Environment;
 use hqt_core::ids::{NodeId, TaskId};
 use hqt_core::protocol::messages::ToExecutor;
 use hqt_core::task::{Attempt, Batch, Command, Profile, Task};
@@ -200,7 +201,7 @@ impl<'a> RunMessage<'a> {
             return;
         }
 
-        let environment = spec.profile.environment.iter().flatten();
+        let environment = spec.profile.environment.iter().flat_map(Environment::iter);
         for text in environment.chain(&spec.profile.setup) {
             self.bytes += text.len();
         }

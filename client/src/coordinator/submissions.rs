@@ -3,7 +3,7 @@
 //! An addition joins the scheduler only once it is durable. Those that arrive while the catalog is
 //! being synced are stored together afterwards, with one sync.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 
 use hqt_core::api::error::ApiError;
@@ -124,9 +124,10 @@ impl Submissions {
         let mut next_id = workload.ids.next_id().max(scheduler.ledger().next_id());
         let mut total = workload.count();
         let mut additions = Vec::new();
+        let mut new_names = HashSet::new();
         while let Some(mut queued) = self.queued.pop_front() {
             // Names are checked against the workload, which lacks the earlier additions of this commit.
-            if !additions.is_empty() && has_names(&queued.addition.submission) {
+            if mentions_any(&queued.addition.submission, &new_names) {
                 self.queued.push_front(queued);
                 break;
             }
@@ -141,6 +142,8 @@ impl Submissions {
                 queued.caller.refuse(ApiError::TooManyTasks, turn);
                 continue;
             }
+            let groups = queued.addition.submission.groups.iter();
+            new_names.extend(groups.filter_map(|group| group.name.clone()));
             queued.addition.submission.number_from(next_id);
             self.committing.push(Committing {
                 caller: queued.caller,
@@ -250,8 +253,10 @@ impl Waiter {
     }
 }
 
-/// Whether it names a group, or waits for one.
-fn has_names(submission: &Submission) -> bool {
-    let mut groups = submission.groups.iter();
-    groups.any(|group| group.name.is_some() || !group.after.is_empty())
+/// Whether it gives a group one of these names, or waits for a group that has one.
+fn mentions_any(submission: &Submission, names: &HashSet<String>) -> bool {
+    submission.groups.iter().any(|group| {
+        let inputs = group.after.iter().map(|(_, input)| input);
+        inputs.chain(&group.name).any(|name| names.contains(name))
+    })
 }

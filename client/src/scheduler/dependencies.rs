@@ -12,14 +12,16 @@
 //! A task may run once all its links and all its group's inputs are met. The graph only reports
 //! [`Consequence`]s. A skip is an end too, which the caller reports back in turn.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use hqt_core::ids::{GroupId, IdRange, IdSet, Position, TaskId};
 use hqt_core::ledger::{Ledger, Phase, TaskStatus};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Wait;
-use hqt_core::workload::pairing::{Key, Pairing};
+use hqt_core::workload::row_index::RowIndexes;
+use rangemap::RangeSet;
+
+use super::links::{Link, Tally};
 
 /// How tasks ended, as far as their dependants care.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,47 +38,13 @@ pub enum End {
 pub enum Consequence {
     /// All of a group may run.
     Open(GroupId),
-    /// One task may run.
-    Release(GroupId, Position),
+    /// These tasks may run.
+    Release(GroupId, Range<Position>),
     /// These tasks can never run, because of the task `cause`.
     Skip {
         positions: Range<Position>,
         cause: TaskId,
     },
-}
-
-/// One `--after-each`, kept with the group of its producers.
-struct Link {
-    consumers: GroupId,
-    pairing: Pairing,
-    /// How many producers have succeeded, for each key of which some have not.
-    succeeded: HashMap<Key, u32>,
-    /// The keys whose consumers have been skipped already.
-    skipped: HashSet<Key>,
-}
-
-impl Link {
-    /// Counts the end of a producer, and returns its key if that decides about the key's consumers.
-    fn count(&mut self, workload: &Workload, producer: Position, end: End) -> Option<Key> {
-        let origin = workload.origin(producer);
-        let group = &workload.groups[origin.group];
-        let producers = &self.pairing.producers;
-        let key = producers.key(&group.spec.sweep, origin.combination);
-        let needed = producers.count_with(&group.spec.sweep, &key) * group.lines.len() as u32;
-        let earlier_successes = self.succeeded.remove(&key).unwrap_or(0);
-
-        match end {
-            End::Succeeded if earlier_successes + 1 < needed => {
-                self.succeeded.insert(key, earlier_successes + 1);
-                None
-            }
-            End::Unsuccessful { .. } if needed > 1 => {
-                let is_first_failure = self.skipped.insert(key.clone());
-                is_first_failure.then_some(key)
-            }
-            _ => Some(key),
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -103,14 +71,15 @@ struct Vertex {
     /// How many `--after-each` it has.
     incoming_links: u32,
     /// How many of those are met, for each task of which some but not all are.
-    links_met: HashMap<Position, u32>,
+    links_met: Tally<Position>,
     /// Tasks whose links are all met, and which wait only for `unmet_inputs` to reach 0.
-    linked: Vec<Position>,
+    linked: RangeSet<Position>,
 }
 
 #[derive(Default)]
 pub struct Graph {
     vertices: Vec<Vertex>,
+    indexes: RowIndexes,
     has_after_any: bool,
 }
 
@@ -131,6 +100,32 @@ impl Known<'_> {
         workload
             .ids_of(group)
             .flat_map(move |tasks| self.ledger.statuses(tasks))
+    }
+
+    /// The tasks of `group` that have ended for good. One that has run is the cause of its own
+    /// skips. Of those that were ended together without running, the first stands for all.
+    fn ends(self, workload: &Workload, group: GroupId) -> Vec<(Range<Position>, End)> {
+        let mut ends = Vec::new();
+        let mut succeeded = RangeSet::new();
+        let mut add_failed = |tasks: Range<TaskId>| {
+            let end = End::Unsuccessful { cause: tasks.start };
+            ends.extend(workload.ids.positions_of(tasks).map(|at| (at, end)));
+        };
+        for (tasks, status) in self.statuses(workload, group) {
+            for tasks in self.provisional.gaps(&tasks) {
+                if status.phase == Phase::Succeeded {
+                    succeeded.extend(workload.ids.positions_of(tasks));
+                } else if status.phase.has_ended() && status.began {
+                    for task in tasks.iter() {
+                        add_failed(task.alone());
+                    }
+                } else if status.phase.has_ended() {
+                    add_failed(tasks);
+                }
+            }
+        }
+        ends.extend(succeeded.into_iter().map(|at| (at, End::Succeeded)));
+        ends
     }
 }
 
@@ -156,13 +151,8 @@ impl Graph {
     }
 
     /// How to nest a group's sweep so that its consumers can start soonest, if it has any.
-    pub fn nesting(&self, workload: &Workload, group: GroupId) -> Option<Vec<usize>> {
-        let link = self.vertices[group].links.first()?;
-        Some(
-            link.pairing
-                .producers
-                .nesting(&workload.groups[group].spec.sweep),
-        )
+    pub fn nesting(&self, group: GroupId) -> Option<Vec<usize>> {
+        self.vertices[group].links.first().map(Link::nesting)
     }
 
     /// Takes in new groups, with what is `known` of them and of their inputs.
@@ -221,14 +211,15 @@ impl Graph {
             }
         }
 
-        let is_left = |position: &Position| {
-            !known
-                .ledger
-                .status(workload.ids.id(*position))
-                .phase
-                .has_ended()
-        };
-        self.vertices[group].linked.retain(is_left);
+        let linked = &mut self.vertices[group].linked;
+        if !linked.is_empty() {
+            let statuses = known.statuses(workload, group);
+            for (tasks, _) in statuses.filter(|(_, status)| status.phase.has_ended()) {
+                for positions in workload.ids.positions_of(tasks) {
+                    linked.remove(positions);
+                }
+            }
+        }
         self.meet_input(group, consequences);
     }
 
@@ -265,33 +256,10 @@ impl Graph {
         consumers: GroupId,
         consequences: &mut Vec<Consequence>,
     ) {
-        let sweep_of = |group: GroupId| &workload.groups[group].spec.sweep;
-        let mut link = Link {
-            consumers,
-            pairing: Pairing::new(sweep_of(producers), sweep_of(consumers)),
-            succeeded: HashMap::new(),
-            skipped: HashSet::new(),
-        };
-
+        let mut link = Link::new(workload, producers, consumers, &mut self.indexes);
         if self.left(consumers) > 0 {
-            let ended = known
-                .statuses(workload, producers)
-                .filter(|(_, status)| status.phase.has_ended());
-            for (tasks, status) in ended {
-                let positions = workload
-                    .ids
-                    .positions_of(tasks.clone())
-                    .flat_map(|positions| positions.iter());
-                for (task, position) in tasks.iter().zip(positions) {
-                    if known.provisional.contains(&task) {
-                        continue;
-                    }
-                    let end = match status.phase {
-                        Phase::Succeeded => End::Succeeded,
-                        _ => End::Unsuccessful { cause: task },
-                    };
-                    self.pass_over(&mut link, workload, position, end, consequences);
-                }
+            for (positions, end) in known.ends(workload, producers) {
+                self.pass_over(&mut link, workload, positions, end, consequences);
             }
         }
         self.vertices[producers].links.push(link);
@@ -329,9 +297,7 @@ impl Graph {
         let mut links = std::mem::take(&mut self.vertices[group].links);
         for link in &mut links {
             if self.left(link.consumers) > 0 {
-                for position in positions.iter() {
-                    self.pass_over(link, workload, position, end, consequences);
-                }
+                self.pass_over(link, workload, positions.clone(), end, consequences);
             }
         }
         self.vertices[group].links = links;
@@ -376,46 +342,37 @@ impl Graph {
         if vertex.incoming_links == 0 {
             consequences.push(Consequence::Open(group));
         }
-        for position in std::mem::take(&mut vertex.linked) {
-            consequences.push(Consequence::Release(group, position));
+        for positions in std::mem::take(&mut vertex.linked) {
+            consequences.push(Consequence::Release(group, positions));
         }
     }
 
-    /// Passes the end of one producer on to its consumers.
+    /// Passes the end of some producers on to their consumers.
     fn pass_over(
         &mut self,
         link: &mut Link,
         workload: &Workload,
-        producer: Position,
+        producers: Range<Position>,
         end: End,
         consequences: &mut Vec<Consequence>,
     ) {
-        let Some(key) = link.count(workload, producer, end) else {
-            return;
-        };
         let group = link.consumers;
-        let combinations = link
-            .pairing
-            .consumers
-            .combinations_with(&workload.groups[group].spec.sweep, &key);
-        let consumers = combinations
-            .into_iter()
-            .flat_map(|combination| workload.with_combination(group, combination));
-
         let vertex = &mut self.vertices[group];
-        for consumer in consumers {
-            let met = vertex.links_met.remove(&consumer).unwrap_or(0) + 1;
-            if let End::Unsuccessful { cause } = end {
-                consequences.push(Consequence::Skip {
-                    positions: consumer.alone(),
-                    cause,
-                });
-            } else if met < vertex.incoming_links {
-                vertex.links_met.insert(consumer, met);
-            } else if vertex.unmet_inputs > 0 {
-                vertex.linked.push(consumer);
-            } else {
-                consequences.push(Consequence::Release(group, consumer));
+        if let End::Unsuccessful { cause } = end {
+            for positions in link.fail(workload, producers) {
+                vertex.links_met.forget(positions.clone());
+                consequences.push(Consequence::Skip { positions, cause });
+            }
+            return;
+        }
+
+        for consumers in link.succeed(workload, producers) {
+            for positions in vertex.links_met.add(consumers, 1, vertex.incoming_links) {
+                if vertex.unmet_inputs > 0 {
+                    vertex.linked.insert(positions);
+                } else {
+                    consequences.push(Consequence::Release(group, positions));
+                }
             }
         }
     }

@@ -22,6 +22,7 @@ mod effect;
 mod failure_limit;
 mod fit;
 mod licences;
+mod links;
 mod size_index;
 
 mod class;

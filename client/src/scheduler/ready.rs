@@ -269,7 +269,7 @@ impl Ready {
         let entry = Entry {
             group,
             positions: workload.groups[group].positions.clone(),
-            nesting: graph.nesting(workload, group),
+            nesting: graph.nesting(group),
         };
         self.insert(self.class_of_group[group], order, entry);
     }

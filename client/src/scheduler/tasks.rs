@@ -537,9 +537,8 @@ impl Tasks {
                     self.ready
                         .add_group(group, precedence, &self.workload, &self.graph);
                 }
-                Consequence::Release(group, position) => {
-                    self.ready
-                        .add(group, position.alone(), precedence, &self.graph);
+                Consequence::Release(group, positions) => {
+                    self.ready.add(group, positions, precedence, &self.graph);
                 }
                 Consequence::Skip { positions, cause } => {
                     self.skip(positions, cause, &mut consequences, effects);

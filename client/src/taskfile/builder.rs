@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
+use hqt_core::environment::Environment;
 use hqt_core::ids::TaskId;
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
@@ -17,6 +18,7 @@ use hqt_core::workload::template::Template;
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
 use super::pitfalls::{self, Miscased};
+use super::value_files::ValueFiles;
 
 /// What a task gets for each option that is not given.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +32,7 @@ pub struct Defaults {
     /// Absolute.
     pub cwd: PathBuf,
     /// The whole environment, if it is not the executors'.
-    pub environment: Option<Vec<BString>>,
+    pub environment: Option<Environment>,
 }
 
 /// The number of a set of options that the builder keeps.
@@ -53,6 +55,7 @@ pub struct Builder {
     specs: Vec<DraftSpec>,
     groups: Vec<Group>,
     draft: CatalogDraft,
+    pub value_files: ValueFiles,
     task_count: u128,
     /// The command line's options that a note has already called overridden.
     noted_overrides: HashSet<&'static str>,
@@ -77,6 +80,7 @@ impl Builder {
             specs: Vec::new(),
             groups: Vec::new(),
             draft: CatalogDraft::new()?,
+            value_files: ValueFiles::default(),
             task_count: 0,
             noted_overrides: HashSet::new(),
             has_noted_case: false,
@@ -291,10 +295,9 @@ fn complete(
         scratch: options.scratch.unwrap_or(false),
         environment: defaults.environment.clone(),
     };
-    let dimensions = options.sweep.into_iter().map(Arc::unwrap_or_clone);
     Spec {
         profile: Arc::new(profile),
-        sweep: Sweep(dimensions.collect()),
+        sweep: Sweep(options.sweep),
         variables: options.variables,
         template,
         retries: options.retries.unwrap_or(0),

@@ -13,6 +13,7 @@ use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::{OptionError, OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
 use super::pitfalls;
 use super::text::{MAX_COMMAND, MAX_JSON_LINE, TextLines};
+use super::value_files::ValueFiles;
 use super::values::variable_name;
 
 /// The keys that are about one task's place in the graph. The others are mostly the same for many.
@@ -34,7 +35,7 @@ impl KeyMistake {
 }
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
-    // Options that several tasks share are read once, since that may mean reading a table.
+    // Options that several tasks share are kept once.
     let mut specs: HashMap<Map<String, Value>, SpecId> = HashMap::new();
     while let Some(line) = text.next(MAX_JSON_LINE)? {
         let line = line.trim_ascii();
@@ -66,12 +67,13 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         let spec = match specs.get(&object) {
             Some(&spec) => spec,
             None => {
-                let spec = builder.spec(options(&object).map_err(mistake)?, text.number);
+                let options = options(&object, &mut builder.value_files).map_err(mistake)?;
+                let spec = builder.spec(options, text.number);
                 specs.insert(object, spec);
                 spec
             }
         };
-        let own = options(&own_keys).map_err(mistake)?;
+        let own = options(&own_keys, &mut builder.value_files).map_err(mistake)?;
         builder.open_group(spec, own.name, own.after, text.number);
         builder.push(text.number, command_of(command).map_err(mistake)?)?;
     }
@@ -147,7 +149,7 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-fn options(object: &Map<String, Value>) -> Result<TaskOptions, KeyMistake> {
+fn options(object: &Map<String, Value>, files: &mut ValueFiles) -> Result<TaskOptions, KeyMistake> {
     let mut options = TaskOptions::default();
     for (key, value) in object {
         if value.is_null() {
@@ -158,7 +160,7 @@ fn options(object: &Map<String, Value>) -> Result<TaskOptions, KeyMistake> {
             Ok(option) if !key.contains('-') => option,
             _ => return Err(unknown_key(key)),
         };
-        apply(&mut options, option, value)
+        apply(&mut options, option, value, files)
             .map_err(|error| KeyMistake::new(key, format!("\"{key}\": {error}")))?;
     }
     Ok(options)
@@ -179,20 +181,25 @@ fn unknown_key(key: &str) -> KeyMistake {
 }
 
 /// A list repeats an option, and an object's members are its `NAME=VALUE`s.
-fn apply(options: &mut TaskOptions, option: &OptionInfo, value: &Value) -> Result<(), OptionError> {
+fn apply(
+    options: &mut TaskOptions,
+    option: &OptionInfo,
+    value: &Value,
+    files: &mut ValueFiles,
+) -> Result<(), OptionError> {
     let takes_pairs = option.value.is_some_and(|kind| kind.contains('='));
     match value {
         Value::Array(values) if option.repeats => {
             for value in values {
-                options.set(option, text_for(option, value)?.as_bytes())?;
+                options.set(option, text_for(option, value)?.as_bytes(), files)?;
             }
         }
         Value::Object(members) if takes_pairs => {
             for (name, value) in members {
-                apply_member(options, option, name, value)?;
+                apply_member(options, option, name, value, files)?;
             }
         }
-        _ => options.set(option, text_for(option, value)?.as_bytes())?,
+        _ => options.set(option, text_for(option, value)?.as_bytes(), files)?,
     }
     Ok(())
 }
@@ -202,6 +209,7 @@ fn apply_member(
     option: &OptionInfo,
     name: &str,
     value: &Value,
+    files: &mut ValueFiles,
 ) -> Result<(), OptionError> {
     // The values of a list may hold commas, so they cannot go through `--for NAME=x,y,z`.
     if option.name == "for"
@@ -215,11 +223,10 @@ fn apply_member(
         if cells.iter().any(|cell| cell.contains(&0)) {
             return Err(OptionError::Nul);
         }
-        let names = vec![variable_name(name)?];
-        return options.sweep_over(Dimension::Rows { names, cells });
+        return options.sweep_over(Dimension::list(variable_name(name)?, cells));
     }
     let pair = format!("{name}={}", text_for(option, value)?);
-    options.set(option, pair.as_bytes())
+    options.set(option, pair.as_bytes(), files)
 }
 
 fn text_for(option: &OptionInfo, value: &Value) -> Result<String, OptionError> {

@@ -8,6 +8,7 @@ use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::{TaskOptions, lookup};
 use super::pitfalls;
 use super::text::{MAX_COMMAND, TextLines};
+use super::value_files::ValueFiles;
 
 const OPTIONS_WITHOUT_COMMAND: &str = "these #HQ options have no command below them; they hold \
     for the commands that follow, so move them up";
@@ -58,7 +59,7 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
                 ..OptionBlock::default()
             });
             block
-                .add(words, number)
+                .add(words, number, &mut builder.value_files)
                 .map_err(|error| mistake(&error.message, &error.culprit))?;
         } else if let Some(words) = after_marker(&line, "#SBATCH") {
             if builder.has_lines() {
@@ -150,7 +151,12 @@ fn not_an_option(word: &[u8]) -> OptionMistake {
 
 impl OptionBlock {
     /// Applies the options of one `#HQ` line.
-    fn add(&mut self, text: &[u8], line_number: u32) -> Result<(), OptionMistake> {
+    fn add(
+        &mut self,
+        text: &[u8],
+        line_number: u32,
+        files: &mut ValueFiles,
+    ) -> Result<(), OptionMistake> {
         let Some(words) = shlex::bytes::split(text) else {
             return Err(OptionMistake::new("a quote is not closed", text.trim()));
         };
@@ -189,7 +195,7 @@ impl OptionBlock {
             }
             self.given.push(GivenOption { name, line_number });
             self.options
-                .set(option, &value)
+                .set(option, &value, files)
                 .map_err(|error| OptionMistake::new(format!("--{name}: {error}"), &value))?;
         }
         Ok(())

@@ -1,8 +1,11 @@
 //! `--for NAME=A..B[:STEP]`, `NAME=x,y,z` and `NAME=@FILE`.
 
+use std::path::Path;
+
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
 use hqt_core::workload::MAX_TASKS;
+use hqt_core::workload::cells::{CellBuffer, Cells};
 use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
@@ -11,8 +14,8 @@ use super::values::{ValueError, variable_name};
 
 /// Lists and tables are held in memory.
 pub const MAX_LIST_BYTES: usize = 256 << 20;
-/// What a value takes in memory beyond its own bytes.
-pub const VALUE_OVERHEAD: usize = 48;
+/// What a value takes in memory beyond its own bytes, with its share of the indexes on it.
+pub const VALUE_OVERHEAD: usize = 24;
 pub const TOO_LARGE: &str = "it takes more than the limit of 256 MiB of memory. Give a long list as the task file, with a COMMAND";
 
 /// Why the value of a `--for` is refused. `name` is the variable's.
@@ -40,7 +43,10 @@ pub enum ListError {
     TooLongRange(String),
 }
 
-pub fn dimension(option: &[u8]) -> Result<Dimension, ListError> {
+pub fn dimension(
+    option: &[u8],
+    read_file: impl FnOnce(&Path) -> Result<Cells, Diagnostic>,
+) -> Result<Dimension, ListError> {
     let (name, list) = option.split_once_str("=").ok_or(ListError::NoName)?;
     let name = variable_name(&name.to_str_lossy())?;
     if let Ok(list) = list.to_str()
@@ -49,13 +55,13 @@ pub fn dimension(option: &[u8]) -> Result<Dimension, ListError> {
         return range(name, list);
     }
     let cells = if let Some(file) = list.strip_prefix(b"@") {
-        from_file(file)?
+        read_file(path(file))?
     } else {
         refuse_other_notations(&name, list)?;
         let values = list.split_str(",");
-        values.map(|value| value.trim().into()).collect()
+        values.map(|value| value.trim()).collect()
     };
-    if cells.is_empty() || cells.iter().any(|value: &BString| value.is_empty()) {
+    if cells.is_empty() || cells.iter().any(|value| value.is_empty()) {
         return Err(ListError::EmptyValue { name });
     }
     Ok(Dimension::Rows {
@@ -136,9 +142,10 @@ fn has_leading_zero(number: &str) -> bool {
     digits.len() > 1 && digits.starts_with('0')
 }
 
-fn from_file(file: &[u8]) -> Result<Vec<BString>, Diagnostic> {
-    let mut text = TextLines::open(path(file))?;
-    let mut values = Vec::new();
+/// The lines of a file that are not empty.
+pub fn read(file: &Path) -> Result<Cells, Diagnostic> {
+    let mut text = TextLines::open(file)?;
+    let mut values = CellBuffer::default();
     let mut bytes = 0;
     while let Some(line) = text.next(MAX_COMMAND)? {
         bytes += line.len() + VALUE_OVERHEAD;
@@ -147,10 +154,10 @@ fn from_file(file: &[u8]) -> Result<Vec<BString>, Diagnostic> {
         }
         let value = line.trim();
         if !value.is_empty() {
-            values.push(value.into());
+            values.push(value);
         }
     }
-    Ok(values)
+    Ok(values.finish())
 }
 
 #[cfg(test)]
@@ -158,7 +165,7 @@ mod tests {
     use super::*;
 
     fn values(option: &str) -> Result<String, String> {
-        let dimension = dimension(option.as_bytes()).map_err(|error| error.to_string())?;
+        let dimension = dimension(option.as_bytes(), read).map_err(|error| error.to_string())?;
         Ok((0..dimension.count())
             .map(|row| dimension.row(row)[0].1.to_string())
             .collect::<Vec<_>>()

@@ -7,6 +7,8 @@ pub mod values;
 mod lists;
 mod tables;
 
+pub mod value_files;
+
 pub mod options;
 
 mod pitfalls;

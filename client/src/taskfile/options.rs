@@ -1,6 +1,5 @@
 //! The options of a task, which are the same on the command line, on `#HQ` lines and in JSON.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
@@ -11,8 +10,8 @@ use hqt_core::workload::group::Wait;
 use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
-use super::lists::{self, ListError};
-use super::tables;
+use super::lists::ListError;
+use super::value_files::ValueFiles;
 use super::values::{self, ValueError};
 
 pub struct OptionInfo {
@@ -181,7 +180,7 @@ pub fn lookup(name: &str) -> Result<&'static OptionInfo, UnknownOption> {
 /// The options that were given. The builder fills in the others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskOptions {
-    pub sweep: Vec<Arc<Dimension>>,
+    pub sweep: Vec<Dimension>,
     pub cpus: Option<u32>,
     pub gpus: Option<Gpus>,
     pub memory: Option<u64>,
@@ -208,14 +207,19 @@ fn put<V>(entries: &mut Vec<(String, V)>, entry: (String, V)) {
 
 impl TaskOptions {
     /// Applies one of [`TASK_OPTIONS`].
-    pub fn set(&mut self, option: &OptionInfo, value: &[u8]) -> Result<(), OptionError> {
+    pub fn set(
+        &mut self,
+        option: &OptionInfo,
+        value: &[u8],
+        files: &mut ValueFiles,
+    ) -> Result<(), OptionError> {
         let text = &*value.to_str_lossy();
         if value.contains(&0) {
             return Err(OptionError::Nul);
         }
         match option.name {
-            "for" => self.sweep_over(lists::dimension(value)?)?,
-            "table" => self.sweep_over(tables::read(path(value))?)?,
+            "for" => self.sweep_over(files.list(value)?)?,
+            "table" => self.sweep_over(files.table(path(value))?)?,
             "cpus" => self.cpus = Some(values::number(text)?),
             "gpus" => self.gpus = Some(values::gpus(text)?),
             "mem" => self.memory = Some(values::memory(text)?),
@@ -261,7 +265,7 @@ impl TaskOptions {
         if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(OptionError::RepeatedVariable(pair[0].clone()));
         }
-        self.sweep.push(Arc::new(dimension));
+        self.sweep.push(dimension);
         Ok(())
     }
 
@@ -269,9 +273,7 @@ impl TaskOptions {
     pub fn over(self, base: &Self) -> (Self, Vec<&'static str>) {
         let mut merge = Merge::default();
         let merged = Self {
-            sweep: merge.lists("for", self.sweep, &base.sweep, |old, new| {
-                share_a_variable(old, new)
-            }),
+            sweep: merge.lists("for", self.sweep, &base.sweep, share_a_variable),
             cpus: merge.values("cpus", self.cpus, &base.cpus),
             gpus: merge.values("gpus", self.gpus, &base.gpus),
             memory: merge.values("mem", self.memory, &base.memory),

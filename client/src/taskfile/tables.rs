@@ -3,8 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use csv::ByteRecord;
+use hqt_core::workload::cells::CellBuffer;
 use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
@@ -78,7 +79,7 @@ fn parse(name: &str, text: &[u8]) -> Result<Dimension, Diagnostic> {
     }
     Ok(Dimension::Rows {
         names: table.columns.into_iter().flatten().collect(),
-        cells: table.cells,
+        cells: table.cells.finish(),
     })
 }
 
@@ -88,7 +89,7 @@ struct Table {
     /// The variable for each column. One without a name must stay empty.
     columns: Vec<Option<String>>,
     /// The values of the named columns, row after row.
-    cells: Vec<BString>,
+    cells: CellBuffer,
     /// The memory that `cells` takes.
     bytes: usize,
 }
@@ -159,7 +160,7 @@ impl Table {
                 });
             };
             self.bytes += cell.len() + VALUE_OVERHEAD;
-            self.cells.push(cell.replace("\r\n", "\n").into());
+            self.cells.push(&cell.replace("\r\n", "\n"));
         }
         Ok(())
     }
@@ -199,8 +200,8 @@ mod tests {
             let names: Vec<String> = (0..random.usize(1..4))
                 .map(|column| format!("c{column}"))
                 .collect();
-            let cells: Vec<BString> = (0..names.len() * random.usize(1..5))
-                .map(|_| pieces[random.usize(..8)].into())
+            let cells: Vec<&str> = (0..names.len() * random.usize(1..5))
+                .map(|_| pieces[random.usize(..8)])
                 .collect();
             let mut writer = csv::WriterBuilder::new();
             writer.delimiter(DELIMITERS[random.usize(..4)]).terminator(
@@ -220,7 +221,10 @@ mod tests {
             }
             assert_eq!(
                 parse("t", &writer.into_inner().unwrap()),
-                Ok(Dimension::Rows { names, cells }),
+                Ok(Dimension::Rows {
+                    names,
+                    cells: cells.into_iter().collect()
+                }),
                 "seed {seed}"
             );
         }

@@ -18,6 +18,7 @@ use hqt_core::task::Resources;
 use hqt_core::workload::Origin;
 use hqt_core::workload::group::{Spec, Wait};
 use hqt_core::workload::pairing::Pairing;
+use hqt_core::workload::row_index::RowIndexes;
 
 use super::summary::{Destination, causes, headline};
 use super::task::{TaskRow, has_lost_result, phase_of};
@@ -205,15 +206,9 @@ impl Inquiry {
 
         let producers = &workload.groups[input].spec.sweep;
         let consumers = &workload.groups[origin.group].spec.sweep;
-        let pairing = Pairing::new(producers, consumers);
-        let key = pairing.consumers.key(consumers, origin.combination);
-        let mut inputs = IdSet::new();
-        for combination in pairing.producers.combinations_with(producers, &key) {
-            for position in workload.with_combination(input, combination) {
-                inputs.insert(workload.ids.id(position).alone());
-            }
-        }
-        inputs
+        let pairing = Pairing::new(producers, consumers, &mut RowIndexes::default());
+        let key = pairing.consumers.key(origin.combination);
+        workload.ids_with(input, &pairing.producers.combinations_with(&key))
     }
 
     fn first_in(&self, tasks: &IdSet, is_wanted: impl Fn(Phase) -> bool) -> Option<TaskId> {

@@ -131,7 +131,7 @@ mod tests {
     fn sweeps_must_be_whole_and_within_the_limit() {
         let ragged = Dimension::Rows {
             names: vec!["a".into(), "b".into()],
-            cells: vec!["1".into(); 3],
+            cells: ["1"; 3].into_iter().collect(),
         };
         for broken in [ragged, numbers(0)] {
             assert_eq!(

@@ -5,8 +5,9 @@
 //! depends on a task that is going to run waits again too. Skips are always worked out anew. But one
 //! that follows from a failure which is kept will be the same, and so outdates no success.
 
-use std::collections::HashSet;
 use std::ops::Range;
+
+use rangemap::RangeSet;
 
 use super::decision::{Decision, Reason};
 use super::{Ledger, Phase};
@@ -14,6 +15,7 @@ use crate::ids::{GroupId, IdRange, IdSet, TaskId};
 use crate::workload::Workload;
 use crate::workload::group::Wait;
 use crate::workload::pairing::Pairing;
+use crate::workload::row_index::RowIndexes;
 
 pub struct Reopening<'a> {
     pub epoch: u32,
@@ -63,12 +65,13 @@ impl Reopening<'_> {
         });
 
         let mut decisions = Vec::new();
+        let indexes = &mut RowIndexes::default();
         for group in order {
-            let mut outdated = outdated(workload, ledger, group);
+            let mut outdated = outdated(workload, ledger, group, indexes);
             if outdated.is_empty() {
                 continue;
             }
-            for tasks in lasting_skips(workload, ledger, group) {
+            for tasks in lasting_skips(workload, ledger, group, indexes) {
                 outdated.remove(tasks);
             }
             for tasks in outdated {
@@ -95,17 +98,28 @@ fn rests_on_inputs(phase: Phase) -> bool {
 }
 
 /// The tasks of `group` that depend on one that is going to run.
-fn outdated(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
+fn outdated(
+    workload: &Workload,
+    ledger: &Ledger,
+    group: GroupId,
+    indexes: &mut RowIndexes,
+) -> IdSet {
     let inputs = &workload.groups[group].after;
     if inputs.is_empty() || tasks_in(workload, ledger, group, rests_on_inputs).is_empty() {
         return IdSet::new();
     }
-    dependants(workload, ledger, group, inputs, |phase| !phase.has_ended())
+    let is_left = |phase: Phase| !phase.has_ended();
+    dependants(workload, ledger, group, inputs, is_left, indexes)
 }
 
 /// The skipped tasks of `group` that need the success of a task which has ended otherwise, and is
 /// not going to run again. The groups that it waits for must have been reopened.
-fn lasting_skips(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet {
+fn lasting_skips(
+    workload: &Workload,
+    ledger: &Ledger,
+    group: GroupId,
+    indexes: &mut RowIndexes,
+) -> IdSet {
     let skipped = tasks_in(workload, ledger, group, |phase| phase == Phase::Skipped);
     if skipped.is_empty() {
         return skipped;
@@ -114,7 +128,7 @@ fn lasting_skips(workload: &Workload, ledger: &Ledger, group: GroupId) -> IdSet 
     let mut inputs = workload.groups[group].after.clone();
     inputs.retain(|&(wait, _)| wait != Wait::End);
     let is_unsuccessful = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
-    let blocked = dependants(workload, ledger, group, &inputs, is_unsuccessful);
+    let blocked = dependants(workload, ledger, group, &inputs, is_unsuccessful, indexes);
     skipped.intersection(&blocked).collect()
 }
 
@@ -139,16 +153,18 @@ fn dependants(
     group: GroupId,
     inputs: &[(Wait, GroupId)],
     is_wanted: fn(Phase) -> bool,
+    indexes: &mut RowIndexes,
 ) -> IdSet {
     let mut dependants = IdSet::new();
     for &(wait, input) in inputs {
         let wanted = tasks_in(workload, ledger, input, is_wanted);
-        if wait == Wait::Each {
-            let tasks = wanted.iter().flat_map(IdRange::iter);
-            dependants.extend(consumers_of(workload, tasks, input, group));
-        } else if !wanted.is_empty() {
+        if wanted.is_empty() {
+            continue;
+        }
+        if wait != Wait::Each {
             return workload.ids_of(group).collect();
         }
+        dependants.extend(consumers_of(workload, wanted, input, group, indexes));
     }
     dependants
 }
@@ -156,27 +172,25 @@ fn dependants(
 /// The tasks of `group` that `--after-each` pairs with these `tasks` of the group `input`.
 fn consumers_of(
     workload: &Workload,
-    tasks: impl Iterator<Item = TaskId>,
+    tasks: IdSet,
     input: GroupId,
     group: GroupId,
+    indexes: &mut RowIndexes,
 ) -> IdSet {
-    let producers = &workload.groups[input].spec.sweep;
+    let producers = &workload.groups[input];
     let consumers = &workload.groups[group].spec.sweep;
-    let pairing = Pairing::new(producers, consumers);
-    let keys: HashSet<_> = tasks
-        .filter_map(|task| workload.origin_of(task))
-        .map(|origin| pairing.producers.key(producers, origin.combination))
-        .collect();
+    let pairing = Pairing::new(&producers.spec.sweep, consumers, indexes);
 
-    let mut paired = IdSet::new();
-    for key in &keys {
-        for combination in pairing.consumers.combinations_with(consumers, key) {
-            for position in workload.with_combination(group, combination) {
-                paired.insert(workload.ids.id(position).alone());
-            }
+    let mut keys = RangeSet::new();
+    for positions in tasks
+        .into_iter()
+        .flat_map(|ids| workload.ids.positions_of(ids))
+    {
+        for combinations in producers.combinations_at(positions) {
+            pairing.portions(combinations, |portion| keys.insert(portion.keys));
         }
     }
-    paired
+    workload.ids_with(group, &pairing.consumers_of(&keys))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::fmt;
 use super::Workload;
 use super::group::{Group, Submission, Wait};
 use super::pairing::{Key, Pairing};
-use super::sweep::Sweep;
+use super::row_index::RowIndexes;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -53,6 +53,7 @@ pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
         return Ok(());
     }
 
+    let mut indexes = RowIndexes::default();
     let sweep_of = |group: &Group| &submission.specs[group.spec as usize].sweep;
     for group in &submission.groups {
         for (wait, input) in &group.after {
@@ -62,8 +63,8 @@ pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
                 (None, None) => return Err(unknown_name(input, &named, earlier).in_group(group)),
             };
             if *wait == Wait::Each {
-                check_pairing(input, producers, sweep_of(group))
-                    .map_err(|cause| cause.in_group(group))?;
+                let pairing = Pairing::new(producers, sweep_of(group), &mut indexes);
+                check_pairing(input, &pairing).map_err(|cause| cause.in_group(group))?;
             }
         }
     }
@@ -100,12 +101,11 @@ fn unknown_name(name: &str, named: &Named<'_>, earlier: &Workload) -> Cause {
     }
 }
 
-fn check_pairing(input: &str, producers: &Sweep, consumers: &Sweep) -> Result<(), Cause> {
-    let pairing = Pairing::new(producers, consumers);
+fn check_pairing(input: &str, pairing: &Pairing) -> Result<(), Cause> {
     if pairing.shares_nothing() {
         return Err(Cause::NoSharedVariable(input.to_owned()));
     }
-    match pairing.orphan(producers, consumers) {
+    match pairing.orphan() {
         Some(key) => Err(Cause::NoProducer {
             input: input.to_owned(),
             key,

@@ -69,6 +69,7 @@ pub struct LineBlock {
 pub struct Submission {
     /// The file, as the user named it.
     pub source: BString,
+    #[serde(with = "crate::workload::sharing")]
     pub specs: Vec<Spec>,
     pub groups: Vec<Group>,
     pub ids: Vec<IdRun>,

@@ -6,10 +6,12 @@
 //! 1. The lines of both versions are sorted by their hash, which brings equal lines together.
 //! 2. Among the lines with one hash, an old and a new line with the same sweep pair off whole.
 //! 3. From the first pair whose sweeps differ, the remaining lines with that hash are matched task
-//!    by task. A task that the old version lacks is looked for among the retired ones.
+//!    by task. Where an [`Overlap`] tells which combination was which, that takes one bit for each
+//!    task. Otherwise the old fingerprints are sorted. A task that the old version lacks is looked
+//!    for among the retired ones.
 //! 4. Every task that is left gets an id that no task has ever had.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::iter::Peekable;
 use std::sync::Arc;
@@ -18,9 +20,13 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::Workload;
 use super::id_map::{IdMap, IdRun};
+use super::overlap::{Overlap, Overlaps};
 use super::sweep::Sweep;
 use crate::format::fingerprint;
 use crate::ids::{IdRange, Position, TaskId};
+
+/// Each task is looked for in every old line with its hash. With more lines, sorting is quicker.
+const MAX_SEARCHED_LINES: usize = 64;
 
 /// A workload, with the [hash](super::group::Spec::line_hash) of each of its lines.
 pub struct Version<'a> {
@@ -54,6 +60,7 @@ pub fn recognise(
     let mut matcher = Matcher {
         old_ids: &old.workload.ids,
         retired: RetiredTasks::new(retired),
+        overlaps: Overlaps::default(),
         known: Vec::new(),
     };
     let mut old_lines = old.lines_by_hash().peekable();
@@ -125,21 +132,15 @@ impl<'a> Version<'a> {
 }
 
 impl LineTasks<'_> {
-    /// Each task's position and fingerprint.
-    fn tasks(&self) -> impl Iterator<Item = (Position, u64)> {
-        (0..self.sweep.count()).map(|combination| {
-            let swept = self.sweep.variables(combination);
-            (
-                self.first + combination,
-                fingerprint::of_task(self.line_hash, &swept),
-            )
-        })
+    fn fingerprint(&self, combination: u32) -> u64 {
+        fingerprint::of_task(self.line_hash, &self.sweep.variables(combination))
     }
 }
 
 struct Matcher<'a> {
     old_ids: &'a IdMap,
     retired: RetiredTasks,
+    overlaps: Overlaps,
     /// The new tasks that have been recognised so far, in no order.
     known: Vec<IdRun>,
 }
@@ -164,27 +165,103 @@ impl Matcher<'_> {
         if now.is_empty() || (before.is_empty() && self.retired.0.is_empty()) {
             return;
         }
-        let mut candidates: HashMap<u64, VecDeque<TaskId>> = HashMap::new();
-        for (position, fingerprint) in before.iter().flat_map(LineTasks::tasks) {
-            candidates
-                .entry(fingerprint)
-                .or_default()
-                .push_back(self.old_ids.id(position));
+        match self.overlaps_of(before, now) {
+            Some(overlaps) => self.pair_by_overlap(before, now, &overlaps),
+            None => self.pair_by_fingerprint(before, now),
         }
+    }
 
-        for (position, fingerprint) in now.iter().flat_map(LineTasks::tasks) {
-            let kept = candidates
-                .get_mut(&fingerprint)
-                .and_then(VecDeque::pop_front);
-            if let Some(id) = kept.or_else(|| self.retired.take(fingerprint)) {
-                IdRun {
-                    position,
-                    id,
-                    length: 1,
-                }
-                .push_onto(&mut self.known);
+    /// For each line of `now`, its overlap with each line of `before`.
+    fn overlaps_of(
+        &mut self,
+        before: &[LineTasks<'_>],
+        now: &[LineTasks<'_>],
+    ) -> Option<Vec<Vec<Overlap>>> {
+        if before.len() > MAX_SEARCHED_LINES {
+            return None;
+        }
+        let mut overlaps = Vec::new();
+        for line in now {
+            let with = |old: &LineTasks<'_>| self.overlaps.between(old.sweep, line.sweep);
+            overlaps.push(before.iter().map(with).collect::<Option<_>>()?);
+        }
+        Some(overlaps)
+    }
+
+    fn pair_by_overlap(
+        &mut self,
+        before: &[LineTasks<'_>],
+        now: &[LineTasks<'_>],
+        overlaps: &[Vec<Overlap>],
+    ) {
+        let mut taken: Vec<Taken> = before.iter().map(Taken::none_of).collect();
+        for (line, overlaps) in now.iter().zip(overlaps) {
+            for combination in 0..line.sweep.count() {
+                let mut candidates = before.iter().zip(overlaps).zip(&mut taken);
+                let kept = candidates.find_map(|((old_line, overlap), taken)| {
+                    let old = overlap.old_combination(combination)?;
+                    taken.take(old).then_some(old_line.first + old)
+                });
+                self.settle(line, combination, kept);
             }
         }
+    }
+
+    fn pair_by_fingerprint(&mut self, before: &[LineTasks<'_>], now: &[LineTasks<'_>]) {
+        // A task that has been taken has no position, which keeps the list sorted.
+        let mut candidates: Vec<(u64, Option<Position>)> = Vec::new();
+        for line in before {
+            let task = |at| (line.fingerprint(at), Some(line.first + at));
+            candidates.extend((0..line.sweep.count()).map(task));
+        }
+        candidates.sort_unstable();
+
+        for line in now {
+            for combination in 0..line.sweep.count() {
+                let fingerprint = line.fingerprint(combination);
+                let first = candidates.partition_point(|&task| task <= (fingerprint, None));
+                let kept = match candidates.get_mut(first) {
+                    Some((found, position)) if *found == fingerprint => position.take(),
+                    _ => None,
+                };
+                self.settle(line, combination, kept);
+            }
+        }
+    }
+
+    /// Gives a task the id of the old one that was `kept` at this position, or of a retired one.
+    fn settle(&mut self, line: &LineTasks<'_>, combination: u32, kept: Option<Position>) {
+        let id = match kept {
+            Some(position) => Some(self.old_ids.id(position)),
+            None if self.retired.0.is_empty() => None,
+            None => self.retired.take(line.fingerprint(combination)),
+        };
+        if let Some(id) = id {
+            IdRun {
+                position: line.first + combination,
+                id,
+                length: 1,
+            }
+            .push_onto(&mut self.known);
+        }
+    }
+}
+
+/// A bit for each combination of an old line: whether a new task has its id.
+struct Taken(Vec<u8>);
+
+impl Taken {
+    fn none_of(line: &LineTasks<'_>) -> Self {
+        Self(vec![0; line.sweep.count().div_ceil(8) as usize])
+    }
+
+    /// False if it had been taken before.
+    fn take(&mut self, combination: u32) -> bool {
+        let byte = &mut self.0[combination as usize / 8];
+        let bit = 1 << (combination % 8);
+        let was_free = *byte & bit == 0;
+        *byte |= bit;
+        was_free
     }
 }
 
@@ -245,37 +322,28 @@ fn with_new_ids(mut known: Vec<IdRun>, end: Position, mut next_id: TaskId) -> Ve
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::task::Variable;
     use crate::workload::group::{Group, Spec, Submission};
-    use crate::workload::sweep::Dimension;
+    use crate::workload::sweep::samples::{numbers, random_dimension, random_sweep};
 
-    /// A line with this hash, swept over `count` numbers from `first`.
-    #[derive(Clone, Copy)]
+    #[derive(Clone)]
     struct SweptLine {
         hash: u64,
-        first: i64,
-        count: u32,
+        sweep: Sweep,
     }
 
     fn line(hash: u64, count: u32) -> SweptLine {
         SweptLine {
             hash,
-            first: 0,
-            count,
+            sweep: Sweep(vec![numbers("n", 0, count)]),
         }
     }
 
     fn workload(lines: &[SweptLine]) -> Workload {
         let mut submission = Submission::default();
         for (spec, line) in (0..).zip(lines) {
-            let numbers = Dimension::Numbers {
-                name: "n".into(),
-                first: line.first,
-                step: 1,
-                count: line.count,
-                width: 0,
-            };
             submission.specs.push(Spec {
-                sweep: Sweep(vec![numbers]),
+                sweep: line.sweep.clone(),
                 ..Spec::default()
             });
             submission.groups.push(Group {
@@ -305,31 +373,47 @@ mod tests {
         recognise(&old, &new, retired, TaskId(1000))
     }
 
-    fn random_lines(random: &mut fastrand::Rng) -> Vec<SweptLine> {
-        let count = random.usize(..7);
-        let line = |_| SweptLine {
-            hash: random.u64(..3),
-            first: random.i64(0..2),
-            count: random.u32(1..4),
-        };
-        (0..count).map(line).collect()
+    /// Most sweeps are `model` with some dimensions changed or moved.
+    fn random_lines(model: &Sweep, random: &mut fastrand::Rng) -> Vec<SweptLine> {
+        let mut lines = Vec::new();
+        for _ in 0..random.usize(..5) {
+            let mut sweep = model.clone();
+            for dimension in &mut sweep.0 {
+                if random.bool() {
+                    *dimension = random_dimension(dimension.names(), random);
+                }
+            }
+            match random.u8(..8) {
+                0 => sweep = random_sweep(random),
+                1 => random.shuffle(&mut sweep.0),
+                _ => {}
+            }
+            let hash = random.u64(..3);
+            lines.push(SweptLine { hash, sweep });
+        }
+        lines
     }
 
-    /// Each task's line hash and number.
-    fn tasks(lines: &[SweptLine]) -> Vec<(u64, i64)> {
+    /// Each task's line hash and variables.
+    fn tasks(lines: &[SweptLine]) -> Vec<(u64, Vec<Variable>)> {
         let mut tasks = Vec::new();
         for line in lines {
-            tasks.extend((0..line.count).map(|row| (line.hash, line.first + i64::from(row))));
+            for combination in 0..line.sweep.count() {
+                let mut variables = line.sweep.variables(combination);
+                variables.sort();
+                tasks.push((line.hash, variables));
+            }
         }
         tasks
     }
 
     #[test]
     fn every_task_keeps_its_id_by_content_and_place_among_twins() {
-        for seed in 0..500 {
+        for seed in 0..2000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let old = random_lines(&mut random);
-            let new = random_lines(&mut random);
+            let model = random_sweep(&mut random);
+            let old = random_lines(&model, &mut random);
+            let new = random_lines(&model, &mut random);
 
             let mut unmatched: Vec<_> = tasks(&old).into_iter().zip(1..).collect();
             let mut unused = 1000..;
@@ -355,7 +439,11 @@ mod tests {
     #[test]
     fn an_untouched_sweep_is_not_expanded() {
         let large = line(1, 99_000_000);
-        let runs = ids_after_edit(&[large], &[line(2, 1), large], Vec::new());
+        let runs = ids_after_edit(
+            std::slice::from_ref(&large),
+            &[line(2, 1), large.clone()],
+            Vec::new(),
+        );
         assert_eq!(
             runs[1],
             IdRun {

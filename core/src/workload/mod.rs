@@ -5,14 +5,19 @@
 //! A task is never stored. It has a *position*, its place in file order, from which its group, line
 //! and variables follow by arithmetic, and an *id*, which it keeps when the file is edited.
 
+pub mod cells;
 pub mod id_map;
 pub mod sweep;
 pub mod template;
 
+pub mod row_index;
+
 pub mod group;
 pub mod pairing;
+pub mod sharing;
 
 mod order;
+mod overlap;
 
 pub mod check;
 pub mod edits;
@@ -22,8 +27,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rangemap::RangeSet;
+
 use self::group::{Spec, Submission, Wait};
 use self::id_map::IdMap;
+use self::sharing::Shared;
 use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
 
 pub const MAX_TASKS: u32 = 100_000_000;
@@ -39,6 +47,32 @@ pub struct TaskGroup {
     pub after: Vec<(Wait, GroupId)>,
     /// It came from `hqt add`, not from the task file.
     pub added: bool,
+}
+
+impl TaskGroup {
+    /// The combinations at these of its positions, line by line.
+    pub fn combinations_at(&self, positions: Range<Position>) -> impl Iterator<Item = Range<u32>> {
+        let repeats = self.spec.sweep.count().max(1);
+        let start = positions.start - self.positions.start;
+        let end = positions.end - self.positions.start;
+        (start / repeats..end.div_ceil(repeats)).map(move |line| {
+            let first = line * repeats;
+            start.saturating_sub(first)..(end - first).min(repeats)
+        })
+    }
+
+    /// The positions of its tasks that have one of these combinations, in any line.
+    pub fn positions_with(&self, combinations: &RangeSet<u32>) -> RangeSet<Position> {
+        let repeats = self.spec.sweep.count();
+        let mut positions = RangeSet::new();
+        for range in combinations.iter() {
+            for line in 0..self.lines.len() as u32 {
+                let first = self.positions.start + line * repeats;
+                positions.insert(first + range.start..first + range.end);
+            }
+        }
+        positions
+    }
 }
 
 /// Where a submission comes from.
@@ -64,6 +98,7 @@ pub struct Workload {
     names: HashMap<String, GroupId>,
     /// Added tasks mostly have the same options and environment, which are then kept once.
     last_spec: Option<Arc<Spec>>,
+    shared: Shared,
 }
 
 impl Workload {
@@ -131,9 +166,12 @@ impl Workload {
     }
 
     fn share(&mut self, specs: Vec<Spec>) -> Vec<Arc<Spec>> {
-        let share = |spec| match &self.last_spec {
+        let share = |mut spec| match &self.last_spec {
             Some(last) if **last == spec => Arc::clone(last),
-            _ => Arc::new(spec),
+            _ => {
+                self.shared.adopt(&mut spec);
+                Arc::new(spec)
+            }
         };
         let specs: Vec<Arc<Spec>> = specs.into_iter().map(share).collect();
         self.last_spec = specs.last().cloned();
@@ -175,23 +213,14 @@ impl Workload {
             .map(|position| self.origin(position))
     }
 
-    /// The positions of a group's tasks that have this combination, one for each line.
-    pub fn with_combination(
-        &self,
-        group: GroupId,
-        combination: u32,
-    ) -> impl Iterator<Item = Position> + use<> {
-        let TaskGroup {
-            positions, spec, ..
-        } = &self.groups[group];
-        positions
-            .iter()
-            .skip(combination as usize)
-            .step_by(spec.sweep.count().max(1) as usize)
-    }
-
     pub fn ids_of(&self, group: GroupId) -> impl Iterator<Item = Range<TaskId>> {
         self.ids.ids_in(self.groups[group].positions.clone())
+    }
+
+    /// The ids of a group's tasks that have one of these combinations.
+    pub fn ids_with(&self, group: GroupId, combinations: &RangeSet<u32>) -> IdSet {
+        let positions = self.groups[group].positions_with(combinations).into_iter();
+        positions.flat_map(|range| self.ids.ids_in(range)).collect()
     }
 
     pub fn all_ids(&self) -> IdSet {

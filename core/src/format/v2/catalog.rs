@@ -10,6 +10,8 @@ use crate::format::frames::Kind;
 
 /// A [`Record`], written after all that it names.
 pub const RECORD: Kind = Kind(19);
+/// An [`Environment`], written before the first record that names it.
+pub const ENVIRONMENT: Kind = Kind(20);
 
 /// Where a [`Submission`] and its lines are stored. Its features are also theirs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,31 @@ pub struct Record {
     pub added: bool,
     pub stretches: Vec<u64>,
     pub blocks: Vec<Block>,
+    /// The environment of every spec, in place of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub environment: Option<EnvironmentUse>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    pub entries: Vec<BString>,
+}
+
+/// The [`Environment`] at `offset`, with some of its entries replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvironmentUse {
+    pub offset: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    pub place: u32,
+    pub entry: BString,
 }
 
 impl HasFeatures for Record {
@@ -39,6 +66,8 @@ pub struct Block {
 pub struct Submission {
     pub source: BString,
     pub specs: Vec<Spec>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: Vec<Table>,
     pub groups: Vec<Group>,
     pub ids: Vec<IdRun>,
 }
@@ -110,6 +139,16 @@ pub enum Dimension {
         names: Vec<String>,
         cells: Vec<BString>,
     },
+    /// Rows whose cells are in one of the submission's tables.
+    Table { names: Vec<String>, table: u32 },
+}
+
+/// The cells of a list or a table, end to end, and the length of each.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Table {
+    pub cells: BString,
+    pub lengths: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -191,7 +191,10 @@ fn decode(payload: &Payload) -> io::Result<Vec<Line>> {
             let lines: Vec<v1::catalog::Line> = v1::decode(&payload.contents()?)?;
             Ok(lines.into_iter().map(Line::from).collect())
         }
-        v1::catalog::STRETCH | v1::catalog::RECORD | v2::catalog::RECORD => Ok(Vec::new()),
+        v1::catalog::STRETCH
+        | v1::catalog::RECORD
+        | v2::catalog::RECORD
+        | v2::catalog::ENVIRONMENT => Ok(Vec::new()),
         unknown => Err(TooNew::FrameKind(unknown.0).into()),
     }
 }

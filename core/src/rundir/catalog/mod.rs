@@ -2,9 +2,11 @@
 //!
 //! A submission is stored as blocks of lines, then its groups and options cut into stretches, then
 //! a record that says where all of those are. Until the record is written, the rest counts for
-//! nothing.
+//! nothing. The record of an addition also names its environment, which many share.
 
 mod lines;
+
+mod environments;
 mod record;
 
 mod draft;

@@ -4,12 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::draft::DraftLines;
+use super::environments::EnvironmentReader;
 use super::lines::{Lines, StoredLines};
 use super::record::{self, Record};
 use crate::rundir::frame_file::FrameFile;
 use crate::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use crate::workload::Workload;
 use crate::workload::group::Submission;
+use crate::workload::sharing::restore_environment;
 
 pub struct Catalog {
     pub workload: Workload,
@@ -17,6 +19,7 @@ pub struct Catalog {
     /// The task file as the user named it, if the run has one.
     pub task_file: Option<String>,
     path: PathBuf,
+    environments: EnvironmentReader,
     version: Option<Record>,
     additions: Vec<Record>,
     damaged_records: Vec<u64>,
@@ -65,6 +68,7 @@ impl Catalog {
             lines: Lines::new(file, path.clone()),
             task_file: None,
             path,
+            environments: EnvironmentReader::default(),
             version: None,
             additions: Vec::new(),
             damaged_records: Vec::new(),
@@ -72,7 +76,7 @@ impl Catalog {
         let (additions, mut versions): (Vec<Record>, Vec<Record>) =
             records.into_iter().partition(|record| record.added);
         for record in versions.pop().into_iter().chain(additions) {
-            match read_submission(&mut catalog.lines, &catalog.path, &record) {
+            match catalog.read_submission(&record) {
                 Ok(submission) => catalog.append(submission, record),
                 Err(RunDirError::Damaged(_)) => {
                     tracing::debug!(offset = record.offset, "a damaged submission is left out");
@@ -101,7 +105,7 @@ impl Catalog {
         submission: &Submission,
         draft: &mut DraftLines,
     ) -> Result<bool, RunDirError> {
-        let Some(version) = &self.version else {
+        let Some(version) = self.version.clone() else {
             return Ok(false);
         };
         let stored_blocks = version.blocks.iter().filter(|block| block.lines > 0);
@@ -115,7 +119,7 @@ impl Catalog {
                 return Ok(false);
             }
         }
-        let stored = read_submission(&mut self.lines, &self.path, version)?;
+        let stored = self.read_submission(&version)?;
         Ok(stored.specs == submission.specs && stored.groups == submission.groups)
     }
 
@@ -125,11 +129,20 @@ impl Catalog {
         workload: &mut Workload,
     ) -> Result<StoredLines, RunDirError> {
         let mut stored = StoredLines::default();
-        for record in &self.additions {
-            workload.append_added(read_submission(&mut self.lines, &self.path, record)?);
+        for record in self.additions.clone() {
+            workload.append_added(self.read_submission(&record)?);
             stored.0.extend(&record.blocks);
         }
         Ok(stored)
+    }
+
+    fn read_submission(&mut self, record: &Record) -> Result<Submission, RunDirError> {
+        let mut submission = read_stretches(&mut self.lines, &self.path, record)?;
+        if let Some(used) = &record.environment {
+            let environment = self.environments.read(used, &mut self.lines, &self.path)?;
+            restore_environment(&mut submission.specs, &environment);
+        }
+        Ok(submission)
     }
 }
 
@@ -142,7 +155,7 @@ fn is_whole(file: &mut FrameFile, record: &Record) -> io::Result<bool> {
     Ok(true)
 }
 
-fn read_submission(
+fn read_stretches(
     lines: &mut Lines,
     path: &Path,
     record: &Record,

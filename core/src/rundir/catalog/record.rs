@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::environments::EnvironmentUse;
 use super::lines::Block;
 use crate::format::frames::Payload;
 use crate::format::too_new::TooNew;
@@ -19,6 +20,8 @@ pub(super) struct Record {
     pub added: bool,
     pub stretches: Vec<u64>,
     pub blocks: Vec<Block>,
+    /// That of all its specs, which are then stored without one.
+    pub environment: Option<EnvironmentUse>,
 }
 
 /// Each intact record of a catalog, oldest first.
@@ -27,7 +30,7 @@ pub(super) fn read_all(file: &mut FrameFile) -> io::Result<Vec<Record>> {
     let size = file.size()?;
     file.walk(0..size, |file, header| {
         let decode = match header.kind {
-            v1::catalog::LINES | v1::catalog::STRETCH => return Ok(()),
+            v1::catalog::LINES | v1::catalog::STRETCH | v2::catalog::ENVIRONMENT => return Ok(()),
             v1::catalog::RECORD => Record::decode_v1,
             v2::catalog::RECORD => Record::decode_v2,
             unknown => return Ok(unknown.check_skippable()?),
@@ -51,6 +54,7 @@ impl Record {
             added: record.added,
             stretches: record.stretches,
             blocks: record.blocks.into_iter().map(block).collect(),
+            environment: None,
         })
     }
 
@@ -63,6 +67,7 @@ impl Record {
             added: record.added,
             stretches: record.stretches,
             blocks: record.blocks.into_iter().map(block).collect(),
+            environment: record.environment,
         })
     }
 
@@ -75,6 +80,7 @@ impl Record {
             added: self.added,
             stretches: self.stretches.clone(),
             blocks: self.blocks.iter().map(block).collect(),
+            environment: self.environment.clone(),
         };
         Payload::of_bytes(v2::catalog::RECORD, &v2::encode(&record)?)
     }
@@ -82,7 +88,10 @@ impl Record {
     /// The offsets of all the frames that this names.
     pub fn frames(&self) -> impl Iterator<Item = u64> {
         let blocks = self.blocks.iter().map(|block| block.offset);
-        blocks.chain(self.stretches.iter().copied())
+        let environment = self.environment.iter().map(|used| used.offset);
+        blocks
+            .chain(self.stretches.iter().copied())
+            .chain(environment)
     }
 
     pub fn line_count(&self) -> u64 {

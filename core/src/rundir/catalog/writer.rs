@@ -1,10 +1,10 @@
 //! Appends to a catalog. Only the run's owner may.
 
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 
 use super::draft::DraftLines;
+use super::environments::{EnvironmentWriter, keep_private};
 use super::lines::{Block, OpenBlock, StoredLines};
 use super::record::Record;
 use crate::format::frames::Payload;
@@ -13,6 +13,7 @@ use crate::rundir::frame_file::Appender;
 use crate::rundir::layout::{CATALOG, RunDirError};
 use crate::rundir::owned_file::{OwnedFile, Ownership};
 use crate::workload::group::{Line, Submission};
+use crate::workload::sharing::take_environment;
 
 const STRETCH_BYTES: usize = 4 << 20;
 
@@ -40,8 +41,7 @@ impl EncodedSubmission {
     /// Writes the stretches, and returns the record that is to follow them.
     fn write(&self, file: &mut Appender, blocks: Vec<Block>) -> io::Result<Record> {
         if self.has_environment {
-            // A whole environment often holds tokens and passwords.
-            file.file().set_permissions(Permissions::from_mode(0o600))?;
+            keep_private(file)?;
         }
         let stretches = file.append(&self.stretches)?;
         Ok(Record {
@@ -50,18 +50,21 @@ impl EncodedSubmission {
             added: false,
             stretches,
             blocks,
+            environment: None,
         })
     }
 }
 
 pub struct CatalogWriter {
     file: OwnedFile,
+    environments: EnvironmentWriter,
 }
 
 impl CatalogWriter {
     pub(in crate::rundir) fn open(ownership: &Ownership) -> Result<Self, RunDirError> {
         Ok(Self {
             file: OwnedFile::open(CATALOG, ownership)?,
+            environments: EnvironmentWriter::default(),
         })
     }
 
@@ -109,15 +112,27 @@ impl CatalogWriter {
         let write = |file: &mut Appender| {
             let mut stored = StoredLines::default();
             for (submission, lines) in additions {
+                let mut submission = submission.clone();
+                let environment = take_environment(&mut submission.specs)
+                    .map(|environment| self.environments.store(&environment, file))
+                    .transpose()?;
                 let blocks = write_lines(file, lines)?;
-                let mut record = EncodedSubmission::new(submission)?.write(file, blocks)?;
-                record.added = true;
+                let record = Record {
+                    added: true,
+                    environment,
+                    ..EncodedSubmission::new(&submission)?.write(file, blocks)?
+                };
                 file.append([&record.encode()?])?;
                 stored.0.extend(record.blocks);
             }
             Ok(stored)
         };
-        self.file.commit(write)
+        let committed = self.file.commit(write);
+        if committed.is_err() {
+            // Some of the environments may have been taken back with the rest.
+            self.environments = EnvironmentWriter::default();
+        }
+        committed
     }
 }
 

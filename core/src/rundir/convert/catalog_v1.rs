@@ -81,7 +81,7 @@ impl From<v1::Profile> for Profile {
             setup: profile.setup,
             cwd: profile.cwd,
             scratch: profile.scratch,
-            environment: profile.environment,
+            environment: profile.environment.map(Into::into),
         }
     }
 }
@@ -112,7 +112,10 @@ impl From<v1::Dimension> for Dimension {
                 count,
                 width,
             },
-            v1::Dimension::Rows { names, cells } => Self::Rows { names, cells },
+            v1::Dimension::Rows { names, cells } => Self::Rows {
+                names,
+                cells: cells.into_iter().collect(),
+            },
         }
     }
 }

@@ -6,8 +6,10 @@ use super::each;
 use crate::format::v2::catalog as v2;
 use crate::ids::{Position, TaskId};
 use crate::task::{Affinity, Command, Gpus, Profile, Resources};
+use crate::workload::cells::Cells;
 use crate::workload::group::{Group, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
+use crate::workload::sharing::TableNumbers;
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
 
@@ -19,9 +21,14 @@ impl From<Submission> for v2::Submission {
             groups,
             ids,
         } = submission;
+        let mut tables = TableNumbers::default();
+        let specs = specs
+            .into_iter()
+            .map(|spec| v2::Spec::of(spec, &mut tables));
         Self {
             source,
-            specs: each(specs),
+            specs: specs.collect(),
+            tables: each(tables.tables),
             groups: each(groups),
             ids: each(ids),
         }
@@ -30,17 +37,19 @@ impl From<Submission> for v2::Submission {
 
 impl From<v2::Submission> for Submission {
     fn from(submission: v2::Submission) -> Self {
+        let tables: Vec<Cells> = each(submission.tables);
+        let specs = submission.specs.into_iter();
         Self {
             source: submission.source,
-            specs: each(submission.specs),
+            specs: specs.map(|spec| Spec::from_v2(spec, &tables)).collect(),
             groups: each(submission.groups),
             ids: each(submission.ids),
         }
     }
 }
 
-impl From<Spec> for v2::Spec {
-    fn from(spec: Spec) -> Self {
+impl v2::Spec {
+    fn of(spec: Spec, tables: &mut TableNumbers) -> Self {
         let Spec {
             profile,
             sweep,
@@ -62,6 +71,7 @@ impl From<Spec> for v2::Spec {
             environment,
         } = Arc::unwrap_or_clone(profile);
         let variable = |(name, value)| v2::Variable { name, value };
+        let dimension = |dimension| v2::Dimension::of(dimension, tables);
         let share = |(pool, amount)| v2::PoolShare { pool, amount };
         Self {
             need: need.into(),
@@ -77,8 +87,8 @@ impl From<Spec> for v2::Spec {
             setup,
             cwd,
             scratch,
-            environment,
-            sweep: each(sweep.0),
+            environment: environment.map(|entries| entries.iter().cloned().collect()),
+            sweep: sweep.0.into_iter().map(dimension).collect(),
             variables: variables.into_iter().map(variable).collect(),
             template: template.map(|template| template.command().clone().into()),
             retries,
@@ -87,8 +97,8 @@ impl From<Spec> for v2::Spec {
     }
 }
 
-impl From<v2::Spec> for Spec {
-    fn from(spec: v2::Spec) -> Self {
+impl Spec {
+    fn from_v2(spec: v2::Spec, tables: &[Cells]) -> Self {
         let profile = Profile {
             need: spec.need.into(),
             affinity: match spec.affinity {
@@ -102,13 +112,14 @@ impl From<v2::Spec> for Spec {
             setup: spec.setup,
             cwd: spec.cwd,
             scratch: spec.scratch,
-            environment: spec.environment,
+            environment: spec.environment.map(Into::into),
         };
         let variable = |v2::Variable { name, value }| (name, value);
+        let dimension = |dimension| Dimension::from_v2(dimension, tables);
         let share = |v2::PoolShare { pool, amount }| (pool, amount);
         Self {
             profile: Arc::new(profile),
-            sweep: Sweep(each(spec.sweep)),
+            sweep: Sweep(spec.sweep.into_iter().map(dimension).collect()),
             variables: spec.variables.into_iter().map(variable).collect(),
             template: spec
                 .template
@@ -158,8 +169,8 @@ impl From<v2::Command> for Command {
     }
 }
 
-impl From<Dimension> for v2::Dimension {
-    fn from(dimension: Dimension) -> Self {
+impl v2::Dimension {
+    fn of(dimension: Dimension, tables: &mut TableNumbers) -> Self {
         match dimension {
             Dimension::Numbers {
                 name,
@@ -174,13 +185,17 @@ impl From<Dimension> for v2::Dimension {
                 count,
                 width,
             },
-            Dimension::Rows { names, cells } => Self::Rows { names, cells },
+            Dimension::Rows { names, cells } => Self::Table {
+                names,
+                table: tables.of(cells),
+            },
         }
     }
 }
 
-impl From<v2::Dimension> for Dimension {
-    fn from(dimension: v2::Dimension) -> Self {
+impl Dimension {
+    /// A table that is missing has no rows, so that its submission is found to be inconsistent.
+    fn from_v2(dimension: v2::Dimension, tables: &[Cells]) -> Self {
         match dimension {
             v2::Dimension::Numbers {
                 name,
@@ -195,8 +210,31 @@ impl From<v2::Dimension> for Dimension {
                 count,
                 width,
             },
-            v2::Dimension::Rows { names, cells } => Self::Rows { names, cells },
+            v2::Dimension::Rows { names, cells } => Self::Rows {
+                names,
+                cells: cells.into_iter().collect(),
+            },
+            v2::Dimension::Table { names, table } => Self::Rows {
+                names,
+                cells: tables.get(table as usize).cloned().unwrap_or_default(),
+            },
         }
+    }
+}
+
+impl From<Cells> for v2::Table {
+    fn from(cells: Cells) -> Self {
+        Self {
+            cells: cells.joined().to_owned(),
+            lengths: cells.lengths(),
+        }
+    }
+}
+
+impl From<v2::Table> for Cells {
+    /// A table whose parts do not fit counts as missing.
+    fn from(table: v2::Table) -> Self {
+        Self::cut(table.cells, table.lengths).unwrap_or_default()
     }
 }
 

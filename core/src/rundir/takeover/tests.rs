@@ -297,7 +297,7 @@ fn a_catalog_with_an_environment_is_private_and_stays_so_when_it_is_replaced() {
     let mut owned = continuation(&folder).perform().unwrap();
     let mut added = addition(3, "x");
     added.0.specs[0].profile = Profile {
-        environment: Some(Vec::new()),
+        environment: Some(Vec::new().into()),
         ..Profile::default()
     }
     .into();
@@ -309,6 +309,36 @@ fn a_catalog_with_an_environment_is_private_and_stays_so_when_it_is_replaced() {
     continuation(&folder).perform().unwrap();
     assert_eq!(mode(CATALOG), 0o600);
     assert_eq!(mode(JOURNAL), journals_mode);
+}
+
+#[test]
+fn the_environment_of_many_additions_is_stored_once_and_each_reads_back_its_own() {
+    let (folder, run) = finished_run(&["1"]);
+    let mut owned = continuation(&folder).perform().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let large: String = (0..20_000).map(|_| random.alphanumeric()).collect();
+    let environment =
+        |id| Some(vec![format!("A={large}").into(), format!("JOB={id}").into()].into());
+    for id in 3..23 {
+        let mut added = addition(id, "x");
+        added.0.specs[0].profile = Profile {
+            environment: environment(id),
+            ..Profile::default()
+        }
+        .into();
+        owned.catalog_writer.add(&[added]).unwrap();
+    }
+
+    let size = run.file(CATALOG).metadata().unwrap().len();
+    assert!(size < 30_000, "{size}");
+    let workload = Catalog::load(&run).unwrap().workload;
+    for id in 3..23 {
+        let group = workload.origin_of(TaskId(id)).unwrap().group;
+        assert!(
+            workload.groups[group].spec.profile.environment == environment(id),
+            "task {id}"
+        );
+    }
 }
 
 #[test]

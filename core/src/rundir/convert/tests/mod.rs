@@ -149,7 +149,15 @@ fn tasks_have_their_golden_fingerprints() {
 
 #[test]
 fn the_catalog_of_format_2_has_its_golden_bytes() {
-    check_format_2::<_, v2::catalog::Submission>(samples::submissions());
+    for (mut name, sample) in samples::submissions() {
+        // A table within its spec is read, and not written.
+        if name == "submission.every_option" {
+            let stored: v2::catalog::Submission = v2::decode(&golden(FORMAT_2, name)).unwrap();
+            assert_eq!(Submission::from(stored), sample);
+            name = "submission.every_option.tables";
+        }
+        check_format_2::<_, v2::catalog::Submission>(vec![(name, sample)]);
+    }
     let record = v2::catalog::Record {
         features: v2::Features(vec!["ranks".into()]),
         added: true,
@@ -158,8 +166,26 @@ fn the_catalog_of_format_2_has_its_golden_bytes() {
             offset: 300,
             lines: 1024,
         }],
+        environment: None,
     };
-    check_format_2::<_, v2::catalog::Record>(vec![("record", record)]);
+    let with_environment = v2::catalog::Record {
+        environment: Some(v2::catalog::EnvironmentUse {
+            offset: 100,
+            changes: vec![v2::catalog::Change {
+                place: 1,
+                entry: "JOB=2".into(),
+            }],
+        }),
+        ..record.clone()
+    };
+    check_format_2::<_, v2::catalog::Record>(vec![
+        ("record", record),
+        ("record.environment", with_environment),
+    ]);
+    let environment = v2::catalog::Environment {
+        entries: vec!["HOME=/home/u".into(), "JOB=1".into()],
+    };
+    check_format_2::<_, v2::catalog::Environment>(vec![("environment", environment)]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn spec_with_every_option() -> Spec {
     };
     let rows = Dimension::Rows {
         names: vec!["a".into(), "b".into()],
-        cells: vec!["x".into(), b"\xff".into()],
+        cells: [b"x", b"\xff"].into_iter().collect(),
     };
     Spec {
         profile: Arc::new(Profile {
@@ -88,7 +88,7 @@ fn spec_with_every_option() -> Spec {
             setup: vec!["module load bwa".into()],
             cwd: "/data".into(),
             scratch: true,
-            environment: Some(vec!["HOME=/home/u".into()]),
+            environment: Some(vec!["HOME=/home/u".into()].into()),
         }),
         sweep: Sweep(vec![numbers, rows]),
         variables: vec![("E".into(), "1".into())],
