@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use hqt_core::ids::{GroupId, IdRange, IdSet, Position, TaskId};
+use hqt_core::ids::{GroupId, IdRange, IdSet, Position, TaskId, all_in};
 use hqt_core::ledger::{Ledger, Phase, TaskStatus};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Wait;
@@ -106,15 +106,16 @@ impl Known<'_> {
     /// skips. Of those that were ended together without running, the first stands for all.
     fn ends(self, workload: &Workload, group: GroupId) -> Vec<(Range<Position>, End)> {
         let mut ends = Vec::new();
-        let mut succeeded = RangeSet::new();
+        let mut succeeded = IdSet::new();
         let mut add_failed = |tasks: Range<TaskId>| {
             let end = End::Unsuccessful { cause: tasks.start };
-            ends.extend(workload.ids.positions_of(tasks).map(|at| (at, end)));
+            let positions = workload.ids.positions_of(&all_in(tasks));
+            ends.extend(positions.into_iter().map(|at| (at, end)));
         };
         for (tasks, status) in self.statuses(workload, group) {
             for tasks in self.provisional.gaps(&tasks) {
                 if status.phase == Phase::Succeeded {
-                    succeeded.extend(workload.ids.positions_of(tasks));
+                    succeeded.insert(tasks);
                 } else if status.phase.has_ended() && status.began {
                     for task in tasks.iter() {
                         add_failed(task.alone());
@@ -124,6 +125,7 @@ impl Known<'_> {
                 }
             }
         }
+        let succeeded = workload.ids.positions_of(&succeeded);
         ends.extend(succeeded.into_iter().map(|at| (at, End::Succeeded)));
         ends
     }
@@ -214,10 +216,12 @@ impl Graph {
         let linked = &mut self.vertices[group].linked;
         if !linked.is_empty() {
             let statuses = known.statuses(workload, group);
-            for (tasks, _) in statuses.filter(|(_, status)| status.phase.has_ended()) {
-                for positions in workload.ids.positions_of(tasks) {
-                    linked.remove(positions);
-                }
+            let ended = statuses.filter(|(_, status)| status.phase.has_ended());
+            for positions in workload
+                .ids
+                .positions_of(&ended.map(|(tasks, _)| tasks).collect())
+            {
+                linked.remove(positions);
             }
         }
         self.meet_input(group, consequences);

@@ -366,7 +366,7 @@ impl Tasks {
                 self.ledger.apply(task.alone(), status);
                 effects.push(Effect::AddedTaskEnded(task, Outcome::Failed(failure)));
             }
-            self.tell_dependants(task.alone(), task, &mut consequences);
+            self.tell_dependants(&ids::only(task), task, &mut consequences);
         }
         self.follow(consequences, self.release, effects);
     }
@@ -374,7 +374,7 @@ impl Tasks {
     /// Takes provisional failures back. The tasks wait again, with all their retries.
     pub fn run_again(&mut self, failures: &Failures, reason: &Reason, effects: &mut Vec<Effect>) {
         self.take_back(failures, reason, effects);
-        for (group, positions) in self.by_group(failures.tasks.clone()) {
+        for (group, positions) in self.by_group(&ids::all_in(failures.tasks.clone())) {
             self.ready
                 .add(group, positions, Precedence::Ordinary, &self.graph);
         }
@@ -390,7 +390,7 @@ impl Tasks {
     ) {
         self.take_back(failures, reason, effects);
         self.tried.insert(failures.tasks.clone());
-        for (group, positions) in self.by_group(failures.tasks.clone()) {
+        for (group, positions) in self.by_group(&ids::all_in(failures.tasks.clone())) {
             for position in positions.iter() {
                 let counts = self
                     .attempt_counts
@@ -482,11 +482,7 @@ impl Tasks {
         }
 
         let mut consequences = Vec::new();
-        for (group, positions) in ended
-            .iter()
-            .flat_map(|tasks| self.by_group(tasks.clone()))
-            .collect::<Vec<_>>()
-        {
+        for (group, positions) in self.by_group(&ended) {
             let cause = self.workload.ids.id(positions.start);
             self.graph.ended(
                 &self.workload,
@@ -555,19 +551,25 @@ impl Tasks {
         effects: &mut Vec<Effect>,
     ) {
         let tasks: Vec<Range<TaskId>> = self.workload.ids.ids_in(positions).collect();
+        let mut skipped = IdSet::new();
         for tasks in tasks {
-            for skipped in self.decide_end(tasks, Phase::Skipped, &Reason::Because(cause), effects)
-            {
-                self.first_obstacle.get_or_insert(cause);
-                self.tell_dependants(skipped, cause, consequences);
-            }
+            skipped.extend(self.decide_end(
+                tasks,
+                Phase::Skipped,
+                &Reason::Because(cause),
+                effects,
+            ));
+        }
+        if !skipped.is_empty() {
+            self.first_obstacle.get_or_insert(cause);
+            self.tell_dependants(&skipped, cause, consequences);
         }
     }
 
     /// Tells the graph that `tasks` have ended without success, because of the task `cause`.
     fn tell_dependants(
         &mut self,
-        tasks: Range<TaskId>,
+        tasks: &IdSet,
         cause: TaskId,
         consequences: &mut Vec<Consequence>,
     ) {
@@ -583,7 +585,7 @@ impl Tasks {
     }
 
     /// The positions of `tasks`, split where one group ends and the next begins.
-    fn by_group(&self, tasks: Range<TaskId>) -> Vec<(GroupId, Range<Position>)> {
+    fn by_group(&self, tasks: &IdSet) -> Vec<(GroupId, Range<Position>)> {
         let mut parts = Vec::new();
         for mut positions in self.workload.ids.positions_of(tasks) {
             while !positions.is_empty() {

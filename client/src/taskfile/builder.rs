@@ -247,6 +247,7 @@ impl Builder {
             specs,
             groups: self.groups,
             ids: Vec::new(),
+            weaves: Vec::new(),
         };
         submission.number_from(TaskId::FIRST);
         Ok((submission, self.draft.finish()?))

@@ -164,7 +164,7 @@ fn dependants(
         if wait != Wait::Each {
             return workload.ids_of(group).collect();
         }
-        dependants.extend(consumers_of(workload, wanted, input, group, indexes));
+        dependants.extend(consumers_of(workload, &wanted, input, group, indexes));
     }
     dependants
 }
@@ -172,7 +172,7 @@ fn dependants(
 /// The tasks of `group` that `--after-each` pairs with these `tasks` of the group `input`.
 fn consumers_of(
     workload: &Workload,
-    tasks: IdSet,
+    tasks: &IdSet,
     input: GroupId,
     group: GroupId,
     indexes: &mut RowIndexes,
@@ -182,10 +182,7 @@ fn consumers_of(
     let pairing = Pairing::new(&producers.spec.sweep, consumers, indexes);
 
     let mut keys = RangeSet::new();
-    for positions in tasks
-        .into_iter()
-        .flat_map(|ids| workload.ids.positions_of(ids))
-    {
+    for positions in workload.ids.positions_of(tasks) {
         for combinations in producers.combinations_at(positions) {
             pairing.portions(combinations, |portion| keys.insert(portion.keys));
         }

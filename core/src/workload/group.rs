@@ -7,9 +7,10 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TASKS;
-use super::id_map::IdRun;
+use super::id_map::{IdRun, count_numbered};
 use super::sweep::Sweep;
 use super::template::Template;
+use super::weave::Weave;
 use crate::format::fingerprint::{self, LineIdentity};
 use crate::ids::{IdRange, IdSet, Position, TaskId};
 use crate::task::{Attempt, Command, Profile, Task, Variable};
@@ -73,6 +74,8 @@ pub struct Submission {
     pub specs: Vec<Spec>,
     pub groups: Vec<Group>,
     pub ids: Vec<IdRun>,
+    /// The ids of the positions that `ids` leaves out.
+    pub weaves: Vec<Weave>,
 }
 
 impl LineBlock {
@@ -148,15 +151,8 @@ impl Submission {
             }
         }
 
-        let mut numbered = 0;
-        for run in &self.ids {
-            let is_in_range = run.id >= TaskId::FIRST && run.id + run.length < TaskId::MAX;
-            if u64::from(run.position.0) != numbered || !is_in_range {
-                return false;
-            }
-            numbered += u64::from(run.length);
-        }
-        lines == line_count && numbered == tasks
+        let numbered = count_numbered(&self.ids, &self.weaves);
+        lines == line_count && numbered.map(u64::from) == Some(tasks)
     }
 
     /// Numbers the tasks in order, with the lowest ids that are not `taken`.
@@ -164,6 +160,7 @@ impl Submission {
         let count = self.count();
         let mut position = Position(0);
         self.ids.clear();
+        self.weaves.clear();
         for free in taken.gaps(&(TaskId::FIRST..TaskId::MAX)) {
             let length = free.size().min(count - position.0);
             IdRun {
@@ -179,6 +176,7 @@ impl Submission {
     /// Numbers the tasks in order, from `first`.
     pub fn number_from(&mut self, first: TaskId) {
         self.ids.clear();
+        self.weaves.clear();
         IdRun {
             position: Position(0),
             id: first,

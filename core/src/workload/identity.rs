@@ -20,8 +20,10 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::Workload;
 use super::id_map::{IdMap, IdRun};
+use super::numbering::Numbering;
 use super::overlap::{Overlap, Overlaps};
 use super::sweep::Sweep;
+use super::weave::Weave;
 use crate::format::fingerprint;
 use crate::ids::{IdRange, Position, TaskId};
 
@@ -56,12 +58,12 @@ pub fn recognise(
     new: &Version<'_>,
     retired: Vec<Retired>,
     next_id: TaskId,
-) -> Vec<IdRun> {
+) -> (Vec<IdRun>, Vec<Weave>) {
     let mut matcher = Matcher {
         old_ids: &old.workload.ids,
         retired: RetiredTasks::new(retired),
         overlaps: Overlaps::default(),
-        known: Vec::new(),
+        numbering: Numbering::default(),
     };
     let mut old_lines = old.lines_by_hash().peekable();
     let mut new_lines = new.lines_by_hash().peekable();
@@ -84,7 +86,9 @@ pub fn recognise(
         }
         matcher.pair_task_by_task(&before[paired..], &now[paired..]);
     }
-    with_new_ids(matcher.known, new.workload.positions().end, next_id)
+    matcher
+        .numbering
+        .finish(new.workload.positions().end, next_id)
 }
 
 fn take_with_hash<'a>(
@@ -141,23 +145,15 @@ struct Matcher<'a> {
     old_ids: &'a IdMap,
     retired: RetiredTasks,
     overlaps: Overlaps,
-    /// The new tasks that have been recognised so far, in no order.
-    known: Vec<IdRun>,
+    numbering: Numbering,
 }
 
 impl Matcher<'_> {
     fn pair_whole_lines(&mut self, before: &LineTasks<'_>, now: &LineTasks<'_>) {
-        let mut position = now.first;
-        for ids in self
-            .old_ids
-            .ids_in(before.first..before.first + before.sweep.count())
-        {
-            self.known.push(IdRun {
-                position,
-                id: ids.start,
-                length: ids.size(),
-            });
-            position += ids.size();
+        self.numbering.begin_line(now.first);
+        let positions = before.first..before.first + before.sweep.count();
+        for ids in self.old_ids.ids_in_order(positions) {
+            self.numbering.push(Some(ids.start), ids.size());
         }
     }
 
@@ -196,6 +192,7 @@ impl Matcher<'_> {
     ) {
         let mut taken: Vec<Taken> = before.iter().map(Taken::none_of).collect();
         for (line, overlaps) in now.iter().zip(overlaps) {
+            self.numbering.begin_line(line.first);
             for combination in 0..line.sweep.count() {
                 let mut candidates = before.iter().zip(overlaps).zip(&mut taken);
                 let kept = candidates.find_map(|((old_line, overlap), taken)| {
@@ -217,6 +214,7 @@ impl Matcher<'_> {
         candidates.sort_unstable();
 
         for line in now {
+            self.numbering.begin_line(line.first);
             for combination in 0..line.sweep.count() {
                 let fingerprint = line.fingerprint(combination);
                 let first = candidates.partition_point(|&task| task <= (fingerprint, None));
@@ -236,14 +234,7 @@ impl Matcher<'_> {
             None if self.retired.0.is_empty() => None,
             None => self.retired.take(line.fingerprint(combination)),
         };
-        if let Some(id) = id {
-            IdRun {
-                position: line.first + combination,
-                id,
-                length: 1,
-            }
-            .push_onto(&mut self.known);
-        }
+        self.numbering.push(id, 1);
     }
 }
 
@@ -292,38 +283,12 @@ impl RetiredTasks {
     }
 }
 
-/// Fills the gaps that `known` leaves below the position `end` with ids from `next_id` on.
-fn with_new_ids(mut known: Vec<IdRun>, end: Position, mut next_id: TaskId) -> Vec<IdRun> {
-    known.sort_unstable_by_key(|run| run.position);
-
-    let mut runs = Vec::new();
-    let mut position = Position(0);
-    for run in known {
-        let gap = run.position - position;
-        IdRun {
-            position,
-            id: next_id,
-            length: gap,
-        }
-        .push_onto(&mut runs);
-        next_id += gap;
-        run.push_onto(&mut runs);
-        position = run.position + run.length;
-    }
-    IdRun {
-        position,
-        id: next_id,
-        length: end - position,
-    }
-    .push_onto(&mut runs);
-    runs
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::task::Variable;
     use crate::workload::group::{Group, Spec, Submission};
+    use crate::workload::sweep::Dimension;
     use crate::workload::sweep::samples::{numbers, random_dimension, random_sweep};
 
     #[derive(Clone)]
@@ -370,7 +335,7 @@ mod tests {
             workload: &workload(new),
             line_hashes: &hashes(new),
         };
-        recognise(&old, &new, retired, TaskId(1000))
+        recognise(&old, &new, retired, TaskId(1000)).0
     }
 
     /// Most sweeps are `model` with some dimensions changed or moved.
@@ -452,6 +417,32 @@ mod tests {
                 length: 99_000_000
             }
         );
+    }
+
+    #[test]
+    fn a_new_value_in_the_inner_list_takes_no_entry_for_each_outer_one() {
+        let swept = |values: &[&str]| {
+            let sweep = Sweep(vec![
+                numbers("n", 0, 20_000),
+                Dimension::list("x".into(), values),
+            ]);
+            workload(&[SweptLine { hash: 1, sweep }])
+        };
+        let old = Version {
+            workload: &swept(&["a", "b", "c"]),
+            line_hashes: &[1],
+        };
+        let new = Version {
+            workload: &swept(&["a", "new", "b", "newer", "c"]),
+            line_hashes: &[1],
+        };
+        let (runs, weaves) = recognise(&old, &new, Vec::new(), TaskId(60_001));
+        assert!(runs.len() < 100 && weaves.len() == 1, "{}", runs.len());
+
+        let mut ids = IdMap::default();
+        ids.append(Position(0), &runs, &weaves);
+        let found = Vec::from_iter((50_000..50_005).map(|at| ids.id(Position(at)).0));
+        assert_eq!(found, [30_001, 80_001, 30_002, 80_002, 30_003]);
     }
 
     #[test]

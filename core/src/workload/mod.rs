@@ -6,6 +6,8 @@
 //! and variables follow by arithmetic, and an *id*, which it keeps when the file is edited.
 
 pub mod cells;
+pub mod weave;
+
 pub mod id_map;
 pub mod sweep;
 pub mod template;
@@ -16,6 +18,7 @@ pub mod group;
 pub mod pairing;
 pub mod sharing;
 
+mod numbering;
 mod order;
 mod overlap;
 
@@ -133,7 +136,8 @@ impl Workload {
     /// group that an added task waited for.
     fn append_from(&mut self, submission: Submission, source: Source) -> Range<GroupId> {
         let first = self.group_ids().end;
-        self.ids.append(self.positions().end, &submission.ids);
+        self.ids
+            .append(self.positions().end, &submission.ids, &submission.weaves);
         let specs = self.share(submission.specs);
         // A group may wait for one further down, so all names come first.
         for (id, group) in (first..GroupId::MAX).iter().zip(&submission.groups) {

@@ -70,6 +70,9 @@ pub struct Submission {
     pub tables: Vec<Table>,
     pub groups: Vec<Group>,
     pub ids: Vec<IdRun>,
+    /// The ids of the positions that `ids` leaves out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weaves: Vec<Weave>,
 }
 
 /// A file can have as many specs and groups as tasks, so their fields are left out when empty.
@@ -200,6 +203,24 @@ pub struct IdRun {
     pub position: u32,
     pub id: u32,
     pub length: u32,
+}
+
+/// From `position` on, the strands follow each other, and all that `repeats` times.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Weave {
+    pub position: u32,
+    pub repeats: u32,
+    pub strands: Vec<Strand>,
+}
+
+/// `length` tasks, whose ids start at `id`, and in each repeat `step` higher.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Strand {
+    pub id: u32,
+    pub length: u32,
+    pub step: u32,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

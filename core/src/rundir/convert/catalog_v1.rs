@@ -46,6 +46,7 @@ impl From<v1::Submission> for Submission {
             specs: each(submission.specs),
             groups: each(submission.groups),
             ids: each(submission.ids),
+            weaves: Vec::new(),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::workload::id_map::IdRun;
 use crate::workload::sharing::TableNumbers;
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
+use crate::workload::weave::{Strand, Weave};
 
 impl From<Submission> for v2::Submission {
     fn from(submission: Submission) -> Self {
@@ -20,6 +21,7 @@ impl From<Submission> for v2::Submission {
             specs,
             groups,
             ids,
+            weaves,
         } = submission;
         let mut tables = TableNumbers::default();
         let specs = specs
@@ -31,6 +33,7 @@ impl From<Submission> for v2::Submission {
             tables: each(tables.tables),
             groups: each(groups),
             ids: each(ids),
+            weaves: each(weaves),
         }
     }
 }
@@ -44,6 +47,7 @@ impl From<v2::Submission> for Submission {
             specs: specs.map(|spec| Spec::from_v2(spec, &tables)).collect(),
             groups: each(submission.groups),
             ids: each(submission.ids),
+            weaves: each(submission.weaves),
         }
     }
 }
@@ -301,6 +305,36 @@ impl From<v2::IdRun> for IdRun {
             position: Position(run.position),
             id: TaskId(run.id),
             length: run.length,
+        }
+    }
+}
+
+impl From<Weave> for v2::Weave {
+    fn from(weave: Weave) -> Self {
+        let strand = |Strand { id, length, step }| v2::Strand {
+            id: id.0,
+            length,
+            step,
+        };
+        Self {
+            position: weave.position.0,
+            repeats: weave.repeats,
+            strands: weave.strands.into_iter().map(strand).collect(),
+        }
+    }
+}
+
+impl From<v2::Weave> for Weave {
+    fn from(weave: v2::Weave) -> Self {
+        let strand = |v2::Strand { id, length, step }| Strand {
+            id: TaskId(id),
+            length,
+            step,
+        };
+        Self {
+            position: Position(weave.position),
+            repeats: weave.repeats,
+            strands: weave.strands.into_iter().map(strand).collect(),
         }
     }
 }

@@ -43,7 +43,7 @@ fn task_file(inputs: &[&str]) -> (Submission, DraftLines) {
                 ..group(1)
             },
         ],
-        ids: Vec::new(),
+        ..Submission::default()
     };
     (submission, draft.finish().unwrap())
 }

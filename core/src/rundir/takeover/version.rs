@@ -119,7 +119,8 @@ fn keep_ids(
         workload: &new,
         line_hashes: &draft.lines.line_hashes(&new)?,
     };
-    submission.ids = recognise(&old, &new, std::mem::take(&mut past.retired), next_id);
+    (submission.ids, submission.weaves) =
+        recognise(&old, &new, std::mem::take(&mut past.retired), next_id);
     Ok(())
 }
 

@@ -158,6 +158,7 @@ fn the_catalog_of_format_2_has_its_golden_bytes() {
         }
         check_format_2::<_, v2::catalog::Submission>(vec![(name, sample)]);
     }
+    check_format_2::<_, v2::catalog::Submission>(samples::woven_submission());
     let record = v2::catalog::Record {
         features: v2::Features(vec!["ranks".into()]),
         added: true,

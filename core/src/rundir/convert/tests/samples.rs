@@ -18,6 +18,7 @@ use crate::workload::group::{Group, Line, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
+use crate::workload::weave::{Strand, Weave};
 
 pub type Samples<T> = Vec<(&'static str, T)>;
 
@@ -63,6 +64,7 @@ fn submission(spec: Spec, after: Vec<(Wait, String)>) -> Submission {
             id: TaskId(9),
             length: 4,
         }],
+        weaves: Vec::new(),
     }
 }
 
@@ -127,6 +129,24 @@ pub fn submissions() -> Samples<Submission> {
             submission(unbound_with_bash_template, Vec::new()),
         ),
     ]
+}
+
+pub fn woven_submission() -> Samples<Submission> {
+    let strand = |id| Strand {
+        id: TaskId(id),
+        length: 1,
+        step: 1,
+    };
+    let woven = Submission {
+        ids: Vec::new(),
+        weaves: vec![Weave {
+            position: Position(0),
+            repeats: 2,
+            strands: vec![strand(1), strand(9)],
+        }],
+        ..submission(Spec::default(), Vec::new())
+    };
+    vec![("submission.woven", woven)]
 }
 
 fn decided(phase: Phase, reason: Reason) -> Entry {
