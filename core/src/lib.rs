@@ -8,6 +8,7 @@ pub mod ids;
 pub mod paths;
 
 pub mod format;
+pub mod shell;
 pub mod task;
 
 pub mod storage;

@@ -131,6 +131,56 @@ pub enum Affinity {
 /// A variable's name and value.
 pub type Variable = (String, BString);
 
+/// `--warn`: a signal some time before the task's or the allocation's time is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Warning {
+    pub signal: i32,
+    pub before: Duration,
+}
+
+/// Bash that runs before a task's command, in a shell whose state the command gets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SetupLine {
+    /// In the task file, or 0 if it is from the command line.
+    pub line: u32,
+    pub text: BString,
+    /// It is of the form `TEST && CHANGE`, so a status other than 0 is no failure.
+    pub is_guarded: bool,
+}
+
+/// Names a step together with all the steps above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StepKey(u64);
+
+impl StepKey {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(crate::format::fingerprint::hash(value))
+    }
+}
+
+/// Names the outcome of a step that runs once for the whole run. It outlasts the edits of the file
+/// that leave the tasks below the step the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ValueKey(pub u64);
+
+impl ValueKey {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(crate::format::fingerprint::hash(value))
+    }
+}
+
+/// A line of the task file that a node runs once, for all the tasks below it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeStep {
+    pub key: StepKey,
+    pub previous: Option<StepKey>,
+    pub setup: SetupLine,
+    /// It takes long, so the shell's state after it is worth keeping.
+    pub activates: bool,
+    /// With this, only one node runs it.
+    pub value: Option<ValueKey>,
+}
+
 /// What the tasks of one group have in common, as far as a node cares.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Profile {
@@ -142,6 +192,16 @@ pub struct Profile {
     pub setup: Vec<BString>,
     pub cwd: BString,
     pub scratch: bool,
+    pub warning: Option<Warning>,
+    /// The exit status that means "saved, and not finished".
+    pub again_on_exit: Option<i32>,
+    /// By stream, the file that takes it in place of the spool.
+    pub files: [Option<BString>; 2],
+    /// The folder in which a node's setup starts, if there is one. A task whose `cwd` is the same
+    /// follows the setup's `cd`.
+    pub setup_dir: Option<BString>,
+    pub node_setup: Vec<SetupLine>,
+    pub node_teardown: Vec<BString>,
     /// The whole environment, for a task that does not take the executor's own.
     pub environment: Option<Environment>,
 }
@@ -162,6 +222,10 @@ pub struct Task {
     pub fingerprint: u64,
     pub command: Command,
     pub variables: Vec<Variable>,
+    /// The last of the file's steps that its node runs for it.
+    pub node_step: Option<StepKey>,
+    /// The file's steps that its own shell runs.
+    pub own_steps: Vec<SetupLine>,
 }
 
 /// Tasks of one group, as they are handed to a node.
@@ -194,6 +258,8 @@ pub enum Failure {
     /// The kernel chose it when the job or the node ran out of memory.
     OutOfMemory,
     CannotStart(String),
+    /// What its node runs once for many tasks has failed, in this way.
+    NodeSetup(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -201,6 +267,8 @@ pub enum Interruption {
     Stopped,
     /// It failed while this folder was full.
     Full(BString),
+    /// It has exited with the status of its `--again-on-exit`.
+    Saved,
 }
 
 impl fmt::Display for Failure {
@@ -228,6 +296,7 @@ impl fmt::Display for Failure {
                 )
             }
             Self::CannotStart(cause) => write!(f, "could not start: {cause}"),
+            Self::NodeSetup(cause) => write!(f, "the node's setup failed: {cause}"),
         }
     }
 }
@@ -265,6 +334,8 @@ pub struct Usage {
     pub wall_micros: u64,
     pub cpu_micros: u64,
     pub max_rss_kib: u64,
+    /// The part of its time that went to `--setup`. It is not stored.
+    pub setup_micros: u64,
 }
 
 #[cfg(test)]

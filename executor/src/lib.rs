@@ -11,6 +11,8 @@ pub mod topology;
 
 pub mod placement;
 
+pub mod shell;
+
 pub mod process;
 
 pub mod spool;

@@ -40,6 +40,8 @@ fn micros(need: Resources) -> f64 {
         fingerprint: 0,
         command: Command::Words(Vec::new()),
         variables: Vec::new(),
+        node_step: None,
+        own_steps: Vec::new(),
     };
     let profile = Arc::new(Profile {
         need,

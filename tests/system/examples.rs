@@ -42,3 +42,24 @@ fn snakemake_drives_a_workflow_through_one_allocation() {
         .prints("a had 2 CPUs\nb had 2 CPUs\nc had 2 CPUs\n");
     lab.ok("squeue -h -t all -o %T").prints("COMPLETED\n");
 }
+
+#[test]
+fn programs_that_save_their_state_finish_over_a_chain_of_short_jobs() {
+    let lab = Lab::slurm();
+    lab.bring("examples/checkpoint");
+    lab.ok("cd checkpoint; sbatch --hq-tasks=tasks.txt --hq-chain=5; hqt wait tasks.txt");
+    lab.ok("cat checkpoint/*.state").prints("34\n".repeat(4));
+    let every_step_once: String = (1..=34).map(|step| format!("step {step}\n")).collect();
+    lab.ok("cat checkpoint/redirected.log")
+        .prints(&every_step_once);
+    lab.ok("cat checkpoint/piped.log").prints(&every_step_once);
+
+    let jobs = lab.ok("squeue -h -t all").lines().len();
+    assert!(jobs >= 3, "{jobs}");
+    for task in lab.list("checkpoint/tasks.txt") {
+        assert!(
+            (3..=jobs as u64).contains(&task["attempts"].as_u64().unwrap()),
+            "{task}"
+        );
+    }
+}

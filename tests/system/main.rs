@@ -5,6 +5,7 @@
 mod network;
 
 mod basics;
+mod checkpoints;
 mod executor;
 mod kernels;
 mod logging;
@@ -16,6 +17,7 @@ mod scheduling;
 mod causes;
 mod crashes;
 mod doctor;
+mod exactness;
 mod examples;
 mod formats;
 mod graphs;
@@ -26,10 +28,12 @@ mod processes;
 mod quota;
 mod report;
 mod resume;
+mod scripts;
 mod signals;
 mod slurm;
 mod stalls;
 mod steering;
+mod task_options;
 mod taskfiles;
 
 /// A line of bash that waits until the file `go` exists.

@@ -1,6 +1,7 @@
 //! Everything that needs a real Slurm cluster.
 
 mod batch;
+mod checkpoints;
 mod executor;
 mod orphans;
 mod ownership;

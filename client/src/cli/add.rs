@@ -14,7 +14,8 @@ use super::error::{CliError, Exit, STOPPED, usage};
 use super::slurm_args::bytes;
 use super::task_args::{RunArg, TaskArgs, current_dir};
 use crate::runtime::reach::{Route, reach};
-use crate::taskfile::builder::{Builder, Defaults};
+use crate::taskfile::builder::Builder;
+use crate::taskfile::spec::Defaults;
 use crate::view::console::tell;
 
 /// One request has to fit in one message.
@@ -85,11 +86,14 @@ impl Arguments {
         let environment: Vec<_> = std::env::vars_os()
             .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
             .collect();
-        let (submission, mut draft) = builder.finish(&Defaults {
-            cwd: current_dir()?,
-            environment: Some(environment.into()),
-            ..Defaults::default()
-        })?;
+        let (submission, mut draft) = builder.finish(
+            &Defaults {
+                cwd: current_dir()?,
+                environment: Some(environment.into()),
+                ..Defaults::default()
+            },
+            tell,
+        )?;
 
         let mut lines = Vec::new();
         let mut size = encoded_size(&submission);

@@ -76,6 +76,7 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
             tasks_ended_at_start: tasks_at_start.total - tasks_at_start.left(),
             tasks_ended_at_end: summary.tasks.total - summary.tasks.left(),
             tasks_left_at_end: summary.tasks.left(),
+            saves: summary.saves,
         };
         continue_chain(order, &run, &claim, summary, &end, job)?;
     }

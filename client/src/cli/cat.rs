@@ -68,7 +68,7 @@ fn print_stored(run: &RunDir, ids: &IdsArg, mut sink: Sink<'_>) -> Result<Comple
         for task in details.attempted_tasks() {
             sink.start_over();
             if let Output::Of(_) = details.output(task) {
-                sink.copy(&mut details, task)?;
+                sink.copy(&mut details, &workload, task)?;
             }
             omissions.check(&details, task, &mut sink)?;
         }

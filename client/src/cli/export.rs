@@ -5,14 +5,16 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use hqt_core::ids::{IdSet, TaskId};
+use hqt_core::paths;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, Output, windows};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::task::Stream;
+use hqt_core::workload::Workload;
 
 use super::error::{CliError, Exit, trying};
 use super::task_args::{IdsArg, RunArg};
-use crate::view::output::{Omissions, OutputError, Sink};
+use crate::view::output::{Omissions, OutputError, Sink, own_file};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +29,7 @@ pub struct Arguments {
 
 struct Export<'a> {
     folder: &'a Path,
+    workload: &'a Workload,
     /// The folder was there before, so it may hold the output of earlier attempts.
     is_reused: bool,
     omissions: Omissions,
@@ -41,6 +44,7 @@ pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
 
     let mut export = Export {
         folder,
+        workload: &workload,
         is_reused: folder.exists(),
         omissions: Omissions::default(),
     };
@@ -60,6 +64,12 @@ pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
     Ok(export.omissions.conclude(loss.as_ref()).exit_status())
 }
 
+/// As after `--stdout='out/{#}.stdout'`, where an export to `out` would empty the file.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let place = |file: &Path| file.canonicalize().ok();
+    place(one).is_some() && place(one) == place(other)
+}
+
 impl Export<'_> {
     /// Writes the file of a stream that has output, and removes that of one that has none.
     fn update_file(
@@ -72,8 +82,15 @@ impl Export<'_> {
             Stream::Stdout => format!("{task}.stdout"),
             Stream::Stderr => format!("{task}.stderr"),
         });
+        let own_file = own_file(details, self.workload, task, stream);
+        if own_file
+            .as_ref()
+            .is_some_and(|it| is_same_file(paths::path(it), &path))
+        {
+            return Ok(());
+        }
         let updated = match details.output(task) {
-            Output::Of(attempt) if attempt.size(stream) > 0 => {
+            Output::Of(attempt) if attempt.size(stream) > 0 || own_file.is_some() => {
                 self.write(&path, details, task, stream)
             }
             Output::Of(_) | Output::Absent => self.remove(&path),
@@ -97,8 +114,11 @@ impl Export<'_> {
     ) -> Result<(), OutputError> {
         let mut file = BufWriter::new(File::create(path)?);
         let mut sink = Sink::new(stream, &mut file);
-        sink.copy(details, task)?;
+        sink.copy(details, self.workload, task)?;
         self.omissions.check(details, task, &mut sink)?;
+        if sink.written() == 0 {
+            return Ok(fs::remove_file(path)?);
+        }
 
         // NFS reports a full quota only at the close.
         let file = file.into_inner().map_err(io::Error::from)?;

@@ -15,6 +15,7 @@ use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::log::{self, LogEntry};
 use hqt_core::rundir::summary::{State, Summary, now_millis};
 use hqt_core::rundir::takeover::{Owned, open_summary};
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::error::{CliError, REFUSED, STOPPED, usage};
@@ -25,6 +26,7 @@ use crate::slurm::options::SlurmOptions;
 use crate::slurm::outage;
 use crate::slurm::sbatch::{self, Job, Queued, Refusal, Submission};
 use crate::slurm::variables::InputVariables;
+use crate::taskfile::values;
 use crate::view::console::tell;
 use hqt_slurm_syntax::Command;
 
@@ -193,7 +195,7 @@ impl Order {
             program: &self.program,
             arguments: vec!["continue".into(), path_bytes(&run.path), json.into()],
             defaults,
-            options: &self.options,
+            options: &with_signal_to_coordinator(&self.options, &self.asked()),
             variables: &self.variables,
         };
         let queued = job.submit(submission)?;
@@ -205,6 +207,21 @@ impl Order {
         }
         Ok(queued)
     }
+}
+
+/// Without `B:`, some sites' Slurm sends the USR1 or USR2 of `--signal` to every process of the job,
+/// and so kills the shell around a program that would save its state. With it, only the coordinator
+/// gets it, and passes it on to the programs.
+fn with_signal_to_coordinator(options: &SlurmOptions, asked: &SlurmOptions) -> SlurmOptions {
+    let mut options = options.clone();
+    if let Some(value) = asked.value("signal")
+        && let Ok(Signal::SIGUSR1 | Signal::SIGUSR2) =
+            values::signal(value.to_string().split('@').next().unwrap_or_default())
+    {
+        options.take("signal");
+        options.push("signal", format!("B:{value}"));
+    }
+    options
 }
 
 /// Adds an entry to the log of a run that no other process is writing.

@@ -44,7 +44,7 @@ fn excess(spec: &Spec, ceiling: &Ceiling) -> Option<String> {
         let needed = format!("{} of memory", Mebibytes(need.memory));
         (needed, Mebibytes(most).to_string())
     } else {
-        let needed = spec.time_request?;
+        let needed = spec.time_needed()?;
         let most = ceiling.time.filter(|&most| needed > most)?;
         (
             format!("{} of time", words::duration(needed)),

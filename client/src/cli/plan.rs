@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hqt_core::ids::NodeId;
@@ -24,7 +23,7 @@ use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::{Ceiling, JobShape};
-use crate::taskfile::builder::Defaults;
+use crate::taskfile::spec::Defaults;
 use crate::taskfile::values;
 use crate::view::console::tell;
 use crate::view::plan::{self, PlacedTask};
@@ -194,7 +193,9 @@ fn first_tasks(
         };
         for pick in picks {
             let (task, _) = draft.lines.task(scheduler.workload(), pick.position, 0)?;
-            let profile = Arc::clone(&scheduler.workload().groups[pick.group].spec.profile);
+            let profile = scheduler.workload().groups[pick.group]
+                .spec
+                .profile_of(&task, pick.need);
             state.accept(Batch {
                 profile,
                 awaited: pick.awaited,

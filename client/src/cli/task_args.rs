@@ -20,9 +20,10 @@ use super::error::{CliError, trying, usage};
 use super::slurm_args::bytes;
 use crate::scheduler::{Limits, check_pools};
 use crate::slurm::shape::JobShape;
-use crate::taskfile::builder::{Builder, Defaults};
+use crate::taskfile::builder::Builder;
 use crate::taskfile::diagnostic::Diagnostic;
 use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
+use crate::taskfile::spec::Defaults;
 use crate::taskfile::value_files::ValueFiles;
 use crate::taskfile::{self, Format, values};
 use crate::view::console::tell;
@@ -141,7 +142,7 @@ pub fn finish(
     defaults: &Defaults,
     limits: &Limits,
 ) -> Result<(Submission, DraftLines), CliError> {
-    let (submission, draft) = builder.finish(defaults)?;
+    let (submission, draft) = builder.finish(defaults, tell)?;
     let source = submission.source.to_string();
     for group in &submission.groups {
         check_pools(&submission.specs[group.spec as usize], limits)

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use hqt_core::environment::Environment;
 use hqt_core::ids::{NodeId, TaskId};
 use hqt_core::protocol::messages::ToExecutor;
-use hqt_core::task::{Attempt, Batch, Command, Profile, Task};
+use hqt_core::task::{Attempt, Batch, Command, NodeStep, Profile, StepKey, Task};
 use hqt_core::workload::Workload;
-use hqt_core::workload::group::{Line, LineBlock, Spec};
+use hqt_core::workload::group::{Line, LineBlock};
 
 use super::action::Action;
 use super::status::TaskLabel;
@@ -31,6 +31,7 @@ pub struct Commands {
     max_output: Option<u64>,
     cache: LineCache,
     unsent: BTreeMap<NodeId, VecDeque<Pick>>,
+    steps_sent: BTreeMap<NodeId, BTreeSet<StepKey>>,
     labels: BTreeMap<TaskId, TaskLabel>,
     is_loading: bool,
     /// The catalog cannot be read, so no more is asked of it.
@@ -43,6 +44,7 @@ impl Commands {
             max_output,
             cache: LineCache::default(),
             unsent: BTreeMap::new(),
+            steps_sent: BTreeMap::new(),
             labels: BTreeMap::new(),
             is_loading: false,
             has_failed: false,
@@ -72,6 +74,7 @@ impl Commands {
 
     pub fn forget_node(&mut self, node: NodeId) {
         self.unsent.remove(&node);
+        self.steps_sent.remove(&node);
     }
 
     pub fn loaded(&mut self, block: LineBlock, workload: &Workload, turn: &mut Turn) {
@@ -107,7 +110,7 @@ impl Commands {
         let line = self.line(origin.line, turn)?;
         let attempt = Attempt { task, number: 0 };
         let label = TaskLabel {
-            task: group.spec.task(line, origin.combination, attempt),
+            task: group.task(line, origin.combination, attempt),
             line_number: (!group.added).then_some(line.number),
         };
         self.labels.insert(task, label.clone());
@@ -138,6 +141,27 @@ impl Commands {
         line
     }
 
+    /// Sends those of `steps` that the node lacks. It has all that come after one which it has.
+    fn send_steps(&mut self, node: NodeId, steps: impl Iterator<Item = NodeStep>, turn: &mut Turn) {
+        let mut new = Vec::new();
+        let mut bytes = 0;
+        for step in steps {
+            let is_new = self.steps_sent.entry(node).or_default().insert(step.key);
+            if !is_new {
+                break;
+            }
+            bytes += step.setup.text.len() + LINE_OVERHEAD;
+            new.push(step);
+            if bytes >= BYTES_PER_MESSAGE {
+                turn.send(node, ToExecutor::Steps(std::mem::take(&mut new)));
+                bytes = 0;
+            }
+        }
+        if !new.is_empty() {
+            turn.send(node, ToExecutor::Steps(new));
+        }
+    }
+
     /// Sends the node's picks, up to the first whose line is not at hand.
     fn send_to(&mut self, node: NodeId, workload: &Workload, turn: &mut Turn) {
         let mut picks = self.unsent.remove(&node).unwrap_or_default();
@@ -151,8 +175,12 @@ impl Commands {
                 task: workload.ids.id(pick.position),
                 number: pick.attempt,
             };
-            let spec = &workload.groups[origin.group].spec;
-            message.push(spec.task(line, origin.combination, attempt), pick, spec);
+            let group = &workload.groups[origin.group];
+            let task = group.task(line, origin.combination, attempt);
+            let steps = group.prelude.node_steps_above(line.number);
+            self.send_steps(node, steps, turn);
+            let profile = group.spec.profile_of(&task, pick.need);
+            message.push(task, pick, profile);
             picks.pop_front();
             if message.is_full() {
                 message.send(node, turn);
@@ -166,34 +194,40 @@ impl Commands {
 }
 
 /// The batches of one `Run` message, while it is put together.
-struct RunMessage<'a> {
+struct RunMessage {
     max_output: Option<u64>,
     batches: Vec<Batch>,
-    /// The options of the last batch.
-    last_spec: Option<&'a Arc<Spec>>,
+    /// That of the last batch, before the site's bound is applied.
+    last_profile: Option<Arc<Profile>>,
     tasks: usize,
     bytes: usize,
 }
 
-impl<'a> RunMessage<'a> {
+impl RunMessage {
     fn new(max_output: Option<u64>) -> Self {
         Self {
             max_output,
             batches: Vec::new(),
-            last_spec: None,
+            last_profile: None,
             tasks: 0,
             bytes: 0,
         }
     }
 
-    fn push(&mut self, task: Task, pick: &Pick, spec: &'a Arc<Spec>) {
+    fn push(&mut self, task: Task, pick: &Pick, profile: Arc<Profile>) {
         self.tasks += 1;
         self.bytes += text_bytes(&task.command);
         for (name, value) in &task.variables {
             self.bytes += name.len() + value.len();
         }
+        for step in &task.own_steps {
+            self.bytes += step.text.len();
+        }
         if let Some(batch) = self.batches.last_mut()
-            && self.last_spec.is_some_and(|last| Arc::ptr_eq(last, spec))
+            && self
+                .last_profile
+                .as_ref()
+                .is_some_and(|last| Arc::ptr_eq(last, &profile))
             && batch.awaited == pick.awaited
             && batch.released == pick.released
         {
@@ -201,17 +235,22 @@ impl<'a> RunMessage<'a> {
             return;
         }
 
-        let environment = spec.profile.environment.iter().flat_map(Environment::iter);
-        for text in environment.chain(&spec.profile.setup) {
+        let environment = profile.environment.iter().flat_map(Environment::iter);
+        let node_setup = profile.node_setup.iter().map(|setup| &setup.text);
+        for text in environment
+            .chain(node_setup)
+            .chain(&profile.setup)
+            .chain(&profile.node_teardown)
+        {
             self.bytes += text.len();
         }
-        self.last_spec = Some(spec);
         self.batches.push(Batch {
-            profile: with_output_capped(&spec.profile, self.max_output),
+            profile: with_output_capped(&profile, self.max_output),
             awaited: pick.awaited,
             released: pick.released,
             tasks: vec![task],
         });
+        self.last_profile = Some(profile);
     }
 
     fn is_full(&self) -> bool {

@@ -14,7 +14,7 @@ use super::notice::Notice;
 use super::progress::Progress;
 use super::submissions::Submissions;
 use super::turn::Turn;
-use crate::scheduler::{Effect, Scheduler};
+use crate::scheduler::{Effect, Node, Pick, Scheduler};
 
 /// After tasks have been taken back that had never been sent.
 const REDISPATCH_DELAY: Duration = Duration::from_millis(1);
@@ -46,6 +46,7 @@ impl Effects<'_> {
     fn carry_out(&mut self, effect: Effect, turn: &mut Turn) {
         match effect {
             Effect::Assign(node, picks) => {
+                self.tell_time_left(node, &picks, turn);
                 self.commands
                     .assign(node, picks, self.scheduler.workload(), turn);
             }
@@ -78,6 +79,20 @@ impl Effects<'_> {
                 self.lifecycle.note_all_cancelled();
                 turn.notify(Notice::TooManyFailures);
             }
+        }
+    }
+
+    /// A node sends the signal of `--warn` by its own clock, which stops whenever its job does.
+    fn tell_time_left(&self, node: NodeId, picks: &[Pick], turn: &mut Turn) {
+        let groups = &self.scheduler.workload().groups;
+        let is_warned = |pick: &Pick| groups[pick.group].spec.profile.warning.is_some();
+        if picks.iter().any(is_warned)
+            && let Some(deadline) = self.scheduler.node(node).and_then(Node::deadline)
+        {
+            turn.send(
+                node,
+                ToExecutor::TimeLeft(deadline.saturating_sub(turn.now())),
+            );
         }
     }
 

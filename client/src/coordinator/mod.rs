@@ -14,6 +14,7 @@
 //! | `disk_space`, `sync_gap` | how much and how often each node may write |
 //! | `submissions` | how added tasks reach the catalog and the scheduler |
 //! | `commands` | how the scheduler's picks become messages |
+//! | `values` | which node runs a step that is run once for all |
 //! | `records` | when the journal and the summary are written |
 //! | `shutdown`, `launcher` | the steps from the end of the work to the last record |
 
@@ -40,6 +41,7 @@ mod disk_space;
 mod launcher;
 mod records;
 mod sync_gap;
+mod values;
 
 mod members;
 mod progress;
@@ -64,6 +66,7 @@ use std::time::Duration;
 use hqt_core::ids::NodeId;
 use hqt_core::ledger::Phase;
 use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
+use hqt_core::task::{self, Interruption};
 use nix::sys::signal::Signal;
 
 use self::action::{Action, SlurmCall};
@@ -92,6 +95,7 @@ use self::submissions::Submissions;
 use self::sync_gap::SyncGap;
 use self::turn::{Decisions, Turn};
 use self::usage::UsageAccounts;
+use self::values::Values;
 use crate::scheduler::{Limits, Scheduler};
 
 /// What takes time in proportion to the number of nodes is done this often, and after rare inputs.
@@ -113,6 +117,7 @@ pub struct Coordinator {
     sync_gap: SyncGap,
     submissions: Submissions,
     commands: Commands,
+    values: Values,
     records: Records,
     progress: Progress,
     usage: UsageAccounts,
@@ -130,7 +135,7 @@ impl Coordinator {
         scheduler.set_sync_interval(settings.sync_interval);
         let mut members = Members::new(settings, run, supply);
         let mut groups = scheduler.workload().groups.iter();
-        if settings.is_open || groups.any(|group| group.spec.time_request.is_some()) {
+        if settings.is_open || groups.any(|group| group.spec.time_needed().is_some()) {
             members.want_deadlines();
         }
         let mut records = Records::default();
@@ -151,6 +156,7 @@ impl Coordinator {
             sync_gap: SyncGap::new(settings),
             submissions: Submissions::default(),
             commands: Commands::new(settings.max_output),
+            values: Values::new(run.values.clone()),
             records,
             progress: Progress::default(),
             usage: UsageAccounts::default(),
@@ -242,6 +248,7 @@ impl Coordinator {
                     self.next_review = turn.now();
                 }
                 self.records.written(written, turn);
+                self.values.hand_out(self.records.journalled(), turn);
             }
             Input::Salvaged(node, reports) => {
                 if let Some(member) = self.members.get_mut(node) {
@@ -325,6 +332,11 @@ impl Coordinator {
             }
             ToCoordinator::Leaving(signal) => member.note_signal(signal, &mut self.scheduler, turn),
             ToCoordinator::TasksEnded => member.note_tasks_ended(),
+            ToCoordinator::NeedsValue(key) => self.values.ask(node, key, turn),
+            ToCoordinator::WorkedOut(key, script) => {
+                self.values
+                    .worked_out(node, key, script, &mut self.records, turn);
+            }
         }
     }
 
@@ -334,14 +346,18 @@ impl Coordinator {
             self.storage
                 .note_output(report.output_bytes, report.attempt.task);
             if let Some(origin) = workload.origin_of(report.attempt.task) {
-                let need = &workload.groups[origin.group].spec.profile.need;
-                self.usage.add_attempt(need, &report.usage, &report.outcome);
+                let need = workload.groups[origin.group]
+                    .spec
+                    .need_of(origin.combination);
+                self.usage
+                    .add_attempt(&need, &report.usage, &report.outcome);
             }
         }
-        if reports
-            .iter()
-            .any(|report| Phase::of(&report.outcome).has_ended())
-        {
+        let is_achievement = |Report { outcome, .. }: &Report| {
+            Phase::of(outcome).has_ended()
+                || *outcome == task::Outcome::Interrupted(Interruption::Saved)
+        };
+        if reports.iter().any(is_achievement) {
             self.members.note_achievement(node);
         }
         self.capacity.note_work(node);
@@ -476,6 +492,7 @@ impl Coordinator {
                     time,
                 } => {
                     self.commands.forget_node(node);
+                    self.values.forget_node(node, turn);
                     self.usage.add_node(&capacity, time);
                 }
                 News::PoolJobGone {

@@ -67,6 +67,7 @@ impl Overview<'_> {
             started_millis: self.lifecycle.started_millis(),
             activity,
             tasks: scheduler.counts(),
+            saves: scheduler.saves(),
             nodes: present.chain(self.members.departed().cloned()).collect(),
             causes,
             labels: commands.keep_labels(&named_tasks, scheduler.workload(), turn),

@@ -50,6 +50,8 @@ pub struct Records {
     begun_at: Duration,
     /// The last write whose summary readers can see.
     visible: Serial,
+    /// The last write whose entries, and all earlier ones, are in the journal.
+    journalled: Serial,
     is_writing: bool,
     is_closed: bool,
     /// Of the last write.
@@ -100,6 +102,10 @@ impl Records {
     /// The last write whose summary readers can see.
     pub fn visible(&self) -> Serial {
         self.visible
+    }
+
+    pub fn journalled(&self) -> Serial {
+        self.journalled
     }
 
     pub fn is_writing(&self) -> bool {
@@ -160,6 +166,9 @@ impl Records {
     pub fn written(&mut self, Written { journal, summary }: Written, turn: &mut Turn) {
         self.is_writing = false;
         let is_journalled = journal.is_ok();
+        if is_journalled {
+            self.journalled = self.begun;
+        }
         self.is_summary_stale = summary.is_err();
         let mut failure = summary.err();
         match &failure {

@@ -66,7 +66,7 @@ impl Requests<'_> {
             _ if self.records.is_swamped() => return Err(ApiError::Busy),
             Request::Add(addition) => {
                 let mut specs = addition.submission.specs.iter();
-                if specs.any(|spec| spec.time_request.is_some()) {
+                if specs.any(|spec| spec.time_needed().is_some()) {
                     self.members.want_deadlines();
                 }
                 return self

@@ -1,5 +1,6 @@
 //! What a coordinator is given at its start.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use hqt_core::ids::RunId;
 use hqt_core::protocol::messages::NodeGpus;
 use hqt_core::rundir::file_numbers::FileNumbers;
 use hqt_core::task::Resources;
+use hqt_core::task::ValueKey;
 use serde::{Deserialize, Serialize};
 
 use crate::scheduler::Limits;
@@ -53,6 +55,8 @@ pub struct RunFacts {
     /// Other folders that tasks write to, whose room is worth watching.
     pub watched: Vec<PathBuf>,
     pub file_numbers: FileNumbers,
+    /// What the steps that run once for the whole run have set.
+    pub values: BTreeMap<ValueKey, BString>,
 }
 
 /// Where a run's nodes come from.

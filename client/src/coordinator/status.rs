@@ -23,6 +23,8 @@ pub struct Status {
     pub started_millis: Option<u64>,
     pub activity: Activity,
     pub tasks: Counts,
+    /// How often a task has saved its state for `--again-on-exit`.
+    pub saves: u32,
     pub nodes: Vec<NodeStatus>,
     /// Earliest first.
     pub causes: Vec<Cause>,

@@ -7,6 +7,10 @@ use hqt_core::task::{Outcome, Resources, Usage};
 
 /// Figures from tasks that are shorter than this, on average, say little.
 const TELLING_MICROS: u64 = 500_000;
+/// A `--setup` is worth a word if it takes this long on average, which is more than bash takes to
+/// start, and this much of the tasks' time.
+const SLOW_SETUP_MICROS: u64 = 10_000;
+const LARGE_SHARE: f64 = 0.25;
 /// Further sizes of task are left out of the advice.
 const MAX_SIZES: usize = 64;
 /// A suggested `--mem` is a multiple of this.
@@ -18,6 +22,8 @@ pub struct UsageReport {
     pub cpu_share: Option<f64>,
     pub gpu_share: Option<f64>,
     pub excesses: Vec<Excess>,
+    /// The fraction of the tasks' time that went to `--setup`, if that is much.
+    pub setup_share: Option<f64>,
 }
 
 /// Tasks of one size that would have done with half as much, or less.
@@ -42,6 +48,9 @@ pub struct UsageAccounts {
     offered: ResourceSeconds,
     held: ResourceSeconds,
     successes: HashMap<Resources, Measurements>,
+    task_micros: u64,
+    setup_micros: u64,
+    setups: u64,
 }
 
 #[derive(Default)]
@@ -74,6 +83,9 @@ impl UsageAccounts {
     pub fn add_attempt(&mut self, need: &Resources, usage: &Usage, outcome: &Outcome) {
         self.held
             .add(need, Duration::from_micros(usage.wall_micros));
+        self.task_micros = self.task_micros.saturating_add(usage.wall_micros);
+        self.setup_micros = self.setup_micros.saturating_add(usage.setup_micros);
+        self.setups += u64::from(usage.setup_micros > 0);
         let has_place = self.successes.len() < MAX_SIZES || self.successes.contains_key(need);
         if *outcome != Outcome::Succeeded || !has_place {
             return;
@@ -94,6 +106,13 @@ impl UsageAccounts {
         }
         if self.offered.gpus > 0.0 {
             report.gpu_share = Some((self.held.gpus / self.offered.gpus).min(1.0));
+        }
+        let setup_share = self.setup_micros as f64 / self.task_micros.max(1) as f64;
+        if self.setups > 1
+            && self.setup_micros >= SLOW_SETUP_MICROS * self.setups
+            && setup_share >= LARGE_SHARE
+        {
+            report.setup_share = Some(setup_share);
         }
         for (need, measured) in &self.successes {
             if measured.wall_micros >= TELLING_MICROS * measured.tasks {

@@ -161,7 +161,13 @@ pub fn coordinate(
 fn facts_of(owned: &Owned, settings: &RunSettings) -> RunFacts {
     let mut watched: Vec<PathBuf> = Vec::new();
     if let Some(first_group) = owned.workload.groups.first() {
-        watched.push(path(&first_group.spec.profile.cwd).to_owned());
+        let spec = &first_group.spec;
+        let cwd = spec
+            .varying
+            .cwd
+            .as_ref()
+            .map_or(&spec.profile.cwd, |it| &it.base);
+        watched.push(path(cwd).to_owned());
     }
     watched.extend(
         settings
@@ -172,6 +178,7 @@ fn facts_of(owned: &Owned, settings: &RunSettings) -> RunFacts {
     watched.dedup();
     RunFacts {
         id: owned.run.id,
+        values: owned.values.clone(),
         epoch: owned.claim.epoch,
         path: owned.run.path.clone(),
         spools: owned.spools.clone(),

@@ -43,6 +43,13 @@ impl Class {
         &self.demand.resources
     }
 
+    /// The class of tasks that are like these in all but their `need`.
+    pub fn with_need(&self, need: Resources) -> Self {
+        let mut class = self.clone();
+        class.demand.resources = need;
+        class
+    }
+
     pub fn lane(&self) -> Lane {
         Lane::of(self.need().gpus)
     }

@@ -2,7 +2,7 @@
 
 use hqt_core::ids::{GroupId, NodeId, Position, TaskId};
 use hqt_core::ledger::decision::Decision;
-use hqt_core::task::Outcome;
+use hqt_core::task::{Outcome, Resources};
 
 /// A task that is to be sent to a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,6 +10,7 @@ pub struct Pick {
     pub position: Position,
     pub group: GroupId,
     pub attempt: u32,
+    pub need: Resources,
     /// Other tasks, or the caller of `hqt add`, wait for its result.
     pub awaited: bool,
     /// It was waiting for a task that has just ended.

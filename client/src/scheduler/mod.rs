@@ -30,6 +30,8 @@ mod dependencies;
 mod ready;
 mod tasks;
 
+mod misfits;
+
 mod outlook;
 mod pace;
 
@@ -52,6 +54,7 @@ use hqt_core::protocol::messages::{Description, Progress, Report};
 use hqt_core::task::{Attempt, Failure, Interruption, Outcome, Resources};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
+use rangemap::RangeMap;
 
 use self::dispatch::{Admission, Parts, recall};
 use self::failure_limit::{FailureCounts, FailureLimit};
@@ -61,7 +64,7 @@ use self::licences::Licences;
 use self::node::{Held, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
-use self::tasks::Tasks;
+use self::tasks::{Failures, Tasks};
 
 pub use self::effect::{Effect, Pick};
 pub use self::fit::{Backlog, Prospect, too_large};
@@ -87,6 +90,8 @@ pub struct Scheduler {
     reservations: Reservations,
     licences: Licences,
     health: Health,
+    /// The provisional failures that a node's setup has caused, each with that node.
+    setup_failures: RangeMap<TaskId, NodeId>,
     failure_limit: FailureLimit,
 
     limits: Limits,
@@ -114,6 +119,7 @@ impl Scheduler {
             reservations: Reservations::default(),
             licences,
             health: Health::default(),
+            setup_failures: RangeMap::new(),
             failure_limit: FailureLimit::new(limits.max_fails),
             limits: limits.clone(),
             sync_interval: DEFAULT_SYNC_INTERVAL,
@@ -143,6 +149,11 @@ impl Scheduler {
 
     pub fn causes(&self) -> &Causes {
         self.tasks.causes()
+    }
+
+    /// How often a task has saved its state for `--again-on-exit`.
+    pub fn saves(&self) -> u32 {
+        self.tasks.saves()
     }
 
     /// The first task for whose sake others were skipped.
@@ -304,8 +315,34 @@ impl Scheduler {
         }
     }
 
+    /// Makes failures final, unless they are of a node's setup and another node may do better.
+    fn confirm_or_try_elsewhere(&mut self, failures: &Failures) {
+        for task in failures.tasks.iter() {
+            let failure = Failures {
+                tasks: task.alone(),
+                ..*failures
+            };
+            let suspect = self.setup_failures.get(&task).copied();
+            let is_sound =
+                |(id, _): (NodeId, &Node)| Some(id) != suspect && !self.health.is_failing(id);
+            match suspect {
+                Some(suspect) if !self.is_draining && self.nodes().any(is_sound) => {
+                    let name = self.nodes.get(suspect).map_or("", Node::name);
+                    let reason = Reason::NodeSuspected(name.to_owned());
+                    self.tasks
+                        .run_as_trial(&failure, suspect, &reason, &mut self.effects);
+                }
+                _ => self.tasks.confirm(&failure, &mut self.effects),
+            }
+        }
+    }
+
     fn act_on(&mut self, finding: Finding) {
+        let settled = finding.failed_tasks();
         match finding {
+            Finding::Confirm(failures) if self.setup_failures.overlaps(&failures.tasks) => {
+                self.confirm_or_try_elsewhere(&failures);
+            }
             Finding::Confirm(failures) => self.tasks.confirm(&failures, &mut self.effects),
             Finding::Try {
                 failures,
@@ -337,6 +374,9 @@ impl Scheduler {
                 self.set_health(id, NodeHealth::Sound);
                 self.effects.push(Effect::Reinstated(id));
             }
+        }
+        for tasks in settled {
+            self.setup_failures.remove(tasks);
         }
     }
 
@@ -405,6 +445,9 @@ impl Scheduler {
                 .end_waiting(&waiting, Phase::Cancelled, reason, &mut self.effects);
 
         // A task that has failed stays so. It must not run again if its node is blamed later.
+        for range in tasks.iter() {
+            self.setup_failures.remove(range.clone());
+        }
         self.health.confirm_among(&tasks);
         self.act_on_findings();
         count + ids::size(&cancelled)
@@ -452,40 +495,24 @@ impl Scheduler {
         }
         self.unchecked = groups.end;
 
-        let unfit: Vec<(GroupId, String)> = groups
-            .iter()
-            .filter_map(|group| Some((group, self.why_unfit(group, &nodes)?)))
-            .collect();
+        let mut unfit = Vec::new();
+        for group in groups.iter() {
+            unfit.extend(misfits::of_group(group, &self.tasks, &self.limits, &nodes));
+        }
         if unfit.is_empty() {
             return;
         }
-        let ids = unfit
-            .iter()
-            .flat_map(|(group, _)| self.workload().ids_of(*group));
+        let ids = unfit.iter().flat_map(|(_, tasks)| tasks.iter().cloned());
         let waiting = self.withdraw(ids.collect());
 
-        for (group, cause) in unfit {
+        for (cause, unfit) in unfit {
             let mut tasks = IdSet::new();
-            for range in self.workload().ids_of(group) {
-                tasks.extend(
-                    waiting
-                        .overlapping(&range)
-                        .map(|part| overlap(part, &range)),
-                );
+            for range in unfit.iter() {
+                tasks.extend(waiting.overlapping(range).map(|part| overlap(part, range)));
             }
             self.tasks.fail_waiting(&tasks, &cause, &mut self.effects);
         }
         self.nodes.mark_all_changed();
-    }
-
-    /// The cause of failure, as the journal stores it, of a group that none of `nodes` can run.
-    fn why_unfit(&self, group: GroupId, nodes: &[Supply]) -> Option<String> {
-        // The run may have been continued with smaller limits since the group was added.
-        if let Err(error) = licences::check(&self.workload().groups[group].spec, &self.limits) {
-            return Some(error.to_string());
-        }
-        let misfit = fit::check(&self.tasks.ready().class_of(group).demand, nodes).err()?;
-        Some(misfit.to_string())
     }
 }
 
@@ -658,7 +685,13 @@ impl Scheduler {
             }
             Outcome::Cancelled => self.tasks.finish(&held.ticket, report, &mut self.effects),
             Outcome::Failed(failure) => self.follow_failure(held, ended, report, failure, now),
-            Outcome::Interrupted(Interruption::Stopped) => self.put_back(held),
+            Outcome::Interrupted(Interruption::Saved) if !held.is_cancelled => {
+                self.tasks
+                    .go_on_later(held.ticket, report, &mut self.effects);
+            }
+            Outcome::Interrupted(Interruption::Stopped | Interruption::Saved) => {
+                self.put_back(held)
+            }
             Outcome::Interrupted(Interruption::Full(folder)) => {
                 self.tasks
                     .count_full_folder(ended.task, folder.to_string(), &mut self.effects);
@@ -675,6 +708,15 @@ impl Scheduler {
         failure: &Failure,
         now: Duration,
     ) {
+        let is_out_of_memory = matches!(failure, Failure::MemoryLimit(_) | Failure::OutOfMemory);
+        let fits = |need: Resources| self.nodes().any(|(_, node)| node.capacity().covers(&need));
+        if is_out_of_memory
+            && !held.is_cancelled
+            && self.tasks.larger_need(&held.ticket).is_some_and(fits)
+        {
+            return self.tasks.give_more_memory(held.ticket, &mut self.effects);
+        }
+
         let name = self.nodes.get(ended.node).map_or("", Node::name);
         let may_be_the_nodes = !self.limits.trusts_nodes
             && !held.is_cancelled
@@ -697,6 +739,11 @@ impl Scheduler {
                 .tasks
                 .fail(&held.ticket, report, failure, name, &mut self.effects);
             if may_be_the_nodes && has_other_node && !self.is_draining {
+                if matches!(failure, Failure::NodeSetup(_))
+                    && !self.tasks.has_been_tried(ended.task)
+                {
+                    self.setup_failures.insert(ended.task.alone(), ended.node);
+                }
                 self.health
                     .hold(ended, failures, self.tasks.awaited_by(held.ticket.group));
             } else {

@@ -143,6 +143,11 @@ impl Node {
         self.max_running
     }
 
+    /// When its allocation ends, if that is known.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
     pub fn in_use(&self) -> Resources {
         self.in_use
     }

@@ -4,6 +4,9 @@
 //! Classes that differ only in priority, memory and time form a family, which keeps the heads of its
 //! lines in a [`SizeIndex`]. So the work of finding the first task that fits a node grows with the
 //! number of families, which is small, and hardly with the number of classes.
+//!
+//! Where the tasks of a group differ in size, the group waits in the class of the smallest. A larger
+//! task moves to its own class when its turn comes, and keeps its place in the order.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -12,7 +15,7 @@ use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdRange, NodeId, Position};
 use hqt_core::ledger::Ledger;
-use hqt_core::task::Gpus;
+use hqt_core::task::{Gpus, Resources};
 use hqt_core::workload::Workload;
 
 use super::class::{Class, ClassId, Classes, Lane};
@@ -163,6 +166,8 @@ pub struct Ready {
     /// By class.
     lines: Vec<Line>,
     class_of_group: Vec<ClassId>,
+    /// How often a task has run out of memory, and has been given more.
+    shortages: HashMap<Position, u32>,
     families: Vec<Family>,
     family_by_traits: HashMap<Traits, usize>,
     /// The families that have tasks.
@@ -183,7 +188,7 @@ impl Ready {
                 priority: spec.profile.priority,
                 demand: Demand {
                     resources: spec.profile.need,
-                    time: spec.time_request.unwrap_or_default(),
+                    time: spec.time_needed().unwrap_or_default(),
                 },
                 licences: licences.requests_of(spec),
                 trial_of: None,
@@ -232,6 +237,19 @@ impl Ready {
 
     pub fn class_of(&self, group: GroupId) -> &Class {
         &self.classes[self.class_of_group[group]]
+    }
+
+    /// What a task would need after `more` further times that it runs out of memory.
+    pub fn need_of(&self, position: Position, more: u32, workload: &Workload) -> Option<Resources> {
+        let origin = workload.origin(position);
+        let shortages = self.shortages.get(&position).copied().unwrap_or(0);
+        workload.groups[origin.group]
+            .spec
+            .need_after(origin.combination, shortages + more)
+    }
+
+    pub fn add_shortages(&mut self, position: Position, count: u32) {
+        *self.shortages.entry(position).or_default() += count;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -372,7 +390,7 @@ impl Ready {
     }
 
     /// Takes up to `most` tasks from the first entry of a class. It passes over tasks that have
-    /// ended, so it may find none. Either way the line gets shorter.
+    /// ended or are of another size, so it may find none. Either way the line gets shorter.
     pub fn take(
         &mut self,
         class: ClassId,
@@ -410,7 +428,23 @@ impl Ready {
             }
             drop_ended_groups(entries, graph);
         });
+        tickets.retain(|&ticket| self.stays_in_its_class(ticket, workload));
         tickets
+    }
+
+    /// Has a task wait in the class of its own size, unless it has been taken from that.
+    fn stays_in_its_class(&mut self, ticket: Ticket, workload: &Workload) -> bool {
+        if workload.groups[ticket.group].spec.varying.is_empty() {
+            return true;
+        }
+        let class = &self.classes[ticket.class];
+        let own_need = self.need_of(ticket.position(), 0, workload);
+        let Some(need) = own_need.filter(|need| need != class.need()) else {
+            return true;
+        };
+        let class = self.intern(class.with_need(need));
+        self.put_back(Ticket { class, ..ticket });
+        false
     }
 
     /// Tasks of `group` have ended without running. If its class has no others, it stops waiting.

@@ -13,7 +13,7 @@ use hqt_core::ledger::causes::{Causes, Example, describe};
 use hqt_core::ledger::decision::{Decision, Reason, Setbacks};
 use hqt_core::ledger::{Ledger, Phase, TaskStatus};
 use hqt_core::protocol::messages::Report;
-use hqt_core::task::{Attempt, Failure, Outcome};
+use hqt_core::task::{Attempt, Failure, Outcome, Resources};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
 
@@ -27,6 +27,9 @@ use super::ready::{Precedence, Ready, Ticket};
 const MAX_LOST_NODES: u32 = 3;
 /// A task that has failed on a full folder this often is probably what fills it.
 const MAX_FULL_FOLDERS: u32 = 3;
+/// A task that asks to go on this often in a row, each time this soon, is getting nowhere.
+const MAX_QUICK_SAVES: u32 = 100;
+const QUICK_MICROS: u64 = 1_000_000;
 
 /// Tasks with consecutive ids that have failed provisionally, for one cause.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +55,7 @@ struct AttemptCounts {
     retries: u32,
     lost_nodes: u32,
     full_folders: u32,
+    quick_saves: u32,
 }
 
 pub struct Tasks {
@@ -72,6 +76,7 @@ pub struct Tasks {
     /// Both count tasks of this epoch that have run.
     provisional_failures: u32,
     final_failures: u32,
+    saves: u32,
     first_obstacle: Option<TaskId>,
 }
 
@@ -99,6 +104,7 @@ impl Tasks {
             unannounced: HashMap::new(),
             provisional_failures: 0,
             final_failures: 0,
+            saves: 0,
             first_obstacle: None,
         };
         tasks.admit(groups, &IdSet::new(), licences, effects);
@@ -141,6 +147,9 @@ impl Tasks {
             let counts = self.attempt_counts.entry(task).or_default();
             counts.retries = setbacks.retries;
             counts.lost_nodes = setbacks.lost_nodes;
+            if let (Some(position), 1..) = (self.workload.ids.position(task), setbacks.shortages) {
+                self.ready.add_shortages(position, setbacks.shortages);
+            }
         }
     }
 
@@ -189,8 +198,19 @@ impl Tasks {
         self.workload.ids.id(ticket.position())
     }
 
-    pub fn class_of(&self, task: TaskId) -> Option<&Class> {
-        Some(self.ready.class_of(self.workload.origin_of(task)?.group))
+    pub fn class_of(&self, task: TaskId) -> Option<Class> {
+        let position = self.workload.ids.position(task)?;
+        let need = self.ready.need_of(position, 0, &self.workload)?;
+        Some(
+            self.ready
+                .class_of(self.workload.origin(position).group)
+                .with_need(need),
+        )
+    }
+
+    /// How often a task has saved its state in this epoch.
+    pub fn saves(&self) -> u32 {
+        self.saves
     }
 
     pub fn has_ended(&self, task: TaskId) -> bool {
@@ -234,6 +254,7 @@ impl Tasks {
             position: ticket.position(),
             group: ticket.group,
             attempt: number,
+            need: *self.classes()[ticket.class].need(),
             awaited: self.awaited_by(ticket.group) != AwaitedBy::Nobody,
             released: ticket.goes_ahead(),
         };
@@ -286,6 +307,37 @@ impl Tasks {
         if counts.full_folders >= MAX_FULL_FOLDERS {
             effects.push(Effect::KeepsFilling(task, folder));
         }
+    }
+
+    /// Has a task that has saved its state wait again, unless it keeps doing only that.
+    pub fn go_on_later(&mut self, ticket: Ticket, report: &Report, effects: &mut Vec<Effect>) {
+        let task = report.attempt.task;
+        self.saves += 1;
+        let counts = self.attempt_counts.entry(task).or_default();
+        counts.quick_saves += 1;
+        if report.usage.wall_micros >= QUICK_MICROS {
+            counts.quick_saves = 0;
+        }
+        if counts.quick_saves < MAX_QUICK_SAVES {
+            self.requeue(ticket, &Reason::Saved, effects);
+        } else {
+            self.attempt_counts.remove(&task);
+            let cause = format!(
+                "it gave the status of --again-on-exit {MAX_QUICK_SAVES} times in a row, each within a second"
+            );
+            self.fail_waiting(&ids::only(task), &cause, effects);
+        }
+    }
+
+    /// What a task would need with the next size of its `--mem`, if there is one.
+    pub fn larger_need(&self, ticket: &Ticket) -> Option<Resources> {
+        self.ready.need_of(ticket.position(), 1, &self.workload)
+    }
+
+    /// Has a task that has just run out of memory run again, with its [`larger_need`](Self::larger_need).
+    pub fn give_more_memory(&mut self, ticket: Ticket, effects: &mut Vec<Effect>) {
+        self.ready.add_shortages(ticket.position(), 1);
+        self.requeue(ticket, &Reason::MoreMemory, effects);
     }
 
     pub fn has_retry_left(&self, ticket: &Ticket) -> bool {

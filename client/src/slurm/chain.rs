@@ -28,6 +28,8 @@ pub struct JobEnd {
     pub tasks_ended_at_start: u32,
     pub tasks_ended_at_end: u32,
     pub tasks_left_at_end: u32,
+    /// How often a task has saved its state for `--again-on-exit`.
+    pub saves: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub enum StopReason {
     Cancelled,
     /// `--chain` allows no more jobs.
     UsedUp,
-    /// No task ended in this job, so the next would only spend its time in the same way.
+    /// No task ended or saved its state in this job, so the next would only spend its time in the same way.
     NoProgress,
 }
 
@@ -62,8 +64,9 @@ pub fn decide(end: &JobEnd) -> Decision {
     let Some(successors) = end.successors.checked_sub(1) else {
         return Decision::Stop(StopReason::UsedUp);
     };
+    let has_progressed = end.tasks_ended_at_end > end.tasks_ended_at_start || end.saves > 0;
     // A job that was cut short says nothing of what the next can do.
-    if end.cause != EndReason::Preempted && end.tasks_ended_at_end <= end.tasks_ended_at_start {
+    if end.cause != EndReason::Preempted && !has_progressed {
         return Decision::Stop(StopReason::NoProgress);
     }
     Decision::Queue { successors }
@@ -88,6 +91,7 @@ mod tests {
         tasks_ended_at_start: 5,
         tasks_ended_at_end: 6,
         tasks_left_at_end: 9,
+        saves: 0,
     };
 
     #[test]
@@ -130,6 +134,8 @@ mod tests {
                 ..OUT_OF_TIME
             };
             assert_eq!(decide(&end), Decision::Stop(StopReason::NoProgress));
+            let saved = JobEnd { saves: 1, ..end };
+            assert_eq!(decide(&saved), Decision::Queue { successors: 2 });
         }
     }
 

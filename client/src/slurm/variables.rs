@@ -10,7 +10,7 @@ use std::process;
 
 use bstr::BString;
 use hqt_core::paths::path;
-use hqt_executor::process::start::SET_ASIDE;
+use hqt_executor::shell::environment::SET_ASIDE;
 use hqt_slurm_syntax::Command;
 use serde::{Deserialize, Serialize};
 

@@ -1,39 +1,27 @@
 //! Collects groups and lines, in whatever format they were written, into a checked [`Submission`].
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use bstr::BString;
-use hqt_core::environment::Environment;
 use hqt_core::ids::TaskId;
-use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
-use hqt_core::task::{Command, Gpus, Profile, Resources};
+use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::MAX_TASKS;
-use hqt_core::workload::group::{Group, Line, Spec, Submission, Wait};
-use hqt_core::workload::sweep::Sweep;
+use hqt_core::workload::group::{Group, Line, Submission, Wait};
+use hqt_core::workload::prelude::Prelude;
 use hqt_core::workload::template::Template;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
 use super::pitfalls::{self, Miscased};
+use super::scopes::{self, DraftStep};
+use super::spec::{self, Defaults, FileFacts};
 use super::value_files::ValueFiles;
 
-/// What a task gets for each option that is not given.
-#[derive(Clone, Debug, Default)]
-pub struct Defaults {
-    pub cpus: Option<u32>,
-    /// For a task with GPUs, if nothing else says how many CPUs it has.
-    pub cpus_per_gpu: Option<u32>,
-    pub gpus: Option<Gpus>,
-    /// GPUs were asked of Slurm, so if no task names a number, each gets one.
-    pub has_gpus: bool,
-    /// Absolute.
-    pub cwd: PathBuf,
-    /// The whole environment, if it is not the executors'.
-    pub environment: Option<Environment>,
-}
+const SHARED_FILE: &str = "several tasks would write over each other in the file of --stdout or \
+    --stderr. Put {#} in its path, or each {NAME} that tells the tasks apart";
 
 /// The number of a set of options that the builder keeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +32,7 @@ struct DraftSpec {
     options: TaskOptions,
     /// The number of combinations in its sweep.
     tasks_per_line: u128,
+    line_number: u32,
 }
 
 pub struct Builder {
@@ -55,6 +44,9 @@ pub struct Builder {
     specs: Vec<DraftSpec>,
     groups: Vec<Group>,
     draft: CatalogDraft,
+    steps: Vec<DraftStep>,
+    /// The line on which each `--node-setup` first stands, so that all its groups share one run of it.
+    node_setups: HashMap<BString, u32>,
     pub value_files: ValueFiles,
     task_count: u128,
     /// The command line's options that a note has already called overridden.
@@ -80,6 +72,8 @@ impl Builder {
             specs: Vec::new(),
             groups: Vec::new(),
             draft: CatalogDraft::new()?,
+            steps: Vec::new(),
+            node_setups: HashMap::new(),
             value_files: ValueFiles::default(),
             task_count: 0,
             noted_overrides: HashSet::new(),
@@ -116,7 +110,13 @@ impl Builder {
     }
 
     /// Keeps a set of options, whose name and dependencies are left to [`open_group`](Self::open_group).
-    pub fn spec(&mut self, own: TaskOptions, line_number: u32) -> SpecId {
+    pub fn spec(&mut self, mut own: TaskOptions, line_number: u32) -> SpecId {
+        for setup in &mut own.node_setup {
+            setup.line = *self
+                .node_setups
+                .entry(setup.text.clone())
+                .or_insert(line_number);
+        }
         let (options, overridden) = own.over(&self.base);
         for name in overridden {
             let is_new = self.noted_overrides.insert(name);
@@ -135,6 +135,7 @@ impl Builder {
             self.specs.push(DraftSpec {
                 options,
                 tasks_per_line,
+                line_number,
             });
         }
         SpecId(self.specs.len() as u32 - 1)
@@ -197,6 +198,11 @@ impl Builder {
         Ok(self.draft.push(Line { number, command })?)
     }
 
+    /// Adds a line that holds for the commands that are pushed after it.
+    pub(super) fn push_step(&mut self, step: DraftStep) {
+        self.steps.push(step);
+    }
+
     /// A table whose column is called `Sample` would leave `$sample` empty without a word.
     fn note_miscased(&mut self, number: u32, command: &Command) {
         if self.has_noted_case || self.takes_entries() {
@@ -217,6 +223,10 @@ impl Builder {
         if !names.is_empty()
             && let Some(Miscased { read, meant }) = pitfalls::miscased(line, &names)
             && std::env::var_os(read).is_none()
+            && self
+                .steps
+                .iter()
+                .all(|step| !step.effects.writes.iter().any(|it| it == read))
         {
             self.has_noted_case = true;
             self.notes.push(format!(
@@ -226,24 +236,64 @@ impl Builder {
         }
     }
 
-    pub fn finish(self, defaults: &Defaults) -> Result<(Submission, DraftLines), TaskFileError> {
+    fn prelude(&self) -> Result<Prelude, Diagnostic> {
+        let mut declared = HashSet::new();
+        for DraftSpec { options, .. } in &self.specs {
+            let swept = options.sweep.iter().flat_map(|dimension| dimension.names());
+            let fixed = options.variables.iter().map(|(name, _)| name);
+            declared.extend(swept.chain(fixed).map(String::as_str));
+        }
+        scopes::decide(&self.steps, &declared).map_err(|(index, cause)| {
+            let step = &self.steps[index];
+            Diagnostic::new(&self.source, cause)
+                .on_line(step.line)
+                .showing(&step.text, b"")
+        })
+    }
+
+    /// `tell` is given the notes that come up only now.
+    pub fn finish(
+        self,
+        defaults: &Defaults,
+        tell: impl Fn(String),
+    ) -> Result<(Submission, DraftLines), TaskFileError> {
+        let prelude = self.prelude()?;
         let names_gpus = self.specs.iter().any(|spec| spec.options.gpus.is_some());
         let default_gpus = match defaults.gpus {
             Some(gpus) => gpus,
             None if defaults.has_gpus && !names_gpus => Gpus::ONE,
             None => Gpus::NONE,
         };
+        let facts = FileFacts {
+            defaults,
+            default_gpus,
+            template: self.template,
+            setup_dir: spec::setup_dir(defaults, &self.base),
+            has_steps: !self.steps.is_empty(),
+        };
         let mut specs = Vec::new();
-        for DraftSpec { options, .. } in self.specs {
-            specs.push(complete(
-                options,
-                defaults,
-                default_gpus,
-                self.template.clone(),
-            ));
+        let mut notes = Vec::new();
+        for draft in self.specs {
+            let at_its_line =
+                |cause| Diagnostic::new(&self.source, cause).on_line(draft.line_number);
+            specs.push(
+                facts
+                    .complete(draft.options, &mut notes)
+                    .map_err(at_its_line)?,
+            );
+        }
+        notes.dedup();
+        for note in notes {
+            tell(note);
+        }
+        if let Some(group) = spec::group_that_shares_a_file(&self.groups, &specs) {
+            return Err(Diagnostic::new(&self.source, SHARED_FILE)
+                .on_line(group.line_number)
+                .into());
         }
         let mut submission = Submission {
             source: self.source.into(),
+            prelude: Arc::new(prelude),
             specs,
             groups: self.groups,
             ids: Vec::new(),
@@ -264,45 +314,4 @@ fn without_repeats(edges: impl Iterator<Item = (Wait, String)>) -> Vec<(Wait, St
         }
     }
     kept
-}
-
-/// Fills in every option that was not given.
-fn complete(
-    options: TaskOptions,
-    defaults: &Defaults,
-    default_gpus: Gpus,
-    template: Option<Template>,
-) -> Spec {
-    let cwd = defaults.cwd.join(path(&options.cwd.unwrap_or_default()));
-    // This drops each `.` and any last slash.
-    let cwd: PathBuf = cwd.components().collect();
-    let gpus = options.gpus.unwrap_or(default_gpus);
-    let cpus_of_gpus = defaults
-        .cpus_per_gpu
-        .map(|each| (each.saturating_mul(gpus.0) / Gpus::ONE.0).max(1));
-    let need = Resources {
-        cpus: options.cpus.or(defaults.cpus).or(cpus_of_gpus).unwrap_or(1),
-        gpus,
-        memory: options.memory.unwrap_or(0),
-    };
-    let profile = Profile {
-        need,
-        affinity: options.affinity.unwrap_or_default(),
-        priority: options.priority.unwrap_or(0),
-        time_limit: options.time_limit,
-        max_output: options.max_output,
-        setup: options.setup,
-        cwd: path_bytes(&cwd),
-        scratch: options.scratch.unwrap_or(false),
-        environment: defaults.environment.clone(),
-    };
-    Spec {
-        profile: Arc::new(profile),
-        sweep: Sweep(options.sweep),
-        variables: options.variables,
-        template,
-        retries: options.retries.unwrap_or(0),
-        time_request: options.time_request,
-        pools: options.pools,
-    }
 }

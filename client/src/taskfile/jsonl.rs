@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::shell;
 use hqt_core::task::Command;
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::sweep::Dimension;
@@ -10,8 +11,10 @@ use serde_json::{Map, Value};
 
 use super::builder::{Builder, SpecId};
 use super::diagnostic::{Diagnostic, TaskFileError};
+use super::effects::{self, Effects};
 use super::options::{OptionError, OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
-use super::pitfalls;
+use super::pitfalls::{self, Pitfall};
+use super::syntax::{self, Verdict};
 use super::text::{MAX_COMMAND, MAX_JSON_LINE, TextLines};
 use super::value_files::ValueFiles;
 use super::values::variable_name;
@@ -98,12 +101,7 @@ fn command_of(value: Option<Value>) -> Result<Command, KeyMistake> {
         Some(Value::String(line)) => {
             let line = BString::from(line);
             check_words(std::slice::from_ref(&line))?;
-            // A script of several lines may well change its shell, or open a loop, on the first.
-            if !line.contains(&b'\n')
-                && let Some(pitfall) = pitfalls::in_command(&line)
-            {
-                return Err(KeyMistake::new("cmd", pitfall.advice()));
-            }
+            check_line(&line).map_err(|message| KeyMistake::new("cmd", message))?;
             Ok(Command::Shell(line))
         }
         Some(Value::Array(values)) => {
@@ -116,6 +114,26 @@ fn command_of(value: Option<Value>) -> Result<Command, KeyMistake> {
             Ok(Command::Words(words))
         }
         _ => Err(no_command()),
+    }
+}
+
+fn check_line(line: &[u8]) -> Result<(), String> {
+    let mut pitfall = pitfalls::in_first_line(line);
+    if !shell::read(line).is_some_and(|commands| effects::is_plain_work(&commands)) {
+        let Verdict::Whole(Some(program)) = syntax::judge(line) else {
+            return syntax::check(line);
+        };
+        let effects = Effects::of(&program);
+        if effects.ends_in_background {
+            pitfall = Some(Pitfall::Background);
+        } else if effects.only_changes_shell() && !effects.leaves_traces && !effects.is_conditional
+        {
+            pitfall = Some(Pitfall::OnlyChangesShell);
+        }
+    }
+    match pitfall {
+        Some(pitfall) if !line.contains(&b'\n') => Err(pitfall.advice().to_owned()),
+        _ => Ok(()),
     }
 }
 

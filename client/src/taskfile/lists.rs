@@ -1,6 +1,7 @@
-//! `--for NAME=A..B[:STEP]`, `NAME=x,y,z` and `NAME=@FILE`.
+//! `--for NAME=A..B[:STEP]`, `NAME=x,y,z` and `NAME=@FILE`, and `--glob`.
 
 use std::path::Path;
+use std::process::Command;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
@@ -23,6 +24,14 @@ pub const TOO_LARGE: &str = "it takes more than the limit of 256 MiB of memory. 
 pub enum ListError {
     #[error("write NAME=1..10, NAME=x,y,z or NAME=@FILE")]
     NoName,
+    #[error("write NAME=PATTERN, such as reads='fastq/*.gz'")]
+    NoPattern,
+    #[error(
+        "no file matches `{0}`, seen from the folder where the run is started. Only *, **, ? and [...] are special in it"
+    )]
+    NoMatch(BString),
+    #[error("bash could not list the files: {0}")]
+    NoBash(String),
     #[error(transparent)]
     BadName(#[from] ValueError),
     #[error(transparent)]
@@ -68,6 +77,37 @@ pub fn dimension(
         names: vec![name],
         cells,
     })
+}
+
+/// `--glob NAME=PATTERN`. Bash matches it, so that it means just what it does on a command line.
+pub fn glob(option: &[u8]) -> Result<Dimension, ListError> {
+    let (name, pattern) = option.split_once_str("=").ok_or(ListError::NoPattern)?;
+    let name = variable_name(&name.to_str_lossy())?;
+    let script =
+        r#"IFS=; for file in $1; do [[ ! -e $file && ! -L $file ]] || printf '%s\0' "$file"; done"#;
+    let output = Command::new("bash")
+        .args(["--norc", "-O", "globstar", "-c", script, "bash"])
+        .arg(path(pattern))
+        .env_remove("BASH_ENV")
+        .env_remove("BASHOPTS")
+        .env_remove("SHELLOPTS")
+        .output()
+        .map_err(|cause| ListError::NoBash(cause.to_string()))?;
+    if !output.status.success() {
+        return Err(ListError::NoBash(
+            output.stderr.trim().as_bstr().to_string(),
+        ));
+    }
+    let mut files: Vec<&[u8]> = output
+        .stdout
+        .split_str("\0")
+        .filter(|it| !it.is_empty())
+        .collect();
+    if files.is_empty() {
+        return Err(ListError::NoMatch(pattern.into()));
+    }
+    files.sort_unstable();
+    Ok(Dimension::list(name, files))
 }
 
 /// Bash's `{1..3}` and a job array's `1-3` would be taken as text, which is never what is meant.

@@ -5,13 +5,23 @@ pub mod text;
 pub mod values;
 
 mod lists;
+mod mentions;
+mod patterns;
+pub mod syntax;
 mod tables;
 
 pub mod value_files;
 
 pub mod options;
 
+mod effects;
+pub mod spec;
+
+mod commands;
+mod option_block;
 mod pitfalls;
+mod scopes;
+mod script;
 
 pub mod builder;
 

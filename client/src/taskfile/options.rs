@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
-use hqt_core::task::{Affinity, Gpus, Variable};
+use hqt_core::task::{Affinity, Gpus, SetupLine, Variable, Warning};
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::group::Wait;
 use hqt_core::workload::sweep::Dimension;
 
 use super::diagnostic::Diagnostic;
-use super::lists::ListError;
+use super::lists::{self, ListError};
+use super::patterns::OrPattern;
+use super::syntax;
 use super::value_files::ValueFiles;
 use super::values::{self, ValueError};
 
@@ -38,11 +40,16 @@ const fn many(name: &'static str, value: &'static str, help: &'static str) -> Op
     }
 }
 
-pub const TASK_OPTIONS: [OptionInfo; 20] = [
+pub const TASK_OPTIONS: [OptionInfo; 27] = [
     many(
         "for",
         "NAME=LIST",
         "Repeat each command with $NAME set to each of 1..10[:STEP], x,y,z or the lines of @FILE",
+    ),
+    many(
+        "glob",
+        "NAME=PATTERN",
+        "Repeat each command with $NAME set to each file that matches",
     ),
     many(
         "table",
@@ -62,7 +69,7 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
     once(
         "mem",
         "SIZE",
-        "Memory for each task, which is killed if it takes more",
+        "Memory for each task, which is killed if it takes more; 2G,8G tries the next size then",
     ),
     many(
         "resource",
@@ -80,6 +87,16 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
         "TIME",
         "Start a task only where the allocation has this much time left",
     ),
+    once(
+        "warn",
+        "SIGNAL@TIME",
+        "Send this signal that long before the task's or the allocation's time is up",
+    ),
+    once(
+        "again-on-exit",
+        "N",
+        "This exit status means that the task has saved its state, and is to go on",
+    ),
     once("retries", "N", "Further attempts after a failure"),
     once("priority", "N", "Higher goes first"),
     once(
@@ -87,11 +104,23 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
         "SIZE",
         "Keep only the start and the end of a longer output stream",
     ),
+    many("setup", "CMD", "Run this first in each task's shell"),
     many(
-        "setup",
+        "node-setup",
         "CMD",
-        "Run this first in each task's shell, such as 'module load gcc'",
+        "Run this once on each node; tasks get the variables, functions and options that it leaves",
     ),
+    many(
+        "node-teardown",
+        "CMD",
+        "Run this when a node leaves the run",
+    ),
+    once(
+        "stdout",
+        "PATH",
+        "Write the output to this file, such as 'logs/{#}.out' or 'logs/{NAME}.out'",
+    ),
+    once("stderr", "PATH", "Write the errors to this file"),
     once("cwd", "DIR", "The tasks' working directory"),
     many("env", "NAME=VALUE", "Set a variable"),
     OptionInfo {
@@ -115,7 +144,10 @@ pub const TASK_OPTIONS: [OptionInfo; 20] = [
 ];
 
 /// Names that people bring from Slurm and HyperQueue.
-const SYNONYMS: [(&str, &str); 9] = [
+const SYNONYMS: [(&str, &str); 12] = [
+    ("signal", "warn"),
+    ("output", "stdout"),
+    ("error", "stderr"),
     ("cpus-per-task", "cpus"),
     ("gpus-per-task", "gpus"),
     ("gres", "gpus"),
@@ -148,6 +180,10 @@ pub enum OptionError {
     List(#[from] ListError),
     #[error(transparent)]
     Table(#[from] Diagnostic),
+    #[error("{0}")]
+    Syntax(String),
+    #[error("it needs the path of a file, such as logs/{{#}}.out")]
+    NotAFile,
     #[error("a value cannot hold a NUL")]
     Nul,
     #[error("the variable `{0}` is given twice")]
@@ -181,22 +217,33 @@ pub fn lookup(name: &str) -> Result<&'static OptionInfo, UnknownOption> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskOptions {
     pub sweep: Vec<Dimension>,
-    pub cpus: Option<u32>,
+    pub cpus: Option<OrPattern<u32>>,
     pub gpus: Option<Gpus>,
-    pub memory: Option<u64>,
+    pub memory: Option<OrPattern<Vec<u64>>>,
     pub pools: Vec<(String, u32)>,
     pub affinity: Option<Affinity>,
-    pub time_limit: Option<Duration>,
+    pub time_limit: Option<OrPattern<Duration>>,
     pub time_request: Option<Duration>,
     pub retries: Option<u32>,
     pub priority: Option<i32>,
     pub max_output: Option<u64>,
+    pub warning: Option<Warning>,
+    pub again_on_exit: Option<i32>,
     pub setup: Vec<BString>,
+    pub node_setup: Vec<SetupLine>,
+    pub node_teardown: Vec<BString>,
+    pub stdout: Option<BString>,
+    pub stderr: Option<BString>,
     pub cwd: Option<BString>,
     pub variables: Vec<Variable>,
     pub scratch: Option<bool>,
     pub name: Option<String>,
     pub after: Vec<(Wait, String)>,
+}
+
+fn bash(text: &[u8]) -> Result<BString, OptionError> {
+    syntax::check(text).map_err(OptionError::Syntax)?;
+    Ok(text.into())
 }
 
 /// Adds an entry, in place of any that has its name.
@@ -219,19 +266,33 @@ impl TaskOptions {
         }
         match option.name {
             "for" => self.sweep_over(files.list(value)?)?,
+            "glob" => self.sweep_over(lists::glob(value)?)?,
             "table" => self.sweep_over(files.table(path(value))?)?,
-            "cpus" => self.cpus = Some(values::number(text)?),
+            "cpus" => self.cpus = Some(OrPattern::read(value, values::number)?),
             "gpus" => self.gpus = Some(values::gpus(text)?),
-            "mem" => self.memory = Some(values::memory(text)?),
+            "mem" => self.memory = Some(OrPattern::read(value, values::memory_sizes)?),
             "resource" => put(&mut self.pools, values::amount_of(text)?),
             "affinity" => self.affinity = Some(values::affinity(text)?),
-            "time-limit" => self.time_limit = Some(values::positive_time(text)?),
+            "time-limit" => self.time_limit = Some(OrPattern::read(value, values::positive_time)?),
             "time-request" => self.time_request = Some(values::time(text)?),
             "retries" => self.retries = Some(values::number(text)?),
             "priority" => self.priority = Some(values::number(text)?),
             "max-output" => self.max_output = Some(values::size(text)?),
-            "setup" if value.trim().is_empty() => {}
-            "setup" => self.setup.push(value.into()),
+            "warn" => self.warning = Some(values::warning(text)?),
+            "again-on-exit" => self.again_on_exit = Some(values::failing_status(text)?),
+            "setup" | "node-setup" | "node-teardown" if value.trim().is_empty() => {}
+            "setup" => self.setup.push(bash(value)?),
+            "node-setup" => self.node_setup.push(SetupLine {
+                line: 0,
+                text: bash(value)?,
+                is_guarded: false,
+            }),
+            "node-teardown" => self.node_teardown.push(bash(value)?),
+            "stdout" | "stderr" if value.is_empty() || value.ends_with(b"/") => {
+                return Err(OptionError::NotAFile);
+            }
+            "stdout" => self.stdout = Some(value.into()),
+            "stderr" => self.stderr = Some(value.into()),
             "cwd" => self.cwd = Some(value.into()),
             "env" => put(&mut self.variables, values::variable(value)?),
             "scratch" => self.scratch = Some(values::switch(text)?),
@@ -285,6 +346,12 @@ impl TaskOptions {
             priority: merge.values("priority", self.priority, &base.priority),
             max_output: merge.values("max-output", self.max_output, &base.max_output),
             setup: [base.setup.clone(), self.setup].concat(),
+            warning: merge.values("warn", self.warning, &base.warning),
+            again_on_exit: merge.values("again-on-exit", self.again_on_exit, &base.again_on_exit),
+            node_setup: [base.node_setup.clone(), self.node_setup].concat(),
+            node_teardown: [base.node_teardown.clone(), self.node_teardown].concat(),
+            stdout: merge.values("stdout", self.stdout, &base.stdout),
+            stderr: merge.values("stderr", self.stderr, &base.stderr),
             cwd: merge.values("cwd", self.cwd, &base.cwd),
             variables: merge.lists("env", self.variables, &base.variables, have_one_name),
             scratch: merge.values("scratch", self.scratch, &base.scratch),

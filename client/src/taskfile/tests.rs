@@ -4,9 +4,10 @@ use hqt_core::ids::Position;
 use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::check;
+use hqt_core::workload::prelude::{Scope, Step};
 
-use super::builder::Defaults;
 use super::options::TaskOptions;
+use super::spec::Defaults;
 use super::*;
 
 /// Each task as "command variables" with its CPUs and GPUs, or the error.
@@ -24,7 +25,7 @@ fn tasks_with(
     };
     let mut builder = Builder::new(file.path(), TaskOptions::default(), None).unwrap();
     read(file.path(), Some(format), &mut builder).map_err(named)?;
-    let (submission, mut draft) = builder.finish(defaults).map_err(named)?;
+    let (submission, mut draft) = builder.finish(defaults, drop).map_err(named)?;
     check(&submission, &Workload::default())
         .map_err(|flaw| format!("f:{}: {}", flaw.line_number, flaw.cause))?;
     let mut workload = Workload::default();
@@ -50,6 +51,22 @@ fn tasks_with(
         .map(Position)
         .map(describe)
         .collect())
+}
+
+/// For each line of `text` that is a step, how often it runs.
+fn steps(text: &str) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let mut builder = Builder::new(Path::new("f"), TaskOptions::default(), None).unwrap();
+    read(file.path(), None, &mut builder).map_err(|error| error.to_string())?;
+    let finished = builder.finish(&Defaults::default(), drop);
+    let (submission, _) = finished.map_err(|error| error.to_string())?;
+    let describe = |step: &Step| match &step.scope {
+        Scope::Run => "run".to_owned(),
+        Scope::Node => "node".to_owned(),
+        Scope::Task { after } => format!("task{}", "+".repeat(after.len())),
+    };
+    Ok(Vec::from_iter(submission.prelude.steps().iter().map(describe)).join(" "))
 }
 
 fn tasks(bytes: &[u8], format: Format) -> Result<Vec<String>, String> {
@@ -105,6 +122,214 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn only_a_line_that_just_changes_its_shell_is_a_step() {
+    for line in [
+        "cd data",
+        "cd \"$(pwd)/data\" || exit",
+        "export A=1; module load gcc",
+        "module load gcc 2>/dev/null",
+        "module load gcc; module list",
+        "ml purge && ml gcc",
+        "conda activate x",
+        "N=3 M='a $(b)'",
+        "list=(a b)",
+        "declare -A map=([a]=1)",
+        ". venv/bin/activate",
+        "source $(conda info --base)/etc/profile.d/conda.sh",
+        "eval \"$(conda shell.bash hook)\"",
+        "set -euo pipefail",
+        "shopt -s nullglob",
+        "ulimit -s unlimited",
+        "umask 027",
+        "unset A",
+        "f() { ./work \"$@\"; }",
+        "[ -d x ] && cd x",
+        "cd x || { echo gone >&2; exit 1; }",
+        "if [[ -d x ]]; then\n  cd x\nelse\n  exit 1\nfi",
+        "for m in a b; do module load $m; done",
+    ] {
+        assert_eq!(
+            steps(&format!("{line}\n./run\n")).as_deref(),
+            Ok("node"),
+            "{line}"
+        );
+    }
+    for line in [
+        "cd data && ./run",
+        "mkdir x && cd x",
+        "cd x && test -f done",
+        "N=3 ./run",
+        "ulimit -n",
+        "umask",
+        "export -p",
+        "module list",
+        "module avail",
+        "ml",
+        "source job.sh",
+        "eval \"$command\"",
+        "A=$(make)",
+        "n=$(wc -l <a); [ $n = 1 ] || exit",
+        "A=1 >made",
+        "(cd x)",
+        "cd x; exit 3",
+        "[ -d x ] || exit",
+        "module load x | tee log",
+        "for i in 1; do x; done",
+        "echo done",
+    ] {
+        assert_eq!(
+            steps(&format!("{line}\n./run\n")).as_deref(),
+            Ok(""),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_step_runs_as_seldom_as_its_result_allows() {
+    for (text, expected) in [
+        (
+            "t=$(date)\nexport r=$RANDOM\nd=$(pwd)\nx $t",
+            "run run node",
+        ),
+        ("n=$(a)\nn=$(b); test $n = 1\nx", ""),
+        (
+            "#HQ --for i=1..2\na=$i\nb=$a\nc=1\nmodule load x\nx",
+            "task task+ node node",
+        ),
+        (
+            "#HQ --for i=1..2\nPATH=$i:$PATH\nmodule load x\nx",
+            "task task+",
+        ),
+        ("#HQ --for i=1..2\ncd $i\na=1\nx", "task task+"),
+        (
+            "#HQ --for i=1..2\nf() { echo $i; }\na=$(f)\nb=$((i + 1))\nx $a",
+            "node task task+",
+        ),
+        (
+            "#HQ --for i=1..2\na=$i\nb=$a\nx\na=$i.2\nb=$a\nx\na=$a.3\nx",
+            "task task+ task++ task+ task++",
+        ),
+        (
+            "x\nid=$HQ_TASK_ID\nexport CUDA_VISIBLE_DEVICES=0\nx",
+            "task task+",
+        ),
+        ("x\n#HQ --for f=a,b\nbase=$(basename $f)\nx $base", "task"),
+    ] {
+        assert_eq!(steps(text).as_deref(), Ok(expected), "{text}");
+    }
+    let refusal = steps("./make\nn=$(cat count)\nx $n").unwrap_err();
+    assert!(
+        refusal.starts_with("f:2: this value would be worked out once"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn lines_that_bash_takes_as_one_command_are_one_task() {
+    for command in [
+        "cat <<END >out\n#HQ --cpus=9\n  a 'b\n\nEND",
+        "cat <<-'END'\n\ta\n\tEND",
+        "a &&\n\n  # why\n  b |\n  c",
+        "if a; then\n  b \\\n  c\nfi",
+        "for i in 1 2\ndo\n  cat <<END\ndone\nEND\ndone",
+        "{\n  a\n} \\\n >out",
+        "python -c 'a\n\"b\nc'",
+        "echo $(\n a\n)",
+        "select a in b; do\n c\ndone",
+        "case $a in\n b) c ;;\nesac",
+    ] {
+        let found = tasks(format!("{command}\nnext\n").as_bytes(), Format::Lines);
+        assert_eq!(
+            found,
+            Ok(vec![format!("{command} [1]"), "next [1]".to_owned()])
+        );
+    }
+}
+
+#[test]
+fn a_line_that_bash_cannot_read_is_refused_at_its_place() {
+    let refusal = |text: &str| tasks(text.as_bytes(), Format::Lines).unwrap_err();
+    assert_eq!(
+        refusal("a\nsort (é) (b)\n"),
+        "f:2: bash cannot read this: syntax error near unexpected token `é'\n    sort (é) (b)\n          ^"
+    );
+    for (text, expected) in [
+        ("a\ndone\n", "f:2: bash cannot read this"),
+        ("if a; then\n b\n c )\nfi\n", "f:3: bash cannot read this"),
+        (
+            "a\necho it's\nb\n",
+            "f:2: this command does not end before the file does: its ' is never closed",
+        ),
+        (
+            "cat <<END\n  END\n",
+            "f:1: this command does not end before the file does: its here-document",
+        ),
+        ("a \\\n# --b \\\n --c\n", "f:2: a comment ends the command"),
+        (
+            "for i in 1; do\n#HQ --cpus=2\na\ndone",
+            "f:2: these options are inside a command",
+        ),
+        (
+            "(sleep 1; touch r) &  # first\n",
+            "f:1: lines run side by side",
+        ),
+        (
+            "#HQ --setup='a |'\nb",
+            "f:1: --setup: bash cannot read this",
+        ),
+    ] {
+        assert!(refusal(text).starts_with(expected), "{}", refusal(text));
+    }
+    for odd in [
+        "a 99999999999>b".to_owned(),
+        format!("{}a{}", "( ".repeat(2000), " )".repeat(2000)),
+    ] {
+        assert_eq!(tasks(odd.as_bytes(), Format::Lines).unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn options_for_each_task_are_checked_before_any_runs() {
+    for (text, expected) in [
+        (
+            "#HQ --for n=1,x --cpus={n}\na",
+            "f:1: --cpus: `x` is not a whole number",
+        ),
+        (
+            "#HQ --for seed=1,2 --stdout={sed}\na",
+            "f:1: --stdout: {sed} is not a variable of --for, --glob, --table or --env; did you mean {seed}?",
+        ),
+        (
+            "#HQ --for a=1,2 --for b=1..2 --stdout={a}\na",
+            "f:1: several tasks would write over",
+        ),
+        (
+            "#HQ --stderr=log\na\nb",
+            "f:1: several tasks would write over",
+        ),
+        ("#HQ --mem=8G,2G\na", "f:1: --mem: each size in"),
+        ("#HQ --mem=1,5G\na", "f:1: --mem: each size in"),
+        (
+            "#HQ --warn=KILL@1m\na",
+            "f:1: --warn: `KILL` is not a signal",
+        ),
+        (
+            "#HQ --warn=USR1@60 --time-limit=1m\na",
+            "f:1: --warn would come before",
+        ),
+        (
+            "#HQ --again-on-exit=0\na",
+            "f:1: --again-on-exit: `0` is not",
+        ),
+        ("#HQ --glob f=/nowhere/*\na", "f:1: --glob: no file matches"),
+    ] {
+        let error = tasks(text.as_bytes(), Format::Lines).unwrap_err();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
 fn json_lines_take_the_same_options() {
     let text = br#"{"name": "a", "cmd": "x", "cpus": 2, "for": {"n": [1, "p,q"]}, "scratch": true, "mem": null}
                    {"cmd": ["y", 1], "after": ["a"], "env": {"K": "v"}, "time_limit": "1m"}"#;
@@ -150,9 +375,9 @@ fn a_mistake_is_shown_with_its_line_and_its_fix() {
             "f:1: --jobs is for the whole run",
         ),
         (
-            "a\nmodule load gcc",
-            Format::Lines,
-            "f:2: this line only changes its own shell",
+            "{\"cmd\": \"module load gcc\"}",
+            Format::Jsonl,
+            "f:1: this only changes its own shell",
         ),
         (
             "a\n#HQ --cpus=2\n",

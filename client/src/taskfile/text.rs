@@ -1,7 +1,7 @@
 //! A text file as lines of bytes, however it was saved.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -64,6 +64,33 @@ impl TextLines {
              data in a file",
             limit >> 10
         ))
+    }
+
+    /// Shows `visit` each line that is yet to be read, with its number. They will be read all the same.
+    pub fn look_ahead(&mut self, mut visit: impl FnMut(u32, &[u8])) -> Result<(), Diagnostic> {
+        let name = self.name.clone();
+        let cannot_copy = |error: io::Error| {
+            Diagnostic::new(
+                &name,
+                format!(
+                    "cannot be copied to a temporary file (set $TMPDIR to choose where): {error}"
+                ),
+            )
+        };
+        let number = self.number;
+        let mut copy = BufWriter::new(tempfile::tempfile().map_err(cannot_copy)?);
+        while let Some(mut line) = self.next(MAX_COMMAND)? {
+            visit(self.number, &line);
+            line.push(b'\n');
+            copy.write_all(&line).map_err(cannot_copy)?;
+        }
+        let mut copy = copy
+            .into_inner()
+            .map_err(|error| cannot_copy(error.into()))?;
+        copy.rewind().map_err(cannot_copy)?;
+        self.source = Box::new(BufReader::new(copy));
+        self.number = number;
+        Ok(())
     }
 
     /// The next line without its ending. No more than `limit` bytes of it are ever read.

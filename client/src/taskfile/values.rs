@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use hqt_core::ids::{IdSet, TaskId};
-use hqt_core::task::{Affinity, Gpus, Variable};
+use hqt_core::task::{Affinity, Gpus, Variable, Warning};
+use nix::sys::signal::Signal;
 use rangemap::RangeSet;
 
 /// Longer than any allocation, and short enough to add to any clock.
@@ -28,6 +29,16 @@ pub enum ValueError {
     NotANumber(String),
     #[error("`{0}` is neither a whole number of GPUs nor a part of one, such as 0.25")]
     NotGpus(String),
+    #[error(
+        "each size in `{0}` needs a unit, and must be larger than the one before, as in 2G,8G,32G"
+    )]
+    NotGrowing(String),
+    #[error("`{0}` is not a signal that a program can handle, such as USR1")]
+    NotASignal(String),
+    #[error("`{0}` is not SIGNAL@TIME, such as USR1@5m")]
+    NotAWarning(String),
+    #[error("`{0}` is not an exit status from 1 to 255")]
+    NotAStatus(String),
     #[error("`{0}` is not NAME=N")]
     NotAnAmount(String),
     #[error("`{0}` is not a list of numbers such as 7,10-20")]
@@ -112,6 +123,51 @@ pub fn memory(text: &str) -> Result<u64, ValueError> {
         size(&format!("{}M", text.trim()))
     } else {
         size(text)
+    }
+}
+
+/// One size of memory, or several to try in turn.
+pub fn memory_sizes(text: &str) -> Result<Vec<u64>, ValueError> {
+    let sizes: Vec<u64> = text.split(',').map(memory).collect::<Result<_, _>>()?;
+    let grows = sizes.is_sorted_by(|size, next| 0 < *size && size < next);
+    // `1,5G` is a fraction with a decimal comma.
+    let has_units = sizes.len() == 1 || !text.split(',').any(|it| lacks_unit(it.trim()));
+    if !grows || !has_units {
+        return Err(ValueError::NotGrowing(text.to_owned()));
+    }
+    Ok(sizes)
+}
+
+/// A signal that a program can handle: `USR1`, `SIGUSR1` or `10`.
+pub fn signal(text: &str) -> Result<Signal, ValueError> {
+    let name = text.trim().to_ascii_uppercase();
+    let signal = match name.parse::<i32>() {
+        Ok(number) => Signal::try_from(number),
+        Err(_) => format!("SIG{}", name.trim_start_matches("SIG")).parse(),
+    };
+    let can_be_handled = |signal: &Signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP);
+    signal
+        .ok()
+        .filter(can_be_handled)
+        .ok_or_else(|| ValueError::NotASignal(text.to_owned()))
+}
+
+/// `USR1@5m`. A bare number is seconds, as in Slurm's `--signal`.
+pub fn warning(text: &str) -> Result<Warning, ValueError> {
+    let (name, time) = text
+        .split_once('@')
+        .ok_or_else(|| ValueError::NotAWarning(text.to_owned()))?;
+    let unit = if lacks_unit(time.trim()) { "s" } else { "" };
+    Ok(Warning {
+        signal: signal(name)? as i32,
+        before: positive_time(&format!("{}{unit}", time.trim()))?,
+    })
+}
+
+pub fn failing_status(text: &str) -> Result<i32, ValueError> {
+    match text.trim().parse() {
+        Ok(status @ 1..=255) => Ok(status),
+        _ => Err(ValueError::NotAStatus(text.to_owned())),
     }
 }
 

@@ -28,6 +28,7 @@ pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
         reason: reason(&status.activity),
         is_winding_down: matches!(status.activity, Activity::Draining | Activity::Stopping(_)),
         tasks: status.tasks,
+        saves: status.saves,
         nodes: status.nodes.iter().map(node_summary).collect(),
         first_obstacle: status.first_obstacle,
         pools: status.pools.clone(),

@@ -18,6 +18,8 @@ use serde::Serialize;
 use super::words;
 use crate::taskfile::diagnostic::printable;
 
+const SAVED: &str = "it has saved its state, and is not finished";
+
 #[derive(Debug, Default, Serialize)]
 pub struct TaskRow {
     pub id: TaskId,
@@ -168,6 +170,10 @@ fn reason_text(reason: &Reason) -> Option<String> {
     Some(match reason {
         Reason::Continued | Reason::Rerun => return None,
         Reason::Retry => "it failed, and has a retry left".to_owned(),
+        Reason::Saved => SAVED.to_owned(),
+        Reason::MoreMemory => {
+            "it ran out of memory, and gets the next size of its --mem".to_owned()
+        }
         Reason::NodeLost(node) | Reason::LostWhileRunning(node) => format!("node {node} was lost"),
         Reason::NodeSetAside(node) => format!("it failed on node {node}, which was set aside"),
         Reason::NodeSuspected(node) => {
@@ -191,6 +197,7 @@ fn outcome_text(end: &End) -> Option<String> {
         Outcome::Interrupted(Interruption::Full(folder)) => {
             format!("interrupted while {folder} was full")
         }
+        Outcome::Interrupted(Interruption::Saved) => SAVED.to_owned(),
         Outcome::Cancelled => "cancelled".to_owned(),
     })
 }

@@ -19,6 +19,12 @@ pub fn advice(report: &UsageReport) -> Vec<String> {
         }
         lines.push(line);
     }
+    if let Some(share) = report.setup_share {
+        lines.push(format!(
+            "--setup took {:.0}% of the tasks' time. If it does the same for each, use --node-setup, which runs once on each node",
+            share * 100.0
+        ));
+    }
     let mut excesses: Vec<String> = report.excesses.iter().map(excess).collect();
     excesses.sort();
     excesses.truncate(EXCESSES_SHOWN);

@@ -194,7 +194,12 @@ impl Inquiry {
                 };
             }
         }
-        shortage(&group.spec, &self.summary).into()
+        shortage(
+            &group.spec,
+            group.spec.need_of(origin.combination),
+            &self.summary,
+        )
+        .into()
     }
 
     /// The tasks of the group `input` that the task at `origin` waits for.
@@ -259,7 +264,7 @@ fn quoted_stderr(details: &Details, task: TaskId) -> String {
 }
 
 /// What the run lacks to start a task that depends on nothing more.
-fn shortage(spec: &Spec, summary: &Summary) -> String {
+fn shortage(spec: &Spec, need: Resources, summary: &Summary) -> String {
     // A suspect node still runs the tasks that it has, and may take more.
     let is_in_service = |node: &&NodeSummary| matches!(node.state.as_str(), "up" | "suspect");
     let nodes: Vec<&NodeSummary> = summary.nodes.iter().filter(is_in_service).collect();
@@ -274,7 +279,6 @@ fn shortage(spec: &Spec, summary: &Summary) -> String {
         return text;
     }
 
-    let need = spec.profile.need;
     if !nodes.iter().any(|node| node.capacity.covers(&need)) {
         let capacities = nodes.iter().map(|node| node.capacity);
         return format!("it {}", too_large(&need, capacities));
@@ -285,7 +289,7 @@ fn shortage(spec: &Spec, summary: &Summary) -> String {
         in_use = in_use.plus(&node.in_use);
         capacity = capacity.plus(&node.capacity);
     }
-    let time = match spec.time_request {
+    let time = match spec.time_needed() {
         Some(time) => format!(" for {}", words::duration(time)),
         None => String::new(),
     };
@@ -364,7 +368,7 @@ mod tests {
             ..Spec::default()
         };
 
-        let text = shortage(&spec, &summary);
+        let text = shortage(&spec, spec.profile.need, &summary);
         assert!(text.contains("10 CPUs of the run's 10 CPUs"), "{text}");
         assert!(text.ends_with("; 1 node is suspect"), "{text}");
     }

@@ -27,6 +27,19 @@ pub fn of_line(line: &LineIdentity<'_>) -> u64 {
     hash(line)
 }
 
+/// The hash of a line that assigns, changes the folder or defines a function, after `earlier` ones.
+pub fn of_definition(earlier: Option<u64>, text: &BString) -> u64 {
+    hash(&(earlier, text))
+}
+
+/// The hash of a line below such `definitions`, whose streams go to these `files`.
+pub fn in_context(line_hash: u64, definitions: Option<u64>, files: &[Option<BString>; 2]) -> u64 {
+    if definitions.is_none() && *files == [None, None] {
+        return line_hash;
+    }
+    hash(&(line_hash, definitions, files))
+}
+
 /// The fingerprint of the task that a line gives with these values of its sweep.
 pub fn of_task(line_hash: u64, swept: &[(String, BString)]) -> u64 {
     // A sum, so that the order of the `--for` options does not matter.
@@ -38,7 +51,7 @@ pub fn of_task(line_hash: u64, swept: &[(String, BString)]) -> u64 {
     sum
 }
 
-fn hash(value: &impl Serialize) -> u64 {
+pub(crate) fn hash(value: &impl Serialize) -> u64 {
     let bytes = postcard::to_stdvec(value);
     debug_assert!(bytes.is_ok(), "strings and lists can always be encoded");
     xxh3_64(&bytes.unwrap_or_default())
@@ -68,6 +81,7 @@ mod tests {
         assert_eq!(plain, 0x0580_fb78_de0c_4ec8);
         assert_eq!(with_template, 0x77ba_bf45_6642_bf6b);
         assert_eq!(of_task(plain, &[]), plain);
+        assert_eq!(in_context(plain, None, &[None, None]), plain);
         assert_eq!(of_task(plain, &swept), 0x6ce1_d8d9_78be_f350);
     }
 }

@@ -14,7 +14,17 @@ const OTHER_CAUSES: &str = "other causes";
 /// In characters.
 const MAX_PATTERN: usize = 160;
 /// In a line with one of these, the name of what is missing is the cause, not a detail of one task.
-const NAME_IS_THE_CAUSE: [&str; 3] = ["command not found", "No module named", "no package called"];
+const NAME_IS_THE_CAUSE: [&str; 5] = [
+    "command not found",
+    "No module named",
+    "no package called",
+    "module(s)",
+    "modulefile",
+];
+/// An executor ends the tail of a task's errors with this if the task's shell ended in its setup.
+pub const IN_SETUP: &[u8] = b"\n(in its setup)\n";
+/// Lmod says what is wrong in the paragraph that starts so, and then gives advice.
+const LMOD_ERROR: &str = "Lmod has detected the following error:";
 const PUNCTUATION: [char; 6] = [':', ',', ';', '.', ')', ']'];
 const OPENING_QUOTES: [char; 4] = ['\'', '"', '‘', '`'];
 const CLOSING_QUOTES: [char; 4] = ['\'', '"', '’', '`'];
@@ -115,30 +125,41 @@ impl Causes {
 
 /// The cause of a failure, without what is particular to its task.
 pub fn describe(failure: &Failure, stderr_tail: &[u8]) -> String {
+    if let Some(before) = stderr_tail.strip_suffix(IN_SETUP) {
+        return format!("its setup failed: {}", describe(failure, before));
+    }
     match failure {
         Failure::Exit(_) | Failure::Signal(_) => match last_line(stderr_tail) {
             Some(line) => format!("{failure}: {}", pattern(&line)),
             None => failure.to_string(),
         },
         Failure::CannotStart(cause) => Failure::CannotStart(pattern(cause)).to_string(),
-        Failure::TimeLimit(_) | Failure::MemoryLimit(_) | Failure::OutOfMemory => {
-            failure.to_string()
-        }
+        Failure::TimeLimit(_)
+        | Failure::MemoryLimit(_)
+        | Failure::OutOfMemory
+        | Failure::NodeSetup(_) => failure.to_string(),
     }
 }
 
 /// The last line that says something: not the rest of a progress bar, a stack frame, a pointer to
-/// `--help`, or the line with which R ends every error.
+/// `--help`, the line with which R ends every error, or Lmod's advice.
 pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
-    let text = stderr_tail.to_str_lossy();
+    let text = stderr_tail
+        .strip_suffix(IN_SETUP)
+        .unwrap_or(stderr_tail)
+        .to_str_lossy();
+    let text = console::strip_ansi_codes(&text);
+    if let Some((_, error)) = text.rsplit_once(LMOD_ERROR) {
+        let paragraph = error.trim_start().split("\n\n").next().unwrap_or_default();
+        return Some(Vec::from_iter(paragraph.split_whitespace()).join(" "));
+    }
     let says_something = |line: &&str| {
         line.chars().any(char::is_alphanumeric)
             && !line.starts_with("at ")
             && !line.starts_with("Try '")
             && *line != "Execution halted"
     };
-    console::strip_ansi_codes(&text)
-        .rsplit(['\n', '\r'])
+    text.rsplit(['\n', '\r'])
         .map(str::trim)
         .find(says_something)
         .map(str::to_owned)

@@ -32,6 +32,10 @@ pub enum Reason {
     /// It failed on this node, where task after task fails, and runs again to tell whether the node
     /// is to blame.
     NodeSuspected(String),
+    /// It has saved its state, and goes on in another attempt.
+    Saved,
+    /// It ran out of memory, and gets the next size of its `--mem`.
+    MoreMemory,
 }
 
 /// The setbacks of a task that has not ended, since a user last started or continued the run.
@@ -41,6 +45,8 @@ pub struct Setbacks {
     pub retries: u32,
     /// The nodes that were lost while it ran on them.
     pub lost_nodes: u32,
+    /// The times that it ran out of memory, and was given more.
+    pub shortages: u32,
 }
 
 /// A status that the coordinator has given to tasks. The journal stores these.

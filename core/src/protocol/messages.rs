@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{JobId, RunId, TaskId};
 use crate::storage::blockage::Blockage;
 use crate::storage::budget::Allowance;
-use crate::task::{Attempt, Batch, Outcome, Resources, Usage};
+use crate::task::{Attempt, Batch, NodeStep, Outcome, Resources, Usage, ValueKey};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -53,6 +53,11 @@ pub enum ToCoordinator {
     /// The executor is stopping: no process of its tasks is left, and it starts no other. Results
     /// may still follow.
     TasksEnded,
+    /// The executor has come to a step that runs once for the whole run, and waits for `Value` or
+    /// `WorkOut`.
+    NeedsValue(ValueKey),
+    /// The answer to `WorkOut`: bash that sets what the step has set, or nothing if the step failed.
+    WorkedOut(ValueKey, Option<BString>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +66,14 @@ pub enum ToExecutor {
     Refused(String),
     Welcome(Box<Settings>),
     Heartbeat,
+    /// Steps that the tasks which follow need.
+    Steps(Vec<NodeStep>),
+    /// How long the executor's allocation has left.
+    TimeLeft(Duration),
     Run(Vec<Batch>),
+    Value(ValueKey, BString),
+    /// No node has run this step yet, and this one is to.
+    WorkOut(ValueKey),
     /// Return each of these tasks that has not started.
     Recall(Vec<TaskId>),
     /// End each of these tasks that is running, and return the others.

@@ -42,6 +42,7 @@ impl Carryover {
         let count: fn(&mut Setbacks) = match decision.reason {
             Reason::Retry => |setbacks| setbacks.retries += 1,
             Reason::LostWhileRunning(_) => |setbacks| setbacks.lost_nodes += 1,
+            Reason::MoreMemory => |setbacks| setbacks.shortages += 1,
             _ => return,
         };
         for task in decision.tasks.iter() {
@@ -107,6 +108,8 @@ mod tests {
             Entry::Resubmitted,
             decided(1, Reason::Retry),
             decided(1, Reason::Continued),
+            decided(1, Reason::MoreMemory),
+            decided(1, Reason::Saved),
             decided(1, Reason::Retry),
             decided(1, Reason::LostWhileRunning("n1".into())),
             decided(2, Reason::NodeLost("n1".into())),
@@ -123,6 +126,7 @@ mod tests {
         let expected = Setbacks {
             retries: 2,
             lost_nodes: 1,
+            shortages: 1,
         };
         assert_eq!(
             carryover.setbacks(&ledger),

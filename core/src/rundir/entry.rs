@@ -8,7 +8,7 @@ use bstr::BString;
 
 use crate::ids::TaskId;
 use crate::ledger::decision::Decision;
-use crate::task::Resources;
+use crate::task::{Resources, ValueKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
@@ -32,4 +32,6 @@ pub enum Entry {
     },
     /// A user has continued the run, so earlier retries, lost nodes and cancels no longer count.
     Resubmitted,
+    /// What a step that runs once for the whole run has set, as bash that sets it again.
+    Value(ValueKey, BString),
 }

@@ -1,7 +1,9 @@
 //! The journal's file: appended to by the run's owner, and read by anyone.
 
+use std::fs::Permissions;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 pub use super::entry::Entry;
@@ -35,6 +37,10 @@ impl Journal {
             return Ok(());
         }
         let write = |file: &mut Appender| {
+            if entries.iter().any(|it| matches!(it, Entry::Value(..))) {
+                // It may well be a token, as from `$(cat ~/.token)`.
+                file.file().set_permissions(Permissions::from_mode(0o600))?;
+            }
             for entries in entries.chunks(ENTRIES_PER_FRAME) {
                 let payload = match self.format {
                     Format::V1 => encode_v1(entries)?,

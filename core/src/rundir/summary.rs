@@ -52,6 +52,8 @@ pub struct Summary {
     pub reason: Option<String>,
     pub exit_status: Option<u8>,
     pub tasks: Counts,
+    /// How often a task has saved its state for `--again-on-exit`, in this epoch.
+    pub saves: u32,
     pub nodes: Vec<NodeSummary>,
     pub causes: Vec<CauseSummary>,
     /// The first task for whose sake others were skipped.

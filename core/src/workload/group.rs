@@ -8,17 +8,21 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_TASKS;
 use super::id_map::{IdRun, count_numbered};
+use super::prelude::Prelude;
 use super::sweep::Sweep;
 use super::template::Template;
+use super::varying::{PathPattern, Varying};
 use super::weave::Weave;
 use crate::format::fingerprint::{self, LineIdentity};
 use crate::ids::{IdRange, IdSet, Position, TaskId};
-use crate::task::{Attempt, Command, Profile, Task, Variable};
+use crate::task::{Command, Profile, Resources, Stream, Task, Variable};
 
 /// All that a group's options say about its tasks, other than what they wait for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
+    /// Where the tasks differ in size, this has the smallest.
     pub profile: Arc<Profile>,
+    pub varying: Varying,
     pub sweep: Sweep,
     /// From `--env`.
     pub variables: Vec<Variable>,
@@ -70,6 +74,7 @@ pub struct LineBlock {
 pub struct Submission {
     /// The file, as the user named it.
     pub source: BString,
+    pub prelude: Arc<Prelude>,
     #[serde(with = "crate::workload::sharing")]
     pub specs: Vec<Spec>,
     pub groups: Vec<Group>,
@@ -93,8 +98,8 @@ fn identifying(command: &Command) -> fingerprint::Command<'_> {
 }
 
 impl Spec {
-    /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
-    pub fn line_hash(&self, line: &Line) -> u64 {
+    /// A hash of a line's command, folder and `--env`.
+    pub(super) fn line_hash(&self, line: &Line) -> u64 {
         fingerprint::of_line(&LineIdentity {
             command: identifying(&line.command),
             template: self
@@ -106,22 +111,71 @@ impl Spec {
         })
     }
 
-    pub fn task(&self, line: &Line, combination: u32, attempt: Attempt) -> Task {
-        let swept = self.sweep.variables(combination);
-        let fingerprint = fingerprint::of_task(self.line_hash(line), &swept);
-        let mut variables = [self.variables.clone(), swept].concat();
-        let command = match (&self.template, &line.command) {
-            (Some(template), Command::Shell(entry)) => {
-                template.fill(entry, attempt.task, &mut variables)
-            }
-            (_, command) => command.clone(),
-        };
-        Task {
-            attempt,
-            fingerprint,
-            command,
-            variables,
+    /// How much time an allocation must have left for one of these tasks to start there.
+    pub fn time_needed(&self) -> Option<Duration> {
+        let warning = self.profile.warning.map(|warning| warning.before);
+        self.time_request.max(warning)
+    }
+
+    /// The variables of `--env`, and then those of the sweep.
+    pub fn variables_of(&self, combination: u32) -> Vec<Variable> {
+        [self.variables.clone(), self.sweep.variables(combination)].concat()
+    }
+
+    /// What a task needs after it has run out of memory `shortages` times. `None` if `--mem` has no
+    /// size for that.
+    pub fn need_after(&self, combination: u32, shortages: u32) -> Option<Resources> {
+        let Varying { cpus, memory, .. } = &self.varying;
+        let mut need = self.profile.need;
+        if memory.is_none() && shortages > 0 {
+            return None;
         }
+        if cpus.is_none() && memory.is_none() {
+            return Some(need);
+        }
+        let variables = self.variables_of(combination);
+        if let Some(cpus) = cpus {
+            need.cpus = *cpus.get(&variables)?;
+        }
+        if let Some(memory) = memory {
+            need.memory = *memory.get(&variables)?.get(shortages as usize)?;
+        }
+        Some(need)
+    }
+
+    /// What a task needs at first.
+    pub fn need_of(&self, combination: u32) -> Resources {
+        self.need_after(combination, 0).unwrap_or(self.profile.need)
+    }
+
+    /// In each respect, the most that any task needs at first.
+    pub fn largest_need(&self) -> Resources {
+        let mut need = self.profile.need;
+        for &cpus in self.varying.cpus.iter().flat_map(|it| it.values.values()) {
+            need.cpus = need.cpus.max(cpus);
+        }
+        for sizes in self.varying.memory.iter().flat_map(|it| it.values.values()) {
+            need.memory = need.memory.max(sizes.first().copied().unwrap_or(0));
+        }
+        need
+    }
+
+    /// The profile of one task, which is given `need`.
+    pub fn profile_of(&self, task: &Task, need: Resources) -> Arc<Profile> {
+        if self.varying.is_empty() {
+            return Arc::clone(&self.profile);
+        }
+        let fill = |path: &PathPattern| path.fill(task.attempt.task, &task.variables);
+        let mut profile = Profile::clone(&self.profile);
+        profile.need = need;
+        if let Some(time_limit) = &self.varying.time_limit {
+            profile.time_limit = time_limit.get(&task.variables).copied();
+        }
+        if let Some(cwd) = &self.varying.cwd {
+            profile.cwd = fill(cwd);
+        }
+        profile.files = Stream::BOTH.map(|stream| self.varying.file(stream).map(fill));
+        Arc::new(profile)
     }
 }
 

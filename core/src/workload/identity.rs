@@ -30,7 +30,7 @@ use crate::ids::{IdRange, Position, TaskId};
 /// Each task is looked for in every old line with its hash. With more lines, sorting is quicker.
 const MAX_SEARCHED_LINES: usize = 64;
 
-/// A workload, with the [hash](super::group::Spec::line_hash) of each of its lines.
+/// A workload, with the [hash](super::TaskGroup::line_hash) of each of its lines.
 pub struct Version<'a> {
     pub workload: &'a Workload,
     pub line_hashes: &'a [u64],

@@ -9,8 +9,10 @@ pub mod cells;
 pub mod weave;
 
 pub mod id_map;
+pub mod prelude;
 pub mod sweep;
 pub mod template;
+pub mod varying;
 
 pub mod row_index;
 
@@ -30,12 +32,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bstr::BString;
 use rangemap::RangeSet;
 
-use self::group::{Spec, Submission, Wait};
+use self::group::{Line, Spec, Submission, Wait};
 use self::id_map::IdMap;
+use self::prelude::Prelude;
 use self::sharing::Shared;
+use self::varying::PathPattern;
+use crate::format::fingerprint;
 use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
+use crate::task::{Attempt, Command, Stream, Task};
 
 pub const MAX_TASKS: u32 = 100_000_000;
 
@@ -44,6 +51,8 @@ pub const MAX_TASKS: u32 = 100_000_000;
 pub struct TaskGroup {
     pub name: Option<String>,
     pub spec: Arc<Spec>,
+    /// That of its whole file.
+    pub prelude: Arc<Prelude>,
     pub positions: Range<Position>,
     /// Its lines' indices among all lines.
     pub lines: Range<u32>,
@@ -75,6 +84,38 @@ impl TaskGroup {
             }
         }
         positions
+    }
+
+    /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
+    pub fn line_hash(&self, line: &Line) -> u64 {
+        let files = self.spec.varying.files.each_ref();
+        fingerprint::in_context(
+            self.spec.line_hash(line),
+            self.prelude.definitions_above(line.number),
+            &files.map(|file| file.as_ref().map(PathPattern::text)),
+        )
+    }
+
+    pub fn task(&self, line: &Line, combination: u32, attempt: Attempt) -> Task {
+        let spec = &self.spec;
+        let swept = spec.sweep.variables(combination);
+        let fingerprint = fingerprint::of_task(self.line_hash(line), &swept);
+        let mut variables = spec.variables.clone();
+        variables.extend(swept);
+        let command = match (&spec.template, &line.command) {
+            (Some(template), Command::Shell(entry)) => {
+                template.fill(entry, attempt.task, &mut variables)
+            }
+            (_, command) => command.clone(),
+        };
+        Task {
+            attempt,
+            fingerprint,
+            command,
+            variables,
+            node_step: self.prelude.node_step_above(line.number),
+            own_steps: self.prelude.task_steps_above(line.number),
+        }
     }
 }
 
@@ -163,6 +204,7 @@ impl Workload {
                     .filter_map(|(wait, name)| Some((*wait, self.named(name)?)))
                     .collect(),
                 spec,
+                prelude: Arc::clone(&submission.prelude),
                 added: source == Source::Addition,
             });
         }
@@ -215,6 +257,17 @@ impl Workload {
         self.ids
             .position(task)
             .map(|position| self.origin(position))
+    }
+
+    /// The file of a task's `--stdout` or `--stderr`, if it has one.
+    pub fn file_of(&self, task: TaskId, stream: Stream) -> Option<BString> {
+        let origin = self.origin_of(task)?;
+        let spec = &self.groups[origin.group].spec;
+        Some(
+            spec.varying
+                .file(stream)?
+                .fill(task, &spec.variables_of(origin.combination)),
+        )
     }
 
     pub fn ids_of(&self, group: GroupId) -> impl Iterator<Item = Range<TaskId>> {

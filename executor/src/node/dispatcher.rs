@@ -15,7 +15,7 @@ use super::shared::Shared;
 use super::slot::Slot;
 use super::slot_table::SlotTable;
 use crate::clock;
-use crate::process::start::errno_of;
+use crate::process::start_error::errno_of;
 
 const SLOT_STACK_BYTES: usize = 256 << 10;
 /// After a shortage of processes, a new slot would only take the room that a task needs.

@@ -2,8 +2,8 @@
 //!
 //! The stop has three steps, and no disk can hold up any of them for ever:
 //!
-//! 1. The tasks get their grace period, every process that is left is killed, and the coordinator
-//!    is told so. It may now run those tasks elsewhere.
+//! 1. The tasks get their grace period, the teardowns run, every process that is left is killed, and
+//!    the coordinator is told so. It may now run those tasks elsewhere.
 //! 2. The results are stored, unless the disk refuses them or hangs.
 //! 3. The last messages are sent, and the connection is ended.
 
@@ -25,11 +25,17 @@ use super::signals::Signals;
 use super::slot_table::SendRequest;
 use super::startup::{EarlyExit, Startup};
 use super::state::{NodeState, StopCause};
+use super::teardown;
 use super::threads::Threads;
 use crate::clock;
+use crate::process::scratch::Scratch;
 use crate::process::supervisor;
 use crate::process::sweep::{self, Survivors};
 
+/// Beyond the grace period, how long `--node-teardown` may take. The coordinator waits for a minute.
+const TEARDOWN_TIME: Duration = Duration::from_secs(45);
+/// How long a process that is being killed is waited for.
+const KILL_TIME: Duration = Duration::from_secs(2);
 /// How long a slot may take over a killed task, as when it removes a large scratch folder.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stalled disk is waited for by an executor that was told to leave. The coordinator
@@ -53,7 +59,7 @@ pub fn run(connection: Connection, origin: ExecutorOrigin) -> Result<u8, Executo
 
     let startup = Startup::new(&mut link, Sender::new(sender), &signals);
     match start(startup, &signals, origin) {
-        Ok((shared, threads)) => serve(&shared, &threads, &mut link),
+        Ok((shared, threads, folder)) => serve(&shared, &threads, folder, &mut link),
         Err(early_exit) => {
             supervisor::hang_up(link.socket());
             match early_exit {
@@ -69,13 +75,14 @@ fn start(
     mut startup: Startup<'_>,
     signals: &Arc<Signals>,
     origin: ExecutorOrigin,
-) -> Result<(Arc<Shared>, Threads), EarlyExit> {
+) -> Result<(Arc<Shared>, Threads, Option<Scratch>), EarlyExit> {
     let settings = startup.introduce(origin)?;
     let prepared = startup.prepare(settings.clone(), origin)?;
     let shared = Arc::new(Shared::new(
         settings,
         prepared.slurm,
         prepared.starter,
+        prepared.shells,
         Arc::clone(signals),
         prepared.state,
         prepared.spool_sharing,
@@ -91,10 +98,15 @@ fn start(
     for message in started.early_messages {
         shared.act(|state| state.receive(message));
     }
-    Ok((shared, threads))
+    Ok((shared, threads, prepared.folder))
 }
 
-fn serve(shared: &Shared, threads: &Threads, link: &mut Link) -> Result<u8, ExecutorError> {
+fn serve(
+    shared: &Arc<Shared>,
+    threads: &Threads,
+    folder: Option<Scratch>,
+    link: &mut Link,
+) -> Result<u8, ExecutorError> {
     let mut main_loop = MainLoop::new(shared, link);
     let cause = main_loop.run_until_stopping();
     tracing::info!(?cause, "stopping");
@@ -105,6 +117,10 @@ fn serve(shared: &Shared, threads: &Threads, link: &mut Link) -> Result<u8, Exec
         Err(survivors) => tracing::warn!("node {} leaves, but {survivors}", name()),
     }
     store_results(shared, threads, &mut main_loop, cause);
+    let removal = std::thread::Builder::new().spawn(move || drop(folder));
+    if let Ok(removal) = removal {
+        main_loop.run_until(|waited| removal.is_finished() || waited >= SLOT_TIMEOUT);
+    }
     send_last_messages(shared, threads, &mut main_loop);
     if swept.is_ok() {
         supervisor::hang_up(link.socket());
@@ -118,7 +134,8 @@ fn serve(shared: &Shared, threads: &Threads, link: &mut Link) -> Result<u8, Exec
 
 /// The tasks have had their TERM. A start that hangs either has a child, which is killed or is a
 /// survivor, or has none yet, and then the closed starter lets no program run.
-fn end_tasks(shared: &Shared, main_loop: &mut MainLoop<'_>) -> Result<(), Survivors> {
+fn end_tasks(shared: &Arc<Shared>, main_loop: &mut MainLoop<'_>) -> Result<(), Survivors> {
+    let deadline = clock::now() + shared.settings.grace + TEARDOWN_TIME;
     shared.starter.close();
     main_loop.run_until(|waited| {
         let table = shared.table.lock();
@@ -130,7 +147,29 @@ fn end_tasks(shared: &Shared, main_loop: &mut MainLoop<'_>) -> Result<(), Surviv
         drop(table);
         is_blocked && !sweep::has_living_descendants()
     });
+    tear_down(shared, main_loop, deadline);
     sweep::kill_descendants(None)
+}
+
+/// The servers that the node's setup has started are still there.
+fn tear_down(shared: &Arc<Shared>, main_loop: &mut MainLoop<'_>, deadline: Duration) {
+    let teardowns = shared.shells.take_teardowns();
+    if teardowns.is_empty() {
+        return;
+    }
+    // The monitor is killing the tasks that have outlasted their grace period.
+    main_loop.run_until(|waited| shared.table.lock().state.is_idle() || waited >= KILL_TIME);
+    let shared = Arc::clone(shared);
+    let work = move || teardown::run(&shared, teardowns, deadline);
+    match std::thread::Builder::new()
+        .name("teardown".into())
+        .spawn(work)
+    {
+        Ok(thread) => {
+            main_loop.run_until(|_| thread.is_finished() || clock::now() >= deadline + KILL_TIME)
+        }
+        Err(error) => tracing::warn!("the teardown of node {} cannot start: {error}", name()),
+    }
 }
 
 /// Ends the threads that a result passes through, each before the one that it feeds.

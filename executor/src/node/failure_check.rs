@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use bstr::BString;
-use hqt_core::paths::path;
+use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::results::record::End;
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::task::{Failure, Interruption, Outcome, Profile};
@@ -123,7 +123,14 @@ fn find_excuse(
     } else {
         TRIAL_SIZE
     };
-    let folders = || std::iter::once(&result.profile.cwd).chain(&shared.settings.watched);
+    let files = result.profile.files.iter().flatten();
+    let nearest_folders =
+        files.filter_map(|file| path(file).ancestors().skip(1).find(|it| it.is_dir()));
+    let mut own: Vec<BString> = shared.trial_calls.during(path(&result.profile.cwd), || {
+        nearest_folders.map(path_bytes).collect()
+    });
+    own.push(result.profile.cwd.clone());
+    let folders = || own.iter().chain(&shared.settings.watched);
     let found = folders().find_map(|folder| trials.blockage(folder, size, result.ended_at));
     // A folder that is found full may be so only until another task removes its file.
     let believed = folders().find_map(|folder| trials.believe(folder, complaint?));

@@ -148,7 +148,11 @@ fn log_message(message: &ToExecutor) {
         ToExecutor::Recall(tasks) => tracing::trace!(tasks = tasks.len(), "received a recall"),
         ToExecutor::Cancel(tasks) => tracing::debug!(tasks = tasks.len(), "received a cancel"),
         ToExecutor::Allowances(allowances) => tracing::trace!(?allowances, "received allowances"),
+        ToExecutor::Steps(steps) => tracing::trace!(steps = steps.len(), "received steps"),
+        ToExecutor::TimeLeft(time) => tracing::trace!(?time, "received the time left"),
+        ToExecutor::Value(key, _) => tracing::debug!(?key, "received a value"),
         ToExecutor::Welcome(_)
+        | ToExecutor::WorkOut(_)
         | ToExecutor::Refused(_)
         | ToExecutor::Pause(_)
         | ToExecutor::Signal(_)

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use hqt_core::protocol::messages::ToExecutor;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::error::LinkError;
@@ -108,17 +109,36 @@ impl<'a> MainLoop<'a> {
             let Some(message) = self.link.receive()? else {
                 return Ok(());
             };
-            self.shared.act(|state| state.receive(message));
+            self.receive(message);
         }
         self.may_have_messages = true;
         Ok(())
+    }
+
+    fn receive(&self, message: ToExecutor) {
+        let shared = self.shared;
+        let values = &shared.shells.values;
+        match message {
+            ToExecutor::Steps(steps) => shared.shells.learn(steps),
+            ToExecutor::Value(key, script) => values.receive_stored(key, script),
+            ToExecutor::WorkOut(key) => values.receive_grant(key, &|reply| shared.send(reply)),
+            ToExecutor::TimeLeft(time) => {
+                *shared.allocation_end.lock() = clock::now().checked_add(time)
+            }
+            ToExecutor::Signal(signal) if shared.signals.is_echo_from_coordinator(signal) => {}
+            message => shared.act(|state| state.receive(message)),
+        }
     }
 
     fn tick(&mut self) {
         let shared = self.shared;
         // Without this reading, an executor with nothing to time would seem to be suspended.
         clock::now();
-        sweep::reap_orphans();
+        sweep::reap_orphans(|group, status| {
+            for control in shared.running_tasks() {
+                control.note_orphan(group, status);
+            }
+        });
         shared.set_blockage(BlockageSource::HungCall, shared.stalled_call());
 
         let needs_heartbeats = self.link.needs_heartbeats();

@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | main (`main_loop`) | messages from the coordinator, signals, the lease, hung disk calls, the stop | nothing |
 //! | `sender` | messages to the coordinator, and heartbeats | the network |
-//! | `slot`, one for each running task | starts the task, reads its output, and takes the next | the outbox, `failure_check` |
+//! | `slot`, one for each running task | prepares its shell, starts the task, reads its output, and takes the next | a setup, the outbox, `failure_check` |
 //! | `dispatcher` | creates slots | nothing |
 //! | `monitor` | memory limits, and KILL after the grace period | `/proc` |
 //! | `failure_check` | excuses the results that a full folder or a stop signal caused | a task's folder, the outbox |
@@ -21,8 +21,9 @@
 //!
 //! # Locks
 //!
-//! The slot table's lock may be held while the outbox's is taken. Under any other lock, only the
-//! clock is read. No lock is held across a write, a send on a channel or the start of a process.
+//! The slot table's lock may be held while the outbox's is taken, and the lock of the `values` while
+//! the table's is. Under any other lock, only the clock and a task's control are read.
+//! No lock is held across a write, a send on a channel or the start of a process.
 //! Messages for the coordinator wait in the [`state`], so no thread but `sender` waits to send one.
 
 mod allowances;
@@ -36,8 +37,13 @@ mod error;
 mod full_claim;
 mod naming;
 mod outbox;
+mod output_files;
+mod recipe;
 mod signals;
 pub mod stall;
+mod values;
+
+mod shells;
 
 mod slot_table;
 
@@ -46,8 +52,10 @@ mod shared;
 
 mod compressor;
 mod failure_check;
+mod recorder;
 mod sender;
 mod spool_writer;
+mod teardown;
 
 mod slot;
 

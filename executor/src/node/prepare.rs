@@ -1,20 +1,24 @@
 //! What an executor finds out about itself and its node before it can take tasks.
 
 use hqt_core::ids::JobId;
-use hqt_core::paths::path;
+use hqt_core::paths::{path, path_bytes};
 use hqt_core::protocol::messages::{Description, ExecutorOrigin, Hello, Settings, Step, VERSION};
 
 use super::error::ExecutorError;
 use super::naming::name;
 use super::shared::{Sharing, SlurmStep};
+use super::shells::Shells;
 use super::spool_writer::Spools;
 use super::state::NodeState;
 use crate::placement::Placer;
+use crate::process::binding::BindingRules;
 use crate::process::kernel;
 use crate::process::limits;
-use crate::process::start::{BindingRules, NodeFacts, TaskStarter};
+use crate::process::scratch::Scratch;
+use crate::process::start::TaskStarter;
 use crate::process::step_daemon::StepDaemon;
 use crate::quota::probe;
+use crate::shell::environment::NodeFacts;
 use crate::spool::writer::Author;
 use crate::sys::inheritance::hide_inherited_descriptors;
 use crate::topology::share::{CUDA, STEP_MEMORY};
@@ -46,6 +50,9 @@ fn step_in_environment() -> Option<Step> {
 pub struct Prepared {
     pub state: NodeState,
     pub starter: TaskStarter,
+    pub shells: Shells,
+    /// `$HQT_NODE_DIR`.
+    pub folder: Option<Scratch>,
     pub spools: Spools,
     pub spool_sharing: Sharing,
     pub slurm: Option<SlurmStep>,
@@ -63,15 +70,19 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
     )?;
     tracing::debug!(share = ?node.share, "loaded the topology");
 
-    let starter = TaskStarter::new(
-        node_facts(settings, &node),
-        binding_rules(&node),
-        kernel::probe()?,
-    )?;
+    let gpus = node.share.gpus.iter().map(|gpu| gpu.id.clone()).collect();
+    let starter = TaskStarter::new(binding_rules(&node), gpus, kernel::probe()?)?;
     // GPU drivers leave descriptors open too.
     hide_inherited_descriptors()?;
 
     let mut notes: Vec<String> = node.notes.iter().map(ToString::to_string).collect();
+    let folder = Scratch::create().inspect_err(|error| {
+        notes.push(format!(
+            "there is no $HQT_NODE_DIR, since no folder can be made in $TMPDIR or /tmp: {error}"
+        ));
+    });
+    let folder = folder.ok();
+    let shells = Shells::new(node_facts(settings, &node, folder.as_ref()));
     let max_running = max_running(&starter, &node, &mut notes);
     let state = NodeState::new(Placer::new(&node.layout, &node.share), max_running);
     let description = Description {
@@ -85,6 +96,8 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
     Ok(Prepared {
         state,
         starter,
+        shells,
+        folder,
         spools,
         spool_sharing: spool_sharing(settings),
         slurm,
@@ -114,7 +127,7 @@ fn spool_sharing(settings: &Settings) -> Sharing {
     }
 }
 
-fn node_facts(settings: &Settings, node: &Node) -> NodeFacts {
+fn node_facts(settings: &Settings, node: &Node, folder: Option<&Scratch>) -> NodeFacts {
     let has_numbered_gpus = node
         .share
         .gpus
@@ -124,6 +137,7 @@ fn node_facts(settings: &Settings, node: &Node) -> NodeFacts {
         run: settings.run_dir.to_vec(),
         name: name(),
         submit_dir: settings.submit_dir.to_vec(),
+        folder: folder.map(|it| path_bytes(it.path()).into()),
         gpus_in_bus_order: has_numbered_gpus && node.gpu_variables == [CUDA],
         gpu_variables: node.gpu_variables.clone(),
     }

@@ -86,7 +86,10 @@ fn log_message(message: &ToCoordinator) {
         ToCoordinator::Stored(reports) => tracing::trace!(results = reports.len(), "reporting"),
         ToCoordinator::Returned(tasks) => tracing::trace!(tasks = tasks.len(), "returning tasks"),
         ToCoordinator::Blocked { by, .. } => tracing::info!(?by, "what blocks writes has changed"),
+        // A value may be a secret.
+        ToCoordinator::WorkedOut(key, _) => tracing::debug!(?key, "worked a value out"),
         ToCoordinator::Hello(_)
+        | ToCoordinator::NeedsValue(_)
         | ToCoordinator::Ready(_)
         | ToCoordinator::Unusable(_)
         | ToCoordinator::NeedsRoom { .. }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use hqt_core::protocol::messages::Settings;
+use hqt_core::protocol::messages::{Settings, ToCoordinator};
 use hqt_core::storage::blockage::Blockage;
 use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
 use super::error::ExecutorError;
 use super::outbox::Outbox;
+use super::shells::Shells;
 use super::signals::Signals;
 use super::slot_table::{SendRequest, SlotTable};
 use super::stall::{self, StallWatch};
@@ -26,7 +27,10 @@ pub struct Shared {
     /// One of the spools is on a shared filesystem.
     has_shared_spool: bool,
     pub starter: TaskStarter,
+    pub shells: Shells,
     pub monitor: Monitor,
+    /// In awake time, once a task with a `--warn` has come.
+    pub allocation_end: Mutex<Option<Duration>>,
     pub signals: Arc<Signals>,
     pub outbox: Outbox,
     /// The spool writer's calls.
@@ -70,6 +74,7 @@ impl Shared {
         settings: Settings,
         slurm: Option<SlurmStep>,
         starter: TaskStarter,
+        shells: Shells,
         signals: Arc<Signals>,
         state: NodeState,
         spool_sharing: Sharing,
@@ -80,7 +85,9 @@ impl Shared {
             slurm,
             has_shared_spool: spool_sharing == Sharing::Shared,
             starter,
+            shells,
             monitor: Monitor::default(),
+            allocation_end: Mutex::new(None),
             signals,
             outbox: Outbox::default(),
             spool_calls: StallWatch::new(stall_timeout),
@@ -122,11 +129,15 @@ impl Shared {
                         .terminate(&control, outcome, self.settings.grace);
                 }
                 Action::Signal(_, number) => match Signal::try_from(number) {
-                    Ok(signal) => control.signal(signal),
+                    Ok(signal) => self.monitor.pass_on(&control, signal),
                     Err(_) => tracing::debug!(number, "there is no such signal"),
                 },
             }
         }
+    }
+
+    pub fn send(&self, message: ToCoordinator) {
+        self.update(|state| state.send(message));
     }
 
     /// Wakes `count` idle slots, and has more created if the unclaimed tasks outnumber them.

@@ -8,26 +8,28 @@
 //! task back and ends, which makes room for one. Only the last slot stays, and tries again.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::SyncSender;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use hqt_core::rundir::results::record::{End, Record, Start};
-use hqt_core::task::{Failure, Interruption, Outcome, Stream, Usage};
+use hqt_core::rundir::results::record::End;
+use hqt_core::task::{Failure, Interruption, Outcome, Stream};
 use nix::errno::Errno;
 use parking_lot::MutexGuard;
 
 use super::error::ExecutorError;
 use super::failure_check::{self, CheckRequest, UncheckedResult};
-use super::outbox::{Outbox, Urgency};
+use super::outbox::Urgency;
+use super::recorder::Recorder;
 use super::shared::Shared;
+use super::shells::Preparer;
 use super::slot_table::{PlacedTask, SendRequest, SlotTable};
 use super::state::{Launch, Queued};
 use crate::clock;
-use crate::process::control::Control;
-use crate::process::start::{StartError, StartingThread};
-use crate::process::watch::{Observer, Watch};
-use crate::spool::capture::{Capture, Part};
+use crate::process::pipes::Observer;
+use crate::process::setup::SetupError;
+use crate::process::start::{StartingThread, TaskStart};
+use crate::process::start_error::StartError;
+use crate::process::watch::{Ended, Watch};
 
 /// How long a node without a lease goes on when it can run no task at all.
 const STARVATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -122,11 +124,23 @@ impl<'a> Slot<'a> {
     /// Runs a task to its end, and hands in its result.
     fn run_task(&mut self, task: &PlacedTask) -> Result<Outcome, Shortage> {
         let queued = &task.launch.queued;
-        let mut recorder = Recorder::new(&self.shared.outbox, task);
-        let (outcome, usage) = self.run_process(task, &mut recorder)?;
-        tracing::trace!(task = %task.control.task, ?outcome, ?usage, "a task has ended");
+        let mut recorder = Recorder::new(self.shared, task);
+        let ended = match self.run_process(task, &mut recorder) {
+            Ok(ended) => ended,
+            Err(StartError::Shortage(cause)) => return Err(Shortage(cause)),
+            Err(StartError::Closed) => match task.control.termination() {
+                Some(termination) => termination.outcome.into(),
+                None => Outcome::Interrupted(Interruption::Stopped).into(),
+            },
+            Err(StartError::Failed(failure)) => {
+                tracing::debug!(attempt = ?queued.task.attempt, %failure, "cannot start a task");
+                Outcome::Failed(Failure::CannotStart(failure.to_string())).into()
+            }
+        };
 
-        let end = recorder.into_result(queued.task.fingerprint, outcome.clone(), usage);
+        let end = recorder.into_result(queued.task.fingerprint, ended);
+        let outcome = end.outcome.clone();
+        tracing::trace!(task = %task.control.task, ?outcome, usage = ?end.usage, "a task has ended");
         self.hand_in(end, queued);
         Ok(outcome)
     }
@@ -135,39 +149,49 @@ impl<'a> Slot<'a> {
         &mut self,
         PlacedTask { launch, control }: &PlacedTask,
         recorder: &mut Recorder<'_>,
-    ) -> Result<(Outcome, Usage), Shortage> {
-        if let Some(termination) = control.termination() {
-            return Ok((termination.outcome, Usage::default()));
-        }
-
+    ) -> Result<Ended, StartError> {
         let shared = self.shared;
         let Queued { task, profile, .. } = &launch.queued;
-        let place = &launch.placement.place;
+        let is_called_off = || control.termination().is_some();
+        let mut preparer = Preparer {
+            starter: &shared.starter,
+            thread: &mut self.thread,
+            send: &|message| shared.send(message),
+            is_called_off: &is_called_off,
+        };
+        let shell = match shared.shells.for_task(task, profile, &mut preparer) {
+            _ if is_called_off() => return Err(StartError::Closed),
+            Ok(shell) => shell,
+            Err(SetupError::NotRun(error)) => return Err(error),
+            Err(SetupError::Failed(failure)) => {
+                recorder.record_output(Stream::Stderr, &failure.output);
+                return Ok(Outcome::Failed(Failure::NodeSetup(failure.cause)).into());
+            }
+        };
+
         let watch = Watch {
             control,
             monitor: &shared.monitor,
-            time_limit: profile.time_limit,
             grace: shared.settings.grace,
+            allocation_end: &shared.allocation_end,
             began: clock::now(),
             oom_mark: shared.monitor.oom_mark(),
         };
-        let started = control.during_start(watch.began, || {
-            shared.starter.start(&mut self.thread, task, profile, place)
-        });
-        let outcome = match started {
-            Ok(process) => {
-                let pid = process.child.pid;
-                tracing::trace!(task = %control.task, %pid, ?place, "started a task");
-                return Ok(watch.until_exit(process, &mut self.read_buffer, recorder));
-            }
-            Err(StartError::Shortage(cause)) => return Err(Shortage(cause)),
-            Err(StartError::Closed) => Outcome::Interrupted(Interruption::Stopped),
-            Err(StartError::Failed(failure)) => {
-                tracing::debug!(attempt = ?task.attempt, %failure, "cannot start a task");
-                Outcome::Failed(Failure::CannotStart(failure.to_string()))
-            }
+        if let Err(error) = control.during_start(watch.began, || recorder.begin()) {
+            return Ok(Outcome::Failed(Failure::CannotStart(error.to_string())).into());
+        }
+        let place = &launch.placement.place;
+        let start = TaskStart {
+            task,
+            profile,
+            place,
+            shell: &shell,
         };
-        Ok((outcome, Usage::default()))
+        let process = control.during_start(watch.began, || {
+            shared.starter.start(&mut self.thread, &start)
+        })?;
+        tracing::trace!(task = %control.task, pid = %process.child.pid, ?place, "started a task");
+        Ok(watch.until_exit(process, &mut self.read_buffer, recorder))
     }
 
     fn hand_in(&self, end: End, queued: &Queued) {
@@ -194,73 +218,5 @@ impl<'a> Slot<'a> {
         {
             tracing::debug!("a task ended too late for its result to be stored");
         }
-    }
-}
-
-/// Puts one task's start and output in the outbox.
-struct Recorder<'a> {
-    outbox: &'a Outbox,
-    control: &'a Control,
-    start: Start,
-    /// By stream.
-    captures: [Capture; 2],
-}
-
-impl<'a> Recorder<'a> {
-    fn new(outbox: &'a Outbox, PlacedTask { launch, control }: &'a PlacedTask) -> Self {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self {
-            outbox,
-            control,
-            start: Start {
-                attempt: launch.queued.task.attempt,
-                unix_millis: since_epoch.as_millis() as u64,
-                place: launch.placement.place.clone(),
-            },
-            captures: Stream::BOTH.map(|_| Capture::new(launch.queued.profile.max_output)),
-        }
-    }
-
-    /// Returns how long it waited for room.
-    fn keep(&self, stream: Stream, Part { offset, bytes }: Part<'_>) -> Duration {
-        if bytes.is_empty() {
-            return Duration::ZERO;
-        }
-        self.control
-            .output_bytes
-            .fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        self.outbox
-            .add(|backlog| backlog.push_output(self.start.attempt, stream, offset, &bytes))
-    }
-
-    fn into_result(self, fingerprint: u64, outcome: Outcome, usage: Usage) -> End {
-        for stream in Stream::BOTH {
-            self.keep(stream, self.captures[stream as usize].held_back());
-        }
-        let stderr_tail = match &outcome {
-            Outcome::Succeeded => Vec::new(),
-            Outcome::Failed(Failure::CannotStart(cause)) => cause.clone().into_bytes(),
-            _ => self.captures[Stream::Stderr as usize].stderr_tail(),
-        };
-        End {
-            stderr_tail: stderr_tail.into(),
-            streams: self.captures.each_ref().map(Capture::tally),
-            start: self.start,
-            fingerprint,
-            outcome,
-            usage,
-        }
-    }
-}
-
-impl Observer for Recorder<'_> {
-    fn record_start(&mut self) -> Duration {
-        self.outbox
-            .add(|backlog| backlog.push(Record::Started(self.start.clone())))
-    }
-
-    fn record_output(&mut self, stream: Stream, bytes: &[u8]) -> Duration {
-        let admitted = self.captures[stream as usize].admit(bytes);
-        self.keep(stream, admitted)
     }
 }

@@ -171,8 +171,18 @@ impl NodeState {
             ToExecutor::SyncGap(gap) => self.sync_gap = gap,
             ToExecutor::Finish(status) => return self.stop(StopCause::Told(status)),
             ToExecutor::Heartbeat | ToExecutor::Welcome(_) | ToExecutor::Refused(_) => {}
+            // These are for the slots that run the tasks.
+            ToExecutor::Steps(_)
+            | ToExecutor::TimeLeft(_)
+            | ToExecutor::Value(..)
+            | ToExecutor::WorkOut(_) => {}
         }
         Vec::new()
+    }
+
+    /// Has a message sent on behalf of a task that waits for its answer.
+    pub fn send(&mut self, message: ToCoordinator) {
+        self.unsent.push(message);
     }
 
     /// Puts tasks in the queue.

@@ -27,6 +27,12 @@ struct State {
     /// Set only while the group's leader is unreaped, so that the number cannot be another's.
     group: Option<Pid>,
     termination: Option<Termination>,
+    /// The group's number, which stays here when `group` is forgotten.
+    last_group: Option<Pid>,
+    /// It is being ended, and the monitor has found none of its processes.
+    is_gone: bool,
+    /// A program that has outlived its shell has exited with the status of `--again-on-exit`.
+    has_saved: bool,
     peak_bytes: u64,
 }
 
@@ -36,9 +42,19 @@ pub struct Termination {
     pub outcome: Outcome,
     /// The awake time at which the grace period ends.
     kill_at: Duration,
+    /// Its processes have had their signal from someone else, and get no TERM.
+    pub(super) is_signalled: bool,
 }
 
 impl Termination {
+    pub(super) fn new(outcome: Outcome, grace: Duration) -> Self {
+        Self {
+            outcome,
+            kill_at: clock::now().saturating_add(grace),
+            is_signalled: false,
+        }
+    }
+
     /// `None` once the grace period is over.
     pub fn grace_left(&self) -> Option<Duration> {
         let now = clock::now();
@@ -58,12 +74,12 @@ impl State {
         let Some(termination) = &self.termination else {
             return;
         };
-        if termination.grace_left().is_some() {
+        if termination.grace_left().is_none() {
+            self.signal(Signal::SIGKILL);
+        } else if !termination.is_signalled {
             self.signal(Signal::SIGTERM);
             // A stopped process cannot run its handler.
             self.signal(Signal::SIGCONT);
-        } else {
-            self.signal(Signal::SIGKILL);
         }
     }
 }
@@ -97,6 +113,7 @@ impl Control {
     pub fn attach(&self, group: Pid) {
         let mut state = self.state.lock();
         state.group = Some(group);
+        state.last_group = Some(group);
         state.signal_termination();
     }
 
@@ -111,25 +128,43 @@ impl Control {
         self.state.lock().group
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub(super) fn signal(&self, signal: Signal) {
         self.state.lock().signal(signal);
     }
 
     /// Sends TERM now, or KILL if there is no `grace`. Only the first call counts, and returns true.
-    pub(super) fn terminate(&self, outcome: Outcome, grace: Duration) -> bool {
+    pub(super) fn terminate(&self, termination: Termination) -> bool {
         let mut state = self.state.lock();
         if state.termination.is_some() {
             return false;
         }
-        tracing::debug!(task = %self.task, ?outcome, ?grace, "ending a task");
-        let kill_at = clock::now().saturating_add(grace);
-        state.termination = Some(Termination { outcome, kill_at });
+        tracing::debug!(task = %self.task, outcome = ?termination.outcome, "ending a task");
+        state.termination = Some(termination);
         state.signal_termination();
         true
     }
 
     pub fn termination(&self) -> Option<Termination> {
         self.state.lock().termination.clone()
+    }
+
+    pub(super) fn note_gone(&self) {
+        self.state.lock().is_gone = true;
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.state.lock().is_gone
+    }
+
+    /// An orphan of the process group `group` has exited with `status`.
+    pub fn note_orphan(&self, group: Pid, status: i32) {
+        let mut state = self.state.lock();
+        state.has_saved |=
+            state.last_group == Some(group) && self.profile.again_on_exit == Some(status);
+    }
+
+    pub(super) fn has_saved(&self) -> bool {
+        self.state.lock().has_saved
     }
 
     pub(super) fn note_memory(&self, bytes: u64) {

@@ -2,30 +2,34 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `command`, `environment` | what is executed, and with which variables |
 //! | `kernel` | whether the kernel has what is needed |
 //! | `scratch` | a task's private folder |
 //! | `tree`, `limits`, `step_daemon` | what `/proc` shows: descendants, room for more, slurmstepd |
-//! | `start` | creates a task's process |
-//! | `control`, `monitor`, `memory_limit` | signal and end a task from other threads; memory limits |
-//! | `watch` | follows one process to its end |
+//! | `start`, `binding`, `paths` | create a task's process |
+//! | `setup` | runs bash for the whole node |
+//! | `control`, `monitor`, `recipients`, `memory_limit` | signal and end a task from other threads; memory limits |
+//! | `watch`, `pipes` | follow one process to its end |
 //! | `sweep`, `supervisor` | kill all that is left, also when the executor itself is killed |
-
-mod command;
-mod environment;
 
 pub mod kernel;
 pub mod limits;
-mod scratch;
+pub mod scratch;
 pub mod step_daemon;
 mod tree;
 
 mod memory_limit;
+mod paths;
+pub mod pipes;
+mod recipients;
+pub mod start_error;
+
+pub mod binding;
 
 pub mod control;
 pub mod start;
 
 pub mod monitor;
+pub mod setup;
 
 pub mod sweep;
 pub mod watch;

@@ -1,5 +1,5 @@
-//! Scans the running tasks' process trees now and then, to enforce memory limits and to finish
-//! terminations.
+//! Scans the running tasks' process trees now and then, to enforce memory limits, to pass signals on
+//! and to finish terminations.
 //!
 //! A termination signals the task's process group at once. The monitor does the rest: it sends TERM
 //! to the *strays*, which are the task's processes outside that group, and KILL to the group and the
@@ -16,8 +16,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 
-use super::control::Control;
+use super::control::{Control, Termination};
 use super::memory_limit::{self, CloseLooks, Verdict};
+use super::recipients;
 use super::tree::{self, Census, Descendant};
 use crate::clock;
 
@@ -29,10 +30,16 @@ const LONG_INTERVAL: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 20;
 
 pub struct Monitor {
-    /// The terminations that the monitor's thread has not picked up yet.
-    new_terminations: Mutex<Vec<Arc<Control>>>,
-    has_termination: Condvar,
+    requests: Mutex<Requests>,
+    has_request: Condvar,
     oom_kills: AtomicI64,
+}
+
+/// What the monitor's thread has not picked up yet.
+#[derive(Default)]
+struct Requests {
+    terminations: Vec<Arc<Control>>,
+    signals: Vec<(Arc<Control>, Signal)>,
 }
 
 /// The node's count of out-of-memory kills at some moment.
@@ -43,13 +50,15 @@ pub struct OomMark(i64);
 struct Ending {
     control: Arc<Control>,
     strays_had_term: bool,
+    /// It had a process before the present scan began.
+    has_started: bool,
 }
 
 impl Default for Monitor {
     fn default() -> Self {
         Self {
-            new_terminations: Mutex::default(),
-            has_termination: Condvar::new(),
+            requests: Mutex::default(),
+            has_request: Condvar::new(),
             oom_kills: tree::oom_kills().into(),
         }
     }
@@ -58,10 +67,30 @@ impl Default for Monitor {
 impl Monitor {
     /// Ends a task with this outcome: TERM now, and KILL after `grace`.
     pub fn terminate(&self, control: &Arc<Control>, outcome: Outcome, grace: Duration) {
-        if control.terminate(outcome, grace) {
-            self.new_terminations.lock().push(Arc::clone(control));
-            self.has_termination.notify_one();
+        self.begin(control, Termination::new(outcome, grace));
+    }
+
+    /// As [`terminate`](Self::terminate), for a task whose processes have had a signal already.
+    pub fn let_end(&self, control: &Arc<Control>, outcome: Outcome, grace: Duration) {
+        let mut termination = Termination::new(outcome, grace);
+        termination.is_signalled = true;
+        self.begin(control, termination);
+    }
+
+    fn begin(&self, control: &Arc<Control>, termination: Termination) {
+        if control.terminate(termination) {
+            self.requests.lock().terminations.push(Arc::clone(control));
+            self.has_request.notify_one();
         }
+    }
+
+    /// Sends `signal` to the task's processes that expect it, or to all if none does.
+    pub fn pass_on(&self, control: &Arc<Control>, signal: Signal) {
+        self.requests
+            .lock()
+            .signals
+            .push((Arc::clone(control), signal));
+        self.has_request.notify_one();
     }
 
     /// The count at the last scan, which costs no system call.
@@ -85,11 +114,16 @@ impl Monitor {
         let mut close_looks = CloseLooks::default();
         let mut census = Census::default();
         loop {
-            for control in self.wait_for_terminations() {
+            let requests = self.wait_for_requests();
+            for control in requests.terminations {
                 endings.push(Ending {
+                    strays_had_term: control.termination().is_some_and(|it| it.is_signalled),
                     control,
-                    strays_had_term: false,
+                    has_started: false,
                 });
+            }
+            for ending in &mut endings {
+                ending.has_started = ending.control.group().is_some();
             }
 
             let running = running_tasks();
@@ -100,7 +134,7 @@ impl Monitor {
                 rest.max(LONG_INTERVAL)
             };
             let is_due = !running.is_empty() && last_scan.elapsed() >= interval;
-            if is_due || !endings.is_empty() {
+            if is_due || !endings.is_empty() || !requests.signals.is_empty() {
                 // In awake time, or a suspension during a scan would earn a rest of hours.
                 let began = clock::now();
                 self.oom_kills.store(tree::oom_kills(), Ordering::Relaxed);
@@ -110,6 +144,9 @@ impl Monitor {
                     rest = clock::since(began) * REST_FACTOR;
                 }
 
+                for (control, signal) in &requests.signals {
+                    deliver(*signal, control, processes_of(&processes, control));
+                }
                 endings.retain_mut(|ending| {
                     ending.advance(&running, processes_of(&processes, &ending.control))
                 });
@@ -119,13 +156,12 @@ impl Monitor {
         }
     }
 
-    fn wait_for_terminations(&self) -> Vec<Arc<Control>> {
-        let mut terminations = self.new_terminations.lock();
-        if terminations.is_empty() {
-            self.has_termination
-                .wait_for(&mut terminations, SHORT_INTERVAL);
+    fn wait_for_requests(&self) -> Requests {
+        let mut requests = self.requests.lock();
+        if requests.terminations.is_empty() && requests.signals.is_empty() {
+            self.has_request.wait_for(&mut requests, SHORT_INTERVAL);
         }
-        std::mem::take(&mut *terminations)
+        std::mem::take(&mut *requests)
     }
 
     /// Holds each task to its memory limit, as far as the figures of this round can tell.
@@ -174,6 +210,9 @@ fn processes_of<'a>(processes: &'a ByTask, control: &Control) -> &'a [Descendant
 impl Ending {
     /// Sends the signals that are due, and returns whether anything is left of the task.
     fn advance(&mut self, running: &[Arc<Control>], processes: &[Descendant]) -> bool {
+        if self.has_started && processes.is_empty() {
+            self.control.note_gone();
+        }
         let strays = self.strays(running, processes);
         let termination = self.control.termination();
         if termination.and_then(|ending| ending.grace_left()).is_none() {
@@ -205,6 +244,18 @@ impl Ending {
     fn is(&self, control: &Arc<Control>) -> bool {
         Arc::ptr_eq(&self.control, control)
     }
+}
+
+fn deliver(signal: Signal, control: &Control, processes: &[Descendant]) {
+    let mut recipients = recipients::of(signal, processes);
+    if recipients.is_empty() {
+        control.signal(signal);
+        let strays = processes
+            .iter()
+            .filter(|it| Some(it.group) != control.group());
+        recipients.extend(strays.map(|it| it.pid));
+    }
+    signal_each(&recipients, signal);
 }
 
 fn signal_each(processes: &[Pid], signal: Signal) {

@@ -1,4 +1,4 @@
-//! `--scratch`: a private folder under `$TMPDIR` that lasts as long as its task.
+//! Private folders under `$TMPDIR`: a task's `--scratch`, and `$HQT_NODE_DIR`.
 
 use std::fs::{self, Permissions};
 use std::io;

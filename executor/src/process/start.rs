@@ -1,38 +1,39 @@
-//! Starts one task: finds its program, binds the calling thread and creates the process.
+//! Creates processes: a task's, with bash or without, and the bash that runs a node's setup.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
-use hqt_core::task::{Affinity, Command, Place, Profile, Task};
+use hqt_core::task::{Affinity, Command, Failure, Place, Profile, Task};
 use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::command::{Shell, bash_arguments};
-use super::environment::{Environment, search_path};
+use super::binding::{BindingRules, ThreadBinding};
+use super::paths::{find_program, redirection};
 use super::scratch::Scratch;
-use crate::sys::binding::{self, MemoryPolicy};
+use super::start_error::{StartError, errno_of};
+use crate::shell::direct::{self, DirectStart};
+use crate::shell::environment::Overrides;
+use crate::shell::script::{self, RESTORE_DESCRIPTOR, SETUP_DESCRIPTOR, SNAPSHOT_DESCRIPTOR};
+use crate::shell::task_shell::{TaskShell, is_bashs_own, is_posix};
 use crate::sys::inheritance::{self, OpenFilesLimit};
-use crate::sys::spawn::{Child, ExitWatch, Request, SpawnError, Spawner};
+use crate::sys::spawn::{Child, ExitWatch, Redirection, Request, SpawnError, Spawner};
 use crate::topology::layout::is_partition;
-
-pub use super::environment::{NodeFacts, SET_ASIDE};
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
 /// What all starts on a node share.
 pub struct TaskStarter {
-    node: NodeFacts,
     binding: BindingRules,
-    /// For the tasks that bring no environment of their own.
-    inherited: TaskEnvironment,
+    /// All that are the run's.
+    gpus: Vec<String>,
     bash: PathBuf,
     null: File,
     users_open_files: OpenFilesLimit,
@@ -40,103 +41,115 @@ pub struct TaskStarter {
     is_closed: AtomicBool,
 }
 
-/// How tasks are bound on this node.
-pub struct BindingRules {
-    /// Where a task that is not pinned may run.
-    pub all_cpus: Vec<u32>,
-    pub pins_tasks: bool,
-    pub has_numa: bool,
-}
-
-/// An environment, and what bash would make of it.
-struct TaskEnvironment {
-    variables: Environment,
-    shell: Shell,
-}
-
 /// What a thread keeps from one start to the next.
 #[derive(Default)]
 pub struct StartingThread {
     spawner: Spawner,
-    /// What the thread is bound to. The next task mostly gets the same, at no cost.
-    cpus: Vec<u32>,
-    memory: Option<MemoryPolicy>,
+    binding: ThreadBinding,
+}
+
+/// A task, and all that it is given.
+pub struct TaskStart<'a> {
+    pub task: &'a Task,
+    pub profile: &'a Profile,
+    pub place: &'a Place,
+    pub shell: &'a TaskShell,
+}
+
+/// Bash that runs for the whole node.
+pub struct NodeScript<'a> {
+    pub shell: &'a TaskShell,
+    pub directory: &'a [u8],
+    pub script: &'a [u8],
+    pub output: BorrowedFd<'a>,
+    pub snapshot: BorrowedFd<'a>,
 }
 
 pub struct Process {
     pub child: Child,
-    /// Its stdout and its stderr.
-    pub pipes: [PipeReader; 2],
+    /// Its stdout and its stderr, unless its line redirects them.
+    pub pipes: [Option<PipeReader>; 2],
+    /// Gets a byte when the setup in its shell has succeeded.
+    pub setup: Option<PipeReader>,
+    /// The line, if bash would have stayed as the program's parent, and reported its death.
+    pub line_without_bash: Option<BString>,
     pub(super) scratch: Option<Scratch>,
 }
 
-/// Why a task did not start.
-#[derive(Debug)]
-pub enum StartError {
-    /// The task cannot run.
-    Failed(StartFailure),
-    /// The node is short of processes, descriptors or memory. The task can wait.
-    Shortage(Errno),
-    /// [`TaskStarter::close`] has been called.
-    Closed,
+/// A program to execute, with all that it is given.
+struct Invocation<'a> {
+    program: &'a Path,
+    arguments: &'a [BString],
+    shell: &'a TaskShell,
+    overrides: &'a Overrides,
+    directory: &'a [u8],
+    outputs: [BorrowedFd<'a>; 2],
+    extras: [Option<(BorrowedFd<'a>, i32)>; 3],
+    redirections: &'a [Redirection],
+    is_called_off: &'a AtomicBool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{subject}: {}", .cause.desc())]
-pub struct StartFailure {
-    subject: String,
-    cause: Errno,
+/// The script that gives a new bash the state of its node's setup.
+struct Restore {
+    file: Option<File>,
+    /// What bash has to be told, if it will not read `$BASH_ENV`.
+    first_line: String,
 }
 
-impl StartError {
-    fn failed(subject: impl ToString, cause: Errno) -> Self {
-        let subject = subject.to_string();
-        Self::Failed(StartFailure { subject, cause })
+/// The two ends of a pipe, or neither.
+#[derive(Default)]
+struct Pipe {
+    ours: Option<PipeReader>,
+    childs: Option<PipeWriter>,
+}
+
+impl TaskStart<'_> {
+    fn directory(&self) -> &[u8] {
+        match &self.shell.directory {
+            Some(directory) if self.profile.setup_dir.as_ref() == Some(&self.profile.cwd) => {
+                directory
+            }
+            _ => &self.profile.cwd,
+        }
     }
 
-    /// For the steps that need nothing of the task's, but only resources of the node.
-    fn shortage_or_failed(subject: &str, cause: Errno) -> Self {
-        match cause {
-            Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => Self::Shortage(cause),
-            _ => Self::failed(subject, cause),
+    /// How to start the task without bash, if bash would do no more than that.
+    fn without_bash(&self, overrides: &Overrides) -> Option<DirectStart> {
+        if script::has_setup(self.task, self.profile) {
+            return None;
+        }
+        let mut names = self.task.variables.iter().map(|(name, _)| name.as_bytes());
+        match &self.task.command {
+            Command::Shell(_) if self.shell.needs_bash() || names.any(is_bashs_own) => None,
+            Command::Shell(line) => direct::plan(line, self.shell, overrides, self.directory()),
+            Command::Words(_) if self.shell.needs_bash() && self.shell.restore.is_some() => None,
+            Command::Words(words) => Some(DirectStart {
+                arguments: words.clone(),
+                overrides: overrides.clone(),
+                directory: self.directory().into(),
+                redirects: Vec::new(),
+            }),
         }
     }
 }
 
-pub fn errno_of(error: &io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw)
-}
-
-impl TaskEnvironment {
-    fn new(entries: impl IntoIterator<Item = Vec<u8>>, node: &NodeFacts) -> Self {
-        let variables = Environment::new(entries, node);
-        let shell = Shell::new(variables.names());
-        Self { variables, shell }
-    }
-}
-
-/// A program to execute, and all of its arguments.
-struct Invocation<'a> {
-    program: PathBuf,
-    arguments: Vec<&'a [u8]>,
-}
-
 impl TaskStarter {
     /// Raises this process's own limit on open files; tasks keep the user's.
-    pub fn new(node: NodeFacts, binding: BindingRules, exit_watch: ExitWatch) -> io::Result<Self> {
-        let entries = std::env::vars_os()
-            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+    pub fn new(
+        binding: BindingRules,
+        gpus: Vec<String>,
+        exit_watch: ExitWatch,
+    ) -> io::Result<Self> {
         let search = std::env::var_os("PATH").map_or(DEFAULT_PATH.to_vec(), OsStringExt::into_vec);
         let bash = find_program(b"bash", &search, Path::new(""))
             .and_then(|bash| std::path::absolute(bash).ok())
             .unwrap_or_else(|| "/bin/bash".into());
         Ok(Self {
             users_open_files: inheritance::raise_open_files()?,
-            inherited: TaskEnvironment::new(entries, &node),
             null: File::open("/dev/null")?,
             is_closed: AtomicBool::new(false),
-            node,
             binding,
+            gpus,
             bash,
             exit_watch,
         })
@@ -150,7 +163,7 @@ impl TaskStarter {
         self.users_open_files.hard
     }
 
-    /// No process that is created from now on executes its program, even if its start has begun.
+    /// No task's process that is created from now on executes its program, even if its start has begun.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
     }
@@ -158,133 +171,253 @@ impl TaskStarter {
     pub fn start(
         &self,
         thread: &mut StartingThread,
-        task: &Task,
-        profile: &Profile,
-        place: &Place,
+        start: &TaskStart<'_>,
     ) -> Result<Process, StartError> {
+        let TaskStart {
+            task,
+            profile,
+            place,
+            shell,
+        } = *start;
         if place.gpus.len() > 1 && place.gpus.iter().any(|id| is_partition(id)) {
             let subject = "several MIG partitions for one task, of which CUDA would use only one";
             return Err(StartError::failed(subject, Errno::EOPNOTSUPP));
         }
-        self.bind(thread, profile.affinity, place)?;
+        self.binding
+            .bind(&mut thread.binding, profile.affinity, place)?;
         let scratch = profile.scratch.then(create_scratch).transpose()?;
+        let mut overrides =
+            shell
+                .environment
+                .task_overrides(task, profile, place, start.directory());
+        if let Some(folder) = &scratch {
+            overrides.set("HQ_TASK_DIR", folder.path().as_os_str().as_bytes());
+        }
 
-        let own_environment = profile.environment.as_ref().map(|entries| {
-            TaskEnvironment::new(entries.iter().map(|entry| entry.to_vec()), &self.node)
-        });
-        let TaskEnvironment { variables, shell } =
-            own_environment.as_ref().unwrap_or(&self.inherited);
-        let scratch_path = scratch
-            .as_ref()
-            .map(|folder| folder.path().as_os_str().as_bytes());
-        let task_entries = variables.task_entries(task, profile, place, scratch_path);
-        let environment = variables.whole(task, &task_entries);
-
-        let mut spawn = |invocation: &Invocation<'_>| {
-            self.spawn(&mut thread.spawner, invocation, &environment, &profile.cwd)
-        };
-        let direct = without_bash(task, profile, shell, &environment);
-        let process = match direct.as_ref().map(&mut spawn) {
+        let direct = start.without_bash(&overrides);
+        let process = match direct.and_then(|direct| self.start_directly(thread, start, direct)) {
             // Whatever went wrong, bash either knows better (a script without #!) or says it best.
-            None | Some(Err(StartError::Failed(_))) => {
-                let arguments = bash_arguments(&profile.setup, &task.command);
-                spawn(&Invocation {
-                    program: self.bash.clone(),
-                    arguments: arguments.iter().map(|word| word.as_slice()).collect(),
-                })?
-            }
+            None | Some(Err(StartError::Failed(_))) => self.start_bash(thread, start, overrides)?,
             Some(started) => started?,
         };
         Ok(Process { scratch, ..process })
     }
 
-    /// Binds the calling thread, whose binding the child inherits.
-    fn bind(
+    /// `None` if the files turn out to be such that bash had better do it.
+    fn start_directly(
         &self,
         thread: &mut StartingThread,
-        affinity: Affinity,
-        place: &Place,
-    ) -> Result<(), StartError> {
-        let rules = &self.binding;
-        let is_pinned = rules.pins_tasks && affinity != Affinity::None && !place.cpus.is_empty();
-        let cpus = if is_pinned {
-            &place.cpus
-        } else {
-            &rules.all_cpus
-        };
-        if thread.cpus != *cpus {
-            binding::set_cpus(cpus).map_err(|error| {
-                StartError::failed(format!("binding to CPUs {cpus:?}"), errno_of(&error))
-            })?;
-            thread.cpus.clone_from(cpus);
-        }
-        if !rules.has_numa {
-            return Ok(());
+        start: &TaskStart<'_>,
+        mut direct: DirectStart,
+    ) -> Option<Result<Process, StartError>> {
+        let directory = path(&direct.directory);
+        let own_path = direct.overrides.get(b"PATH");
+        let search_path = own_path.or_else(|| start.shell.environment.get(b"PATH"))?;
+        let program = find_program(direct.arguments.first()?, search_path, directory)?;
+        let redirects = direct.redirects.iter();
+        let redirections: Vec<Redirection> = redirects
+            .map(|it| redirection(it, directory))
+            .collect::<Option<_>>()?;
+        let mut line_without_bash = None;
+        if let Command::Shell(line) = &start.task.command {
+            direct.overrides.set("_", program.as_os_str().as_bytes());
+            line_without_bash = (!redirections.is_empty()).then(|| line.clone());
         }
 
-        let memory = match affinity {
-            Affinity::Near if is_pinned => MemoryPolicy::Prefer(place.numa.clone()),
-            Affinity::Strict if is_pinned => MemoryPolicy::Only(place.numa.clone()),
-            _ => MemoryPolicy::Anywhere,
+        let mut spawn = || {
+            let stdout = Pipe::new(direct.uses(1))?;
+            let stderr = Pipe::new(direct.uses(2))?;
+            let invocation = Invocation {
+                program: &program,
+                arguments: &direct.arguments,
+                shell: start.shell,
+                overrides: &direct.overrides,
+                directory: &direct.directory,
+                outputs: [&stdout, &stderr]
+                    .map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd())),
+                extras: [None; 3],
+                redirections: &redirections,
+                is_called_off: &self.is_closed,
+            };
+            Ok(Process {
+                child: self.spawn(thread, &invocation)?,
+                pipes: [stdout.ours, stderr.ours],
+                setup: None,
+                line_without_bash: line_without_bash.take(),
+                scratch: None,
+            })
         };
-        if thread.memory.as_ref() != Some(&memory) {
-            // Containers often forbid the call, which matters only to tasks that insist on it.
-            if let Err(error) = binding::set_memory_policy(&memory) {
-                if affinity == Affinity::Strict {
-                    let subject = "binding memory for --affinity=strict";
-                    return Err(StartError::failed(subject, errno_of(&error)));
-                }
-                tracing::trace!(?memory, %error, "cannot set the memory policy");
-            }
-            thread.memory = Some(memory);
-        }
-        Ok(())
+        Some(spawn())
+    }
+
+    fn start_bash(
+        &self,
+        thread: &mut StartingThread,
+        start: &TaskStart<'_>,
+        mut overrides: Overrides,
+    ) -> Result<Process, StartError> {
+        let restore = Restore::new(start.shell, &mut overrides)?;
+        let stdout = Pipe::new(true)?;
+        let stderr = Pipe::new(true)?;
+        let setup = Pipe::new(script::has_setup(start.task, start.profile))?;
+        let invocation = Invocation {
+            program: &self.bash,
+            arguments: &script::for_task(&restore.first_line, start.task, start.profile),
+            shell: start.shell,
+            overrides: &overrides,
+            directory: start.directory(),
+            outputs: [&stdout, &stderr].map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd())),
+            extras: [
+                restore.for_child(),
+                setup.for_child().map(|it| (it, SETUP_DESCRIPTOR)),
+                None,
+            ],
+            redirections: &[],
+            is_called_off: &self.is_closed,
+        };
+        Ok(Process {
+            child: self.spawn(thread, &invocation)?,
+            pipes: [stdout.ours, stderr.ours],
+            setup: setup.ours,
+            line_without_bash: None,
+            scratch: None,
+        })
+    }
+
+    /// It may use all of the node's share, and starts even after [`close`](Self::close).
+    pub fn start_for_node(
+        &self,
+        thread: &mut StartingThread,
+        node: &NodeScript<'_>,
+    ) -> Result<Child, StartError> {
+        self.binding
+            .bind(&mut thread.binding, Affinity::None, &Place::default())?;
+        let mut overrides = node.shell.environment.overrides(node.directory, &self.gpus);
+        let restore = Restore::new(node.shell, &mut overrides)?;
+        let script = memory_file(node.script)?;
+        let command = format!(
+            "{}. {}",
+            restore.first_line,
+            script::path_of(SETUP_DESCRIPTOR)
+        );
+        let invocation = Invocation {
+            program: &self.bash,
+            arguments: &script::bash_arguments(command.into()),
+            shell: node.shell,
+            overrides: &overrides,
+            directory: node.directory,
+            outputs: [node.output; 2],
+            extras: [
+                restore.for_child(),
+                Some((script.as_fd(), SETUP_DESCRIPTOR)),
+                Some((node.snapshot, SNAPSHOT_DESCRIPTOR)),
+            ],
+            redirections: &[],
+            is_called_off: &AtomicBool::new(false),
+        };
+        self.spawn(thread, &invocation)
     }
 
     fn spawn(
         &self,
-        spawner: &mut Spawner,
+        thread: &mut StartingThread,
         invocation: &Invocation<'_>,
-        environment: &[&CStr],
-        directory: &BString,
-    ) -> Result<Process, StartError> {
+    ) -> Result<Child, StartError> {
+        let Invocation {
+            program,
+            directory,
+            outputs: [stdout, stderr],
+            ..
+        } = *invocation;
         let arguments = invocation
             .arguments
             .iter()
             .map(|argument| c_string(argument))
             .collect::<Result<Vec<_>, _>>()?;
-        let (stdout, childs_stdout) = pipe()?;
-        let (stderr, childs_stderr) = pipe()?;
         let request = Request {
-            program: &c_string(invocation.program.as_os_str().as_bytes())?,
+            program: &c_string(program.as_os_str().as_bytes())?,
             arguments: &arguments.iter().map(CString::as_c_str).collect::<Vec<_>>(),
-            environment,
+            environment: &invocation.shell.environment.whole(invocation.overrides),
             directory: &c_string(directory)?,
-            streams: [
-                self.null.as_fd(),
-                childs_stdout.as_fd(),
-                childs_stderr.as_fd(),
-            ],
+            streams: [self.null.as_fd(), stdout, stderr],
+            extras: invocation.extras,
+            redirections: invocation.redirections,
             open_files: self.users_open_files,
-            is_called_off: &self.is_closed,
+            is_called_off: invocation.is_called_off,
             exit_watch: self.exit_watch,
         };
-        let child = spawner.spawn(&request).map_err(|error| match error {
+        thread.spawner.spawn(&request).map_err(|error| match error {
             SpawnError::Create(cause) => {
                 StartError::shortage_or_failed("creating a process", cause)
             }
             SpawnError::EnterDirectory(cause) => {
-                StartError::failed(format!("its directory {directory}"), cause)
+                StartError::failed(format!("its directory {}", directory.as_bstr()), cause)
             }
-            SpawnError::Execute(cause) => StartError::failed(invocation.program.display(), cause),
+            SpawnError::Redirect(cause) => StartError::failed("a redirection", cause),
+            SpawnError::Execute(cause) => StartError::failed(program.display(), cause),
             SpawnError::CalledOff => StartError::Closed,
-        })?;
-        Ok(Process {
-            child,
-            pipes: [stdout, stderr],
-            scratch: None,
         })
     }
+}
+
+impl Restore {
+    /// Points the `$BASH_ENV` among `overrides` at the script, if `shell` has one.
+    fn new(shell: &TaskShell, overrides: &mut Overrides) -> Result<Self, StartError> {
+        let file = shell
+            .restore
+            .as_deref()
+            .map(|it| memory_file(it))
+            .transpose()?;
+        let mut first_line = String::new();
+        if file.is_some() {
+            let path = script::path_of(RESTORE_DESCRIPTOR);
+            if is_posix(&shell.environment) {
+                first_line = format!(". {path}\n");
+            }
+            overrides.set("BASH_ENV", path);
+        }
+        Ok(Self { file, first_line })
+    }
+
+    fn for_child(&self) -> Option<(BorrowedFd<'_>, i32)> {
+        Some((self.file.as_ref()?.as_fd(), RESTORE_DESCRIPTOR))
+    }
+}
+
+impl Pipe {
+    fn new(is_needed: bool) -> Result<Self, StartError> {
+        if !is_needed {
+            return Ok(Self::default());
+        }
+        let (ours, childs) = io::pipe().map_err(StartError::of("a pipe for its output"))?;
+        Ok(Self {
+            ours: Some(ours),
+            childs: Some(childs),
+        })
+    }
+
+    fn for_child(&self) -> Option<BorrowedFd<'_>> {
+        self.childs.as_ref().map(AsFd::as_fd)
+    }
+}
+
+/// A file that no full disk, and no task that tidies up, can spoil.
+pub(super) fn memory_file(contents: &[u8]) -> Result<File, StartError> {
+    let create = || {
+        let mut file = File::from(memfd_create(c"hqt", MFdFlags::MFD_CLOEXEC)?);
+        file.write_all(contents)?;
+        Ok(file)
+    };
+    create().map_err(StartError::of("a script for its shell"))
+}
+
+/// `None` for a success.
+pub(super) fn failure_in(wait_status: i32) -> Option<Failure> {
+    if libc::WIFSIGNALED(wait_status) {
+        return Some(Failure::Signal(libc::WTERMSIG(wait_status)));
+    }
+    let status = libc::WEXITSTATUS(wait_status);
+    (status != 0).then_some(Failure::Exit(status))
 }
 
 fn create_scratch() -> Result<Scratch, StartError> {
@@ -299,49 +432,4 @@ fn create_scratch() -> Result<Scratch, StartError> {
 
 fn c_string(bytes: &[u8]) -> Result<CString, StartError> {
     CString::new(bytes).map_err(|_| StartError::failed(bytes.as_bstr(), Errno::EINVAL))
-}
-
-fn pipe() -> Result<(PipeReader, PipeWriter), StartError> {
-    io::pipe()
-        .map_err(|error| StartError::shortage_or_failed("a pipe for its output", errno_of(&error)))
-}
-
-/// How to start a task directly, if bash would do no more than that.
-fn without_bash<'a>(
-    task: &'a Task,
-    profile: &Profile,
-    shell: &Shell,
-    environment: &[&CStr],
-) -> Option<Invocation<'a>> {
-    if !profile.setup.is_empty() {
-        return None;
-    }
-    let arguments = match &task.command {
-        Command::Shell(line) => shell.plain_words(line, &task.variables)?,
-        Command::Words(words) => words.iter().map(|word| word.as_slice()).collect(),
-    };
-    let search = search_path(environment)?;
-    let program = find_program(arguments.first()?, search, path(&profile.cwd))?;
-    Some(Invocation { program, arguments })
-}
-
-/// The file that bash would run for `name`, as a path that holds in `directory`.
-fn find_program(name: &[u8], search_path: &[u8], directory: &Path) -> Option<PathBuf> {
-    let program = path(name);
-    if name.contains(&b'/') {
-        return Some(program.to_owned());
-    }
-    for folder in search_path.split_str(":") {
-        // Bash expands a tilde in PATH, which is best left to it.
-        if folder.starts_with(b"~") {
-            return None;
-        }
-        let folder = if folder.is_empty() { b"." } else { folder };
-        let candidate = path(folder).join(program);
-        let from_here = directory.join(&candidate);
-        if access(&from_here, AccessFlags::X_OK).is_ok() && from_here.is_file() {
-            return Some(candidate);
-        }
-    }
-    None
 }

@@ -41,6 +41,8 @@ pub const SIGNALS: [Signal; 6] = [
 
 /// How often the supervisor looks whether the executor has ended with a thread stuck in the kernel.
 const LOOK_INTERVAL_MILLIS: u16 = 1000;
+/// If Slurm sends a signal to every process of the step, the executor is to see that first.
+const RELAY_DELAY: Duration = Duration::from_millis(100);
 /// How long the coordinator gets to read the last messages and close its end.
 const HANG_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -104,6 +106,9 @@ fn wait_for(executor: &mut Child, signals: &SignalFd) -> io::Result<ExitStatus> 
 
         while let Some(received) = signals.read_signal()? {
             let signal = Signal::try_from(received.ssi_signo.cast_signed())?;
+            if matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2) {
+                std::thread::sleep(RELAY_DELAY);
+            }
             if signal != Signal::SIGCHLD {
                 tracing::debug!(%signal, "passing a signal on to the executor");
                 kill(pid, signal)?;

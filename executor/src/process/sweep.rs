@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
 use super::tree;
 use crate::clock;
@@ -21,13 +21,24 @@ const EMPTY_READINGS: u32 = 3;
 pub struct Survivors(Vec<Pid>);
 
 /// Adopted orphans fall to the main thread, which must be the caller. The other threads' children
-/// are left to them.
-pub fn reap_orphans() {
+/// are left to them. `note` is given an orphan's process group and exit status before it is reaped.
+pub fn reap_orphans(note: impl Fn(Pid, i32)) {
     let flags = WaitPidFlag::WNOHANG | WaitPidFlag::__WNOTHREAD;
     loop {
-        if let Ok(WaitStatus::StillAlive) | Err(Errno::ECHILD) = waitpid(None, Some(flags)) {
-            return;
-        }
+        let orphan = match waitid(Id::All, flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) {
+            Ok(WaitStatus::StillAlive) | Err(Errno::ECHILD) => return,
+            Ok(WaitStatus::Exited(pid, status @ 1..)) => {
+                if let Ok(group) = getpgid(Some(pid)) {
+                    note(group, status);
+                }
+                Some(pid)
+            }
+            Ok(ended) => ended.pid(),
+            // It has died of a signal that has no name.
+            Err(_) => None,
+        };
+        // Only its end was wanted.
+        let _ = waitpid(orphan, Some(flags));
     }
 }
 
@@ -47,7 +58,7 @@ pub fn kill_descendants(ignored: Option<Pid>) -> Result<(), Survivors> {
     let began = clock::now();
     let mut empty_readings = 0;
     loop {
-        reap_orphans();
+        reap_orphans(|_, _| {});
         if !has_children() || empty_readings == EMPTY_READINGS {
             return Ok(());
         }

@@ -1,141 +1,67 @@
 //! Follows one task's process until it ends: passes on its output, and holds it to its time limit.
 
-use std::io::{PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hqt_core::task::{Failure, Outcome, Stream, Usage};
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use bstr::{BString, ByteVec};
+use hqt_core::task::{Failure, Interruption, Outcome, Stream, Usage, Warning};
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
 
 use super::control::{Control, Termination};
 use super::monitor::{Monitor, OomMark};
-use super::start::Process;
+use super::pipes::{Observer, Pipes, Setup};
+use super::start::{Process, failure_in};
 use crate::clock;
-use crate::sys::spawn::reap;
+use crate::shell::direct::as_bash_reports;
+use crate::sys::spawn::{describe_signal, reap};
 
 /// A task that ends sooner than this is not worth recording as started.
 const RECORD_START_AFTER: Duration = Duration::from_millis(100);
-const READ_SIZE: usize = 32 << 10;
-
-/// Records what a task does. Each method returns how long it had to wait for room in the backlog.
-pub trait Observer {
-    /// The task has run long enough to be worth showing as running.
-    fn record_start(&mut self) -> Duration;
-
-    fn record_output(&mut self, stream: Stream, bytes: &[u8]) -> Duration;
-}
+/// How often a task that is being ended is looked at.
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+/// How often a task with a `--warn` looks whether the allocation's end has moved.
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the main thread may take to reap a task's orphans.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(1);
+/// Slurm may send these to all of a task's processes. Its shell then dies, and its program may not.
+const FROM_OUTSIDE: [Signal; 3] = [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
 
 pub struct Watch<'a> {
     pub control: &'a Arc<Control>,
     pub monitor: &'a Monitor,
-    pub time_limit: Option<Duration>,
     pub grace: Duration,
+    /// In awake time, if it is known.
+    pub allocation_end: &'a Mutex<Option<Duration>>,
     /// In awake time.
     pub began: Duration,
     pub oom_mark: OomMark,
 }
 
-struct Pipes<'a, O> {
-    /// By stream. A pipe is dropped at its end.
-    open: [Option<PipeReader>; 2],
-    buffer: &'a mut Vec<u8>,
-    observer: &'a mut O,
-    /// Time for which the task could not write. It does not count against its time limit.
-    held_up: Duration,
+pub struct Ended {
+    pub outcome: Outcome,
+    pub usage: Usage,
+    /// Its shell never came to its command.
+    pub is_in_setup: bool,
 }
 
-/// What one call of [`Pipes::pump`] found.
-struct Pumped {
-    bytes: usize,
-    has_exited: bool,
+/// Whose time being up a task has been warned of.
+#[derive(Clone, Copy, PartialEq)]
+enum Warned {
+    OwnLimit,
+    AllocationsEnd,
 }
 
-/// Waits for any of the descriptors that are present, and returns the events of each.
-fn poll_present<const N: usize>(
-    descriptors: [Option<BorrowedFd<'_>>; N],
-    timeout: Option<Duration>,
-) -> [PollFlags; N] {
-    let mut polled: Vec<PollFd<'_>> = descriptors
-        .iter()
-        .flatten()
-        .map(|&descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    let timeout = timeout.map_or(PollTimeout::NONE, |timeout| {
-        PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
-    });
-    // An interrupted wait reports no events, and the caller comes round again.
-    let _ = poll(&mut polled, timeout);
-
-    let mut events = polled.iter().map(PollFd::revents);
-    descriptors.map(|descriptor| match descriptor {
-        Some(_) => events.next().flatten().unwrap_or(PollFlags::empty()),
-        None => PollFlags::empty(),
-    })
-}
-
-impl<O: Observer> Pipes<'_, O> {
-    /// Waits for output, or for `pidfd` to show the exit, and passes the output on.
-    fn pump(&mut self, pidfd: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Pumped {
-        let [stdout, stderr] = self
-            .open
-            .each_ref()
-            .map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let [stdout, stderr, exit] = poll_present([stdout, stderr, pidfd], timeout);
-        Pumped {
-            bytes: self.read(Stream::Stdout, stdout) + self.read(Stream::Stderr, stderr),
-            has_exited: !exit.is_empty(),
-        }
-    }
-
-    /// Acts on the events of one pipe, and returns how many bytes that passed on.
-    fn read(&mut self, stream: Stream, events: PollFlags) -> usize {
-        let pipe = &mut self.open[stream as usize];
-        if events.is_empty() {
-            return 0;
-        }
-        let length = match pipe {
-            Some(pipe) if events.contains(PollFlags::POLLIN) => {
-                self.buffer.resize(READ_SIZE, 0);
-                pipe.read(self.buffer).unwrap_or(0)
-            }
-            _ => 0,
-        };
-        if length == 0 {
-            *pipe = None;
-        } else {
-            self.held_up += self.observer.record_output(stream, &self.buffer[..length]);
-        }
-        length
-    }
-
-    fn are_open(&self) -> bool {
-        self.open.iter().any(Option::is_some)
-    }
-
-    /// A shell dies of TERM at once, but the program under it is owed the grace period too. That
-    /// program is taken to run for as long as the pipes are open.
-    fn pump_through_grace(&mut self, termination: &Termination) {
-        while self.are_open()
-            && let Some(left) = termination.grace_left()
-        {
-            self.pump(None, Some(left));
-        }
-    }
-
-    /// Takes what the pipes hold now, and no more: a daemon may keep writing to them for ever.
-    fn drain(&mut self) {
-        let capacity =
-            |pipe: &PipeReader| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).unwrap_or(0) as usize;
-        let mut left: usize = self.open.iter().flatten().map(capacity).sum();
-        while left > 0 && self.are_open() {
-            let bytes = self.pump(None, Some(Duration::ZERO)).bytes;
-            if bytes == 0 {
-                break;
-            }
-            left = left.saturating_sub(bytes);
+impl From<Outcome> for Ended {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            usage: Usage::default(),
+            is_in_setup: false,
         }
     }
 }
@@ -146,25 +72,31 @@ impl Watch<'_> {
         process: Process,
         buffer: &mut Vec<u8>,
         observer: &mut impl Observer,
-    ) -> (Outcome, Usage) {
+    ) -> Ended {
         let Process {
             child,
             pipes,
+            setup,
+            line_without_bash,
             scratch: _removed_at_the_end,
         } = process;
         let mut pipes = Pipes {
-            open: pipes.map(Some),
+            open: pipes,
+            setup: setup.map_or(Setup::None, Setup::Running),
             buffer,
             observer,
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
-        self.pump_until_exit(&mut pipes, child.exited.as_fd());
+        let warned = self.pump_until_exit(&mut pipes, child.exited.as_fd());
         let wall = clock::since(self.began);
 
+        if line_without_bash.is_none() {
+            self.spare_survivors(child.pid);
+        }
         let termination = self.control.termination();
         if let Some(termination) = &termination {
-            pipes.pump_through_grace(termination);
+            self.pump_through_grace(&mut pipes, termination);
         }
         self.control.detach();
         pipes.drain();
@@ -173,21 +105,41 @@ impl Watch<'_> {
             Ok(reaped) => reaped,
             Err(error) => {
                 let failure = Failure::CannotStart(format!("its exit status is lost: {error}"));
-                return (Outcome::Failed(failure), Usage::default());
+                return Outcome::Failed(failure).into();
             }
         };
-        let outcome = match termination {
-            Some(termination) => termination.outcome,
-            None => self.outcome(reaped.wait_status),
-        };
-        (outcome, self.usage(wall, &reaped.usage))
+        let mut failure = failure_in(reaped.wait_status);
+        if let (Some(line), Some(Failure::Signal(signal)), None) =
+            (&line_without_bash, &failure, &termination)
+        {
+            let notice = death_notice(line, child.pid, reaped.wait_status);
+            pipes.observer.record_output(Stream::Stderr, &notice);
+            failure = Some(Failure::Exit(128 + signal));
+        }
+
+        let mut usage = self.usage(wall, &reaped.usage);
+        if let Setup::SucceededAt(moment) = pipes.setup
+            && !self.control.profile.setup.is_empty()
+        {
+            usage.setup_micros = moment.saturating_sub(self.began).as_micros() as u64;
+        }
+        Ended {
+            outcome: self.outcome(child.pid, failure, termination, warned),
+            usage,
+            is_in_setup: matches!(pipes.setup, Setup::Running(_) | Setup::Failed),
+        }
     }
 
     /// A timeout of `poll` runs on through a suspension, so the task's age is read after each.
-    fn pump_until_exit(&self, pipes: &mut Pipes<'_, impl Observer>, pidfd: BorrowedFd<'_>) {
+    fn pump_until_exit(
+        &self,
+        pipes: &mut Pipes<'_, impl Observer>,
+        pidfd: BorrowedFd<'_>,
+    ) -> Option<Warned> {
         // Each is the age at which something is due, until it has been done.
         let mut record_start_at = Some(RECORD_START_AFTER);
-        let mut terminate_at = self.time_limit;
+        let mut terminate_at = self.control.profile.time_limit;
+        let mut warned = None;
         loop {
             let age = clock::since(self.began).saturating_sub(pipes.held_up);
             if record_start_at.is_some_and(|due| due <= age) {
@@ -202,31 +154,118 @@ impl Watch<'_> {
                 self.monitor.terminate(self.control, outcome, self.grace);
             }
 
-            let next_due = [record_start_at, terminate_at].into_iter().flatten().min();
+            let mut warn_at = None;
+            if let (Some(warning), None) = (self.control.profile.warning, warned) {
+                let (left, cause) = self.time_to_warning(warning, age);
+                warn_at = Some(age + left.min(WARNING_INTERVAL));
+                if let (Duration::ZERO, Ok(signal)) = (left, Signal::try_from(warning.signal)) {
+                    self.monitor.pass_on(self.control, signal);
+                    warned = Some(cause);
+                }
+            }
+
+            let next_due = [record_start_at, terminate_at, warn_at]
+                .into_iter()
+                .flatten()
+                .min();
             let timeout = next_due.map(|due| due.saturating_sub(age));
             if pipes.pump(Some(pidfd), timeout).has_exited {
-                return;
+                return warned;
             }
         }
     }
 
-    fn outcome(&self, wait_status: i32) -> Outcome {
-        let failure = if libc::WIFSIGNALED(wait_status) {
-            Failure::Signal(libc::WTERMSIG(wait_status))
-        } else {
-            Failure::Exit(libc::WEXITSTATUS(wait_status))
+    fn time_to_warning(&self, warning: Warning, age: Duration) -> (Duration, Warned) {
+        let left = |end: Option<Duration>, now: Duration| {
+            end.map_or(Duration::MAX, |end| {
+                end.saturating_sub(now + warning.before)
+            })
         };
-        if failure == Failure::Exit(0) {
-            return Outcome::Succeeded;
+        let of_allocation = left(*self.allocation_end.lock(), clock::now());
+        let of_own = left(self.control.profile.time_limit, age);
+        if of_allocation <= of_own {
+            (of_allocation, Warned::AllocationsEnd)
+        } else {
+            (of_own, Warned::OwnLimit)
         }
+    }
 
-        // A shell reports a killed child as 128 and the signal's number.
-        let was_killed = failure == Failure::Signal(libc::SIGKILL)
-            || failure == Failure::Exit(128 + libc::SIGKILL);
-        if was_killed && self.monitor.has_oom_kill_since(self.oom_mark) {
-            return Outcome::Failed(Failure::OutOfMemory);
+    /// Gives the grace period to what is left of a task whose first process a signal has killed.
+    fn spare_survivors(&self, leader: Pid) {
+        let ended = waitid(Id::Pid(leader), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        if let Ok(WaitStatus::Signaled(_, signal, _)) = ended
+            && FROM_OUTSIDE.contains(&signal)
+        {
+            let outcome = Outcome::Failed(Failure::Signal(signal as i32));
+            self.monitor.let_end(self.control, outcome, self.grace);
         }
-        Outcome::Failed(failure)
+    }
+
+    /// A shell dies of TERM at once, but the program under it is owed the grace period too.
+    fn pump_through_grace(&self, pipes: &mut Pipes<'_, impl Observer>, termination: &Termination) {
+        while (pipes.are_open() || !self.control.is_gone())
+            && let Some(left) = termination.grace_left()
+        {
+            pipes.pump(None, Some(left.min(LOOK_INTERVAL)));
+        }
+    }
+
+    /// `failure` is how the task's first process has ended.
+    fn outcome(
+        &self,
+        group: Pid,
+        failure: Option<Failure>,
+        termination: Option<Termination>,
+        warned: Option<Warned>,
+    ) -> Outcome {
+        let profile = &self.control.profile;
+        let is_saved =
+            profile.again_on_exit.is_some() && failure == profile.again_on_exit.map(Failure::Exit);
+        let outcome = match (termination, failure) {
+            (Some(Termination { outcome, .. }), _) => {
+                let may_go_on = matches!(
+                    outcome,
+                    Outcome::Interrupted(_)
+                        | Outcome::Failed(Failure::TimeLimit(_) | Failure::Signal(_))
+                );
+                if may_go_on && (is_saved || self.has_orphan_saved(group)) {
+                    return Outcome::Interrupted(Interruption::Saved);
+                }
+                outcome
+            }
+            (None, _) if is_saved => return Outcome::Interrupted(Interruption::Saved),
+            (None, None) => return Outcome::Succeeded,
+            (None, Some(failure))
+                if is_death_by(&failure, libc::SIGKILL)
+                    && self.monitor.has_oom_kill_since(self.oom_mark) =>
+            {
+                Outcome::Failed(Failure::OutOfMemory)
+            }
+            (None, Some(failure)) => Outcome::Failed(failure),
+        };
+
+        // It may have started so late that it had no handler yet.
+        match (&outcome, profile.warning) {
+            (Outcome::Failed(failure), Some(warning))
+                if warned == Some(Warned::AllocationsEnd)
+                    && is_death_by(failure, warning.signal) =>
+            {
+                Outcome::Interrupted(Interruption::Stopped)
+            }
+            _ => outcome,
+        }
+    }
+
+    /// The main thread notes an orphan's status, and the group lasts until it has.
+    fn has_orphan_saved(&self, group: Pid) -> bool {
+        let began = clock::now();
+        while self.control.profile.again_on_exit.is_some()
+            && killpg(group, None).is_ok()
+            && clock::since(began) < ORPHAN_TIMEOUT
+        {
+            std::thread::sleep(LOOK_INTERVAL);
+        }
+        self.control.has_saved()
     }
 
     fn usage(&self, wall: Duration, used: &libc::rusage) -> Usage {
@@ -237,6 +276,7 @@ impl Watch<'_> {
             wall_micros: wall.as_micros() as u64,
             cpu_micros: micros(used.ru_utime) + micros(used.ru_stime),
             max_rss_kib: self.max_rss_kib(used.ru_maxrss.unsigned_abs()),
+            setup_micros: 0,
         }
     }
 
@@ -253,6 +293,33 @@ impl Watch<'_> {
             from_monitor
         } else {
             from_kernel.max(from_monitor)
+        }
+    }
+}
+
+/// A shell reports a killed child as 128 and the signal's number.
+fn is_death_by(failure: &Failure, signal: i32) -> bool {
+    *failure == Failure::Signal(signal) || *failure == Failure::Exit(128 + signal)
+}
+
+/// What bash would have printed on the death of the program of `line`.
+fn death_notice(line: &[u8], pid: Pid, wait_status: i32) -> BString {
+    let signal = libc::WTERMSIG(wait_status);
+    let name = describe_signal(signal);
+    let core = if libc::WCOREDUMP(wait_status) {
+        "(core dumped) "
+    } else {
+        ""
+    };
+    match signal {
+        libc::SIGINT | libc::SIGPIPE => BString::default(),
+        libc::SIGTERM => format!("{name}\n").into(),
+        _ => {
+            let mut notice =
+                BString::from(format!("bash: line 1: {:5} {name:24}{core}", pid.as_raw()));
+            notice.push_str(as_bash_reports(line));
+            notice.push(b'\n');
+            notice
         }
     }
 }

@@ -8,13 +8,14 @@
 //! anything, and libraries such as a GPU driver may install handlers at any time. So, as in glibc,
 //! all signals are blocked around `clone`, and the child resets every handler before it unblocks them.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -27,6 +28,7 @@ const STACK_BYTES: usize = 64 << 10;
 const GUARD_BYTES: usize = 64 << 10;
 /// When memory runs out, the kernel is to kill a task and not the executor.
 const OOM_SCORE: &CStr = c"800";
+const FIRST_UNUSED: c_int = 20;
 
 pub struct Request<'a> {
     pub program: &'a CStr,
@@ -35,11 +37,23 @@ pub struct Request<'a> {
     pub directory: &'a CStr,
     /// Input, output and error. None may be a descriptor below 3.
     pub streams: [BorrowedFd<'a>; 3],
+    /// Further descriptors, each with the number that it gets, which must be below [`FIRST_UNUSED`].
+    pub extras: [Option<(BorrowedFd<'a>, c_int)>; 3],
+    /// Made in their order, in `directory`.
+    pub redirections: &'a [Redirection],
     pub open_files: OpenFilesLimit,
     /// The child reads this, and gives up if it is set. So whoever sets it and then kills every
     /// child knows that no program can start afterwards.
     pub is_called_off: &'a AtomicBool,
     pub exit_watch: ExitWatch,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Redirection {
+    /// Opens the file with these flags, as the descriptor with this number.
+    Open(CString, OFlag, c_int),
+    /// Makes the second descriptor a copy of the first.
+    Duplicate(c_int, c_int),
 }
 
 /// How a child's exit is noticed.
@@ -54,6 +68,7 @@ pub enum ExitWatch {
 pub enum SpawnError {
     Create(Errno),
     EnterDirectory(Errno),
+    Redirect(Errno),
     Execute(Errno),
     CalledOff,
 }
@@ -291,8 +306,14 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
                 return SpawnError::Create(Errno::last());
             }
         }
+        if let Err(cause) = place_extras(request) {
+            return SpawnError::Create(cause);
+        }
         if libc::chdir(request.directory.as_ptr()) != 0 {
             return SpawnError::EnterDirectory(Errno::last());
+        }
+        if let Err(cause) = request.redirections.iter().try_for_each(redirect) {
+            return SpawnError::Redirect(cause);
         }
 
         // A task can run without either of these.
@@ -309,6 +330,44 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
         );
     }
     SpawnError::Execute(Errno::last())
+}
+
+/// Runs in the child. One descriptor may have the number that another is to get, so all move aside
+/// first.
+fn place_extras(request: &Request<'_>) -> Result<(), Errno> {
+    let aside = request.extras.map(|extra| {
+        let (source, target) = extra?;
+        // SAFETY: this is async-signal-safe, and makes a descriptor in the child's own table.
+        let copy = unsafe { libc::fcntl(source.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_UNUSED) };
+        Some((Errno::result(copy), target))
+    });
+    for (copy, target) in aside.into_iter().flatten() {
+        // SAFETY: as above.
+        Errno::result(unsafe { libc::dup2(copy?, target) })?;
+    }
+    Ok(())
+}
+
+/// Runs in the child, whose first three descriptors are open.
+fn redirect(redirection: &Redirection) -> Result<(), Errno> {
+    // SAFETY: these are async-signal-safe calls on a C string and the child's own descriptors.
+    unsafe {
+        let (source, target) = match redirection {
+            Redirection::Open(path, flags, target) => {
+                let opened = libc::open(path.as_ptr(), flags.bits() | libc::O_CLOEXEC, 0o666);
+                (Errno::result(opened)?, *target)
+            }
+            Redirection::Duplicate(source, target) => (*source, *target),
+        };
+        Errno::result(libc::dup2(source, target)).map(drop)
+    }
+}
+
+/// What a shell calls a signal, such as "Segmentation fault".
+pub fn describe_signal(number: c_int) -> String {
+    // SAFETY: glibc returns a string that is static or this thread's own, and it is copied at once.
+    let text = unsafe { CStr::from_ptr(libc::strsignal(number)) };
+    text.to_string_lossy().into_owned()
 }
 
 /// How a child ended, and what it and its own children used.
@@ -352,6 +411,8 @@ mod tests {
             environment: &[],
             directory: c"/",
             streams: [null.as_fd(); 3],
+            extras: [None; 3],
+            redirections: &[],
             open_files: raise_open_files().unwrap(),
             is_called_off,
             exit_watch: ExitWatch::Pidfd,

@@ -136,6 +136,8 @@ impl ScriptedCoordinator {
             fingerprint: 0,
             command: Command::Shell(line.into()),
             variables: Vec::new(),
+            node_step: None,
+            own_steps: Vec::new(),
         };
         let first = self.tasks_sent + 1;
         self.tasks_sent += count;

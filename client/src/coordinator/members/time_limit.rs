@@ -1,4 +1,4 @@
-//! When a job ends by its time limit, on the coordinator's clock. Only `--time-request` needs this.
+//! When a job ends by its time limit, on the coordinator's clock. `--time-request` and `--warn` need this.
 
 use std::time::Duration;
 

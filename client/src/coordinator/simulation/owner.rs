@@ -149,6 +149,7 @@ impl Owner {
             spools: vec![run_dir().to_owned()],
             watched: Vec::new(),
             file_numbers: FileNumbers::new(Vec::new(), site.nodes.len() as u32),
+            values: Default::default(),
         };
         Self {
             epoch,

@@ -1,6 +1,8 @@
 //! What the scheduler is to do about failures and nodes.
 
-use hqt_core::ids::NodeId;
+use std::ops::Range;
+
+use hqt_core::ids::{NodeId, TaskId};
 use hqt_core::ledger::decision::Reason;
 
 use crate::scheduler::class::ClassId;
@@ -31,4 +33,15 @@ pub enum Finding {
         run_again: u32,
     },
     Reinstated(NodeId),
+}
+
+impl Finding {
+    /// The tasks whose provisional failures this settles, one way or the other.
+    pub fn failed_tasks(&self) -> Vec<Range<TaskId>> {
+        match self {
+            Self::Confirm(failures) | Self::Try { failures, .. } => vec![failures.tasks.clone()],
+            Self::RunAgain { failures, .. } => failures.iter().map(|it| it.tasks.clone()).collect(),
+            _ => Vec::new(),
+        }
+    }
 }

@@ -293,7 +293,7 @@ impl Record {
                 && situation
                     .tasks
                     .class_of(task)
-                    .is_some_and(|class| situation.has_sound_node(class, self.id))
+                    .is_some_and(|class| situation.has_sound_node(&class, self.id))
         };
         while self.trials.wants_another()
             && let Some(failures) = self.provisional.take_latest(can_be_tried)

@@ -109,6 +109,7 @@ fn retries_and_lost_nodes_count_on_from_earlier_jobs() {
             Setbacks {
                 retries: 0,
                 lost_nodes: 2,
+                shortages: 0,
             },
         ),
         (
@@ -116,6 +117,7 @@ fn retries_and_lost_nodes_count_on_from_earlier_jobs() {
             Setbacks {
                 retries: 2,
                 lost_nodes: 0,
+                shortages: 0,
             },
         ),
     ]));

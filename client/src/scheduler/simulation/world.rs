@@ -375,6 +375,8 @@ impl World {
                 fingerprint: 0,
                 command: Command::Words(Vec::new()),
                 variables: Vec::new(),
+                node_step: None,
+                own_steps: Vec::new(),
             }],
         }
     }

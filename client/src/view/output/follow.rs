@@ -19,6 +19,8 @@ use hqt_core::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::outage::{Outage, retry};
 use hqt_core::storage::pace;
+use hqt_core::task::{Failure, Outcome};
+use hqt_core::workload::Workload;
 use hqt_executor::quota::probe;
 
 use super::omissions::Omissions;
@@ -41,6 +43,7 @@ struct Follower<'a, 'sink> {
     wanted: IdSet,
     sinks: Vec<Sink<'sink>>,
     is_over: IsOver<'a>,
+    workload: Workload,
     details: Details,
     /// The run was over before the details were last read.
     has_read_all: bool,
@@ -64,6 +67,7 @@ pub fn follow<'a>(
         sinks,
         is_over,
         details: retry(|| Details::load(run, IdSet::new()))?,
+        workload: Workload::default(),
         has_read_all: false,
         has_waited: false,
         is_shared: probe::is_shared(&run.path),
@@ -105,8 +109,8 @@ impl Follower<'_, '_> {
 
     /// Follows the wanted tasks that are in the catalog now, and takes them out of the wanted.
     fn follow_listed_tasks(&mut self) -> Result<(), OutputError> {
-        let workload = retry(|| Catalog::load(self.run))?.workload;
-        let tasks: IdSet = workload.all_ids().intersection(&self.wanted).collect();
+        self.workload = retry(|| Catalog::load(self.run))?.workload;
+        let tasks: IdSet = self.workload.all_ids().intersection(&self.wanted).collect();
         for task in tasks.iter().flat_map(IdRange::iter) {
             if !self.details.covers(task) {
                 let window = all_in(task..task + WINDOW);
@@ -115,9 +119,7 @@ impl Follower<'_, '_> {
                         .turn_to(window.intersection(&self.wanted).collect())
                 })?;
             }
-            let origin = workload.origin_of(task);
-            let retries = origin.map_or(0, |origin| workload.groups[origin.group].spec.retries);
-            self.follow_task(task, retries)?;
+            self.follow_task(task)?;
             self.pass(task)?;
             self.details.forget(task);
         }
@@ -130,7 +132,7 @@ impl Follower<'_, '_> {
     }
 
     /// Copies the task's output until it has ended for good, or the run has.
-    fn follow_task(&mut self, task: TaskId, retries: u32) -> Result<(), OutputError> {
+    fn follow_task(&mut self, task: TaskId) -> Result<(), OutputError> {
         let mut shown = None;
         let mut looks_without_output = 0;
         let mut pause = Pause::default();
@@ -139,7 +141,7 @@ impl Follower<'_, '_> {
             if self.has_read_all {
                 return Ok(());
             }
-            if self.has_ended_for_good(task, retries) {
+            if self.has_ended_for_good(task) {
                 looks_without_output += 1;
                 if self.has_copied_all(task) || looks_without_output >= LOOKS_BEFORE_DAMAGE {
                     return Ok(());
@@ -181,7 +183,7 @@ impl Follower<'_, '_> {
             self.start_over();
         }
         for sink in &mut self.sinks {
-            sink.copy(&mut self.details, task)?;
+            sink.copy(&mut self.details, &self.workload, task)?;
         }
         Ok(())
     }
@@ -196,12 +198,29 @@ impl Follower<'_, '_> {
     }
 
     /// A failure is stored before the coordinator decides to retry it.
-    fn has_ended_for_good(&self, task: TaskId, retries: u32) -> bool {
+    fn has_ended_for_good(&self, task: TaskId) -> bool {
         let status = self.details.status(task);
-        let will_be_retried = status.phase == Phase::Failed
-            && status.began
-            && self.details.retries_used(task) < retries;
-        status.phase.has_ended() && !will_be_retried
+        let has_failed = status.phase == Phase::Failed && status.began;
+        status.phase.has_ended() && !(has_failed && self.may_run_again(task))
+    }
+
+    fn may_run_again(&self, task: TaskId) -> bool {
+        let Some(origin) = self.workload.origin_of(task) else {
+            return false;
+        };
+        let spec = &self.workload.groups[origin.group].spec;
+        let end = self
+            .details
+            .current_attempt(task)
+            .and_then(|it| it.end.as_ref());
+        let has_more_memory = match end.map(|end| &end.outcome) {
+            Some(&Outcome::Failed(Failure::MemoryLimit(limit))) => {
+                let mut needs = (0..).map_while(|step| spec.need_after(origin.combination, step));
+                needs.any(|need| need.memory > limit)
+            }
+            _ => false,
+        };
+        has_more_memory || self.details.retries_used(task) < spec.retries
     }
 
     fn has_copied_all(&self, task: TaskId) -> bool {

@@ -14,7 +14,7 @@ use hqt_core::task::Stream;
 
 pub use self::follow::follow;
 pub use self::omissions::Omissions;
-pub use self::sink::{OutputError, Sink};
+pub use self::sink::{OutputError, Sink, own_file};
 use super::loss::Completeness;
 
 /// `--print`: follows both streams of all tasks to our own. A closed pipe ends it, and not the run.

@@ -37,7 +37,13 @@ impl Omissions {
         let dropped = end.map_or(0, |end| end.streams[sink.stream() as usize].dropped);
 
         // Flushing puts the message in its place, where both go to one terminal.
-        if !sink.has_all_of(attempt) {
+        if let Some((file, cause)) = sink.unreadable() {
+            let message =
+                format!("the output of task {task} went to {file}, which cannot be read: {cause}");
+            self.has_met_damage = true;
+            sink.flush()?;
+            tell(message);
+        } else if !sink.has_all_of(attempt) {
             self.has_met_damage = true;
             sink.flush()?;
             tell(format_args!(

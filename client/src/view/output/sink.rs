@@ -1,11 +1,15 @@
 //! Copies one stream of one task after another to where it is wanted.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
 
+use bstr::BString;
 use hqt_core::ids::TaskId;
-use hqt_core::rundir::details::{Details, LastAttempt};
+use hqt_core::paths::path;
+use hqt_core::rundir::details::{Details, LastAttempt, Output};
 use hqt_core::rundir::layout::RunDirError;
 use hqt_core::task::Stream;
+use hqt_core::workload::Workload;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
@@ -23,6 +27,25 @@ pub struct Sink<'a> {
     to: &'a mut dyn Write,
     /// How much of the present attempt's stream has been written.
     written: u64,
+    unreadable: Option<(BString, io::Error)>,
+}
+
+/// The file of `--stdout` or `--stderr` that the task's last attempt has written to, if it has.
+pub fn own_file(
+    details: &Details,
+    workload: &Workload,
+    task: TaskId,
+    stream: Stream,
+) -> Option<BString> {
+    let Output::Of(attempt) = details.output(task) else {
+        return None;
+    };
+    let end = attempt.end.as_ref();
+    let has_not_run = end.is_some_and(|end| end.usage.wall_micros == 0);
+    if has_not_run {
+        return None;
+    }
+    workload.file_of(task, stream)
 }
 
 impl<'a> Sink<'a> {
@@ -31,6 +54,7 @@ impl<'a> Sink<'a> {
             stream,
             to,
             written: 0,
+            unreadable: None,
         }
     }
 
@@ -45,15 +69,49 @@ impl<'a> Sink<'a> {
     /// Gets ready for another task, or another attempt.
     pub fn start_over(&mut self) {
         self.written = 0;
+        self.unreadable = None;
     }
 
     /// Writes what is new of the task's last attempt, up to the first byte that is missing.
-    pub fn copy(&mut self, details: &mut Details, task: TaskId) -> Result<(), OutputError> {
+    pub fn copy(
+        &mut self,
+        details: &mut Details,
+        workload: &Workload,
+        task: TaskId,
+    ) -> Result<(), OutputError> {
+        if let Some(file) = own_file(details, workload, task, self.stream) {
+            return Ok(self.copy_file(file)?);
+        }
         while let Some(bytes) = details.piece_at(task, self.stream, self.written)? {
             self.to.write_all(bytes)?;
             self.written += bytes.len() as u64;
         }
         Ok(())
+    }
+
+    /// The file is the user's, so it is shown as it is now.
+    fn copy_file(&mut self, file: BString) -> io::Result<()> {
+        let offset = self.written;
+        let open = || {
+            if !path(&file).metadata()?.is_file() {
+                return Ok(None);
+            }
+            let mut opened = File::open(path(&file))?;
+            opened.seek(SeekFrom::Start(offset))?;
+            Ok(Some(opened))
+        };
+        self.unreadable = None;
+        match open() {
+            Ok(Some(mut opened)) => self.written += io::copy(&mut opened, self.to)?,
+            Ok(None) => {}
+            Err(error) => self.unreadable = Some((file, error)),
+        }
+        Ok(())
+    }
+
+    /// The task's own file for this stream, if that could not be read.
+    pub fn unreadable(&self) -> Option<&(BString, io::Error)> {
+        self.unreadable.as_ref()
     }
 
     pub fn has_all_of(&self, attempt: &LastAttempt) -> bool {

@@ -318,7 +318,9 @@ impl<'a> Gatherer<'a> {
 
     fn need_of(&self, end: &End) -> Resources {
         match self.workload.origin_of(end.start.attempt.task) {
-            Some(origin) => self.workload.groups[origin.group].spec.profile.need,
+            Some(origin) => self.workload.groups[origin.group]
+                .spec
+                .need_of(origin.combination),
             // The task has been taken out of the file, and only its place tells its size.
             None => Resources {
                 cpus: end.start.place.cpus.len() as u32,

@@ -5,6 +5,8 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use super::setup::{SetupLine, Step, Warning};
+use super::varying::Varying;
 use super::{Features, HasFeatures};
 use crate::format::frames::Kind;
 
@@ -65,6 +67,8 @@ pub struct Block {
 #[serde(default)]
 pub struct Submission {
     pub source: BString,
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<Step>,
     pub specs: Vec<Spec>,
     #[serde(skip_serializing_if = "is_default")]
     pub tables: Vec<Table>,
@@ -107,6 +111,18 @@ pub struct Spec {
     pub retries: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub pools: Vec<PoolShare>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warning: Option<Warning>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub again_on_exit: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub setup_dir: Option<BString>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_setup: Vec<SetupLine>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_teardown: Vec<BString>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub varying: Varying,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -47,6 +47,10 @@ pub enum Entry {
         tasks: Range<u32>,
     },
     Resubmitted {},
+    Value {
+        key: u64,
+        script: BString,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,4 +89,6 @@ pub enum Reason {
     TooManyFailures {},
     Impossible { cause: String },
     LostWhileRunning { node: String },
+    Saved {},
+    MoreMemory {},
 }

@@ -4,6 +4,9 @@
 //! missing has its default, and one that is unknown is ignored. Where ignoring a field would be
 //! wrong, the writer also names a *feature*, and a reader that does not know it goes no further.
 
+pub mod setup;
+pub mod varying;
+
 pub mod catalog;
 pub mod journal;
 

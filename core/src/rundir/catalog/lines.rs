@@ -159,7 +159,7 @@ impl Lines {
         let mut hashes = Vec::with_capacity(workload.line_count() as usize);
         for group in &workload.groups {
             for index in group.lines.clone() {
-                hashes.push(group.spec.line_hash(self.get(index)?));
+                hashes.push(group.line_hash(self.get(index)?));
             }
         }
         self.cache.clear();
@@ -179,8 +179,8 @@ impl Lines {
             task: workload.ids.id(position),
             number: attempt,
         };
-        let spec = &workload.groups[origin.group].spec;
-        Ok((spec.task(line, origin.combination, attempt), line.number))
+        let group = &workload.groups[origin.group];
+        Ok((group.task(line, origin.combination, attempt), line.number))
     }
 }
 

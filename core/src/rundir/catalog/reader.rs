@@ -120,7 +120,9 @@ impl Catalog {
             }
         }
         let stored = self.read_submission(&version)?;
-        Ok(stored.specs == submission.specs && stored.groups == submission.groups)
+        Ok(stored.specs == submission.specs
+            && stored.groups == submission.groups
+            && stored.prelude == submission.prelude)
     }
 
     /// Puts the added tasks after those of `workload`, and returns where their lines are.

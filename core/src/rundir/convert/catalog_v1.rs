@@ -10,6 +10,7 @@ use crate::workload::group::{Group, Line, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
+use crate::workload::varying::Varying;
 
 impl From<Line> for v1::Line {
     fn from(Line { number, command }: Line) -> Self {
@@ -43,6 +44,7 @@ impl From<v1::Submission> for Submission {
     fn from(submission: v1::Submission) -> Self {
         Self {
             source: submission.source,
+            prelude: Arc::default(),
             specs: each(submission.specs),
             groups: each(submission.groups),
             ids: each(submission.ids),
@@ -55,6 +57,7 @@ impl From<v1::Spec> for Spec {
     fn from(spec: v1::Spec) -> Self {
         Self {
             profile: Arc::new(spec.profile.into()),
+            varying: Varying::default(),
             sweep: Sweep(each(spec.sweep)),
             variables: spec.variables,
             template: spec
@@ -83,6 +86,7 @@ impl From<v1::Profile> for Profile {
             cwd: profile.cwd,
             scratch: profile.scratch,
             environment: profile.environment.map(Into::into),
+            ..Self::default()
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::task::{Affinity, Command, Gpus, Profile, Resources};
 use crate::workload::cells::Cells;
 use crate::workload::group::{Group, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
+use crate::workload::prelude::Prelude;
 use crate::workload::sharing::TableNumbers;
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
@@ -18,6 +19,7 @@ impl From<Submission> for v2::Submission {
     fn from(submission: Submission) -> Self {
         let Submission {
             source,
+            prelude,
             specs,
             groups,
             ids,
@@ -29,6 +31,7 @@ impl From<Submission> for v2::Submission {
             .map(|spec| v2::Spec::of(spec, &mut tables));
         Self {
             source,
+            steps: each(prelude.steps().to_vec()),
             specs: specs.collect(),
             tables: each(tables.tables),
             groups: each(groups),
@@ -44,6 +47,7 @@ impl From<v2::Submission> for Submission {
         let specs = submission.specs.into_iter();
         Self {
             source: submission.source,
+            prelude: Arc::new(Prelude::from(each(submission.steps))),
             specs: specs.map(|spec| Spec::from_v2(spec, &tables)).collect(),
             groups: each(submission.groups),
             ids: each(submission.ids),
@@ -56,6 +60,7 @@ impl v2::Spec {
     fn of(spec: Spec, tables: &mut TableNumbers) -> Self {
         let Spec {
             profile,
+            varying,
             sweep,
             variables,
             template,
@@ -72,6 +77,13 @@ impl v2::Spec {
             setup,
             cwd,
             scratch,
+            warning,
+            again_on_exit,
+            // Only the profile of a single task has these.
+            files: _,
+            setup_dir,
+            node_setup,
+            node_teardown,
             environment,
         } = Arc::unwrap_or_clone(profile);
         let variable = |(name, value)| v2::Variable { name, value };
@@ -97,6 +109,12 @@ impl v2::Spec {
             template: template.map(|template| template.command().clone().into()),
             retries,
             pools: pools.into_iter().map(share).collect(),
+            warning: warning.map(Into::into),
+            again_on_exit,
+            setup_dir,
+            node_setup: each(node_setup),
+            node_teardown,
+            varying: varying.into(),
         }
     }
 }
@@ -116,6 +134,12 @@ impl Spec {
             setup: spec.setup,
             cwd: spec.cwd,
             scratch: spec.scratch,
+            warning: spec.warning.map(Into::into),
+            again_on_exit: spec.again_on_exit,
+            files: [None, None],
+            setup_dir: spec.setup_dir,
+            node_setup: each(spec.node_setup),
+            node_teardown: spec.node_teardown,
             environment: spec.environment.map(Into::into),
         };
         let variable = |v2::Variable { name, value }| (name, value);
@@ -123,6 +147,7 @@ impl Spec {
         let share = |v2::PoolShare { pool, amount }| (pool, amount);
         Self {
             profile: Arc::new(profile),
+            varying: spec.varying.into(),
             sweep: Sweep(spec.sweep.into_iter().map(dimension).collect()),
             variables: spec.variables.into_iter().map(variable).collect(),
             template: spec

@@ -95,9 +95,9 @@ impl From<v1::Decision> for Decision {
 impl From<Reason> for v1::Reason {
     fn from(reason: Reason) -> Self {
         match reason {
-            Reason::Continued => Self::Continued,
+            Reason::Continued | Reason::Saved => Self::Continued,
             Reason::Rerun => Self::Rerun,
-            Reason::Retry => Self::Retry,
+            Reason::Retry | Reason::MoreMemory => Self::Retry,
             Reason::NodeLost(node) | Reason::LostWhileRunning(node) => Self::NodeLost(node),
             Reason::NodeSetAside(node) | Reason::NodeSuspected(node) => Self::NodeSetAside(node),
             Reason::Because(task) => Self::Because(task.0),

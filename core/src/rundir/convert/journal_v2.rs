@@ -5,6 +5,7 @@ use crate::ids::TaskId;
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
 use crate::rundir::entry::Entry;
+use crate::task::ValueKey;
 
 impl From<Entry> for v2::Entry {
     fn from(entry: Entry) -> Self {
@@ -26,6 +27,7 @@ impl From<Entry> for v2::Entry {
                 tasks: tasks.start.0..tasks.end.0,
             },
             Entry::Resubmitted => Self::Resubmitted {},
+            Entry::Value(ValueKey(key), script) => Self::Value { key, script },
         }
     }
 }
@@ -50,6 +52,7 @@ impl From<v2::Entry> for Entry {
                 tasks: TaskId(tasks.start)..TaskId(tasks.end),
             },
             v2::Entry::Resubmitted {} => Self::Resubmitted,
+            v2::Entry::Value { key, script } => Self::Value(ValueKey(key), script),
         }
     }
 }
@@ -127,6 +130,8 @@ impl From<Reason> for v2::Reason {
             Reason::Continued => Self::Continued {},
             Reason::Rerun => Self::Rerun {},
             Reason::Retry => Self::Retry {},
+            Reason::Saved => Self::Saved {},
+            Reason::MoreMemory => Self::MoreMemory {},
             Reason::NodeLost(node) => Self::NodeLost { node },
             Reason::NodeSetAside(node) => Self::NodeSetAside { node },
             Reason::NodeSuspected(node) => Self::NodeSuspected { node },
@@ -145,6 +150,8 @@ impl From<v2::Reason> for Reason {
             v2::Reason::Continued {} => Self::Continued,
             v2::Reason::Rerun {} => Self::Rerun,
             v2::Reason::Retry {} => Self::Retry,
+            v2::Reason::Saved {} => Self::Saved,
+            v2::Reason::MoreMemory {} => Self::MoreMemory,
             v2::Reason::NodeLost { node } => Self::NodeLost(node),
             v2::Reason::NodeSetAside { node } => Self::NodeSetAside(node),
             v2::Reason::NodeSuspected { node } => Self::NodeSuspected(node),

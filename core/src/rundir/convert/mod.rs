@@ -8,6 +8,8 @@ mod catalog_v2;
 mod journal_v1;
 mod journal_v2;
 mod results;
+mod setup_v2;
+mod varying_v2;
 
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,9 @@ use crate::ids::TaskId;
 use crate::rundir::results::record::{End, Page, Piece, Record, Span, Start, Tally};
 use crate::task::{Attempt, Failure, Interruption, Outcome, Place, Stream, Usage};
 
+/// A failure to start whose cause begins with this is a [`Failure::NodeSetup`].
+const NODE_SETUP: &str = "the node's setup failed: ";
+
 impl From<Page> for v1::Page {
     fn from(page: Page) -> Self {
         let Page {
@@ -154,6 +157,7 @@ impl From<End> for v1::End {
             wall_micros,
             cpu_micros,
             max_rss_kib,
+            setup_micros: _,
         } = usage;
         Self {
             start: start.into(),
@@ -179,6 +183,7 @@ impl From<v1::End> for End {
                 wall_micros: end.wall_micros,
                 cpu_micros: end.cpu_micros,
                 max_rss_kib: end.max_rss_kib,
+                setup_micros: 0,
             },
             streams: end.streams.map(tally),
             stderr_tail: end.stderr_tail,
@@ -217,6 +222,7 @@ impl From<Failure> for v1::Failure {
             Failure::MemoryLimit(limit) => Self::MemoryLimit(limit),
             Failure::OutOfMemory => Self::OutOfMemory,
             Failure::CannotStart(cause) => Self::CannotStart(cause),
+            Failure::NodeSetup(cause) => Self::CannotStart(format!("{NODE_SETUP}{cause}")),
         }
     }
 }
@@ -229,7 +235,10 @@ impl From<v1::Failure> for Failure {
             v1::Failure::TimeLimit(limit) => Self::TimeLimit(limit),
             v1::Failure::MemoryLimit(limit) => Self::MemoryLimit(limit),
             v1::Failure::OutOfMemory => Self::OutOfMemory,
-            v1::Failure::CannotStart(cause) => Self::CannotStart(cause),
+            v1::Failure::CannotStart(cause) => match cause.strip_prefix(NODE_SETUP) {
+                Some(cause) => Self::NodeSetup(cause.to_owned()),
+                None => Self::CannotStart(cause),
+            },
         }
     }
 }
@@ -237,7 +246,8 @@ impl From<v1::Failure> for Failure {
 impl From<Interruption> for v1::Interruption {
     fn from(cause: Interruption) -> Self {
         match cause {
-            Interruption::Stopped => Self::Stopped,
+            // The journal tells the two apart.
+            Interruption::Stopped | Interruption::Saved => Self::Stopped,
             Interruption::Full(folder) => Self::Full(folder),
         }
     }

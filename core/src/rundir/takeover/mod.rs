@@ -23,7 +23,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use self::past::{DamagedLines, Past};
@@ -49,6 +49,7 @@ use crate::ledger::Ledger;
 use crate::ledger::causes::Causes;
 use crate::ledger::decision::Setbacks;
 use crate::paths::{path, path_bytes};
+use crate::task::ValueKey;
 use crate::workload::Workload;
 use crate::workload::group::Submission;
 
@@ -72,6 +73,8 @@ pub struct Owned {
     pub lines: Lines,
     /// Of the tasks that have not ended, since a user last started or continued the run.
     pub setbacks: HashMap<TaskId, Setbacks>,
+    /// What the steps that run once for the whole run have set.
+    pub values: BTreeMap<ValueKey, bstr::BString>,
     pub file_numbers: FileNumbers,
     /// Undoes the takeover when it is dropped, unless it has been disarmed.
     pub rollback: Rollback,
@@ -254,6 +257,7 @@ impl Takeover<'_> {
             catalog_writer: writers.catalog,
             lines,
             setbacks: plan.setbacks,
+            values: past.values,
             file_numbers: past.file_numbers,
             rollback,
             source: tasks.task_file,

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use bstr::BString;
+
 use crate::format::Format;
 use crate::ids::{IdSet, TaskId, everything};
 use crate::ledger::{Counts, Ledger};
 use crate::rundir::carryover::Carryover;
 use crate::rundir::catalog::Catalog;
+use crate::rundir::entry::Entry;
 use crate::rundir::error::{Doing, RunDirError};
 use crate::rundir::file_numbers::FileNumbers;
 use crate::rundir::history::{Audit, History};
@@ -16,6 +19,7 @@ use crate::rundir::inventory::list_results;
 use crate::rundir::layout::RunDir;
 use crate::rundir::results::reader::SpoolReader;
 use crate::rundir::{journal, summary};
+use crate::task::ValueKey;
 use crate::workload::identity::Retired;
 
 /// A run as its last owner left it.
@@ -34,6 +38,7 @@ pub struct Past {
     pub damaged_output: IdSet,
     pub retired: Vec<Retired>,
     pub carryover: Carryover,
+    pub values: BTreeMap<ValueKey, BString>,
     pub spools: Vec<PathBuf>,
     pub file_numbers: FileNumbers,
 }
@@ -66,7 +71,13 @@ impl Past {
         };
 
         let mut carryover = Carryover::default();
-        journal::read(run, 0, |entry| carryover.note(&entry))?;
+        let mut values = BTreeMap::new();
+        journal::read(run, 0, |entry| match entry {
+            Entry::Value(key, script) => {
+                values.entry(key).or_insert(script);
+            }
+            entry => carryover.note(&entry),
+        })?;
 
         let mut retired = Vec::new();
         let (history, damaged_output) = Audit::replay(run, |id, fingerprint| {
@@ -84,6 +95,7 @@ impl Past {
             damaged_output,
             retired,
             carryover,
+            values,
             file_numbers: file_numbers(&history)?,
             spools: history.spools,
             ledger: history.ledger,

@@ -21,6 +21,8 @@ fn batch(id: u32, profile: Profile) -> Batch {
         fingerprint: 0,
         command: Command::Shell("".into()),
         variables: Vec::new(),
+        node_step: None,
+        own_steps: Vec::new(),
     };
     Batch {
         profile: Arc::new(profile),

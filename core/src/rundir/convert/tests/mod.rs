@@ -13,6 +13,7 @@ use crate::format::{v1, v2};
 use crate::ids::{RunId, TaskId};
 use crate::rundir::entry::Entry;
 use crate::task::Attempt;
+use crate::workload::Workload;
 use crate::workload::group::{Line, Submission};
 
 /// Each line has a sample's name, and its bytes in hexadecimal.
@@ -137,8 +138,10 @@ fn tasks_have_their_golden_fingerprints() {
         number: 2,
     };
     for (name, submission) in samples::submissions() {
-        let spec = &submission.specs[0];
-        let task = spec.task(&lines[0], spec.sweep.count() - 1, attempt);
+        let mut workload = Workload::default();
+        workload.append_file(submission);
+        let group = &workload.groups[0];
+        let task = group.task(&lines[0], group.spec.sweep.count() - 1, attempt);
         assert_is_golden(
             FORMAT_1,
             &format!("fingerprint.{name}"),
@@ -159,6 +162,7 @@ fn the_catalog_of_format_2_has_its_golden_bytes() {
         check_format_2::<_, v2::catalog::Submission>(vec![(name, sample)]);
     }
     check_format_2::<_, v2::catalog::Submission>(samples::woven_submission());
+    check_format_2::<_, v2::catalog::Submission>(samples::scripted_submission());
     let record = v2::catalog::Record {
         features: v2::Features(vec!["ranks".into()]),
         added: true,

@@ -14,10 +14,13 @@ use crate::task::{
     Affinity, Attempt, Command, Failure, Gpus, Interruption, Outcome, Place, Profile, Resources,
     Stream, Usage,
 };
+use crate::task::{SetupLine, ValueKey, Warning};
 use crate::workload::group::{Group, Line, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
+use crate::workload::prelude::{Scope, Step};
 use crate::workload::sweep::{Dimension, Sweep};
 use crate::workload::template::Template;
+use crate::workload::varying::{self, Choice, PathPattern, Pattern, Varying};
 use crate::workload::weave::{Strand, Weave};
 
 pub type Samples<T> = Vec<(&'static str, T)>;
@@ -65,6 +68,7 @@ fn submission(spec: Spec, after: Vec<(Wait, String)>) -> Submission {
             length: 4,
         }],
         weaves: Vec::new(),
+        prelude: Default::default(),
     }
 }
 
@@ -91,6 +95,7 @@ fn spec_with_every_option() -> Spec {
             cwd: "/data".into(),
             scratch: true,
             environment: Some(vec!["HOME=/home/u".into()].into()),
+            ..Profile::default()
         }),
         sweep: Sweep(vec![numbers, rows]),
         variables: vec![("E".into(), "1".into())],
@@ -98,6 +103,7 @@ fn spec_with_every_option() -> Spec {
         retries: 6,
         time_request: Some(Duration::from_secs(60)),
         pools: vec![("licence".into(), 2)],
+        varying: Default::default(),
     }
 }
 
@@ -129,6 +135,66 @@ pub fn submissions() -> Samples<Submission> {
             submission(unbound_with_bash_template, Vec::new()),
         ),
     ]
+}
+
+pub fn scripted_submission() -> Samples<Submission> {
+    let setup = |line, text: &str| SetupLine {
+        line,
+        text: text.into(),
+        is_guarded: line == 2,
+    };
+    let step = |line, scope| Step {
+        setup: setup(line, "a=1"),
+        defines: true,
+        activates: line == 2,
+        scope,
+    };
+    let pattern = Pattern(vec![
+        varying::Piece::Text("a".into()),
+        varying::Piece::Variable("n".into()),
+        varying::Piece::TaskId,
+    ]);
+    let path = Some(PathPattern {
+        base: "/data".into(),
+        pattern: pattern.clone(),
+    });
+    fn choice<T>(pattern: &Pattern, value: T) -> Option<Choice<T>> {
+        Some(Choice {
+            pattern: pattern.clone(),
+            values: [("a1".into(), value)].into(),
+        })
+    }
+    let spec = Spec {
+        profile: Arc::new(Profile {
+            warning: Some(Warning {
+                signal: 10,
+                before: Duration::from_secs(60),
+            }),
+            again_on_exit: Some(99),
+            setup_dir: Some("/data".into()),
+            node_setup: vec![setup(0, "stage")],
+            node_teardown: vec!["unstage".into()],
+            ..Profile::default()
+        }),
+        varying: Varying {
+            cpus: choice(&pattern, 2),
+            memory: choice(&pattern, vec![1 << 30, 4 << 30]),
+            time_limit: choice(&pattern, Duration::from_secs(90)),
+            cwd: path.clone(),
+            files: [path.clone(), path],
+        },
+        ..Spec::default()
+    };
+    let steps = vec![
+        step(1, Scope::Run),
+        step(2, Scope::Node),
+        step(3, Scope::Task { after: vec![0] }),
+    ];
+    let scripted = Submission {
+        prelude: Arc::new(steps.into()),
+        ..submission(spec, Vec::new())
+    };
+    vec![("submission.scripted", scripted)]
 }
 
 pub fn woven_submission() -> Samples<Submission> {
@@ -265,6 +331,7 @@ fn ended(outcome: Outcome) -> Page {
             wall_micros: 11,
             cpu_micros: 12,
             max_rss_kib: 13,
+            setup_micros: 0,
         },
         streams: [
             Tally {
@@ -335,5 +402,11 @@ pub fn entries_since_format_2() -> Samples<Entry> {
             decided(Phase::Waiting, Reason::NodeSuspected("n1".into())),
         ),
         ("entry.resubmitted", Entry::Resubmitted),
+        ("entry.value", Entry::Value(ValueKey(7), "a=1".into())),
+        ("entry.saved", decided(Phase::Waiting, Reason::Saved)),
+        (
+            "entry.more_memory",
+            decided(Phase::Waiting, Reason::MoreMemory),
+        ),
     ]
 }

@@ -1,0 +1,233 @@
+//! Makes a group's spec from its options, by filling in all that was not given.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use hqt_core::environment::Environment;
+use hqt_core::paths::{path, path_bytes};
+use hqt_core::task::{Gpus, Profile, Resources};
+use hqt_core::workload::group::{Group, Spec};
+use hqt_core::workload::sweep::Sweep;
+use hqt_core::workload::template::Template;
+use hqt_core::workload::varying::{Choice, PathPattern, Pattern, Varying};
+
+use super::options::TaskOptions;
+use super::patterns::{self, Declared, OrPattern, PatternError};
+use super::values::{self, ValueError};
+
+/// What a task gets for each option that is not given.
+#[derive(Clone, Debug, Default)]
+pub struct Defaults {
+    pub cpus: Option<u32>,
+    /// For a task with GPUs, if nothing else says how many CPUs it has.
+    pub cpus_per_gpu: Option<u32>,
+    pub gpus: Option<Gpus>,
+    /// GPUs were asked of Slurm, so if no task names a number, each gets one.
+    pub has_gpus: bool,
+    /// Absolute.
+    pub cwd: PathBuf,
+    /// The whole environment, if it is not the executors'.
+    pub environment: Option<Environment>,
+}
+
+/// What all the groups of a file have in common.
+pub struct FileFacts<'a> {
+    pub defaults: &'a Defaults,
+    pub default_gpus: Gpus,
+    pub template: Option<Template>,
+    /// The folder in which the file's steps and the nodes' setups start.
+    pub setup_dir: BString,
+    pub has_steps: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpecError {
+    #[error("--{0}: {1}")]
+    Pattern(&'static str, PatternError),
+    #[error(
+        "--warn would come before the task has started. Make its time shorter than --time-limit"
+    )]
+    WarningTooEarly,
+}
+
+/// `folder` as seen from `base`, without each `.` and any last slash.
+fn absolute(base: &Path, folder: &[u8]) -> BString {
+    path_bytes(&base.join(path(folder)).components().collect::<PathBuf>())
+}
+
+/// The folder of the tasks that have only the command line's options, `base`, as far as they share one.
+pub fn setup_dir(defaults: &Defaults, base: &TaskOptions) -> BString {
+    let folder = absolute(
+        &defaults.cwd,
+        base.cwd.as_deref().map_or(b"", Vec::as_slice),
+    );
+    let own = base
+        .cwd
+        .as_ref()
+        .map(|text| patterns::parse(text, |_| true));
+    if own.is_some_and(|it| !it.is_constant()) && !path(&folder).is_dir() {
+        return absolute(&defaults.cwd, b"");
+    }
+    folder
+}
+
+/// The first group of which a task would write to the `--stdout` or `--stderr` of another.
+pub fn group_that_shares_a_file<'a>(groups: &'a [Group], specs: &[Spec]) -> Option<&'a Group> {
+    let mut taken = HashSet::new();
+    groups.iter().find(|group| {
+        let spec = &specs[group.spec as usize];
+        let mut files: Vec<&PathPattern> = spec.varying.files.iter().flatten().collect();
+        files.dedup();
+        files.retain(|file| !file.pattern.has_task_id() && file.text() != "/dev/null");
+        files.iter().any(|file| {
+            let variables = (!file.pattern.is_constant()).then_some((&spec.sweep, &spec.variables));
+            let is_new = taken.insert((file.text(), variables));
+            !is_new || group.lines > 1 || !patterns::tells_apart(&file.pattern, &spec.sweep)
+        })
+    })
+}
+
+/// The option's value, or the least of its values together with them all.
+fn resolve<T: Clone + Ord>(
+    name: &'static str,
+    option: Option<OrPattern<T>>,
+    read: fn(&str) -> Result<T, ValueError>,
+    declared: &Declared<'_>,
+) -> Result<(Option<T>, Option<Choice<T>>), SpecError> {
+    match option {
+        None => Ok((None, None)),
+        Some(OrPattern::Value(value)) => Ok((Some(value), None)),
+        Some(OrPattern::Pattern(text)) => {
+            let choice = declared
+                .choice(&text, read)
+                .map_err(|error| SpecError::Pattern(name, error))?;
+            Ok((choice.values.values().min().cloned(), Some(choice)))
+        }
+    }
+}
+
+impl FileFacts<'_> {
+    pub fn complete(
+        &self,
+        options: TaskOptions,
+        notes: &mut Vec<String>,
+    ) -> Result<Spec, SpecError> {
+        let defaults = self.defaults;
+        let sweep = Sweep(options.sweep);
+        let declared = Declared {
+            sweep: &sweep,
+            fixed: &options.variables,
+        };
+        let (cpus, cpu_choice) = resolve("cpus", options.cpus, values::number, &declared)?;
+        let (sizes, memory_choice) =
+            resolve("mem", options.memory, values::memory_sizes, &declared)?;
+        let (time_limit, time_choice) = resolve(
+            "time-limit",
+            options.time_limit,
+            values::positive_time,
+            &declared,
+        )?;
+        if options
+            .warning
+            .zip(time_limit)
+            .is_some_and(|(warning, limit)| warning.before >= limit)
+        {
+            return Err(SpecError::WarningTooEarly);
+        }
+        let sizes = sizes.unwrap_or_default();
+        let same_sizes = || Choice {
+            pattern: Pattern(Vec::new()),
+            values: [(BString::default(), sizes.clone())].into(),
+        };
+        let cwd = options.cwd.unwrap_or_default();
+        let varying = Varying {
+            cpus: cpu_choice,
+            memory: memory_choice.or_else(|| (sizes.len() > 1).then(same_sizes)),
+            time_limit: time_choice,
+            cwd: self.varying_folder(&cwd, &declared, notes),
+            files: [
+                self.file("stdout", options.stdout, &declared)?,
+                self.file("stderr", options.stderr, &declared)?,
+            ],
+        };
+
+        let gpus = options.gpus.unwrap_or(self.default_gpus);
+        let cpus_of_gpus = defaults
+            .cpus_per_gpu
+            .map(|each| (each.saturating_mul(gpus.0) / Gpus::ONE.0).max(1));
+        let has_setup =
+            self.has_steps || !options.node_setup.is_empty() || !options.node_teardown.is_empty();
+        let profile = Profile {
+            need: Resources {
+                cpus: cpus.or(defaults.cpus).or(cpus_of_gpus).unwrap_or(1),
+                gpus,
+                memory: sizes.first().copied().unwrap_or(0),
+            },
+            affinity: options.affinity.unwrap_or_default(),
+            priority: options.priority.unwrap_or(0),
+            time_limit,
+            max_output: options.max_output,
+            setup: options.setup,
+            cwd: absolute(&defaults.cwd, &cwd),
+            scratch: options.scratch.unwrap_or(false),
+            warning: options.warning,
+            again_on_exit: options.again_on_exit,
+            files: [None, None],
+            setup_dir: has_setup.then(|| self.setup_dir.clone()),
+            node_setup: options.node_setup,
+            node_teardown: options.node_teardown,
+            environment: defaults.environment.clone(),
+        };
+        Ok(Spec {
+            profile: Arc::new(profile),
+            varying,
+            sweep,
+            variables: options.variables,
+            template: self.template.clone(),
+            retries: options.retries.unwrap_or(0),
+            time_request: options.time_request,
+            pools: options.pools,
+        })
+    }
+
+    fn file(
+        &self,
+        name: &'static str,
+        text: Option<BString>,
+        declared: &Declared<'_>,
+    ) -> Result<Option<PathPattern>, SpecError> {
+        let Some(text) = text else {
+            return Ok(None);
+        };
+        Ok(Some(PathPattern {
+            base: path_bytes(&self.defaults.cwd),
+            pattern: declared
+                .pattern(&text)
+                .map_err(|error| SpecError::Pattern(name, error))?,
+        }))
+    }
+
+    /// A folder may have braces in its own name, and is then meant as it is written.
+    fn varying_folder(
+        &self,
+        text: &[u8],
+        declared: &Declared<'_>,
+        notes: &mut Vec<String>,
+    ) -> Option<PathPattern> {
+        let pattern = patterns::parse(text, |name| declared.has(name));
+        if pattern.is_constant() {
+            return None;
+        }
+        if self.defaults.cwd.join(path(text)).is_dir() {
+            notes.push(format!(
+                "--cwd: there is a folder called {}, so nothing is filled in",
+                text.as_bstr()
+            ));
+            return None;
+        }
+        let base = path_bytes(&self.defaults.cwd);
+        Some(PathPattern { base, pattern })
+    }
+}

@@ -1,0 +1,260 @@
+//! A task's environment: the user's own, without the variables that would mislead a task, and with
+//! those that describe its place.
+
+use std::ffi::{CStr, CString};
+
+use bstr::{BString, ByteSlice};
+use hqt_core::task::{Place, Profile, Task};
+
+use crate::topology::share::{CUDA, HIP, LEVEL_ZERO, ROCR};
+
+/// Slurm's description of one rank of the executors' step, which no task is, and of the step's
+/// memory, which an srun inside a task would ask for again. A name that ends in `*` stands for all
+/// that start so.
+const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
+    SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
+    SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
+    SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
+    SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_OOM_KILL_STEP SLURM_HQT_* PMI_* PMIX_*";
+
+/// These two lists are set afresh, so that an enclosing run's variables never show through.
+const PER_TASK: &str =
+    "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_TASK_DIR HQT_NUMA SLURM_CPUS_PER_TASK";
+const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RUN HQT_NODE HQT_NODE_DIR PWD";
+
+/// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
+const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
+
+/// With this before its name, a variable gets past srun unread and under any `--export`.
+pub const SET_ASIDE: &str = "SLURM_HQT_ASIDE_";
+/// To Intel's driver an empty list means every GPU, and an index that does not exist none.
+const NO_LEVEL_ZERO_GPU: &str = "9999";
+
+/// The facts that go into the environment of every task on a node.
+#[derive(Clone, Debug, Default)]
+pub struct NodeFacts {
+    pub run: Vec<u8>,
+    pub name: String,
+    pub submit_dir: Vec<u8>,
+    /// `$HQT_NODE_DIR`, if it could be made.
+    pub folder: Option<Vec<u8>>,
+    pub gpu_variables: Vec<&'static str>,
+    /// The GPUs' indices are the management library's, which CUDA uses only if told to.
+    pub gpus_in_bus_order: bool,
+}
+
+#[derive(Clone)]
+pub struct Environment {
+    inherited: Vec<Entry>,
+    sets_threads: bool,
+    gpu_variables: Vec<&'static str>,
+}
+
+/// `NAME=value`.
+#[derive(Clone)]
+pub struct Entry {
+    text: CString,
+    name_length: usize,
+}
+
+/// The entries that one process has in place of the environment's.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    entries: Vec<Entry>,
+    /// The names that it does not have at all.
+    pub hidden: &'static [&'static str],
+}
+
+impl Entry {
+    /// A value cannot hold a NUL: the task file was checked for it.
+    fn new(name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        let name = name.as_ref();
+        let mut text = Vec::with_capacity(name.len() + value.as_ref().len() + 2);
+        text.extend_from_slice(name);
+        text.push(b'=');
+        text.extend_from_slice(value.as_ref());
+        Self {
+            text: CString::new(text).unwrap_or_default(),
+            name_length: name.len(),
+        }
+    }
+
+    fn parse(text: &[u8]) -> Option<Self> {
+        Some(Self {
+            name_length: text.find_byte(b'=')?,
+            text: CString::new(text).ok()?,
+        })
+    }
+
+    fn name(&self) -> &[u8] {
+        let name = self.text.as_bytes().get(..self.name_length);
+        name.unwrap_or_default()
+    }
+
+    fn value(&self) -> &[u8] {
+        let value = self.text.as_bytes().get(self.name_length + 1..);
+        value.unwrap_or_default()
+    }
+}
+
+fn value_among<'a>(entries: &'a [Entry], name: &[u8]) -> Option<&'a [u8]> {
+    let entry = entries.iter().find(|entry| entry.name() == name)?;
+    Some(entry.value())
+}
+
+impl Overrides {
+    pub fn set(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        self.entries.retain(|entry| entry.name() != name.as_ref());
+        self.entries.push(Entry::new(name, value));
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        value_among(&self.entries, name)
+    }
+
+    fn replace(&self, name: &[u8]) -> bool {
+        self.get(name).is_some() || self.hidden.iter().any(|it| it.as_bytes() == name)
+    }
+}
+
+fn commas(items: &[impl ToString]) -> String {
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+fn is_withheld(name: &[u8]) -> bool {
+    let mut patterns = PER_RANK
+        .split(' ')
+        .chain(PER_TASK.split(' '))
+        .chain(PER_NODE.split(' '))
+        .chain(GPU_LISTS);
+    patterns.any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start.as_bytes()),
+        None => name == pattern.as_bytes(),
+    })
+}
+
+/// What Slurm has set since then wins, as it would in a batch script.
+fn give_back_what_was_set_aside(entries: &mut Vec<Entry>) {
+    let mut given_back: Vec<Entry> = entries
+        .iter()
+        .filter_map(|entry| entry.text.as_bytes().strip_prefix(SET_ASIDE.as_bytes()))
+        .filter_map(Entry::parse)
+        .collect();
+    given_back.retain(|entry| value_among(entries, entry.name()).is_none());
+    entries.append(&mut given_back);
+}
+
+/// Whether the executor gives each task a value of its own for this variable.
+pub fn is_per_task(name: &str) -> bool {
+    PER_TASK.split(' ').chain(GPU_LISTS).any(|it| it == name)
+}
+
+impl Environment {
+    /// `users` holds entries of the form `NAME=value`.
+    pub fn new(users: impl IntoIterator<Item = impl AsRef<[u8]>>, node: &NodeFacts) -> Self {
+        let entries = users.into_iter();
+        let mut inherited: Vec<Entry> =
+            entries.filter_map(|it| Entry::parse(it.as_ref())).collect();
+        give_back_what_was_set_aside(&mut inherited);
+        inherited.retain(|entry| !is_withheld(entry.name()));
+        if node.gpus_in_bus_order && value_among(&inherited, b"CUDA_DEVICE_ORDER").is_none() {
+            inherited.push(Entry::new("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
+        }
+        inherited.push(Entry::new("HQT_RUN", &node.run));
+        inherited.push(Entry::new("HQT_NODE", &node.name));
+        inherited.push(Entry::new("HQ_SUBMIT_DIR", &node.submit_dir));
+        if let Some(folder) = &node.folder {
+            inherited.push(Entry::new("HQT_NODE_DIR", folder));
+        }
+        Self::of(inherited, node.gpu_variables.clone())
+    }
+
+    fn of(inherited: Vec<Entry>, gpu_variables: Vec<&'static str>) -> Self {
+        Self {
+            sets_threads: value_among(&inherited, b"OMP_NUM_THREADS").is_none(),
+            inherited,
+            gpu_variables,
+        }
+    }
+
+    /// For the same node, with exactly these entries.
+    pub fn with_entries(&self, entries: &[BString]) -> Self {
+        let inherited = entries.iter().filter_map(|it| Entry::parse(it)).collect();
+        Self::of(inherited, self.gpu_variables.clone())
+    }
+
+    pub fn with(&self, name: &str, value: &[u8]) -> Self {
+        let mut environment = self.without(name);
+        environment.inherited.push(Entry::new(name, value));
+        environment
+    }
+
+    pub fn without(&self, name: &str) -> Self {
+        let mut environment = self.clone();
+        environment
+            .inherited
+            .retain(|it| it.name() != name.as_bytes());
+        environment
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.inherited.iter().map(Entry::name)
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        value_among(&self.inherited, name)
+    }
+
+    /// The entries of a process in `directory` that may use these `gpus`.
+    pub fn overrides(&self, directory: &[u8], gpus: &[String]) -> Overrides {
+        let mut overrides = Overrides::default();
+        overrides.set("PWD", directory);
+        for name in &self.gpu_variables {
+            if gpus.is_empty() && *name == LEVEL_ZERO {
+                overrides.set(name, NO_LEVEL_ZERO_GPU);
+            } else {
+                overrides.set(name, gpus.join(","));
+            }
+        }
+        overrides
+    }
+
+    /// The entries that differ from task to task. The task's own variables replace any of the others.
+    pub fn task_overrides(
+        &self,
+        task: &Task,
+        profile: &Profile,
+        place: &Place,
+        directory: &[u8],
+    ) -> Overrides {
+        let cpus = profile.need.cpus.max(1).to_string();
+        let mut overrides = self.overrides(directory, &place.gpus);
+        overrides.set("HQ_TASK_ID", task.attempt.task.to_string());
+        overrides.set("HQ_INSTANCE_ID", task.attempt.number.to_string());
+        overrides.set("HQ_CPUS", commas(&place.cpus));
+        overrides.set("HQT_NUMA", commas(&place.numa));
+        overrides.set("SLURM_CPUS_PER_TASK", &cpus);
+        if self.sets_threads {
+            overrides.set("OMP_NUM_THREADS", &cpus);
+        }
+        for (name, value) in &task.variables {
+            overrides.set(name, value);
+        }
+        overrides
+    }
+
+    /// The whole environment of a process.
+    pub fn whole<'a>(&'a self, overrides: &'a Overrides) -> Vec<&'a CStr> {
+        let mut whole = Vec::with_capacity(self.inherited.len() + overrides.entries.len());
+        let kept = self
+            .inherited
+            .iter()
+            .filter(|it| !overrides.replace(it.name()));
+        whole.extend(kept.chain(&overrides.entries).map(|it| it.text.as_c_str()));
+        whole
+    }
+}
