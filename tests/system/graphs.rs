@@ -149,3 +149,41 @@ fn a_failure_that_skips_very_many_tasks_is_recorded_whole() {
         .exits(1)
         .says("80000 tasks: 0 succeeded, 1 failed");
 }
+
+#[test]
+fn a_new_value_in_the_inner_list_of_a_pipeline_runs_only_its_own_tasks() {
+    let lab = Lab::local();
+    let write_with = |values: &str| {
+        let sweep = format!("--for n=1..150 --for x={values}");
+        let first = format!("#HQ --name=first {sweep}\necho 1:$n$x >>log; echo $n$x\n");
+        let second = format!("#HQ --after-each=first {sweep}\necho 2:$n$x >>log\n");
+        lab.write("t", first + &second);
+    };
+    write_with("a,b");
+    lab.ok("hqt run t; rm log");
+    write_with("a,new,b");
+    lab.ok("hqt run t");
+
+    let mut log = lab.lines("log");
+    log.sort();
+    let mut expected =
+        Vec::from_iter((1..=150).flat_map(|n| [1, 2].map(|at| format!("{at}:{n}new"))));
+    expected.sort();
+    assert_eq!(log, expected);
+    lab.ok("hqt cat t 199 200 700")
+        .prints("100a\n100b\n100new\n");
+    lab.ok("rm log; hqt run t --rerun=700");
+    assert_eq!(lab.lines("log"), ["1:100new", "2:100new"]);
+}
+
+#[test]
+fn a_table_that_many_groups_name_is_read_and_stored_once() {
+    let lab = Lab::local();
+    lab.ok("(echo key; head -c 60000 /dev/urandom | base64 -w0) >table; mkfifo pipe");
+    let group = |number| format!("#HQ --table=pipe --retries={number}\necho ${{#key}}\n");
+    lab.write("t", String::from_iter((1..=40).map(group)));
+    lab.ok("cat table >pipe & hqt run t");
+    lab.ok("hqt cat t").prints("80000\n".repeat(40));
+    let size = lab.ok("stat -c %s t.hq/catalog").number();
+    assert!(size < 100_000, "{size}");
+}

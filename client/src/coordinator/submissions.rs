@@ -260,3 +260,82 @@ fn mentions_any(submission: &Submission, names: &HashSet<String>) -> bool {
         inputs.chain(&group.name).any(|name| names.contains(name))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use hqt_core::ledger::causes::Causes;
+    use hqt_core::task::Command;
+    use hqt_core::workload::Workload;
+    use hqt_core::workload::group::{Group, Line, Spec, Wait};
+
+    use super::*;
+    use crate::coordinator::settings::RunSettings;
+
+    fn addition(name: &str, input: Option<&str>) -> Addition {
+        let group = Group {
+            name: Some(name.to_owned()),
+            line_number: 1,
+            spec: 0,
+            lines: 1,
+            after: Vec::from_iter(input.map(|input| (Wait::Success, input.to_owned()))),
+        };
+        Addition {
+            submission: Submission {
+                specs: vec![Spec::default()],
+                groups: vec![group],
+                ..Submission::default()
+            },
+            lines: vec![Line {
+                number: 1,
+                command: Command::Shell("true".into()),
+            }],
+            wants_end: false,
+        }
+    }
+
+    #[test]
+    fn additions_share_a_sync_unless_one_mentions_the_name_of_another() {
+        let limits = RunSettings::default().limits;
+        let workload = Workload::default();
+        let mut scheduler =
+            Scheduler::new(workload, Ledger::default(), Causes::default(), 1, &limits);
+        let mut submissions = Submissions::default();
+        let caller = Caller {
+            peer: PeerId(1),
+            request: RequestId::default(),
+        };
+        for (name, input) in [
+            ("a", None),
+            ("b", None),
+            ("c", Some("a")),
+            ("d", Some("b")),
+            ("d", None),
+        ] {
+            submissions
+                .receive(caller, addition(name, input), 1, &limits)
+                .unwrap();
+        }
+
+        let mut turn = Turn::new(Duration::ZERO, 0);
+        while submissions.is_busy() {
+            submissions.commit(&scheduler, &mut turn);
+            submissions.committed(&mut scheduler, &mut Records::default());
+        }
+        let actions = turn.into_decisions().actions;
+        let [
+            Action::Commit(first),
+            Action::Commit(second),
+            Action::Respond(_, twin),
+        ] = &actions[..]
+        else {
+            panic!("{actions:?}");
+        };
+        assert_eq!((first.len(), second.len()), (2, 2));
+        assert!(matches!(
+            twin,
+            Response::Answer(_, Err(ApiError::Dependency(_)))
+        ));
+    }
+}
