@@ -144,7 +144,7 @@ impl Fabric {
         let offset = positions.start - self.start;
         let end = ((positions.end - self.start) / self.period).min(self.repeats);
         let repeats = offset / self.period..end;
-        if repeats.is_empty() || offset % self.period != 0 {
+        if repeats.is_empty() || !offset.is_multiple_of(self.period) {
             return Vec::new();
         }
         let lanes = self.lanes.iter();
