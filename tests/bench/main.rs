@@ -21,11 +21,13 @@ mod placement;
 mod scale;
 mod throughput;
 
+mod proportion;
+
 use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 13] = [
+const BENCHMARKS: [Benchmark; 19] = [
     ("plain", throughput::plain),
     ("bash", throughput::bash),
     ("busy", throughput::busy),
@@ -39,6 +41,12 @@ const BENCHMARKS: [Benchmark; 13] = [
     ("coordinator", scale::coordinator),
     ("capture", output::capture),
     ("flood", output::flood),
+    ("edits", proportion::edits),
+    ("pairs", proportion::pairs),
+    ("tables", proportion::tables),
+    ("writers", proportion::writers),
+    ("unclosed", proportion::unclosed),
+    ("additions", proportion::additions),
 ];
 
 fn main() {

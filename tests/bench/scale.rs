@@ -3,7 +3,7 @@
 use crate::bench::{Bench, Cost, median, row};
 
 /// The command for a run whose `srun` starts executors that only pretend to run tasks.
-fn pretended(bench: &Bench, nodes: u32, depth: u32) -> &'static str {
+pub fn pretended(bench: &Bench, nodes: u32, depth: u32) -> &'static str {
     bench.ok("mkdir -p fake");
     bench.write(
         "fake/srun",

@@ -111,4 +111,10 @@ impl Injection {
         self.strace.signal(Signal::SIGKILL);
         self.strace.finish();
     }
+
+    /// As [`end`](Self::end), and returns how many syncs have begun.
+    pub fn end_and_count_syncs(self) -> usize {
+        self.strace.signal(Signal::SIGKILL);
+        self.strace.finish().errors.matches("fdatasync(").count()
+    }
 }
