@@ -297,7 +297,10 @@ mod tests {
 
     #[test]
     fn additions_share_a_sync_unless_one_mentions_the_name_of_another() {
-        let limits = RunSettings::default().limits;
+        let limits = Limits {
+            jobs: Some(1),
+            ..RunSettings::default().limits
+        };
         let workload = Workload::default();
         let mut scheduler =
             Scheduler::new(workload, Ledger::default(), Causes::default(), 1, &limits);

@@ -44,8 +44,10 @@ pub fn count_numbered(runs: &[IdRun], weaves: &[Weave]) -> Option<u32> {
             }
             next += run.length;
         } else if let Some(weave) = weaves.next() {
-            let fabric = Fabric::new(weave, Position(0)).filter(|_| weave.position == next)?;
-            next = fabric.positions().end;
+            if weave.position != next {
+                return None;
+            }
+            next = Fabric::new(weave, Position(0))?.positions().end;
         } else {
             return runs.peek().is_none().then_some(next.0);
         }
