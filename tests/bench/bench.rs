@@ -14,9 +14,9 @@ pub struct Cost {
     pub mebibytes: f64,
 }
 
-/// The medians of two measurements that were taken in turns.
+/// Of two measurements that were taken in turns, the round with the median ratio.
 pub struct Comparison {
-    /// Of the first to the second, within each round.
+    /// Of the first to the second.
     pub ratio: f64,
     pub first: f64,
     pub second: f64,
@@ -94,19 +94,16 @@ pub fn compare(
     mut measure_first: impl FnMut() -> f64,
     mut measure_second: impl FnMut() -> f64,
 ) -> Comparison {
-    let mut ratios = Vec::new();
-    let mut firsts = Vec::new();
-    let mut seconds = Vec::new();
+    let mut all = Vec::new();
     for _ in 0..rounds {
         let first = measure_first();
         let second = measure_second();
-        ratios.push(first / second);
-        firsts.push(first);
-        seconds.push(second);
+        all.push(Comparison {
+            ratio: first / second,
+            first,
+            second,
+        });
     }
-    Comparison {
-        ratio: median(ratios),
-        first: median(firsts),
-        second: median(seconds),
-    }
+    all.sort_by(|one, other| one.ratio.total_cmp(&other.ratio));
+    all.swap_remove(rounds / 2)
 }

@@ -1,9 +1,13 @@
 //! `floor COUNT PROGRAM ARGUMENT...`: two threads that do nothing but `posix_spawn` and `waitpid`.
+//!
+//! With `$FLOOR_OUT`, each process writes both its streams to a file of its own in that folder.
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use nix::fcntl::OFlag;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, posix_spawn};
+use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
 
 pub fn main(words: &[String]) {
@@ -13,10 +17,19 @@ pub fn main(words: &[String]) {
     let environment: Vec<CString> = std::env::vars()
         .map(|(name, value)| c_string(&format!("{name}={value}")))
         .collect();
+    let folder = std::env::var("FLOOR_OUT").ok();
     let work = || {
-        let actions = PosixSpawnFileActions::init().unwrap();
         let attributes = PosixSpawnAttr::init().unwrap();
-        while left.fetch_sub(1, Ordering::Relaxed) > 0 {
+        while let number @ 1.. = left.fetch_sub(1, Ordering::Relaxed) {
+            let mut actions = PosixSpawnFileActions::init().unwrap();
+            if let Some(folder) = &folder {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
+                let file = format!("{folder}/{number}");
+                actions
+                    .add_open(1, file.as_str(), flags, Mode::from_bits_truncate(0o666))
+                    .unwrap();
+                actions.add_dup2(1, 2).unwrap();
+            }
             let pid = posix_spawn(
                 command[0].as_c_str(),
                 &actions,

@@ -14,11 +14,13 @@ mod pretend;
 
 mod bench;
 mod chart;
+mod hyperqueue;
 
 mod latency;
 mod output;
 mod placement;
 mod scale;
+mod scripts;
 mod throughput;
 
 mod proportion;
@@ -27,9 +29,12 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 19] = [
+const BENCHMARKS: [Benchmark; 22] = [
+    ("lmod", scripts::under_lmod),
+    ("bash", scripts::with_bash),
+    ("checked", scripts::checked_lines),
+    ("links", scripts::slow_links),
     ("plain", throughput::plain),
-    ("bash", throughput::bash),
     ("busy", throughput::busy),
     ("peers", throughput::peers),
     ("start", latency::start),

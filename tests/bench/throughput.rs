@@ -1,11 +1,10 @@
 //! Tasks a second on one node, against the floor and against the peers.
 
-use std::path::Path;
-
 use hqt_tests::checkout;
 
 use crate::bench::{Bench, compare, median, row};
 use crate::chart::{self, Bar};
+use crate::hyperqueue;
 
 const ROUNDS: usize = 9;
 
@@ -50,18 +49,6 @@ pub fn plain(bench: &Bench) {
     );
 }
 
-pub fn bash(bench: &Bench) {
-    lines(bench, 5000, "/bin/true $x");
-    let share = share_of_floor(bench, 5000, "/bin/bash -c '/bin/true $x'", || {
-        bench.seconds("hqt run t")
-    });
-    row(
-        "Lines that need bash, share of the `bash -c` floor",
-        share,
-        "0.90",
-    );
-}
-
 /// The floor's threads keep their CPUs busy by definition, so the ratio is ours.
 pub fn busy(bench: &Bench) {
     for (millis, target) in [(10, "93%"), (100, "99%")] {
@@ -86,53 +73,14 @@ fn rate(name: impl ToString, tasks: u32, seconds: f64) -> Bar {
     }
 }
 
-/// HyperQueue with output discarded and no pinning, which is its fastest. Its start is not counted.
-fn hyperqueue(bench: &Bench, count: u32) -> Bar {
-    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .map(|folder| folder.join("hq"))
-        .find(|hq| hq.exists());
-    match on_path {
-        Some(hq) => hyperqueue_program(bench, &hq, count),
-        None => hyperqueue_python(bench, count),
-    }
-}
-
-fn hyperqueue_python(bench: &Bench, count: u32) -> Bar {
-    let python = checkout().join("target/rigs/python/bin/python");
-    let script = checkout().join("tests/bench/hyperqueue_run.py");
-    let command = format!("'{}' '{}' {count}", python.display(), script.display());
-    let last_line = bench.root(&command).lines().pop().unwrap();
-    let (version, seconds) = last_line.split_once(' ').unwrap();
-    let name = format!("HyperQueue {version} (Python package)");
-    rate(name, count, seconds.parse().unwrap())
-}
-
-fn hyperqueue_program(bench: &Bench, hq: &Path, count: u32) -> Bar {
-    bench.root(&format!("cp '{}' $LAB/bin", hq.display()));
-    let server = bench.start("hq server start --host 127.0.0.1");
-    bench.until("hq server info");
-    let worker = bench.start("hq worker start --cpus 2");
-    bench.ok("hq worker wait 1");
-
-    let seconds = bench.seconds(&format!(
-        "hq submit --array 1-{count} --stdout none --stderr none --wait /bin/true"
-    ));
-
-    let printed = bench.ok("hq server stop; hq --version").text();
-    server.finish();
-    worker.finish();
-    let printed = printed.replace("hyperqueue", "");
-    let version = printed.trim_start_matches([' ', 'v']);
-    rate(format!("HyperQueue {version} (hq program)"), count, seconds)
-}
-
 // Places in what `measure_all` returns. The peers are those after ours.
 const OURS: usize = 1;
 const HYPERQUEUE: usize = 3;
 
 fn measure_all(bench: &Bench) -> [Bar; 6] {
     let measure = |name: &str, count: u32, script: &str| rate(name, count, bench.seconds(script));
-    let hyperqueue = hyperqueue(bench, 10_000);
+    let (name, seconds) = hyperqueue::run(bench, "true", 10_000, None);
+    let hyperqueue = rate(name, 10_000, seconds);
     [
         measure(
             "The floor: posix_spawn and waitpid",

@@ -207,7 +207,7 @@ fn a_line_does_what_it_does_in_bash() {
             let whole = if prelude.is_empty() {
                 line.clone()
             } else {
-                format!("{prelude}; {line}")
+                format!("{prelude}\n{line}")
             };
             writeln!(
                 script,
@@ -242,7 +242,8 @@ fn a_line_does_what_it_does_in_bash() {
         make_folders(&lab, count);
         lab.ok("/usr/bin/python3 real.py");
 
-        lab.ok(r"sed -Ei 's/^(bash: line 1:) +[0-9]+ /\1 PID /' {ours,cases}/*/result");
+        // The numbers of lines and processes differ.
+        lab.ok(r"find ours cases -type f -exec sed -Ei 's/: line [0-9]+:( +[0-9]+ )?/:/' {} +");
         let differences = lab.run("diff -r --no-dereference ours cases").text();
         let first = differences
             .split_once("ours/")

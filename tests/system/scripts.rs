@@ -13,7 +13,7 @@ fn lab_with_modules(lab: Lab) -> Lab {
     lab.write("modules/tool.lua", module);
     lab.write(
         "software/tool",
-        "#!/bin/sh\necho \"$TOOL $* $(cat /proc/$PPID/comm)\"\n",
+        "#!/bin/sh\necho \"$TOOL $* $(basename $(readlink /proc/$PPID/exe))\"\n",
     );
     lab
 }
@@ -24,7 +24,7 @@ fn below_a_module_and_a_virtual_environment_lines_start_without_bash() {
     lab.ok("/usr/bin/python3 -m venv --without-pip venv; mkdir results");
     lab.write(
         "child.sh",
-        "#!/bin/bash\nmodule list -t 2>&1; echo $BASH_ENV\n",
+        "#!/bin/bash\nmodule -t list 2>&1; echo $BASH_ENV\n",
     );
     lab.write(
         "t",

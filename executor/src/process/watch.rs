@@ -91,9 +91,7 @@ impl Watch<'_> {
         let warned = self.pump_until_exit(&mut pipes, child.exited.as_fd());
         let wall = clock::since(self.began);
 
-        if line_without_bash.is_none() {
-            self.spare_survivors(child.pid);
-        }
+        self.spare_survivors(child.pid);
         let termination = self.control.termination();
         if let Some(termination) = &termination {
             self.pump_through_grace(&mut pipes, termination);
@@ -109,8 +107,9 @@ impl Watch<'_> {
             }
         };
         let mut failure = failure_in(reaped.wait_status);
-        if let (Some(line), Some(Failure::Signal(signal)), None) =
-            (&line_without_bash, &failure, &termination)
+        let is_ended_by_us = termination.as_ref().is_some_and(|it| !it.is_signalled);
+        if let (Some(line), Some(Failure::Signal(signal)), false) =
+            (&line_without_bash, &failure, is_ended_by_us)
         {
             let notice = death_notice(line, child.pid, reaped.wait_status);
             pipes.observer.record_output(Stream::Stderr, &notice);
@@ -192,12 +191,17 @@ impl Watch<'_> {
 
     /// Gives the grace period to what is left of a task whose first process a signal has killed.
     fn spare_survivors(&self, leader: Pid) {
-        let ended = waitid(Id::Pid(leader), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
-        if let Ok(WaitStatus::Signaled(_, signal, _)) = ended
-            && FROM_OUTSIDE.contains(&signal)
+        let failure = match waitid(Id::Pid(leader), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) {
+            Ok(WaitStatus::Signaled(_, signal, _)) => Failure::Signal(signal as i32),
+            Ok(WaitStatus::Exited(_, status)) => Failure::Exit(status),
+            _ => return,
+        };
+        if FROM_OUTSIDE
+            .iter()
+            .any(|&signal| is_death_by(&failure, signal as i32))
         {
-            let outcome = Outcome::Failed(Failure::Signal(signal as i32));
-            self.monitor.let_end(self.control, outcome, self.grace);
+            self.monitor
+                .let_end(self.control, Outcome::Failed(failure), self.grace);
         }
     }
 
@@ -222,16 +226,19 @@ impl Watch<'_> {
         let is_saved =
             profile.again_on_exit.is_some() && failure == profile.again_on_exit.map(Failure::Exit);
         let outcome = match (termination, failure) {
-            (Some(Termination { outcome, .. }), _) => {
-                let may_go_on = matches!(
-                    outcome,
-                    Outcome::Interrupted(_)
-                        | Outcome::Failed(Failure::TimeLimit(_) | Failure::Signal(_))
-                );
+            (Some(termination), failure) => {
+                let may_go_on = termination.is_signalled
+                    || matches!(
+                        termination.outcome,
+                        Outcome::Interrupted(_) | Outcome::Failed(Failure::TimeLimit(_))
+                    );
                 if may_go_on && (is_saved || self.has_orphan_saved(group)) {
                     return Outcome::Interrupted(Interruption::Saved);
                 }
-                outcome
+                match failure {
+                    Some(failure) if termination.is_signalled => Outcome::Failed(failure),
+                    _ => termination.outcome,
+                }
             }
             (None, _) if is_saved => return Outcome::Interrupted(Interruption::Saved),
             (None, None) => return Outcome::Succeeded,
