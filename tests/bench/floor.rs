@@ -3,11 +3,11 @@
 //! With `$FLOOR_OUT`, each process writes both its streams to a file of its own in that folder.
 
 use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use nix::fcntl::OFlag;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, posix_spawn};
-use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
 
 pub fn main(words: &[String]) {
@@ -22,12 +22,10 @@ pub fn main(words: &[String]) {
         let attributes = PosixSpawnAttr::init().unwrap();
         while let number @ 1.. = left.fetch_sub(1, Ordering::Relaxed) {
             let mut actions = PosixSpawnFileActions::init().unwrap();
-            if let Some(folder) = &folder {
-                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
-                let file = format!("{folder}/{number}");
-                actions
-                    .add_open(1, file.as_str(), flags, Mode::from_bits_truncate(0o666))
-                    .unwrap();
+            let create = |folder| File::create(format!("{folder}/{number}")).unwrap();
+            let output = folder.as_ref().map(create);
+            if let Some(file) = &output {
+                actions.add_dup2(file.as_raw_fd(), 1).unwrap();
                 actions.add_dup2(1, 2).unwrap();
             }
             let pid = posix_spawn(

@@ -169,8 +169,13 @@ fn generate(random: &mut fastrand::Rng) -> Case {
     for _ in 0..random.usize(..3) {
         words.push(pick(&REDIRECTIONS, random).to_owned());
     }
+    let mut line = words.join(" ");
+    // In a task file, a backslash with only blanks after it continues the line.
+    if line.ends_with("\\ ") {
+        line.push('w');
+    }
     Case {
-        line: words.join(" "),
+        line,
         a: pick(&VALUES, random),
         b: pick(&VALUES, random),
     }
