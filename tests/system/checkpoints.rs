@@ -107,3 +107,27 @@ fn a_task_that_only_ever_asks_to_go_on_fails_in_the_end() {
         .says("100 times in a row");
     assert_eq!(lab.column("t", "exit_code"), "null 0 3");
 }
+
+#[test]
+fn a_save_counts_whatever_follows_it_on_the_line() {
+    let lab = Lab::local();
+    lab.write("once", "#!/bin/sh\n[ -e $1 ] || { touch $1; exit 99; }\n");
+    lab.write(
+        "t",
+        "./once a | cat && echo post\n./once b; echo done\n./once c || false\n",
+    );
+    lab.ok("hqt run t --again-on-exit=99");
+    assert_eq!(lab.column("t", "attempts"), "2 2 2");
+}
+
+#[test]
+fn a_program_can_still_write_to_its_pipe_while_it_answers_term() {
+    let lab = Lab::local();
+    let program = r#"$| = 1; $SIG{TERM} = sub { select(undef, undef, undef, 0.3); print "saved\n"; exit }; print "up\n"; sleep 1000"#;
+    lab.write("t", format!("perl -e '{program}' | tee log\n"));
+    let run = lab.start("hqt run t --grace=10m");
+    lab.until_lines("log", 1);
+    run.signal(SIGTERM);
+    run.finish().exits(3);
+    lab.ok("cat log").prints("up\nsaved\n");
+}

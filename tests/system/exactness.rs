@@ -247,8 +247,8 @@ fn a_line_does_what_it_does_in_bash() {
         make_folders(&lab, count);
         lab.ok("/usr/bin/python3 real.py");
 
-        // The numbers of lines and processes differ.
-        lab.ok(r"find ours cases -type f -exec sed -Ei 's/: line [0-9]+:( +[0-9]+ )?/:/' {} +");
+        // The numbers of lines and processes differ, and so does the place where a function was defined.
+        lab.ok(r"find ours cases -type f -exec sed -Ei 's/: line [0-9]+:( +[0-9]+ )?/:/; s|^/proc/self/fd/18:|environment:|' {} +");
         let differences = lab.run("diff -r --no-dereference ours cases").text();
         let first = differences
             .split_once("ours/")

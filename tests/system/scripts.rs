@@ -230,3 +230,82 @@ fn added_tasks_have_the_lines_of_their_own_file_and_environment() {
     run.finish().exits(0);
     lab.ok("cat said").prints("loaded added hqt\nunset\n");
 }
+
+#[test]
+fn what_would_not_do_what_it_does_in_a_script_gets_a_note() {
+    let lab = Lab::local();
+    for (text, note) in [
+        ("cd / && echo there\n", "does other work too"),
+        ("trap 'rm -f x' EXIT\n", "does nothing for the lines below"),
+        ("set -- a b\n", "does nothing for the lines below"),
+        ("[ -d / ] || { echo no; exit 1; }\n", "stops no other"),
+        ("mkdir -p out\n", "may not be there yet"),
+        (
+            "#HQ --for i=1..2\nexport seed=$RANDOM\n",
+            "all tasks get the same",
+        ),
+    ] {
+        lab.write("t", format!("{text}true\n"));
+        lab.ok("hqt plan t").says(note);
+    }
+    lab.write("t", "a\necho $(ls | | wc)\n");
+    lab.run("hqt plan t")
+        .exits(2)
+        .says("t:2: bash cannot read this");
+}
+
+#[test]
+fn a_line_for_a_variable_is_left_out_of_the_groups_that_lack_it() {
+    let lab = Lab::local();
+    lab.ok("mkdir a b");
+    lab.write(
+        "t",
+        "set -euo pipefail\n#HQ --for f=a.gz,b.gz\nname=${f%.gz}\ncd $name\necho ${PWD##*/}\n\
+         #HQ\necho ${PWD##*/} ${name-none}\n#HQ --for f=b.gz\necho ${PWD##*/}\n",
+    );
+    lab.ok("hqt run t --print").prints("a\nb\nwork none\nb\n");
+}
+
+#[test]
+fn a_setup_obeys_errexit_sees_its_variables_and_moves_no_task() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        "#HQ --env DB='a b' --node-setup='cd /; seen=$DB'\necho $seen ${PWD##*/}\n",
+    );
+    lab.ok("hqt run t --print").prints("a b work\n");
+    lab.run("hqt run t --fresh --node-setup='set -e; cp nosuch x; a=1'")
+        .exits(1)
+        .says("cannot stat");
+    lab.write(
+        "u",
+        "set -e\n[ -d nosuch ] && cd a\n[ -d / ] && cd nosuch\ntrue\n",
+    );
+    lab.run("hqt run u")
+        .exits(1)
+        .says("line 3: exit status 1: cd: nosuch");
+}
+
+#[test]
+fn a_stored_value_is_worked_out_anew_for_other_inputs_or_a_rerun_of_all() {
+    let lab = Lab::local();
+    lab.ok("echo V=1 >activate; echo a >n");
+    lab.write("t", ". ./activate\nboth=$(cat n)$V\necho $both; false\n");
+    lab.run("hqt run t --print").prints("a1\n");
+    lab.run("echo b >n; hqt run t --print").prints("a1\n");
+    lab.run("echo V=2 >activate; hqt run t --print")
+        .prints("b2\n");
+    lab.run("echo c >n; hqt run t --print --rerun=all")
+        .prints("c2\n");
+    lab.run("echo d >n; hqt run t --print").prints("c2\n");
+}
+
+#[test]
+fn fixed_texts_are_assigned_as_bash_would() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        "declare -i n\na=0\n:\na=\"it's\"\necho $a; printenv a || :\nexport a='x y'\nprintenv a\na=z\nprintenv a\nn=1+2\necho $n\n",
+    );
+    lab.ok("hqt run t --print").prints("it's\nx y\nz\n3\n");
+}

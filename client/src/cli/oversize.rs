@@ -47,7 +47,10 @@ fn excess(spec: &Spec, ceiling: &Ceiling) -> Option<String> {
         let needed = spec.time_needed()?;
         let most = ceiling.time.filter(|&most| needed > most)?;
         (
-            format!("{} of time", words::duration(needed)),
+            format!(
+                "{} of time (--time-request or --warn)",
+                words::duration(needed)
+            ),
             words::duration(most),
         )
     };

@@ -10,7 +10,7 @@ use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
 use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::MAX_TASKS;
 use hqt_core::workload::group::{Group, Line, Submission, Wait};
-use hqt_core::workload::prelude::Prelude;
+use hqt_core::workload::prelude::{Prelude, Scope};
 use hqt_core::workload::template::Template;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
@@ -22,6 +22,8 @@ use super::value_files::ValueFiles;
 
 const SHARED_FILE: &str = "several tasks would write over each other in the file of --stdout or \
     --stderr. Put {#} in its path, or each {NAME} that tells the tasks apart";
+const SHARED_VALUE: &str = "this value is worked out once, and all tasks get the same. For one of \
+    each task's own, join the line to its command with &&; --scratch gives each a folder";
 
 /// The number of a set of options that the builder keeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -251,6 +253,18 @@ impl Builder {
         })
     }
 
+    /// The line of a step that runs once for the run, but stands among the lines of a sweep.
+    fn shared_value_in_sweep(&self, prelude: &Prelude) -> Option<u32> {
+        let once = prelude
+            .steps()
+            .iter()
+            .filter(|step| step.scope == Scope::Run);
+        once.map(|step| step.setup.line).find(|&line| {
+            let above = self.specs.iter().take_while(|spec| spec.line_number < line);
+            above.last().is_some_and(|spec| spec.tasks_per_line > 1)
+        })
+    }
+
     /// `tell` is given the notes that come up only now.
     pub fn finish(
         self,
@@ -258,6 +272,13 @@ impl Builder {
         tell: impl Fn(String),
     ) -> Result<(Submission, DraftLines), TaskFileError> {
         let prelude = self.prelude()?;
+        if let Some(line) = self.shared_value_in_sweep(&prelude) {
+            tell(
+                Diagnostic::new(&self.source, SHARED_VALUE)
+                    .on_line(line)
+                    .to_string(),
+            );
+        }
         let names_gpus = self.specs.iter().any(|spec| spec.options.gpus.is_some());
         let default_gpus = match defaults.gpus {
             Some(gpus) => gpus,

@@ -1,10 +1,11 @@
 //! Gathers the lines that bash would take as one command, and checks it.
 
 use bstr::ByteSlice;
-use hqt_core::shell;
+use hqt_core::shell::{self, mentions};
 
 use super::diagnostic::Diagnostic;
-use super::effects::{self, Effects};
+use super::effects::Effects;
+use super::kinds;
 use super::syntax::{self, Awaited, SyntaxError, Verdict};
 use super::text::{MAX_COMMAND, TextLines};
 
@@ -66,7 +67,7 @@ pub fn complete(
     command: &mut Vec<u8>,
     number: u32,
 ) -> Result<Effects, Diagnostic> {
-    if shell::read(command).is_some_and(|commands| effects::is_plain_work(&commands)) {
+    if shell::read(command).is_some_and(|commands| kinds::is_plain_work(&commands)) {
         return Ok(Effects::of_work());
     }
     let continued_lines = text.number - number;
@@ -133,10 +134,7 @@ fn read_on(
             Awaited::Command if after_marker(line.trim_start(), "#HQ").is_some() => {
                 return Err(text.mistake(OPTIONS_IN_COMMAND).showing(&line, b"#HQ"));
             }
-            Awaited::Command if is_in_block => {
-                let marks = ["done", "fi", "esac", "}", ")", "]]", "<<"];
-                marks.iter().any(|mark| line.contains_str(mark))
-            }
+            Awaited::Command if is_in_block => may_end_block(&line),
             Awaited::Command => !syntax::ends_in_operator(&line) || line.contains_str("<<"),
             Awaited::Unknown => true,
         };
@@ -148,6 +146,22 @@ fn read_on(
             is_in_block = false;
         }
     }
+}
+
+/// A bracket that the line itself has opened, as in `${name}`, ends none.
+fn may_end_block(line: &[u8]) -> bool {
+    let has_keyword = mentions::words(line).any(|word| matches!(word, b"done" | b"fi" | b"esac"));
+    let mut depth = 0;
+    for &byte in &mentions::expanded_part(line)[..] {
+        depth += i32::from(b"({[".contains(&byte)) - i32::from(b")}]".contains(&byte));
+        if depth < 0 {
+            return true;
+        }
+    }
+    let has_open_quote = b"'\""
+        .iter()
+        .any(|quote| line.find_iter(&[*quote]).count() % 2 == 1);
+    has_keyword || has_open_quote || line.contains_str("<<")
 }
 
 fn invalid(text: &TextLines, command: &[u8], number: u32, error: &SyntaxError) -> Diagnostic {

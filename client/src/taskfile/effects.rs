@@ -2,77 +2,9 @@
 
 use brush_parser::{ast, unquote_str};
 use bstr::BString;
-use hqt_core::shell::{SimpleCommand, leading_name};
+use hqt_core::shell::{leading_name, mentions};
 
-use super::mentions;
-
-/// The commands that can change their shell.
-const CHANGERS: [&str; 24] = [
-    ".",
-    "alias",
-    "cd",
-    "conda",
-    "deactivate",
-    "declare",
-    "eval",
-    "export",
-    "mamba",
-    "micromamba",
-    "ml",
-    "module",
-    "popd",
-    "pushd",
-    "readonly",
-    "set",
-    "shopt",
-    "source",
-    "spack",
-    "typeset",
-    "ulimit",
-    "umask",
-    "unalias",
-    "unset",
-];
-const MODULE_CHANGES: [&str; 16] = [
-    "load", "add", "try-load", "try-add", "unload", "rm", "del", "purge", "use", "unuse", "swap",
-    "switch", "restore", "reset", "update", "refresh",
-];
-const MODULE_QUERIES: [&str; 12] = [
-    "av", "avail", "spider", "show", "display", "help", "whatis", "keyword", "overview", "save",
-    "savelist", "describe",
-];
-/// A script whose path ends in one of these, or holds one of the next, sets an environment up.
-const ACTIVATION_ENDINGS: [&str; 14] = [
-    "activate",
-    "activate.sh",
-    "bashrc",
-    "profile",
-    "conda.sh",
-    "mamba.sh",
-    "setup-env.sh",
-    "setvars.sh",
-    "/env/vars.sh",
-    "thisroot.sh",
-    "GMXRC",
-    "/init/bash",
-    "/init/sh",
-    ".cargo/env",
-];
-const ACTIVATION_FOLDERS: [&str; 2] = ["/profile.d/", "/activate.d/"];
-/// `eval` of a command with one of these in it is an activation.
-const ACTIVATION_HOOKS: [&str; 11] = [
-    "shell.bash",
-    "shell.posix",
-    "shell hook",
-    "shell-hook",
-    "spack load",
-    "spack env activate",
-    "pyenv init",
-    "rbenv init",
-    "opam env",
-    "modulecmd",
-    "LMOD_CMD",
-];
+use super::kinds::{Kind, kind_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
@@ -82,15 +14,21 @@ pub struct Effects {
     pub ends_in_change: bool,
     /// It sources a script that is not known to be an activation.
     pub sources: bool,
+    /// Its last command makes a change that cannot be handed on.
+    pub ends_in_fleeting: bool,
+    /// Some of its work is more than an `echo`.
+    pub does_more_than_print: bool,
+    pub exits: bool,
     pub ends_in_background: bool,
     pub is_loop: bool,
 
     /// It assigns, changes the folder or defines a function.
     pub defines: bool,
     pub activates: bool,
-    /// It changes the folder, an option or a limit, which can bear on any later line.
+    pub changes_folder: bool,
+    /// It changes an option or a limit.
     pub changes_settings: bool,
-    /// It is of the form `TEST && CHANGE`.
+    /// Its status tells of no failure, as in `TEST && CHANGE` and `((n++))`.
     pub is_guarded: bool,
     /// It has a test, a loop or a handler of failure, so not all of it need happen.
     pub is_conditional: bool,
@@ -101,37 +39,15 @@ pub struct Effects {
     pub exports: bool,
     pub reads: Vec<BString>,
     pub writes: Vec<BString>,
-    /// Each function that it defines, with the variables that this reads.
-    pub functions: Vec<(BString, Vec<BString>)>,
+    pub functions: Vec<Function>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Assignment,
-    Folder,
-    Setting,
-    Activation,
-    Test,
-    /// It does nothing that lasts.
-    Remark,
-    /// It is what one does about a failure, as after `||`.
-    Complaint,
-    Source,
-    Work,
-}
-
-/// Whether these commands are sure to be a task, with nothing to say about it.
-pub fn is_plain_work(commands: &[SimpleCommand<'_>]) -> bool {
-    let is_changer = |command: &SimpleCommand<'_>| match command.words.first() {
-        Some(program) => CHANGERS.iter().any(|it| it.as_bytes() == program.source),
-        None => true,
-    };
-    let Some(last) = commands.last() else {
-        return false;
-    };
-    let program = last.words.first().map_or(b"".as_slice(), |it| it.source);
-    let is_work = kind_of(&[String::from_utf8_lossy(program).into_owned()]) == Kind::Work;
-    (is_work && !is_changer(last)) || !commands.iter().any(is_changer)
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: BString,
+    /// Its variables, and with `()` the functions that it may call.
+    pub reads: Vec<BString>,
+    pub body: Effects,
 }
 
 impl Effects {
@@ -140,11 +56,11 @@ impl Effects {
         for list in &program.complete_commands {
             effects.add_list(list, false);
         }
-        let last = program.complete_commands.last().and_then(|it| it.0.last());
-        if let Some(ast::CompoundListItem(commands, separator)) = last {
-            effects.ends_in_background = matches!(separator, ast::SeparatorOperator::Async);
+        let last_list = program.complete_commands.last();
+        effects.ends_in_background = last_list.is_some_and(ends_in_background);
+        if let Some(ast::CompoundListItem(commands, _)) = last_list.and_then(|it| it.0.last()) {
             let first = commands.first.seq.first();
-            effects.is_guarded = first.is_some_and(is_test)
+            effects.is_guarded |= first.is_some_and(is_test)
                 && matches!(commands.additional[..], [.., ast::AndOr::And(_)]);
             effects.is_loop = matches!(
                 first,
@@ -162,6 +78,7 @@ impl Effects {
     pub fn of_work() -> Self {
         Self {
             works: true,
+            does_more_than_print: true,
             ..Self::default()
         }
     }
@@ -171,7 +88,10 @@ impl Effects {
     }
 
     pub fn only_assigns(&self) -> bool {
-        !self.activates && !self.changes_settings && self.functions.is_empty()
+        !self.activates
+            && !self.changes_folder
+            && !self.changes_settings
+            && self.functions.is_empty()
     }
 
     /// `is_handler` says that the list runs only after a failure.
@@ -183,7 +103,11 @@ impl Effects {
                     ast::AndOr::And(pipeline) => self.add_pipeline(pipeline, is_handler),
                     ast::AndOr::Or(pipeline) => {
                         self.is_conditional = true;
-                        self.add_pipeline(pipeline, true);
+                        if self.only_changes_shell() {
+                            self.add_remedy(pipeline);
+                        } else {
+                            self.add_pipeline(pipeline, true);
+                        }
                     }
                 }
             }
@@ -191,6 +115,13 @@ impl Effects {
                 self.add(Kind::Work);
             }
         }
+    }
+
+    /// Whatever is done about a change that has failed, as in `cd x || die`, is no work of its own.
+    fn add_remedy(&mut self, pipeline: &ast::Pipeline) {
+        self.add_pipeline(pipeline, true);
+        self.works = false;
+        self.ends_in_change = true;
     }
 
     fn add_pipeline(&mut self, pipeline: &ast::Pipeline, is_handler: bool) {
@@ -205,12 +136,7 @@ impl Effects {
                 self.add(Kind::Test);
             }
             [ast::Command::Function(function)] => {
-                let body = function.body.to_string();
-                let reads = mentions::variables(body.as_bytes())
-                    .into_iter()
-                    .map(BString::from);
-                self.functions
-                    .push((function.fname.value.as_str().into(), reads.collect()));
+                self.functions.push(Function::of(function));
                 self.add(Kind::Assignment);
             }
             _ => self.add(Kind::Work),
@@ -252,7 +178,11 @@ impl Effects {
                 self.is_conditional = true;
                 return self.add_list(&clause.body.list, is_handler);
             }
-            _ => self.works = true,
+            ast::CompoundCommand::Arithmetic(command) if assigns(&command.expr.value) => {
+                self.note_arithmetic(&command.expr.value);
+                return self.add(Kind::Arithmetic);
+            }
+            _ => self.add(Kind::Work),
         }
         self.ends_in_change = has_change;
     }
@@ -271,7 +201,10 @@ impl Effects {
                     let text = redirection.to_string();
                     let is_discarded = text.ends_with("/dev/null") || text.contains(">&");
                     if !is_discarded
-                        && !matches!(kind, Kind::Activation | Kind::Folder | Kind::Setting)
+                        && matches!(
+                            kind,
+                            Kind::Assignment | Kind::Test | Kind::Remark | Kind::Complaint
+                        )
                     {
                         kind = Kind::Work;
                     }
@@ -279,25 +212,41 @@ impl Effects {
                 _ => {}
             }
         }
-        if kind == Kind::Complaint && !is_handler {
-            kind = Kind::Work;
-        }
+        self.exits |= words.first().is_some_and(|it| it == "exit");
+        let only_prints = kind == Kind::Complaint && !is_handler;
 
         let text = command.to_string();
         let expanded = self.note_reads(&text);
         self.leaves_traces |= mentions::substitutes(&expanded);
         self.is_volatile |=
             matches!(kind, Kind::Assignment | Kind::Folder) && mentions::is_volatile(&expanded);
-        if kind == Kind::Assignment {
+        if kind == Kind::Arithmetic {
+            self.note_arithmetic(&words[1..].join(" "));
+        }
+        if matches!(kind, Kind::Assignment | Kind::Reading) {
             self.exports |= words.first().is_some_and(|it| it == "export")
                 || words
                     .iter()
                     .any(|it| it.starts_with('-') && it.contains('x'));
             for word in assigned.into_iter().chain(words.iter().skip(1)) {
-                self.note_write(word);
+                self.note_write(word.trim_start_matches("${"));
             }
         }
-        self.add(kind);
+        if only_prints {
+            self.works = true;
+            self.ends_in_change = false;
+            self.ends_in_fleeting = false;
+            self.sources = false;
+        } else {
+            self.add(kind);
+        }
+    }
+
+    fn note_arithmetic(&mut self, expression: &str) {
+        for name in mentions::words(expression.as_bytes()) {
+            self.reads.push(name.into());
+            self.writes.push(name.into());
+        }
     }
 
     /// Returns the part of `text` that bash expands.
@@ -309,6 +258,12 @@ impl Effects {
                 .map(BString::from),
         );
         if mentions::substitutes(&expanded) {
+            // As in `$(bash -c 'echo $i')`.
+            self.reads.extend(
+                mentions::variables(text.as_bytes())
+                    .into_iter()
+                    .map(BString::from),
+            );
             // Any of these may be a function.
             self.reads
                 .extend(mentions::words(&expanded).map(|it| [it, b"()"].concat().into()));
@@ -331,18 +286,88 @@ impl Effects {
     fn add(&mut self, kind: Kind) {
         match kind {
             Kind::Assignment => self.defines = true,
+            Kind::Reading => {
+                self.defines = true;
+                self.is_volatile = true;
+            }
+            Kind::Arithmetic => {
+                self.defines = true;
+                self.is_guarded = true;
+            }
             Kind::Folder => {
                 self.defines = true;
-                self.changes_settings = true;
+                self.changes_folder = true;
             }
             Kind::Setting => self.changes_settings = true,
             Kind::Activation => self.activates = true,
             Kind::Test => self.is_conditional = true,
             Kind::Remark | Kind::Complaint => return,
-            Kind::Source | Kind::Work => self.works = true,
+            Kind::Source | Kind::Fleeting | Kind::Work => {
+                self.works = true;
+                self.does_more_than_print = true;
+            }
         }
+        self.ends_in_fleeting = kind == Kind::Fleeting;
         self.sources = kind == Kind::Source;
-        self.ends_in_change = !matches!(kind, Kind::Test | Kind::Source | Kind::Work);
+        self.ends_in_change = !matches!(
+            kind,
+            Kind::Test | Kind::Source | Kind::Fleeting | Kind::Work
+        );
+    }
+}
+
+impl Function {
+    fn of(definition: &ast::FunctionDefinition) -> Self {
+        let text = definition.body.to_string();
+        let variables = mentions::variables(text.as_bytes())
+            .into_iter()
+            .map(BString::from);
+        let calls = mentions::words(text.as_bytes()).map(|it| [it, b"()"].concat().into());
+        let mut body = Effects::default();
+        body.add_compound(&definition.body.0, false);
+        Self {
+            name: definition.fname.value.as_str().into(),
+            reads: variables.chain(calls).collect(),
+            body,
+        }
+    }
+}
+
+/// Whether an arithmetic expression sets a variable.
+fn assigns(expression: &str) -> bool {
+    let mut rest = expression.replace("++", "=").replace("--", "=");
+    for comparison in ["==", "!=", "<=", ">="] {
+        rest = rest.replace(comparison, "");
+    }
+    rest.contains('=')
+}
+
+/// Whether the last command of `list`, or of the block that ends it, has a `&` after it.
+fn ends_in_background(list: &ast::CompoundList) -> bool {
+    let Some(ast::CompoundListItem(commands, separator)) = list.0.last() else {
+        return false;
+    };
+    if matches!(separator, ast::SeparatorOperator::Async) {
+        return true;
+    }
+    let last = match commands.additional.last() {
+        Some(ast::AndOr::And(pipeline) | ast::AndOr::Or(pipeline)) => pipeline,
+        None => &commands.first,
+    };
+    // The other commands of a pipe wait for the end of its output.
+    let [ast::Command::Compound(block, _)] = last.seq.as_slice() else {
+        return false;
+    };
+    match block {
+        ast::CompoundCommand::BraceGroup(group) => ends_in_background(&group.list),
+        ast::CompoundCommand::Subshell(subshell) => ends_in_background(&subshell.list),
+        ast::CompoundCommand::ForClause(clause) => ends_in_background(&clause.body.list),
+        ast::CompoundCommand::ArithmeticForClause(clause) => ends_in_background(&clause.body.list),
+        ast::CompoundCommand::WhileClause(clause) | ast::CompoundCommand::UntilClause(clause) => {
+            ends_in_background(&clause.1.list)
+        }
+        ast::CompoundCommand::IfClause(clause) => ends_in_background(&clause.then),
+        _ => false,
     }
 }
 
@@ -375,61 +400,4 @@ fn is_test(command: &ast::Command) -> bool {
         ast::Command::ExtendedTest(..) => true,
         ast::Command::Compound(..) | ast::Command::Function(_) => false,
     }
-}
-
-/// Forms that print, such as `export -p` or `ulimit -n`, are work.
-fn kind_of(words: &[String]) -> Kind {
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    let Some((&program, arguments)) = words.split_first() else {
-        return Kind::Assignment;
-    };
-    let operand = arguments.iter().copied().find(|it| !it.starts_with('-'));
-    let has_option = |letters: &[char]| {
-        arguments
-            .iter()
-            .any(|it| it.starts_with('-') && it.contains(letters))
-    };
-    let has_hook = || {
-        ACTIVATION_HOOKS
-            .iter()
-            .any(|hook| arguments.join(" ").contains(hook))
-    };
-    match (program, operand) {
-        ("export" | "readonly" | "unset", Some(_)) if !has_option(&['p']) => Kind::Assignment,
-        ("declare" | "typeset", Some(_)) if !has_option(&['p', 'f', 'F']) || has_option(&['x']) => {
-            Kind::Assignment
-        }
-        ("cd" | "pushd" | "popd", _) => Kind::Folder,
-        ("set", _) if !matches!(arguments, [] | ["-o" | "+o"]) && !arguments.contains(&"--") => {
-            Kind::Setting
-        }
-        ("shopt", Some(_)) if has_option(&['s', 'u']) => Kind::Setting,
-        ("ulimit" | "umask" | "unalias", Some(_)) => Kind::Setting,
-        ("alias", Some(definition)) if definition.contains('=') => Kind::Setting,
-        ("module" | "ml", Some("list")) => Kind::Remark,
-        ("module", Some(verb)) if MODULE_CHANGES.contains(&verb) => Kind::Activation,
-        ("ml", verb)
-            if !arguments.is_empty() && verb.is_none_or(|it| !MODULE_QUERIES.contains(&it)) =>
-        {
-            Kind::Activation
-        }
-        ("conda" | "mamba" | "micromamba", Some("activate" | "deactivate"))
-        | ("spack", Some("load" | "unload"))
-        | ("deactivate", None) => Kind::Activation,
-        ("spack", Some("env")) if arguments.iter().any(|it| it.ends_with("activate")) => {
-            Kind::Activation
-        }
-        ("source" | ".", Some(script)) if is_activation(script) || has_hook() => Kind::Activation,
-        ("source" | ".", _) => Kind::Source,
-        ("eval", _) if has_hook() => Kind::Activation,
-        ("test" | "[" | "type" | "which" | "hash", _) => Kind::Test,
-        ("command", _) if arguments.is_empty() || has_option(&['v', 'V']) => Kind::Test,
-        ("exit" | "return" | "echo" | "printf" | "true" | "false" | ":", _) => Kind::Complaint,
-        _ => Kind::Work,
-    }
-}
-
-fn is_activation(script: &str) -> bool {
-    ACTIVATION_ENDINGS.iter().any(|it| script.ends_with(it))
-        || ACTIVATION_FOLDERS.iter().any(|it| script.contains(it))
 }

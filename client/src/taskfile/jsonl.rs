@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 
 use super::builder::{Builder, SpecId};
 use super::diagnostic::{Diagnostic, TaskFileError};
-use super::effects::{self, Effects};
+use super::effects::Effects;
+use super::kinds;
 use super::options::{OptionError, OptionInfo, TASK_OPTIONS, TaskOptions, lookup};
 use super::pitfalls::{self, Pitfall};
 use super::syntax::{self, Verdict};
@@ -119,7 +120,7 @@ fn command_of(value: Option<Value>) -> Result<Command, KeyMistake> {
 
 fn check_line(line: &[u8]) -> Result<(), String> {
     let mut pitfall = pitfalls::in_first_line(line);
-    if !shell::read(line).is_some_and(|commands| effects::is_plain_work(&commands)) {
+    if !shell::read(line).is_some_and(|commands| kinds::is_plain_work(&commands)) {
         let Verdict::Whole(Some(program)) = syntax::judge(line) else {
             return syntax::check(line);
         };

@@ -1,5 +1,6 @@
 //! The plain format: a bash command on each line, and `#HQ` lines that open groups.
 
+use bstr::ByteSlice;
 use hqt_core::task::Command;
 
 use super::builder::Builder;
@@ -17,6 +18,11 @@ const LATE_SBATCH: &str = "#SBATCH lines below the first command are ignored, as
 const STEP_WITHOUT_COMMAND: &str =
     "this line only changes its shell, and has no command below it, so it is left out";
 
+const NO_SOURCE_FILE: &str = "bash does not read a task file itself, so this does not name it. \
+    $HQ_SUBMIT_DIR is the folder where the run was started";
+const RACING_FOLDER: &str = "lines run side by side, so this folder may not be there yet when the next starts. \
+    Have each node make it first: --node-setup='mkdir -p FOLDER'";
+
 struct Reader<'a> {
     text: &'a mut TextLines,
     builder: &'a mut Builder,
@@ -25,6 +31,9 @@ struct Reader<'a> {
     block: Option<OptionBlock>,
     steps: Vec<DraftStep>,
     first_late_sbatch: Option<u32>,
+    /// The line of the last task, if that only makes a folder.
+    last_mkdir: Option<u32>,
+    first_racing_mkdir: Option<u32>,
 }
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
@@ -35,6 +44,8 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         block: None,
         steps: Vec::new(),
         first_late_sbatch: None,
+        last_mkdir: None,
+        first_racing_mkdir: None,
     };
     while let Some(first) = reader.text.next(MAX_COMMAND)? {
         let number = reader.text.number;
@@ -87,17 +98,24 @@ impl Reader<'_> {
                 .showing(&command, b"")
                 .into());
         }
-        let effects = commands::complete(self.text, &mut command, number)?;
+        let effects = match self.script.effects_of_call(&command) {
+            Some(effects) => effects,
+            None => commands::complete(self.text, &mut command, number)?,
+        };
         if effects.ends_in_background {
             let mistake = self.mistake(Pitfall::Background.advice(), number);
             return Err(mistake.showing(&command, b"").into());
         }
         match self.script.role_of(&command, &effects, self.text)? {
+            Role::Step if effects.reads.iter().any(|name| name == "BASH_SOURCE") => {
+                let mistake = self.mistake(NO_SOURCE_FILE, number);
+                return Err(mistake.showing(&command, b"BASH_SOURCE").into());
+            }
             Role::Step => self.steps.push(DraftStep {
                 line: number,
                 text: command.into(),
                 effects,
-                is_below_command: self.builder.has_lines(),
+                is_below_command: self.script.has_products,
             }),
             Role::Task(note) => {
                 if let Some(note) = note {
@@ -110,6 +128,15 @@ impl Reader<'_> {
     }
 
     fn push_task(&mut self, command: Vec<u8>, number: u32) -> Result<(), TaskFileError> {
+        let is_mkdir = command.starts_with(b"mkdir ") && command.find_byteset(";&|").is_none();
+        let waits = self
+            .block
+            .as_ref()
+            .is_some_and(|it| !it.options.after.is_empty());
+        if !is_mkdir && !waits {
+            self.first_racing_mkdir = self.first_racing_mkdir.or(self.last_mkdir);
+        }
+        self.last_mkdir = is_mkdir.then_some(number);
         if let Some(block) = self.block.take() {
             self.builder.open(block.options, block.first_line);
         }
@@ -130,6 +157,9 @@ impl Reader<'_> {
         }
         if let Some(step) = self.steps.first() {
             self.note(STEP_WITHOUT_COMMAND, step.line);
+        }
+        if let Some(number) = self.first_racing_mkdir {
+            self.note(RACING_FOLDER, number);
         }
         if let Some(number) = self.first_late_sbatch {
             self.note(LATE_SBATCH, number);

@@ -5,7 +5,6 @@ pub mod text;
 pub mod values;
 
 mod lists;
-mod mentions;
 mod patterns;
 pub mod syntax;
 mod tables;
@@ -13,6 +12,8 @@ mod tables;
 pub mod value_files;
 
 pub mod options;
+
+mod kinds;
 
 mod effects;
 pub mod spec;

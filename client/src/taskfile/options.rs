@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
+use hqt_core::shell::mentions;
 use hqt_core::task::{Affinity, Gpus, SetupLine, Variable, Warning};
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::group::Wait;
@@ -143,6 +144,17 @@ pub const TASK_OPTIONS: [OptionInfo; 27] = [
     ),
 ];
 
+/// Whether a path has `~`, `$NAME` or one of Slurm's patterns such as `%a`.
+fn is_for_a_shell_or_slurm(path: &[u8]) -> bool {
+    let is_slurms = |rest: &[u8]| {
+        rest.first()
+            .is_some_and(|letter| b"AajJxuN".contains(letter))
+    };
+    path.starts_with(b"~")
+        || !mentions::variables(path).is_empty()
+        || path.split_str("%").skip(1).any(is_slurms)
+}
+
 /// Names that people bring from Slurm and HyperQueue.
 const SYNONYMS: [(&str, &str); 12] = [
     ("signal", "warn"),
@@ -184,6 +196,10 @@ pub enum OptionError {
     Syntax(String),
     #[error("it needs the path of a file, such as logs/{{#}}.out")]
     NotAFile,
+    #[error(
+        "`$NAME`, `~` and Slurm's `%a` are not filled in here. Write {{NAME}} for a variable of --for, --glob, --table or --env, and {{#}} for the task's id"
+    )]
+    NotExpanded,
     #[error("a value cannot hold a NUL")]
     Nul,
     #[error("the variable `{0}` is given twice")]
@@ -290,6 +306,9 @@ impl TaskOptions {
             "node-teardown" => self.node_teardown.push(bash(value)?),
             "stdout" | "stderr" if value.is_empty() || value.ends_with(b"/") => {
                 return Err(OptionError::NotAFile);
+            }
+            "stdout" | "stderr" if is_for_a_shell_or_slurm(value) => {
+                return Err(OptionError::NotExpanded);
             }
             "stdout" => self.stdout = Some(value.into()),
             "stderr" => self.stderr = Some(value.into()),

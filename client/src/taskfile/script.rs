@@ -5,15 +5,17 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::shell::{self, mentions};
 
 use super::diagnostic::Diagnostic;
 use super::effects::Effects;
-use super::mentions;
 use super::text::TextLines;
 
 const LOOP: &str = "this loop is one task, whose rounds run one after another. With `#HQ --for NAME=LIST` above its body, each is a task";
-const SOURCE: &str = "this line is a task, so what its script sets does not hold for the lines below it. If it should, write `#HQ --node-setup='source FILE'`";
-const MIXED: &str = "this line does other work too, so it is a task, and its last change does not hold for the lines below it. Give that change a line of its own";
+const SOURCE: &str = "this line is a task, so what its script sets does not hold for the lines below it. If it should, give the run --node-setup='source FILE'";
+const MIXED: &str = "this line does other work too, so it is a task, and what it changes in its shell does not hold for the lines below it. Give that change a line of its own";
+const FLEETING: &str = "this line is a task with a shell of its own, so it does nothing for the lines below it. Join it to each command that needs it, or use --setup or --node-teardown";
+const GUARD: &str = "this line is a task, and stops no other. To have the lines below it wait for its success, give it `#HQ --name=check`, and them `#HQ --after=check`";
 const UNNAMED: &str = "no line below names this variable, so this line is a task. If a program reads it, write `export` before it";
 
 #[derive(Default)]
@@ -23,6 +25,10 @@ pub struct Script {
     exported: HashSet<BString>,
     /// After `set -a`.
     exports_all: bool,
+    /// The functions that only change the shell.
+    changers: HashMap<BString, Effects>,
+    /// A task above may have made a file.
+    pub has_products: bool,
     noted: HashSet<&'static str>,
 }
 
@@ -33,6 +39,25 @@ pub enum Role {
 }
 
 impl Script {
+    /// What `command` does, if it is a call of a function that only changes the shell.
+    pub fn effects_of_call(&self, command: &[u8]) -> Option<Effects> {
+        if self.changers.is_empty() {
+            return None;
+        }
+        let [call] = &shell::read(command)?[..] else {
+            return None;
+        };
+        let mut effects = self
+            .changers
+            .get(call.words.first()?.source.as_bstr())?
+            .clone();
+        effects
+            .reads
+            .extend(mentions::variables(command).into_iter().map(BString::from));
+        effects.is_volatile |= mentions::is_volatile(command);
+        Some(effects)
+    }
+
     /// `text` has just given `command`.
     pub fn role_of(
         &mut self,
@@ -43,17 +68,25 @@ impl Script {
         let note = if effects.only_changes_shell() {
             if self.holds(effects, text)? {
                 self.note_exports(command, effects);
+                self.note_functions(effects);
                 return Ok(Role::Step);
             }
             Some(UNNAMED)
-        } else if effects.ends_in_change {
-            Some(MIXED)
-        } else if effects.sources {
-            Some(SOURCE)
         } else {
-            effects.is_loop.then_some(LOOP)
+            note_on(command, effects)
         };
+        self.has_products = self.has_products || !is_remark(command);
         Ok(Role::Task(note.filter(|note| self.noted.insert(note))))
+    }
+
+    fn note_functions(&mut self, effects: &Effects) {
+        for function in &effects.functions {
+            self.changers.remove(&function.name);
+            if function.body.only_changes_shell() {
+                self.changers
+                    .insert(function.name.clone(), function.body.clone());
+            }
+        }
     }
 
     fn note_exports(&mut self, command: &[u8], effects: &Effects) {
@@ -84,6 +117,28 @@ impl Script {
         };
         let is_read_below = |name| last_reads.get(name).is_some_and(|&line| line > text.number);
         Ok(effects.writes.iter().any(is_read_below))
+    }
+}
+
+/// Whether it only prints.
+fn is_remark(command: &[u8]) -> bool {
+    command.starts_with(b"echo ") && command.find_byteset(";&|>`(\n").is_none()
+}
+
+/// What a task's writer may have meant it to do for other lines.
+fn note_on(command: &[u8], effects: &Effects) -> Option<&'static str> {
+    let changes = effects.activates || effects.changes_folder || effects.exports;
+    let only_tests = effects.exits && effects.is_conditional && !effects.works;
+    if effects.ends_in_change || (changes && !effects.does_more_than_print && !effects.exits) {
+        Some(MIXED)
+    } else if effects.sources {
+        Some(SOURCE)
+    } else if effects.ends_in_fleeting {
+        Some(FLEETING)
+    } else if only_tests || matches!(command, b"exit" | b"exit 0") {
+        Some(GUARD)
+    } else {
+        effects.is_loop.then_some(LOOP)
     }
 }
 

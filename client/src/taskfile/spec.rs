@@ -1,17 +1,20 @@
 //! Makes a group's spec from its options, by filling in all that was not given.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::{BString, ByteSlice};
+use bstr::{BString, ByteSlice, ByteVec};
 use hqt_core::environment::Environment;
+use hqt_core::ids::TaskId;
 use hqt_core::paths::{path, path_bytes};
+use hqt_core::shell::{mentions, quoted};
 use hqt_core::task::{Gpus, Profile, Resources};
 use hqt_core::workload::group::{Group, Spec};
 use hqt_core::workload::sweep::Sweep;
 use hqt_core::workload::template::Template;
 use hqt_core::workload::varying::{Choice, PathPattern, Pattern, Varying};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::options::TaskOptions;
 use super::patterns::{self, Declared, OrPattern, PatternError};
@@ -50,6 +53,10 @@ pub enum SpecError {
         "--warn would come before the task has started. Make its time shorter than --time-limit"
     )]
     WarningTooEarly,
+    #[error(
+        "a node's setup and teardown run once for all its tasks, so they have no ${0}. Use --setup, which runs for each"
+    )]
+    SweptInNodeSetup(String),
 }
 
 /// `folder` as seen from `base`, without each `.` and any last slash.
@@ -75,18 +82,50 @@ pub fn setup_dir(defaults: &Defaults, base: &TaskOptions) -> BString {
 
 /// The first group of which a task would write to the `--stdout` or `--stderr` of another.
 pub fn group_that_shares_a_file<'a>(groups: &'a [Group], specs: &[Spec]) -> Option<&'a Group> {
+    let spec_of = |group: &Group| &specs[group.spec as usize];
+    let mut uses: HashMap<BString, u32> = HashMap::new();
+    for file in groups.iter().flat_map(|group| own_files(spec_of(group))) {
+        *uses.entry(file.text()).or_default() += 1;
+    }
+    // Only where groups have the same pattern is each path worked out.
     let mut taken = HashSet::new();
+    let mut meets_another_group = |spec: &Spec, file: &PathPattern| {
+        let paths = (0..spec.sweep.count()).map(|it| file.fill(TaskId(0), &spec.variables_of(it)));
+        uses[&file.text()] > 1 && paths.into_iter().any(|path| !taken.insert(xxh3_64(&path)))
+    };
     groups.iter().find(|group| {
-        let spec = &specs[group.spec as usize];
-        let mut files: Vec<&PathPattern> = spec.varying.files.iter().flatten().collect();
-        files.dedup();
-        files.retain(|file| !file.pattern.has_task_id() && file.text() != "/dev/null");
-        files.iter().any(|file| {
-            let variables = (!file.pattern.is_constant()).then_some((&spec.sweep, &spec.variables));
-            let is_new = taken.insert((file.text(), variables));
-            !is_new || group.lines > 1 || !patterns::tells_apart(&file.pattern, &spec.sweep)
+        let spec = spec_of(group);
+        own_files(spec).into_iter().any(|file| {
+            group.lines > 1
+                || !patterns::tells_apart(&file.pattern, &spec.sweep)
+                || meets_another_group(spec, file)
         })
     })
+}
+
+/// The files of `--stdout` and `--stderr` that two tasks could have in common.
+fn own_files(spec: &Spec) -> Vec<&PathPattern> {
+    let mut files: Vec<&PathPattern> = spec.varying.files.iter().flatten().collect();
+    files.dedup();
+    files.retain(|file| !file.pattern.has_task_id() && file.text() != "/dev/null");
+    files
+}
+
+/// Bash that exports the variables of `--env` which a node's `command` reads.
+fn exports_for(command: &[u8], declared: &Declared<'_>) -> Result<BString, SpecError> {
+    let mut exports = BString::default();
+    for name in mentions::variables(&mentions::expanded_part(command)) {
+        let name = name.to_str_lossy();
+        if let Some((_, value)) = declared.fixed.iter().find(|(it, _)| *it == name) {
+            exports.push_str([b"export ", name.as_bytes(), b"=", &quoted(value), b"; "].concat());
+        } else if declared.has(&name)
+            && !command.contains_str(format!("{name}="))
+            && !command.contains_str(format!("for {name} "))
+        {
+            return Err(SpecError::SweptInNodeSetup(name.into_owned()));
+        }
+    }
+    Ok(exports)
 }
 
 /// The option's value, or the least of its values together with them all.
@@ -111,7 +150,7 @@ fn resolve<T: Clone + Ord>(
 impl FileFacts<'_> {
     pub fn complete(
         &self,
-        options: TaskOptions,
+        mut options: TaskOptions,
         notes: &mut Vec<String>,
     ) -> Result<Spec, SpecError> {
         let defaults = self.defaults;
@@ -120,6 +159,11 @@ impl FileFacts<'_> {
             sweep: &sweep,
             fixed: &options.variables,
         };
+        let setups = options.node_setup.iter_mut().map(|setup| &mut setup.text);
+        for command in setups.chain(&mut options.node_teardown) {
+            let exports = exports_for(command, &declared)?;
+            command.insert_str(0, exports);
+        }
         let (cpus, cpu_choice) = resolve("cpus", options.cpus, values::number, &declared)?;
         let (sizes, memory_choice) =
             resolve("mem", options.memory, values::memory_sizes, &declared)?;

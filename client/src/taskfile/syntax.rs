@@ -14,6 +14,8 @@ use bstr::ByteSlice;
 const MAX_DEPTH: usize = 12;
 /// The parser cannot take a descriptor's number with more digits.
 const MAX_DIGITS: usize = 9;
+/// Of one `[[ ... ]]`, each of which takes stack too.
+const MAX_TERMS: usize = 500;
 const OPENERS: [&str; 6] = ["if", "for", "while", "until", "case", "select"];
 
 pub enum Verdict {
@@ -63,7 +65,14 @@ pub fn judge(text: &[u8]) -> Verdict {
         return ask_bash(text, None);
     }
     let lossy = format!("{}\n", text.to_str_lossy());
-    let error = match Parser::new(lossy.as_bytes(), &ParserOptions::default()).parse_program() {
+    let error = match parse(&lossy) {
+        // The parser does not look into a command substitution.
+        Ok(program) if has_doubtful_substitution(&lossy) => {
+            return match ask_bash(text, None) {
+                invalid @ Verdict::Invalid(_) => invalid,
+                _ => Verdict::Whole(Some(program)),
+            };
+        }
         Ok(program) => return Verdict::Whole(Some(program)),
         Err(error) => error,
     };
@@ -74,6 +83,22 @@ pub fn judge(text: &[u8]) -> Verdict {
         }
         _ => ask_bash(text, Some(&error)),
     }
+}
+
+/// Whether any `$(...)` of `text` is not plainly a whole command.
+fn has_doubtful_substitution(text: &str) -> bool {
+    let is_whole = |inside: &str| {
+        let mut ends = inside.match_indices(')').take(MAX_DEPTH);
+        ends.any(|(end, _)| parse(&inside[..end]).is_ok())
+    };
+    let mut insides = text
+        .match_indices("$(")
+        .map(|(start, _)| &text[start + 2..]);
+    insides.any(|inside| !inside.starts_with('(') && !is_whole(inside))
+}
+
+fn parse(text: &str) -> Result<ast::Program, ParseError> {
+    Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program()
 }
 
 /// Checks bash that stands alone, such as an option's value.
@@ -132,10 +157,18 @@ fn is_safe_to_parse(text: &[u8]) -> bool {
             return false;
         }
     }
+    if text.contains_str("[[")
+        && text.find_iter("&&").chain(text.find_iter("||")).count() > MAX_TERMS
+    {
+        return false;
+    }
     let mut depth: usize = 0;
     for word in text.split(|byte| b" \t\n;&|".contains(byte)) {
         match word {
-            b"fi" | b"done" | b"esac" | b"]]" => depth = depth.saturating_sub(1),
+            // The parser tries each branch several times over.
+            b"case" => depth += 2 * MAX_DEPTH,
+            b"esac" => depth = depth.saturating_sub(2 * MAX_DEPTH),
+            b"fi" | b"done" | b"]]" => depth = depth.saturating_sub(1),
             b"!" | b"coproc" => depth += 1,
             _ => depth += usize::from(OPENERS.iter().any(|it| it.as_bytes() == word)),
         }

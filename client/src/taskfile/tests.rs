@@ -64,7 +64,7 @@ fn steps(text: &str) -> Result<String, String> {
     let describe = |step: &Step| match &step.scope {
         Scope::Run => "run".to_owned(),
         Scope::Node => "node".to_owned(),
-        Scope::Task { after } => format!("task{}", "+".repeat(after.len())),
+        Scope::Task { after, .. } => format!("task{}", "+".repeat(after.len())),
     };
     Ok(Vec::from_iter(submission.prelude.steps().iter().map(describe)).join(" "))
 }
@@ -147,6 +147,13 @@ fn only_a_line_that_just_changes_its_shell_is_a_step() {
         "cd x || { echo gone >&2; exit 1; }",
         "if [[ -d x ]]; then\n  cd x\nelse\n  exit 1\nfi",
         "for m in a b; do module load $m; done",
+        "cd x || die 'no x'",
+        ": \"${N:=5}\"",
+        ": \"${N:?}\"",
+        "printf -v id %03d 7",
+        "((n++))",
+        "let n=n+5",
+        ". ~/.bashrc",
     ] {
         assert_eq!(
             steps(&format!("{line}\n./run\n")).as_deref(),
@@ -176,6 +183,10 @@ fn only_a_line_that_just_changes_its_shell_is_a_step() {
         "module load x | tee log",
         "for i in 1; do x; done",
         "echo done",
+        "cd x && ./run || die",
+        "((n == 3))",
+        "source ./run_profile 1",
+        "eval 'spack load zlib; touch made'",
     ] {
         assert_eq!(
             steps(&format!("{line}\n./run\n")).as_deref(),
@@ -214,6 +225,28 @@ fn a_step_runs_as_seldom_as_its_result_allows() {
             "x\nid=$HQ_TASK_ID\nexport CUDA_VISIBLE_DEVICES=0\nx",
             "task task+",
         ),
+        (
+            "export T=$SLURM_CPUS_PER_TASK\nset -e\nr=$RANDOM\ncd a\nml b\nx $r",
+            "task task+ run node node",
+        ),
+        ("#HQ --for i=1..2\na=$(cat $i)\ncd b\nx $a", "task task+"),
+        (
+            "export M=a\n#HQ --for i=1..2\ny=$(p $i)\nexport M=b\nx $y",
+            "node task task+",
+        ),
+        (
+            "g() { echo $i; }\nf() { g; }\n#HQ --for i=1..2\na=$(f)\nb=$(sh -c 'echo $i')\nx $a $b",
+            "node node task task+",
+        ),
+        ("d=$HQT_NODE_DIR\nt=$(mktemp -p $d)\nx $t", "node node"),
+        (
+            "echo start\nmapfile -t all <list\nread -r a b <list\nx ${all[1]} $b",
+            "run run",
+        ),
+        (
+            "load() { local v=$1; ml x/$v; }\nload 2\n#HQ --for i=1..2\nload $i\nx",
+            "node node task",
+        ),
         ("x\n#HQ --for f=a,b\nbase=$(basename $f)\nx $base", "task"),
     ] {
         assert_eq!(steps(text).as_deref(), Ok(expected), "{text}");
@@ -248,6 +281,15 @@ fn lines_that_bash_takes_as_one_command_are_one_task() {
 }
 
 #[test]
+fn text_that_would_exhaust_the_parser_is_left_to_bash() {
+    let terms = format!("[[ {} ]]", vec!["a"; 20_000].join(" && "));
+    let cases = format!("{}x{}", "case a in a) ".repeat(40), "; esac".repeat(40));
+    for line in [terms, cases] {
+        assert_eq!(tasks(line.as_bytes(), Format::Lines).unwrap().len(), 1);
+    }
+}
+
+#[test]
 fn a_line_that_bash_cannot_read_is_refused_at_its_place() {
     let refusal = |text: &str| tasks(text.as_bytes(), Format::Lines).unwrap_err();
     assert_eq!(
@@ -256,6 +298,28 @@ fn a_line_that_bash_cannot_read_is_refused_at_its_place() {
     );
     for (text, expected) in [
         ("a\ndone\n", "f:2: bash cannot read this"),
+        (
+            "for i in 1 2; do (a $i) & done\n",
+            "f:1: lines run side by side already",
+        ),
+        ("{ a & }\n", "f:1: lines run side by side already"),
+        (
+            "cd \"$(dirname \"${BASH_SOURCE[0]}\")\"\na\n",
+            "f:1: bash does not read a task file itself",
+        ),
+        ("#HQ --stdout=~/{#}\na\n", "f:1: --stdout: `$NAME`, `~` and"),
+        (
+            "#HQ --for i=1..2 --stderr=o/$i\na\n",
+            "f:1: --stderr: `$NAME`, `~` and",
+        ),
+        (
+            "#HQ --for i=1..2 --stdout=o/{i}\na\n#HQ --for i=2..3 --stdout=o/{i}\nb\n",
+            "f:3: several tasks would write over",
+        ),
+        (
+            "#HQ --for i=1..2 --node-setup='cp $i .'\na\n",
+            "f:1: a node's setup and teardown run once",
+        ),
         ("if a; then\n b\n c )\nfi\n", "f:3: bash cannot read this"),
         (
             "a\necho it's\nb\n",

@@ -34,4 +34,6 @@ pub enum Entry {
     Resubmitted,
     /// What a step that runs once for the whole run has set, as bash that sets it again.
     Value(ValueKey, BString),
+    /// All tasks run again, so the values so far are to be worked out anew.
+    ValuesDropped,
 }

@@ -112,9 +112,9 @@ impl TaskGroup {
             attempt,
             fingerprint,
             command,
-            variables,
             node_step: self.prelude.node_step_above(line.number),
-            own_steps: self.prelude.task_steps_above(line.number),
+            own_steps: self.prelude.task_steps_above(line.number, &variables),
+            variables,
         }
     }
 }

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::format::fingerprint;
-use crate::task::{NodeStep, SetupLine, StepKey, ValueKey};
+use crate::task::{NodeStep, SetupLine, StepKey, ValueKey, Variable};
 
 /// One line that changes the shell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Scope {
     /// For each task, after the steps with these indices, which have this scope too.
     Task {
         after: Vec<u32>,
+        /// A task that lacks one of these variables leaves the step out.
+        needs: Vec<String>,
     },
 }
 
@@ -118,17 +120,25 @@ impl Prelude {
         })
     }
 
-    /// The steps that the own shell of a task on `line` runs first.
-    pub fn task_steps_above(&self, line: u32) -> Vec<SetupLine> {
+    /// The steps that the own shell of a task on `line`, with these `variables`, runs first.
+    pub fn task_steps_above(&self, line: u32, variables: &[Variable]) -> Vec<SetupLine> {
         let Some(last) = self.mark_above(line).last_for_task else {
             return Vec::new();
         };
         let mut indices = match &self.steps[last as usize].scope {
-            Scope::Task { after } => after.clone(),
+            Scope::Task { after, .. } => after.clone(),
             Scope::Run | Scope::Node => Vec::new(),
         };
         indices.push(last);
         let steps = indices.iter().filter_map(|&it| self.steps.get(it as usize));
-        steps.map(|step| step.setup.clone()).collect()
+        let is_given = |name: &String| variables.iter().any(|(given, _)| given == name);
+        let applies = |step: &&Step| match &step.scope {
+            Scope::Task { needs, .. } => needs.iter().all(is_given),
+            Scope::Run | Scope::Node => false,
+        };
+        steps
+            .filter(applies)
+            .map(|step| step.setup.clone())
+            .collect()
     }
 }

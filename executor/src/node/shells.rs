@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use hqt_core::protocol::messages::ToCoordinator;
+use hqt_core::shell::mentions;
 use hqt_core::task::{Command, NodeStep, Profile, SetupLine, StepKey, Task, ValueKey};
 use parking_lot::{Condvar, Mutex};
 
@@ -234,14 +235,14 @@ impl Shells {
         let Some(prepared) = from.prepared else {
             return first_shell(from.base, preparer);
         };
-        let moves = !matches!(stretch.items[..], [Item::Modules(_)]);
+        let is_modules = matches!(stretch.items[..], [Item::Modules(_)]);
         let mut lines: Vec<SetupLine> = stretch.items.iter().filter_map(Item::line).collect();
         let mut run = SetupRun {
             shell: &prepared.shell,
             directory: match &prepared.shell.directory {
                 Some(directory) => directory,
-                None if moves => from.setup_dir,
-                None => b"/",
+                None if is_modules => b"/",
+                None => from.setup_dir,
             },
             lines: &[],
             time_limit: Some(STEP_TIME_LIMIT),
@@ -255,8 +256,11 @@ impl Shells {
                     ..
                 }),
             ] => {
-                // A copy of a project must not be given the original's `$(git rev-parse ...)`.
-                let key = ValueKey::of(&(key, from.setup_dir));
+                // A copy of a project must not be given the original's `$(git rev-parse ...)`, nor
+                // `PATH=$(...):$PATH` the modules of another day.
+                let names = mentions::variables(&setup.text).into_iter();
+                let inputs: Vec<_> = names.map(|it| prepared.snapshot.value_of(it)).collect();
+                let key = ValueKey::of(&(key, from.setup_dir, inputs));
                 let own_run = SetupRun {
                     lines: &lines,
                     ..run
@@ -270,7 +274,19 @@ impl Shells {
             _ => {}
         }
         run.lines = &lines;
-        Ok(prepared.then(preparer.perform(&run)?, moves))
+        let snapshot = match prepared
+            .snapshot
+            .after_plain_assignments(&lines, run.directory)
+        {
+            Some(snapshot) => snapshot,
+            None => preparer.perform(&run)?,
+        };
+        // A `cd` in a `--node-setup` is for that alone.
+        let directory = match stretch.items[..] {
+            [Item::Modules(_) | Item::NodeSetup(_)] => prepared.shell.directory.clone(),
+            _ => Some(snapshot.directory.clone()),
+        };
+        Ok(prepared.then(snapshot, directory))
     }
 
     /// Bash that sets what `run` has set on the first node that came to it, which may be this one.

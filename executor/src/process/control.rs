@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
+use super::recipients;
 use crate::clock;
 
 pub struct Control {
@@ -77,7 +78,10 @@ impl State {
         if termination.grace_left().is_none() {
             self.signal(Signal::SIGKILL);
         } else if !termination.is_signalled {
-            self.signal(Signal::SIGTERM);
+            match self.group.and_then(recipients::of_termination) {
+                Some(processes) => recipients::signal_each(&processes, Signal::SIGTERM),
+                None => self.signal(Signal::SIGTERM),
+            }
             // A stopped process cannot run its handler.
             self.signal(Signal::SIGCONT);
         }

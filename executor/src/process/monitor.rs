@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 
 use hqt_core::ids::TaskId;
 use hqt_core::task::{Failure, Outcome};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 
 use super::control::{Control, Termination};
 use super::memory_limit::{self, CloseLooks, Verdict};
-use super::recipients;
+use super::recipients::{self, signal_each};
 use super::tree::{self, Census, Descendant};
 use crate::clock;
 
@@ -256,13 +256,6 @@ fn deliver(signal: Signal, control: &Control, processes: &[Descendant]) {
         recipients.extend(strays.map(|it| it.pid));
     }
     signal_each(&recipients, signal);
-}
-
-fn signal_each(processes: &[Pid], signal: Signal) {
-    for &pid in processes {
-        // A process that has just exited needs no signal.
-        let _ = kill(pid, signal);
-    }
 }
 
 /// A process belongs to a task through its group, else through its parent, else through the

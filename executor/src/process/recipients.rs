@@ -3,11 +3,11 @@
 //! A shell, a wrapper script or the `tee` of a pipe would die of it, and take the program's work with
 //! them. So it goes only to the processes that expect it, if there are any.
 
-use nix::sys::signal::Signal;
-use nix::unistd::Pid;
-use procfs::process::Process;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpgid};
+use procfs::process::{FDTarget, Process};
 
-use super::tree::Descendant;
+use super::tree::{self, Descendant};
 
 /// A later variant has the better claim.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,32 @@ pub fn of(signal: Signal, processes: &[Descendant]) -> Vec<Pid> {
         .filter(|&(_, claim)| claim != Claim::None && Some(claim) == best)
         .map(|(pid, _)| pid)
         .collect()
+}
+
+/// The processes of `group` that are to get TERM, unless those are all. While a program answers
+/// TERM, what reads its output is spared: the program would die of the broken pipe.
+pub fn of_termination(group: Pid) -> Option<Vec<Pid>> {
+    let mut processes = tree::family_of(group);
+    processes.retain(|&pid| getpgid(Some(pid)) == Ok(group));
+    let expects = |pid: Pid| claim_of(pid, Signal::SIGTERM) == Some(Claim::Expects);
+    let is_spared = |pid: &Pid| reads_a_pipe(*pid) && !expects(*pid);
+    if !processes.iter().any(is_spared) || !processes.iter().copied().any(expects) {
+        return None;
+    }
+    processes.retain(|pid| !is_spared(pid));
+    Some(processes)
+}
+
+fn reads_a_pipe(pid: Pid) -> bool {
+    let input = Process::new(pid.as_raw()).and_then(|process| process.fd_from_fd(0));
+    input.is_ok_and(|it| matches!(it.target, FDTarget::Pipe(_)))
+}
+
+pub fn signal_each(processes: &[Pid], signal: Signal) {
+    for &pid in processes {
+        // A process that has just exited needs no signal.
+        let _ = kill(pid, signal);
+    }
 }
 
 fn claim_of(pid: Pid, signal: Signal) -> Option<Claim> {

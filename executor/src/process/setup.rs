@@ -23,6 +23,8 @@ use crate::sys::spawn::{Child, reap};
 /// How much is kept of the end of what the lines have printed.
 const OUTPUT_BYTES: u64 = 4096;
 const MAX_SNAPSHOT_BYTES: u64 = 16 << 20;
+const TOO_LARGE: &str =
+    "its variables and functions take more than the limit of 8 MiB. Keep large data in a file";
 const LOOK_INTERVAL_MILLIS: u16 = 100;
 /// In characters.
 const MAX_QUOTED: usize = 200;
@@ -99,6 +101,13 @@ impl SetupRun<'_> {
         let failure = self.wait_for(&child, is_called_off)?;
 
         let output = end_of(&output, OUTPUT_BYTES).map_err(StartError::of("its output"))?;
+        let output = without_own_places(&output);
+        if snapshot
+            .metadata()
+            .is_ok_and(|it| it.len() > MAX_SNAPSHOT_BYTES)
+        {
+            return Err(SetupFailure::plain(TOO_LARGE).into());
+        }
         let written = end_of(&snapshot, MAX_SNAPSHOT_BYTES).map_err(StartError::of("its state"))?;
         let (indices, snapshot) = written.split_once_str("\0").unwrap_or((&written, b""));
         if let Some(snapshot) = Snapshot::parse(snapshot)
@@ -143,6 +152,10 @@ impl SetupRun<'_> {
         if let Some(line) = self.lines.get(indices.fields().count().wrapping_sub(1)) {
             cause = match line.line {
                 0 => format!("`{}`: ", shortened(&line.text.to_str_lossy())),
+                number if output.is_empty() => format!(
+                    "line {number}, `{}`: ",
+                    shortened(&line.text.to_str_lossy())
+                ),
                 number => format!("line {number}: "),
             };
         }
@@ -151,13 +164,22 @@ impl SetupRun<'_> {
             None => cause += "it ended its shell",
         }
         if let Some(line) = last_line(output) {
-            // The number is that of a line in our own script.
-            let own_place = line.strip_prefix(&script::path_of(SETUP_DESCRIPTOR));
-            let message = own_place.and_then(|rest| rest.splitn(3, ": ").nth(2));
-            cause += &format!(": {}", shortened(message.unwrap_or(&line)));
+            cause += &format!(": {}", shortened(&line));
         }
         cause
     }
+}
+
+/// Bash starts a message with the name of our own script, and the number of a line in that.
+fn without_own_places(output: &[u8]) -> BString {
+    let script = script::path_of(SETUP_DESCRIPTOR);
+    let lines = output.lines_with_terminator().map(|line| {
+        let after_name = line.strip_prefix(script.as_bytes());
+        after_name
+            .and_then(|rest| rest.splitn_str(3, ": ").nth(2))
+            .unwrap_or(line)
+    });
+    bstr::concat(lines).into()
 }
 
 fn shortened(text: &str) -> String {

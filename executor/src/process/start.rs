@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
+use hqt_core::shell::is_bashs_own;
 use hqt_core::task::{Affinity, Command, Failure, Place, Profile, Task};
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -21,7 +22,7 @@ use super::start_error::{StartError, errno_of};
 use crate::shell::direct::{self, DirectStart};
 use crate::shell::environment::Overrides;
 use crate::shell::script::{self, RESTORE_DESCRIPTOR, SETUP_DESCRIPTOR, SNAPSHOT_DESCRIPTOR};
-use crate::shell::task_shell::{TaskShell, is_bashs_own, is_posix};
+use crate::shell::task_shell::{TaskShell, is_posix};
 use crate::sys::inheritance::{self, OpenFilesLimit};
 use crate::sys::spawn::{Child, ExitWatch, Redirection, Request, SpawnError, Spawner};
 use crate::topology::layout::is_partition;

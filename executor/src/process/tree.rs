@@ -49,15 +49,32 @@ pub fn descendants() -> Vec<Descendant> {
     found
 }
 
-fn hidden_children() -> Vec<Descendant> {
-    let threads = Process::myself().and_then(|process| process.tasks());
+/// `head` and its descendants, each after its parent.
+pub fn family_of(head: Pid) -> Vec<Pid> {
+    let mut family = vec![head];
+    let mut next = 0;
+    while let Some(&pid) = family.get(next) {
+        family.extend(children_of(pid));
+        next += 1;
+    }
+    family
+}
+
+fn children_of(parent: Pid) -> Vec<Pid> {
+    let threads = Process::new(parent.as_raw()).and_then(|process| process.tasks());
     let lists = threads
         .into_iter()
         .flatten()
         .filter_map(|thread| thread.ok()?.children().ok());
+    lists
+        .flatten()
+        .map(|child| Pid::from_raw(child.cast_signed()))
+        .collect()
+}
+
+fn hidden_children() -> Vec<Descendant> {
     let mut hidden = Vec::new();
-    for child in lists.flatten() {
-        let pid = Pid::from_raw(child.cast_signed());
+    for pid in children_of(Pid::this()) {
         if stat_of(pid.as_raw()).is_none()
             && let Ok(group) = getpgid(Some(pid))
         {

@@ -4,10 +4,12 @@
 //! then fails, which leaves the status and the message to bash too.
 
 use bstr::{BString, ByteSlice, ByteVec};
-use hqt_core::shell::{self, Joint, Operator, Part, Redirection, SimpleCommand, Word};
+use hqt_core::shell::{
+    self, Joint, Operator, Part, Redirection, SimpleCommand, Word, is_bashs_own,
+};
 
 use super::environment::Overrides;
-use super::task_shell::{TaskShell, is_bashs_own};
+use super::task_shell::TaskShell;
 
 /// Bash drops the prompts unless it is interactive.
 const PROMPTS: [&str; 2] = ["PS1", "PS2"];

@@ -54,9 +54,24 @@ pub fn bash_arguments(script: BString) -> Vec<BString> {
     options.into_iter().chain([script]).collect()
 }
 
-fn push_checked(script: &mut BString, text: &[u8], is_guarded: bool) {
-    let on_failure = if is_guarded { ":" } else { "exit" };
-    script.push_str([b"{ ", text, b"\n} || ", on_failure.as_bytes(), b"\n"].concat());
+/// The line stands bare, since `set -e` has no effect to the left of `||`.
+fn push_checked(script: &mut BString, line: &SetupLine) {
+    let check = if line.is_guarded {
+        ":"
+    } else {
+        "case $? in 0) ;; *) exit ;; esac"
+    };
+    script.push_str([&line.text, b"\n".as_slice(), check.as_bytes(), b"\n"].concat());
+}
+
+/// Has `line` exit with `status` if any of its commands does. Otherwise `prog | tee log` and
+/// `prog; echo done` would pass for finished.
+fn watching_for(status: i32, line: &[u8]) -> BString {
+    let note =
+        format!(r#"case " ${{PIPESTATUS[*]-}} " in *" {status} "*) __hqt_saved={status} ;; esac"#);
+    let start = format!("trap '{{ {note}; }} 2>/dev/null' DEBUG; ");
+    let end = "\n\n{ set -- $?; set +x; } 2>/dev/null; exit \"${__hqt_saved:-$1}\"";
+    [start.as_bytes(), line, end.as_bytes()].concat().into()
 }
 
 /// Runs `lines` for as long as they succeed, and then takes a snapshot.
@@ -64,7 +79,7 @@ pub fn for_node(lines: &[SetupLine]) -> BString {
     let mut script = BString::default();
     for (index, line) in lines.iter().enumerate() {
         script.push_str(format!("printf '{index} ' >&{SNAPSHOT_DESCRIPTOR}\n"));
-        push_checked(&mut script, &line.text, line.is_guarded);
+        push_checked(&mut script, line);
     }
     script.push_str(format!("printf '\\0' >&{SNAPSHOT_DESCRIPTOR}"));
     script.push_str(TAKE_SNAPSHOT);
@@ -81,10 +96,10 @@ pub fn has_setup(task: &Task, profile: &Profile) -> bool {
 pub fn for_task(first: &str, task: &Task, profile: &Profile) -> Vec<BString> {
     let mut script = BString::from(first);
     for step in &task.own_steps {
-        push_checked(&mut script, &step.text, step.is_guarded);
+        push_checked(&mut script, step);
     }
     for line in &profile.setup {
-        push_checked(&mut script, line, false);
+        script.push_str([b"{ ", line.as_slice(), b"\n} || exit\n"].concat());
     }
     if has_setup(task, profile) {
         let descriptor = SETUP_DESCRIPTOR;
@@ -96,13 +111,9 @@ pub fn for_task(first: &str, task: &Task, profile: &Profile) -> Vec<BString> {
 
     match &task.command {
         Command::Shell(line) => {
-            script.push_str(line);
-            if let Some(status) = profile.again_on_exit {
-                // `prog | tee log` has the status of tee, and must not pass for finished.
-                script.push_str(format!(
-                    "\n\n{{ set -- $? \"${{PIPESTATUS[@]}}\"; set +x; }} 2>/dev/null\n\
-                     for __hqt; do [ \"$__hqt\" != {status} ] || exit {status}; done; exit \"$1\""
-                ));
+            match profile.again_on_exit {
+                Some(status) => script.push_str(watching_for(status, line)),
+                None => script.push_str(line),
             }
             bash_arguments(script)
         }

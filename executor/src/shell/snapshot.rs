@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice, ByteVec};
-use hqt_core::shell::quoted;
+use hqt_core::shell::{self, Part, is_bashs_own, quoted};
+use hqt_core::task::SetupLine;
 
 /// Bash keeps these up itself, as it does most of those that start with `BASH`.
 const KEPT_BY_BASH: &str = "_ DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME GROUPS HISTCMD LINENO \
@@ -50,6 +51,36 @@ impl Variable {
     fn attributes(&self) -> &[u8] {
         self.declaration.split_str(" ").nth(1).unwrap_or_default()
     }
+}
+
+/// `NAME=TEXT` or `export NAME=TEXT`, with nothing to expand.
+struct PlainAssignment {
+    name: BString,
+    value: BString,
+    exports: bool,
+}
+
+fn plain_assignment(line: &[u8]) -> Option<PlainAssignment> {
+    let without_export = line.strip_prefix(b"export ");
+    let [command] = &shell::read(without_export.unwrap_or(line))?[..] else {
+        return None;
+    };
+    let [assignment] = &command.assignments[..] else {
+        return None;
+    };
+    let mut value = BString::default();
+    for part in &assignment.value.parts {
+        let Part::Text(text) = part else {
+            return None;
+        };
+        value.push_str(text);
+    }
+    let is_alone = command.words.is_empty() && command.redirections.is_empty();
+    is_alone.then(|| PlainAssignment {
+        name: assignment.name.into(),
+        value,
+        exports: without_export.is_some(),
+    })
 }
 
 fn is_kept_by_bash(name: &[u8]) -> bool {
@@ -105,6 +136,55 @@ impl Snapshot {
 
     pub fn has_variable(&self, name: &str) -> bool {
         self.variables.contains_key(name.as_bytes().as_bstr())
+    }
+
+    pub fn value_of(&self, name: &[u8]) -> Option<&BString> {
+        Some(&self.variables.get(name.as_bstr())?.value)
+    }
+
+    /// What `lines` would leave in `directory`, if each only gives an ordinary variable a fixed text.
+    /// That saves a bash for each task in a file that alternates such lines with commands.
+    pub fn after_plain_assignments(&self, lines: &[SetupLine], directory: &[u8]) -> Option<Self> {
+        let assignments: Vec<_> = lines
+            .iter()
+            .map(|line| plain_assignment(&line.text))
+            .collect::<Option<_>>()?;
+        let exports_all = self.settings.iter().any(|it| it == "set -o allexport");
+        if exports_all
+            || self.directory != directory
+            || self.functions.contains_key(b"export".as_bstr())
+        {
+            return None;
+        }
+        let mut after = self.clone();
+        for PlainAssignment {
+            name,
+            value,
+            exports,
+        } in assignments
+        {
+            let before = after.variables.get(&name);
+            if is_kept_by_bash(&name)
+                || is_bashs_own(&name)
+                || before.is_some_and(|it| !it.is_ordinary())
+            {
+                return None;
+            }
+            let is_exported = exports || before.is_some_and(Variable::is_exported);
+            if is_exported {
+                let start = [name.as_slice(), b"="].concat();
+                after.environment.retain(|entry| !entry.starts_with(&start));
+                after
+                    .environment
+                    .push([start, value.to_vec()].concat().into());
+            }
+            let command = format!("declare {} {name}=", if is_exported { "-x" } else { "--" });
+            let declaration = [command.as_bytes(), &quoted(&value), b"\n"].concat().into();
+            after
+                .variables
+                .insert(name, Variable { declaration, value });
+        }
+        Some(after)
     }
 
     pub fn function_names(&self) -> impl Iterator<Item = &BString> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice, ByteVec};
-use hqt_core::shell::quoted;
+use hqt_core::shell::{is_bashs_own, quoted};
 
 use super::environment::Environment;
 use super::script::RESTORE_DESCRIPTOR;
@@ -17,28 +17,6 @@ const BASH_WORDS: &str = ". : [ alias bg bind break builtin caller case cd comma
     export false fc fg fi for function getopts hash help history if in jobs kill let local logout \
     mapfile popd printf pushd pwd read readarray readonly return select set shift shopt source \
     suspend test then time times trap true type typeset ulimit umask unalias unset until wait while";
-
-/// Bash acts on these, or replaces them. So it does with those that start with `BASH`.
-const BASH_VARIABLES: [&str; 18] = [
-    "COMP_WORDBREAKS",
-    "DIRSTACK",
-    "EPOCHREALTIME",
-    "EPOCHSECONDS",
-    "EXECIGNORE",
-    "FUNCNAME",
-    "HISTCMD",
-    "IFS",
-    "LINENO",
-    "OPTERR",
-    "OPTIND",
-    "PIPESTATUS",
-    "POSIXLY_CORRECT",
-    "PPID",
-    "PS4",
-    "RANDOM",
-    "SECONDS",
-    "SHELLOPTS",
-];
 
 /// These make no difference to a line that has one command, no glob and no unset variable.
 const HARMLESS_OPTIONS: [&str; 14] = [
@@ -93,13 +71,6 @@ struct Origin {
     snapshot: Arc<Snapshot>,
     environment: Environment,
     startup: Startup,
-}
-
-/// Whether bash treats a variable of this name as more than a string.
-pub fn is_bashs_own(name: &[u8]) -> bool {
-    name.starts_with(b"BASH")
-        || name == b"SRANDOM"
-        || BASH_VARIABLES.iter().any(|it| it.as_bytes() == name)
 }
 
 fn function_in(variable_name: &[u8]) -> Option<&[u8]> {
@@ -201,9 +172,8 @@ impl Prepared {
         Self::new(Arc::new(origin), snapshot, None)
     }
 
-    /// `snapshot` is of a shell that started as this one. With `moves`, tasks follow it to its folder.
-    pub fn then(&self, snapshot: Snapshot, moves: bool) -> Self {
-        let directory = moves.then(|| snapshot.directory.clone());
+    /// `snapshot` is of a shell that started as this one. Tasks start in `directory`, if there is one.
+    pub fn then(&self, snapshot: Snapshot, directory: Option<BString>) -> Self {
         Self::new(Arc::clone(&self.origin), Arc::new(snapshot), directory)
     }
 

@@ -47,6 +47,7 @@ pub enum Entry {
         tasks: Range<u32>,
     },
     Resubmitted {},
+    ValuesDropped {},
     Value {
         key: u64,
         script: BString,

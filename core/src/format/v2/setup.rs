@@ -26,7 +26,11 @@ pub struct Step {
 pub enum Scope {
     Run {},
     Node {},
-    Task { after: Vec<u32> },
+    Task {
+        after: Vec<u32>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        needs: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -27,6 +27,7 @@ impl From<Entry> for v2::Entry {
                 tasks: tasks.start.0..tasks.end.0,
             },
             Entry::Resubmitted => Self::Resubmitted {},
+            Entry::ValuesDropped => Self::ValuesDropped {},
             Entry::Value(ValueKey(key), script) => Self::Value { key, script },
         }
     }
@@ -52,6 +53,7 @@ impl From<v2::Entry> for Entry {
                 tasks: TaskId(tasks.start)..TaskId(tasks.end),
             },
             v2::Entry::Resubmitted {} => Self::Resubmitted,
+            v2::Entry::ValuesDropped {} => Self::ValuesDropped,
             v2::Entry::Value { key, script } => Self::Value(ValueKey(key), script),
         }
     }

@@ -33,7 +33,7 @@ impl From<Step> for v2::Step {
             scope: match step.scope {
                 Scope::Run => v2::Scope::Run {},
                 Scope::Node => v2::Scope::Node {},
-                Scope::Task { after } => v2::Scope::Task { after },
+                Scope::Task { after, needs } => v2::Scope::Task { after, needs },
             },
         }
     }
@@ -48,7 +48,7 @@ impl From<v2::Step> for Step {
             scope: match step.scope {
                 v2::Scope::Run {} => Scope::Run,
                 v2::Scope::Node {} => Scope::Node,
-                v2::Scope::Task { after } => Scope::Task { after },
+                v2::Scope::Task { after, needs } => Scope::Task { after, needs },
             },
         }
     }

@@ -234,7 +234,11 @@ fn tasks_concerned(entry: &Entry) -> Option<RangeInclusive<TaskId>> {
             Some(tasks.start..=tasks.iter().next_back()?)
         }
         Entry::Resubmitted => Some(TaskId::FIRST..=TaskId::MAX),
-        Entry::Spool(_) | Entry::Joined { .. } | Entry::Left { .. } | Entry::Value(..) => None,
+        Entry::Spool(_)
+        | Entry::Joined { .. }
+        | Entry::Left { .. }
+        | Entry::Value(..)
+        | Entry::ValuesDropped => None,
     }
 }
 

@@ -76,6 +76,7 @@ impl Past {
             Entry::Value(key, script) => {
                 values.entry(key).or_insert(script);
             }
+            Entry::ValuesDropped => values.clear(),
             entry => carryover.note(&entry),
         })?;
 

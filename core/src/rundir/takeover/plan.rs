@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::past::Past;
 use super::version::Tasks;
 use crate::format::Format;
-use crate::ids::{IdSet, TaskId, size};
+use crate::ids::{IdSet, TaskId, everything, size};
 use crate::ledger::decision::Setbacks;
 use crate::ledger::reopen::Reopening;
 use crate::ledger::{Counts, Ledger};
@@ -82,6 +82,10 @@ impl Plan {
         let mut rerun = tasks.outdated.clone();
         if let Occasion::Submission(asked) = occasion {
             rerun.extend(asked.among(&tasks.workload));
+            if asked.ids == everything() && !past.values.is_empty() {
+                past.values.clear();
+                entries.push(Entry::ValuesDropped);
+            }
         }
         let damaged = past.damaged_output.union(&tasks.mismatched).collect();
         let reopening = Reopening {

@@ -188,7 +188,13 @@ pub fn scripted_submission() -> Samples<Submission> {
     let steps = vec![
         step(1, Scope::Run),
         step(2, Scope::Node),
-        step(3, Scope::Task { after: vec![0] }),
+        step(
+            3,
+            Scope::Task {
+                after: vec![0],
+                needs: vec!["a".into()],
+            },
+        ),
     ];
     let scripted = Submission {
         prelude: Arc::new(steps.into()),
@@ -402,6 +408,7 @@ pub fn entries_since_format_2() -> Samples<Entry> {
             decided(Phase::Waiting, Reason::NodeSuspected("n1".into())),
         ),
         ("entry.resubmitted", Entry::Resubmitted),
+        ("entry.values-dropped", Entry::ValuesDropped),
         ("entry.value", Entry::Value(ValueKey(7), "a=1".into())),
         ("entry.saved", decided(Phase::Waiting, Reason::Saved)),
         (

@@ -1,7 +1,8 @@
 //! What a piece of bash reads. It goes by the text, and errs on the side of finding too much.
 
 use bstr::{BString, ByteSlice};
-use hqt_core::shell::{is_name_byte, leading_name};
+
+use super::names::{is_name_byte, leading_name};
 
 /// Each reading of these gives another value.
 const VOLATILE: [&str; 6] = [

@@ -1,11 +1,11 @@
-//! Pure: no clock, file, variable, thread, socket or process.
-//!
 //! Reads the bash lines that most task files consist of, many times faster than a whole parser.
 //!
 //! It knows simple commands with assignments and redirections, joined by `|`, `&&`, `||` and `;`.
 //! A line that it reads is sure to be valid bash. Of any other line it says nothing, valid or not.
 
 use bstr::ByteSlice;
+
+use super::names::leading_name;
 
 /// At the start of a command, these begin or end a construct.
 const RESERVED_WORDS: [&str; 22] = [
@@ -109,24 +109,6 @@ pub fn read(line: &[u8]) -> Option<Vec<SimpleCommand<'_>>> {
     };
     let commands = reader.commands()?;
     reader.is_at_end().then_some(commands)
-}
-
-pub fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_'
-}
-
-/// The variable's name that `text` starts with, which is empty if there is none.
-pub fn leading_name(text: &[u8]) -> &[u8] {
-    if text.first().is_some_and(u8::is_ascii_digit) {
-        return b"";
-    }
-    let length = text.iter().take_while(|&&byte| is_name_byte(byte)).count();
-    &text[..length]
-}
-
-/// `text` as one word of bash.
-pub fn quoted(text: &[u8]) -> Vec<u8> {
-    [b"'", text.replace("'", r"'\''").as_slice(), b"'"].concat()
 }
 
 fn ends_word(byte: u8) -> bool {
