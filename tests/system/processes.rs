@@ -172,3 +172,14 @@ fn retries_count_attempts_and_max_fails_cancels_the_rest() {
         .exits(1)
         .says("3 failed, 4997 cancelled");
 }
+
+#[test]
+fn the_kernel_prefers_a_task_to_the_executor_also_after_tiny_tasks() {
+    let lab = Lab::local();
+    let task = "(until grep -qx 800 /proc/$BASHPID/oom_score_adj; do sleep 0.05; done) & wait $!";
+    lab.write(
+        "t",
+        format!("{}{task}\n", "/bin/true\n".repeat(20)).repeat(5),
+    );
+    lab.ok("hqt run t --jobs=1 --time-limit=1m");
+}

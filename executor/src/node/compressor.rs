@@ -4,7 +4,7 @@ use std::sync::mpsc::SyncSender;
 
 use super::error::ExecutorError;
 use super::shared::Shared;
-use crate::spool::backlog::Chunk;
+use crate::spool::backlog::{Chunk, grouped};
 use crate::spool::writer::Packed;
 
 /// The compressor's thread. It ends when the outbox is closed and empty.
@@ -15,7 +15,10 @@ pub fn run(shared: &Shared, spool_writer: &SyncSender<Vec<Packed>>) {
         .outbox
         .take(shared.settings.sync_interval, shared.sync_gap())
     {
+        let taken_weight = chunks.iter().map(Chunk::weight).sum();
+        let chunks = grouped(chunks);
         let weight = chunks.iter().map(Chunk::weight).sum();
+        shared.outbox.reweigh(taken_weight, weight);
         if !has_lost_a_batch {
             match chunks.into_iter().map(Packed::new).collect() {
                 Ok(batch) => has_lost_a_batch = spool_writer.send(batch).is_err(),

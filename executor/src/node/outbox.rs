@@ -123,7 +123,13 @@ impl Outbox {
 
     /// Chunks of this weight have been stored, or given up.
     pub fn release(&self, weight: usize) {
-        self.state.lock().taken_weight -= weight;
+        self.reweigh(weight, 0);
+    }
+
+    /// What was taken with the weight `before` has been rearranged.
+    pub fn reweigh(&self, before: usize, after: usize) {
+        let mut state = self.state.lock();
+        state.taken_weight = state.taken_weight + after - before;
         self.has_room.notify_all();
     }
 }

@@ -191,7 +191,10 @@ impl<'a> Slot<'a> {
             shared.starter.start(&mut self.thread, &start)
         })?;
         tracing::trace!(task = %control.task, pid = %process.child.pid, ?place, "started a task");
-        Ok(watch.until_exit(process, &mut self.read_buffer, recorder))
+        let ended = watch.until_exit(process, &mut self.read_buffer, recorder);
+        self.thread
+            .note_duration(Duration::from_micros(ended.usage.wall_micros));
+        Ok(ended)
     }
 
     fn hand_in(&self, end: End, queued: &Queued) {

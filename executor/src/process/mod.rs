@@ -18,6 +18,7 @@ pub mod step_daemon;
 mod tree;
 
 mod memory_limit;
+mod oom_score;
 mod paths;
 pub mod pipes;
 mod recipients;

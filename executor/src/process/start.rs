@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
@@ -16,6 +17,7 @@ use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::binding::{BindingRules, ThreadBinding};
+use super::oom_score;
 use super::paths::{find_program, redirection};
 use super::scratch::Scratch;
 use super::start_error::{StartError, errno_of};
@@ -47,6 +49,7 @@ pub struct TaskStarter {
 pub struct StartingThread {
     spawner: Spawner,
     binding: ThreadBinding,
+    follows_tiny_task: bool,
 }
 
 /// A task, and all that it is given.
@@ -75,6 +78,7 @@ pub struct Process {
     /// The line, if bash would have stayed as the program's parent, and reported its death.
     pub line_without_bash: Option<BString>,
     pub(super) scratch: Option<Scratch>,
+    pub(super) lacks_oom_score: bool,
 }
 
 /// A program to execute, with all that it is given.
@@ -102,6 +106,13 @@ struct Restore {
 struct Pipe {
     ours: Option<PipeReader>,
     childs: Option<PipeWriter>,
+}
+
+impl StartingThread {
+    /// Its last task has taken this long.
+    pub fn note_duration(&mut self, time: Duration) {
+        self.follows_tiny_task = time < oom_score::TINY;
+    }
 }
 
 impl TaskStart<'_> {
@@ -245,6 +256,7 @@ impl TaskStarter {
                 pipes: [stdout.ours, stderr.ours],
                 setup: None,
                 line_without_bash: line_without_bash.take(),
+                lacks_oom_score: thread.follows_tiny_task,
                 scratch: None,
             })
         };
@@ -281,6 +293,7 @@ impl TaskStarter {
             pipes: [stdout.ours, stderr.ours],
             setup: setup.ours,
             line_without_bash: None,
+            lacks_oom_score: thread.follows_tiny_task,
             scratch: None,
         })
     }
@@ -293,6 +306,7 @@ impl TaskStarter {
     ) -> Result<Child, StartError> {
         self.binding
             .bind(&mut thread.binding, Affinity::None, &Place::default())?;
+        thread.follows_tiny_task = false;
         let mut overrides = node.shell.environment.overrides(node.directory, &self.gpus);
         let restore = Restore::new(node.shell, &mut overrides)?;
         let script = memory_file(node.script)?;
@@ -346,6 +360,7 @@ impl TaskStarter {
             open_files: self.users_open_files,
             is_called_off: invocation.is_called_off,
             exit_watch: self.exit_watch,
+            sets_oom_score: !thread.follows_tiny_task,
         };
         thread.spawner.spawn(&request).map_err(|error| match error {
             SpawnError::Create(cause) => {

@@ -60,7 +60,7 @@ pub fn family_of(head: Pid) -> Vec<Pid> {
     family
 }
 
-fn children_of(parent: Pid) -> Vec<Pid> {
+pub fn children_of(parent: Pid) -> Vec<Pid> {
     let threads = Process::new(parent.as_raw()).and_then(|process| process.tasks());
     let lists = threads
         .into_iter()

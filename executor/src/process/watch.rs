@@ -1,6 +1,6 @@
 //! Follows one task's process until it ends: passes on its output, and holds it to its time limit.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 
 use super::control::{Control, Termination};
 use super::monitor::{Monitor, OomMark};
+use super::oom_score;
 use super::pipes::{Observer, Pipes, Setup};
 use super::start::{Process, failure_in};
 use crate::clock;
 use crate::shell::direct::as_bash_reports;
-use crate::sys::spawn::{describe_signal, reap};
+use crate::sys::spawn::{Child, describe_signal, reap};
 
 /// A task that ends sooner than this is not worth recording as started.
 const RECORD_START_AFTER: Duration = Duration::from_millis(100);
@@ -78,6 +79,7 @@ impl Watch<'_> {
             pipes,
             setup,
             line_without_bash,
+            lacks_oom_score,
             scratch: _removed_at_the_end,
         } = process;
         let mut pipes = Pipes {
@@ -88,7 +90,7 @@ impl Watch<'_> {
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
-        let warned = self.pump_until_exit(&mut pipes, child.exited.as_fd());
+        let warned = self.pump_until_exit(&mut pipes, &child, lacks_oom_score);
         let wall = clock::since(self.began);
 
         self.spare_survivors(child.pid);
@@ -133,14 +135,19 @@ impl Watch<'_> {
     fn pump_until_exit(
         &self,
         pipes: &mut Pipes<'_, impl Observer>,
-        pidfd: BorrowedFd<'_>,
+        child: &Child,
+        lacks_oom_score: bool,
     ) -> Option<Warned> {
         // Each is the age at which something is due, until it has been done.
         let mut record_start_at = Some(RECORD_START_AFTER);
+        let mut score_at = lacks_oom_score.then_some(oom_score::TINY);
         let mut terminate_at = self.control.profile.time_limit;
         let mut warned = None;
         loop {
             let age = clock::since(self.began).saturating_sub(pipes.held_up);
+            if score_at.take_if(|due| *due <= age).is_some() {
+                oom_score::give_to_family_of(child.pid);
+            }
             if record_start_at.is_some_and(|due| due <= age) {
                 record_start_at = None;
                 pipes.held_up += pipes.observer.record_start();
@@ -163,12 +170,12 @@ impl Watch<'_> {
                 }
             }
 
-            let next_due = [record_start_at, terminate_at, warn_at]
+            let next_due = [score_at, record_start_at, terminate_at, warn_at]
                 .into_iter()
                 .flatten()
                 .min();
             let timeout = next_due.map(|due| due.saturating_sub(age));
-            if pipes.pump(Some(pidfd), timeout).has_exited {
+            if pipes.pump(Some(child.exited.as_fd()), timeout).has_exited {
                 return warned;
             }
         }

@@ -2,8 +2,7 @@
 //!
 //! Output and results that are waiting on the node to be stored, in chunks of one page each.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::HashSet;
 
 use hqt_core::rundir::results::record::{Piece, Record};
 use hqt_core::task::{Attempt, Stream};
@@ -34,50 +33,60 @@ impl Chunk {
     pub fn weight(&self) -> usize {
         self.output.len() + self.records.iter().map(weight_of).sum::<usize>()
     }
+}
 
-    /// The same, with the pieces of each stream joined. Tasks that write at the same time, a line
-    /// at a time, would otherwise cost their readers a record for each line.
-    pub fn grouped(self) -> Self {
-        // Each record that is kept, and the parts of `output` that it has.
-        let mut kept: Vec<(Record, Vec<Range<usize>>)> = Vec::new();
-        let mut last_pieces: HashMap<(Attempt, Stream), usize> = HashMap::new();
-        let mut is_moved = false;
-        let mut end = 0;
-        for record in self.records {
-            let Record::Piece(piece) = record else {
-                kept.push((record, Vec::new()));
-                continue;
+/// The same records, with all of one attempt together. Tasks that write at the same time would
+/// otherwise share every frame, and cost their readers a record for each line.
+pub fn grouped(chunks: Vec<Chunk>) -> Vec<Chunk> {
+    let mut records: Vec<(&Record, &[u8])> = Vec::new();
+    for chunk in &chunks {
+        let mut rest = chunk.output.as_slice();
+        for record in &chunk.records {
+            let length = match record {
+                Record::Piece(piece) => piece.length as usize,
+                Record::Started(_) | Record::Ended(_) => 0,
             };
-            let bytes = end..end + piece.length as usize;
-            end = bytes.end;
-
-            let stream = (piece.attempt, piece.stream);
-            if let Some(&place) = last_pieces.get(&stream)
-                && let (Record::Piece(last), parts) = &mut kept[place]
-                && last.offset + u64::from(last.length) == piece.offset
-            {
-                last.length += piece.length;
-                parts.push(bytes);
-                is_moved = true;
-            } else {
-                last_pieces.insert(stream, kept.len());
-                kept.push((record, Vec::from([bytes])));
-            }
-        }
-
-        let mut output = self.output;
-        if is_moved {
-            let mut moved = Vec::with_capacity(output.len());
-            for part in kept.iter().flat_map(|(_, parts)| parts) {
-                moved.extend_from_slice(&output[part.clone()]);
-            }
-            output = moved;
-        }
-        Self {
-            output,
-            records: kept.into_iter().map(|(record, _)| record).collect(),
+            let (bytes, after) = rest.split_at(length);
+            records.push((record, bytes));
+            rest = after;
         }
     }
+    if !is_interleaved(records.iter().map(|(record, _)| *record)) {
+        return chunks;
+    }
+
+    records.sort_by_key(|(record, _)| match record {
+        Record::Started(start) => (start.attempt, 0),
+        Record::Piece(piece) => (piece.attempt, 1 + piece.stream as u8),
+        Record::Ended(end) => (end.start.attempt, 3),
+    });
+    let mut backlog = Backlog::default();
+    for (record, bytes) in records {
+        match record {
+            Record::Piece(piece) => {
+                backlog.push_output(piece.attempt, piece.stream, piece.offset, bytes)
+            }
+            other => backlog.push(other.clone()),
+        }
+    }
+    backlog.take()
+}
+
+/// Whether any stream goes on after a piece of another.
+fn is_interleaved<'a>(records: impl Iterator<Item = &'a Record>) -> bool {
+    let mut seen = HashSet::new();
+    let mut last = None;
+    for record in records {
+        if let Record::Piece(Piece {
+            attempt, stream, ..
+        }) = record
+            && last.replace((attempt, stream)) != Some((attempt, stream))
+            && !seen.insert((attempt, stream))
+        {
+            return true;
+        }
+    }
+    false
 }
 
 fn weight_of(record: &Record) -> usize {
@@ -115,7 +124,10 @@ impl Backlog {
 
             let length = part.len() as u32;
             match chunk.records.last_mut() {
-                Some(Record::Piece(last)) if last.attempt == attempt && last.stream == stream => {
+                Some(Record::Piece(last))
+                    if (last.attempt, last.stream) == (attempt, stream)
+                        && last.offset + u64::from(last.length) == offset =>
+                {
                     last.length += length;
                 }
                 _ => {
@@ -167,14 +179,14 @@ mod tests {
             backlog.push_output(Attempt { task, number: 0 }, stream, offset, text.as_bytes());
         }
 
-        let chunk = backlog.take().remove(0).grouped();
+        let chunk = grouped(backlog.take()).remove(0);
         let mut pieces = Vec::new();
         for record in chunk.records {
             if let Record::Piece(piece) = record {
                 pieces.push((piece.attempt.task.0, piece.offset, piece.length));
             }
         }
-        assert_eq!(chunk.output, b"abcXY!Z");
-        assert_eq!(pieces, [(1, 0, 3), (2, 0, 2), (1, 0, 1), (2, 9, 1)]);
+        assert_eq!(chunk.output, b"abc!XYZ");
+        assert_eq!(pieces, [(1, 0, 3), (1, 0, 1), (2, 0, 2), (2, 9, 1)]);
     }
 }

@@ -33,7 +33,6 @@ pub struct Packed {
 impl Packed {
     pub fn new(chunk: Chunk) -> io::Result<Self> {
         let weight = chunk.weight();
-        let chunk = chunk.grouped();
         let output = if chunk.output.is_empty() {
             None
         } else {

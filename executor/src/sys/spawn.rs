@@ -27,7 +27,7 @@ use super::waiter::{Waiter, wait_for_exit};
 const STACK_BYTES: usize = 64 << 10;
 const GUARD_BYTES: usize = 64 << 10;
 /// When memory runs out, the kernel is to kill a task and not the executor.
-const OOM_SCORE: &CStr = c"800";
+pub const OOM_SCORE: &CStr = c"800";
 const FIRST_UNUSED: c_int = 20;
 
 pub struct Request<'a> {
@@ -46,6 +46,7 @@ pub struct Request<'a> {
     /// child knows that no program can start afterwards.
     pub is_called_off: &'a AtomicBool,
     pub exit_watch: ExitWatch,
+    pub sets_oom_score: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -317,9 +318,11 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
         }
 
         // A task can run without either of these.
-        let score_file = c"/proc/self/oom_score_adj";
-        let score = libc::open(score_file.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
-        libc::write(score, OOM_SCORE.as_ptr().cast(), OOM_SCORE.count_bytes());
+        if request.sets_oom_score {
+            let score_file = c"/proc/self/oom_score_adj";
+            let score = libc::open(score_file.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+            libc::write(score, OOM_SCORE.as_ptr().cast(), OOM_SCORE.count_bytes());
+        }
         libc::setrlimit(libc::RLIMIT_NOFILE, &raw const open_files);
 
         swap_signal_mask(0);
@@ -416,6 +419,7 @@ mod tests {
             open_files: raise_open_files().unwrap(),
             is_called_off,
             exit_watch: ExitWatch::Pidfd,
+            sets_oom_score: true,
         })
     }
 
