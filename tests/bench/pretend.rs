@@ -169,7 +169,7 @@ fn store(mut writer: SpoolWriter, to_store: Receiver<Vec<Task>>, send: &impl Fn(
             reports.push(Report::from(end.clone()));
             backlog.push(Record::Ended(end));
         }
-        let chunks = backlog.take().into_iter();
+        let chunks = backlog.into_chunks().into_iter();
         let packed: Vec<Packed> = chunks.map(|chunk| Packed::new(chunk).unwrap()).collect();
         writer.store(&packed).unwrap();
         send(ToCoordinator::Stored(reports));

@@ -4,23 +4,19 @@ use std::sync::mpsc::SyncSender;
 
 use super::error::ExecutorError;
 use super::shared::Shared;
-use crate::spool::backlog::{Chunk, grouped};
 use crate::spool::writer::Packed;
 
 /// The compressor's thread. It ends when the outbox is closed and empty.
 pub fn run(shared: &Shared, spool_writer: &SyncSender<Vec<Packed>>) {
     // Once a batch is lost, no later one may be stored: a result would lack its output.
     let mut has_lost_a_batch = false;
-    while let Some(chunks) = shared
+    while let Some(backlog) = shared
         .outbox
         .take(shared.settings.sync_interval, shared.sync_gap())
     {
-        let taken_weight = chunks.iter().map(Chunk::weight).sum();
-        let chunks = grouped(chunks);
-        let weight = chunks.iter().map(Chunk::weight).sum();
-        shared.outbox.reweigh(taken_weight, weight);
+        let weight = backlog.weight();
         if !has_lost_a_batch {
-            match chunks.into_iter().map(Packed::new).collect() {
+            match backlog.into_chunks().into_iter().map(Packed::new).collect() {
                 Ok(batch) => has_lost_a_batch = spool_writer.send(batch).is_err(),
                 Err(error) => {
                     shared.fail(ExecutorError::Compression(error));

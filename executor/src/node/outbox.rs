@@ -9,7 +9,7 @@ use hqt_core::rundir::results::record::{End, Record};
 use parking_lot::{Condvar, Mutex};
 
 use crate::clock;
-use crate::spool::backlog::{Backlog, Chunk};
+use crate::spool::backlog::Backlog;
 
 /// At this weight, tasks that write have to wait.
 const BOUND: usize = 24 << 20;
@@ -99,7 +99,7 @@ impl Outbox {
     /// Waits until the backlog is due, which is at most `interval` after its oldest record came.
     /// Unless it is large, it also waits until `gap` has passed since the last one was taken.
     /// Returns `None` once the outbox is closed and empty.
-    pub fn take(&self, interval: Duration, gap: Duration) -> Option<Vec<Chunk>> {
+    pub fn take(&self, interval: Duration, gap: Duration) -> Option<Backlog> {
         let mut state = self.state.lock();
         self.has_work.wait_while(&mut state, |state| {
             state.oldest.is_none() && !state.is_closed
@@ -118,18 +118,12 @@ impl Outbox {
         state.oldest = None;
         state.is_urgent = false;
         state.taken_weight += state.backlog.weight();
-        Some(state.backlog.take())
+        Some(std::mem::take(&mut state.backlog))
     }
 
     /// Chunks of this weight have been stored, or given up.
     pub fn release(&self, weight: usize) {
-        self.reweigh(weight, 0);
-    }
-
-    /// What was taken with the weight `before` has been rearranged.
-    pub fn reweigh(&self, before: usize, after: usize) {
-        let mut state = self.state.lock();
-        state.taken_weight = state.taken_weight + after - before;
+        self.state.lock().taken_weight -= weight;
         self.has_room.notify_all();
     }
 }

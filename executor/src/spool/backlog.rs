@@ -2,7 +2,7 @@
 //!
 //! Output and results that are waiting on the node to be stored, in chunks of one page each.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use hqt_core::rundir::results::record::{Piece, Record};
 use hqt_core::task::{Attempt, Stream};
@@ -20,73 +20,22 @@ pub struct Chunk {
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    chunks: Vec<Chunk>,
+    /// Each piece has its bytes beside it.
+    records: Vec<(Record, Vec<u8>)>,
+    /// Where each stream's last piece is, which grows while others write too.
+    last_pieces: HashMap<(Attempt, Stream), usize>,
     weight: usize,
 }
 
 impl Chunk {
-    fn is_full(&self) -> bool {
-        self.output.len() >= CHUNK_BYTES || self.records.len() >= CHUNK_RECORDS
+    fn has_room_for(&self, output: &[u8]) -> bool {
+        self.output.len() + output.len() <= CHUNK_BYTES && self.records.len() < CHUNK_RECORDS
     }
 
     /// Its share of [`Backlog::weight`].
     pub fn weight(&self) -> usize {
         self.output.len() + self.records.iter().map(weight_of).sum::<usize>()
     }
-}
-
-/// The same records, with all of one attempt together. Tasks that write at the same time would
-/// otherwise share every frame, and cost their readers a record for each line.
-pub fn grouped(chunks: Vec<Chunk>) -> Vec<Chunk> {
-    let mut records: Vec<(&Record, &[u8])> = Vec::new();
-    for chunk in &chunks {
-        let mut rest = chunk.output.as_slice();
-        for record in &chunk.records {
-            let length = match record {
-                Record::Piece(piece) => piece.length as usize,
-                Record::Started(_) | Record::Ended(_) => 0,
-            };
-            let (bytes, after) = rest.split_at(length);
-            records.push((record, bytes));
-            rest = after;
-        }
-    }
-    if !is_interleaved(records.iter().map(|(record, _)| *record)) {
-        return chunks;
-    }
-
-    records.sort_by_key(|(record, _)| match record {
-        Record::Started(start) => (start.attempt, 0),
-        Record::Piece(piece) => (piece.attempt, 1 + piece.stream as u8),
-        Record::Ended(end) => (end.start.attempt, 3),
-    });
-    let mut backlog = Backlog::default();
-    for (record, bytes) in records {
-        match record {
-            Record::Piece(piece) => {
-                backlog.push_output(piece.attempt, piece.stream, piece.offset, bytes)
-            }
-            other => backlog.push(other.clone()),
-        }
-    }
-    backlog.take()
-}
-
-/// Whether any stream goes on after a piece of another.
-fn is_interleaved<'a>(records: impl Iterator<Item = &'a Record>) -> bool {
-    let mut seen = HashSet::new();
-    let mut last = None;
-    for record in records {
-        if let Record::Piece(Piece {
-            attempt, stream, ..
-        }) = record
-            && last.replace((attempt, stream)) != Some((attempt, stream))
-            && !seen.insert((attempt, stream))
-        {
-            return true;
-        }
-    }
-    false
 }
 
 fn weight_of(record: &Record) -> usize {
@@ -104,7 +53,7 @@ impl Backlog {
 
     pub fn push(&mut self, record: Record) {
         self.weight += weight_of(&record);
-        self.open_chunk().records.push(record);
+        self.records.push((record, Vec::new()));
     }
 
     /// Adds `bytes`, which are at `offset` in the stream.
@@ -116,46 +65,48 @@ impl Backlog {
         mut bytes: &[u8],
     ) {
         while !bytes.is_empty() {
-            let chunk = self.open_chunk();
-            let room = CHUNK_BYTES - chunk.output.len();
-            let (part, rest) = bytes.split_at(bytes.len().min(room));
-            chunk.output.reserve_exact(room);
-            chunk.output.extend_from_slice(part);
-
-            let length = part.len() as u32;
-            match chunk.records.last_mut() {
-                Some(Record::Piece(last))
-                    if (last.attempt, last.stream) == (attempt, stream)
-                        && last.offset + u64::from(last.length) == offset =>
-                {
-                    last.length += length;
-                }
-                _ => {
-                    chunk.records.push(Record::Piece(Piece {
-                        attempt,
-                        stream,
-                        offset,
-                        length,
-                    }));
-                    self.weight += RECORD_BYTES;
-                }
+            if let Some(&place) = self.last_pieces.get(&(attempt, stream))
+                && let (Record::Piece(piece), output) = &mut self.records[place]
+                && piece.offset + u64::from(piece.length) == offset
+                && output.len() < CHUNK_BYTES
+            {
+                let (part, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES - output.len()));
+                output.extend_from_slice(part);
+                piece.length += part.len() as u32;
+                self.weight += part.len();
+                offset += part.len() as u64;
+                bytes = rest;
+            } else {
+                self.last_pieces
+                    .insert((attempt, stream), self.records.len());
+                self.push(Record::Piece(Piece {
+                    attempt,
+                    stream,
+                    offset,
+                    length: 0,
+                }));
             }
-            self.weight += part.len();
-            offset += u64::from(length);
-            bytes = rest;
         }
     }
 
-    pub fn take(&mut self) -> Vec<Chunk> {
-        std::mem::take(self).chunks
-    }
-
-    fn open_chunk(&mut self) -> &mut Chunk {
-        if self.chunks.last().is_none_or(Chunk::is_full) {
-            self.chunks.push(Chunk::default());
+    /// All of one attempt stands together, so that few tasks share a chunk, and a reader of one
+    /// need not decompress the others' output.
+    pub fn into_chunks(mut self) -> Vec<Chunk> {
+        self.records.sort_by_key(|(record, _)| record.attempt());
+        let mut chunks: Vec<Chunk> = Vec::new();
+        for (record, output) in self.records {
+            match chunks.last_mut() {
+                Some(chunk) if chunk.has_room_for(&output) => {
+                    chunk.output.extend(output);
+                    chunk.records.push(record);
+                }
+                _ => chunks.push(Chunk {
+                    output,
+                    records: vec![record],
+                }),
+            }
         }
-        let last = self.chunks.len() - 1;
-        &mut self.chunks[last]
+        chunks
     }
 }
 
@@ -179,7 +130,7 @@ mod tests {
             backlog.push_output(Attempt { task, number: 0 }, stream, offset, text.as_bytes());
         }
 
-        let chunk = grouped(backlog.take()).remove(0);
+        let chunk = backlog.into_chunks().remove(0);
         let mut pieces = Vec::new();
         for record in chunk.records {
             if let Record::Piece(piece) = record {
