@@ -228,6 +228,27 @@ pub struct Task {
     pub own_steps: Vec<SetupLine>,
 }
 
+impl Task {
+    pub fn listed_variables(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.iter().filter(|it| is_listed(it))
+    }
+}
+
+/// Whether a variable tells a user which task this is, and is not just set for every one.
+pub fn is_listed((name, value): &Variable) -> bool {
+    const OF_DISBATCH: [&str; 4] = [
+        "TASKID",
+        "STREAM_INDEX",
+        "REPEAT_INDEX_ZP",
+        "CORES_PER_TASK",
+    ];
+    match name.strip_prefix("DISBATCH_") {
+        Some("REPEAT_INDEX") => value != "-1",
+        Some(rest) => !OF_DISBATCH.iter().any(|it| rest.starts_with(it)),
+        None => !name.starts_with("HQT_") && name != "HQ_JOB_ID",
+    }
+}
+
 /// Tasks of one group, as they are handed to a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {

@@ -18,9 +18,6 @@ use crate::refusal::Refusal;
 use crate::site::Site;
 use crate::{Outcome, hqt_command, logging, sbatch_lines, sys};
 
-/// The ways in which a COMMAND says where a line of the task file goes.
-const PLACEHOLDERS: [&str; 7] = ["{}", "{.}", "{/}", "{//}", "{/.}", "{#}", "HQ_ENTRY"];
-
 fn stand_in_path(descriptor: i32) -> OsString {
     format!("/proc/{}/fd/{descriptor}", std::process::id()).into()
 }
@@ -159,7 +156,10 @@ fn check_origin(
 fn is_batch_script(operands: &[OsString]) -> bool {
     let has_placeholder = |word: &OsString| {
         let word = word.to_string_lossy();
-        PLACEHOLDERS.iter().any(|mark| word.contains(mark))
+        word.contains("HQ_ENTRY")
+            || word
+                .split_once('{')
+                .is_some_and(|(_, rest)| rest.contains('}'))
     };
     let starts_with_file = operands
         .first()

@@ -65,7 +65,8 @@ fn subcommand(
             _ => Ok(&["join", "--batch"]),
         };
     }
-    if !options.has("tasks") && !options.has("open") {
+    let is_sweep = !command.is_empty() && ["for", "glob", "table"].iter().any(|it| options.has(it));
+    if !options.has("tasks") && !options.has("open") && !is_sweep {
         return Err(Refusal::NoTasks);
     }
     match client {

@@ -79,7 +79,11 @@ const OPTIONS: &[OptionInfo] = &[
         "N",
         "With sbatch, continue in up to N further jobs",
     ),
-    valued("format", "lines|jsonl", "The task file's format"),
+    valued(
+        "format",
+        "FORMAT",
+        "The task file's format: lines, jsonl, disbatch or hyperqueue",
+    ),
     valued(
         "for",
         "NAME=LIST",
@@ -147,6 +151,14 @@ const OPTIONS: &[OptionInfo] = &[
         "A",
         "Wait for A's tasks with the same variables",
     ),
+    // These come last, so that an abbreviation keeps its meaning.
+    switch(
+        "tag",
+        "Print the tasks' output, each line behind its task's values",
+    ),
+    switch("dry-run", "Say what would run and why, and change nothing"),
+    switch("null", "The file's entries end in NUL"),
+    valued("colsep", "SEP", "Split each entry into {1}, {2} and so on"),
 ];
 
 pub fn register(spank: &mut SpankHandle) -> crate::Outcome {

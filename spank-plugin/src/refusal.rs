@@ -29,7 +29,7 @@ pub enum Refusal {
     Inherited,
     #[error("--hq-join takes no command and no other --hq-* option; the run has its own")]
     JoinWithMore,
-    #[error("--hq-* options need --hq-tasks=FILE, or --hq-open")]
+    #[error("--hq-* options need --hq-tasks=FILE, or --hq-open, or --hq-for and a COMMAND")]
     NoTasks,
     #[error("--hq-chain queues further batch jobs, so use it with sbatch")]
     ChainWithSrun,

@@ -55,6 +55,7 @@ pub fn main(Arguments { run, order }: &Arguments) -> Exit {
         fresh: false,
         rerun: Rerun::default(),
         spools: &order.settings.spools,
+        invocation: None,
     };
     let mut owned = takeover.perform()?;
     // Until a task has succeeded this is still the run's start, and not worth a word on continuing.

@@ -8,13 +8,14 @@ use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::StatusReader;
-use hqt_core::rundir::summary::{State, Summary, exit_status};
+use hqt_core::rundir::summary::{State, Summary, exit_status, groups_of};
 use hqt_core::rundir::takeover::{Rerun, Takeover};
 
 use super::error::{CliError, Exit, usage};
 use super::order::note;
+use super::selection::IdsArg;
 use super::steer::{Answer, ask, cancel_queued_job};
-use super::task_args::{IdsArg, RunArg};
+use super::task_args::RunArg;
 use crate::scheduler::{Effect, Limits, Scheduler};
 use crate::slurm::liveness;
 use crate::view::console::tell;
@@ -33,7 +34,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
-    let tasks = arguments.ids.among(&Catalog::load(&run)?.workload, &run)?;
+    let tasks = arguments.ids.among(&mut Catalog::load(&run)?, &run)?;
     let status = StatusReader::new(&run, liveness::has_job).glance()?;
     let answer = if status.awaited_job().is_some() {
         Answer::NotLive(State::Starting)
@@ -70,6 +71,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         fresh: false,
         rerun: Rerun::default(),
         spools: &[],
+        invocation: None,
     };
     let mut owned = takeover.perform()?;
     owned.rollback.disarm();
@@ -96,6 +98,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
     let mut summary = Summary {
         epoch,
         tasks: scheduler.counts(),
+        groups: groups_of(scheduler.workload(), scheduler.ledger()),
         is_provisional: false,
         ..owned.previous.unwrap_or_default()
     };

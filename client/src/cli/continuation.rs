@@ -4,9 +4,10 @@ use std::path::Path;
 
 use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::journal;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::summary::{State, Summary};
-use hqt_core::rundir::takeover::{Changes, Owned, Rerun};
+use hqt_core::rundir::summary::{State, Summary, groups_of};
+use hqt_core::rundir::takeover::{Changes, Owned, Relocation, Rerun};
 use hqt_core::workload::group::Submission;
 
 use super::error::{CliError, usage};
@@ -24,7 +25,10 @@ pub fn compare_with_last_time(
     submission: &Submission,
     rerun: &Rerun,
 ) -> Result<(), CliError> {
-    let Ok(catalog) = RunDir::find(folder).and_then(|run| Catalog::load(&run)) else {
+    let Ok(run) = RunDir::find(folder) else {
+        return Ok(());
+    };
+    let Ok(mut catalog) = Catalog::load(&run) else {
         return Ok(());
     };
     let unused = catalog.workload.ids.next_id();
@@ -49,10 +53,23 @@ pub fn compare_with_last_time(
              Give the COMMAND again, or --fresh if they are commands",
         );
     }
-    if before.spec.profile.cwd != now.profile.cwd {
+    let was = before.spec.profile.cwd.clone();
+    let is = &now.profile.cwd;
+    if was != *is {
+        let last = journal::last_invocation(&run)?;
+        let mut followed = was.clone();
+        if let Some(moved) = Relocation::of(&run, last.as_ref(), &catalog.workload, submission) {
+            moved.follow(&mut followed);
+        }
+        let consequence = if followed == *is {
+            "as the run has moved with them; their results are kept"
+        } else if catalog.earlier_version_in(is).is_some() {
+            "as it was before; the results from then are kept"
+        } else {
+            "so they count as new"
+        };
         tell(format_args!(
-            "the tasks' directory was {} and is now {}, so they count as new",
-            before.spec.profile.cwd, now.profile.cwd
+            "the tasks' directory was {was} and is now {is}, {consequence}"
         ));
     }
     Ok(())
@@ -119,6 +136,7 @@ fn leave_finished(mut owned: Owned, removed: u32, settings: &RunSettings) -> Res
         state: State::Finished,
         exit_status: Some(0),
         tasks: counts,
+        groups: groups_of(&owned.workload, &owned.ledger),
         finished_millis: Some(finished_millis),
         started_millis: previous.started_millis,
         nodes: previous.nodes,
@@ -128,7 +146,7 @@ fn leave_finished(mut owned: Owned, removed: u32, settings: &RunSettings) -> Res
     owned.rollback.disarm();
     owned.summary.write(summary)?;
     if settings.prints {
-        print_both(&owned.run, &|| true)?;
+        print_both(&owned.run, settings.tags, &|| true)?;
     }
     Ok(())
 }

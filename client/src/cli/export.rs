@@ -10,10 +10,12 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, Output, windows};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::task::Stream;
-use hqt_core::workload::Workload;
 
 use super::error::{CliError, Exit, trying};
-use super::task_args::{IdsArg, RunArg};
+use super::export_names::{FileNames, stream_name};
+use super::selection::IdsArg;
+use super::task_args::RunArg;
+use crate::view::console::tell;
 use crate::view::output::{Omissions, OutputError, Sink, own_file};
 
 #[derive(clap::Args)]
@@ -25,41 +27,66 @@ pub struct Arguments {
     folder: PathBuf,
     #[command(flatten)]
     ids: IdsArg,
+    /// The files' names, such as '{name}/{sample}.{stream}': the group, any variable, {#} for the id
+    #[arg(long = "as", value_name = "PATTERN")]
+    names: Option<PathBuf>,
 }
 
 struct Export<'a> {
     folder: &'a Path,
-    workload: &'a Workload,
+    catalog: Catalog,
+    names: Option<FileNames>,
     /// The folder was there before, so it may hold the output of earlier attempts.
     is_reused: bool,
     omissions: Omissions,
 }
 
-pub fn main(Arguments { run, folder, ids }: &Arguments) -> Exit {
+pub fn main(
+    Arguments {
+        run,
+        folder,
+        ids,
+        names,
+    }: &Arguments,
+) -> Exit {
     let run = run.find()?;
     let mut loss_check = LossCheck::begin(&run)?;
-    let workload = Catalog::load(&run)?.workload;
-    let all_tasks = workload.all_ids();
-    let tasks = ids.among(&workload, &run)?;
-
+    let mut catalog = Catalog::load(&run)?;
+    let all_tasks = catalog.workload.all_ids();
+    let tasks = ids.among(&mut catalog, &run)?;
+    let names = names
+        .as_ref()
+        .map(|it| FileNames::new(it, &catalog))
+        .transpose()?;
+    if let Some(names) = &names {
+        names.require_distinct(&tasks, &mut catalog)?;
+    }
     let mut export = Export {
         folder,
-        workload: &workload,
+        catalog,
+        names,
         is_reused: folder.exists(),
         omissions: Omissions::default(),
     };
     fs::create_dir_all(folder).map_err(trying(format!("create {}", folder.display())))?;
+
+    let streams = export
+        .names
+        .as_ref()
+        .map_or(&Stream::BOTH[..], FileNames::streams);
+    if !streams.contains(&Stream::Stderr) {
+        tell("--as has no {stream}, so what the tasks wrote to stderr is left out");
+    }
     let mut details = Details::load(&run, IdSet::new())?;
     for window in windows(&tasks) {
         details.turn_to(window.clone())?;
         loss_check.note(details.ledger(), &window, &all_tasks);
         for task in details.attempted_tasks() {
-            for stream in Stream::BOTH {
+            for &stream in streams {
                 export.update_file(&mut details, task, stream)?;
             }
         }
     }
-
     let loss = loss_check.finish(&all_tasks)?;
     Ok(export.omissions.conclude(loss.as_ref()).exit_status())
 }
@@ -78,11 +105,11 @@ impl Export<'_> {
         task: TaskId,
         stream: Stream,
     ) -> Result<(), CliError> {
-        let path = self.folder.join(match stream {
-            Stream::Stdout => format!("{task}.stdout"),
-            Stream::Stderr => format!("{task}.stderr"),
+        let path = self.folder.join(match &self.names {
+            Some(names) => names.of(task, stream, &mut self.catalog)?,
+            None => format!("{task}.{}", stream_name(stream)).into(),
         });
-        let own_file = own_file(details, self.workload, task, stream);
+        let own_file = own_file(details, &self.catalog.workload, task, stream);
         if own_file
             .as_ref()
             .is_some_and(|it| is_same_file(paths::path(it), &path))
@@ -112,9 +139,12 @@ impl Export<'_> {
         task: TaskId,
         stream: Stream,
     ) -> Result<(), OutputError> {
+        if let Some(parent) = path.parent().filter(|it| *it != self.folder) {
+            fs::create_dir_all(parent)?;
+        }
         let mut file = BufWriter::new(File::create(path)?);
         let mut sink = Sink::new(stream, &mut file);
-        sink.copy(details, self.workload, task)?;
+        sink.copy(details, &self.catalog.workload, task)?;
         self.omissions.check(details, task, &mut sink)?;
         if sink.written() == 0 {
             return Ok(fs::remove_file(path)?);

@@ -8,11 +8,15 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::{Details, windows};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::status::read_summary;
+use hqt_core::task::Command;
+use hqt_core::workload::placeholder::ENTRY_VARIABLE;
 
-use super::error::Exit;
-use super::task_args::{IdsArg, RunArg};
+use super::error::{CliError, Exit};
+use super::selection::IdsArg;
+use super::task_args::RunArg;
 use crate::slurm::liveness;
-use crate::view::loss;
+use crate::view::csv::CsvTable;
+use crate::view::output::{Omissions, last_line};
 use crate::view::task::{TaskRow, phase_of};
 
 const STATES: [&str; 6] = [
@@ -36,20 +40,81 @@ pub struct Arguments {
     /// Print a JSON object for each task, one on each line
     #[arg(long)]
     json: bool,
+    /// Print CSV, with a column for each variable
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Add the last line of each task's output
+    #[arg(long)]
+    last_line: bool,
 }
 
 impl Arguments {
     fn wants(&self, phase: Phase) -> bool {
         self.state.is_empty() || self.state.iter().any(|state| state == phase.name())
     }
+}
 
-    fn write(&self, row: &TaskRow, to: &mut impl Write) -> io::Result<()> {
-        if self.json {
-            writeln!(to, "{}", serde_json::to_string(row)?)
-        } else {
-            writeln!(to, "{}", row.line())
+type Stdout = BufWriter<io::StdoutLock<'static>>;
+
+enum Listing {
+    Text { to: Stdout, width: usize },
+    Json(Stdout),
+    Csv(Box<CsvTable<Stdout>>),
+}
+
+impl Listing {
+    /// Writes what comes before the rows.
+    fn begin(arguments: &Arguments, catalog: &mut Catalog) -> Result<Self, CliError> {
+        let mut to = BufWriter::new(io::stdout().lock());
+        if arguments.json {
+            return Ok(Self::Json(to));
+        }
+        if arguments.csv {
+            let table = CsvTable::new(to, variables_of(catalog)?, arguments.last_line)?;
+            return Ok(Self::Csv(Box::new(table)));
+        }
+        let mut width = usize::MAX;
+        if console::user_attended() {
+            writeln!(to, "{}", TaskRow::HEADING)?;
+            width = console::Term::stdout().size().1.into();
+        }
+        Ok(Self::Text { to, width })
+    }
+
+    fn add(&mut self, row: TaskRow) -> io::Result<()> {
+        match self {
+            Self::Text { to, width } => writeln!(to, "{}", row.line(*width)),
+            Self::Json(to) => writeln!(to, "{}", serde_json::to_string(&row)?),
+            Self::Csv(table) => table.add(row),
         }
     }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::Text { to, .. } | Self::Json(to) => to.flush(),
+            Self::Csv(table) => table.flush(),
+        }
+    }
+}
+
+/// Those of the options, and the columns that `--colsep` has found.
+fn variables_of(catalog: &mut Catalog) -> Result<Vec<String>, CliError> {
+    let mut columns = 0;
+    for group in catalog
+        .workload
+        .groups
+        .iter()
+        .filter(|it| it.spec.template.is_some())
+    {
+        for line in group.lines.clone() {
+            if let Command::Words(entry_and_columns) = &catalog.lines.get(line)?.command {
+                columns = columns.max(entry_and_columns.len().saturating_sub(1));
+            }
+        }
+    }
+    let mut names = catalog.workload.variable_names();
+    names.extend((1..=columns).map(|column| format!("{ENTRY_VARIABLE}_{column}")));
+    Ok(names)
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
@@ -58,26 +123,32 @@ pub fn main(arguments: &Arguments) -> Exit {
     let mut loss_check = LossCheck::begin(&run)?;
     let mut catalog = Catalog::load(&run)?;
     let all_tasks = catalog.workload.all_ids();
-    let tasks = arguments.ids.among(&catalog.workload, &run)?;
+    let tasks = arguments.ids.among(&mut catalog, &run)?;
 
-    let mut stdout = BufWriter::new(io::stdout().lock());
-    if !arguments.json && console::user_attended() {
-        writeln!(stdout, "{}", TaskRow::HEADING)?;
-    }
+    let mut listing = Listing::begin(arguments, &mut catalog)?;
+    let mut omissions = Omissions::default();
     let mut details = Details::load(&run, IdSet::new())?;
     for window in windows(&tasks) {
         details.turn_to(window.clone())?;
         loss_check.note(details.ledger(), &window, &all_tasks);
         for task in window.iter().flat_map(IdRange::iter) {
             if arguments.wants(phase_of(&details, &summary, task))
-                && let Some(row) = TaskRow::of(task, &mut catalog, &details, &summary)?
+                && let Some(mut row) = TaskRow::of(task, &mut catalog, &details, &summary)?
             {
-                arguments.write(&row, &mut stdout)?;
+                if arguments.last_line {
+                    row.last_line = Some(last_line(
+                        &mut details,
+                        &catalog.workload,
+                        task,
+                        &mut omissions,
+                    )?);
+                }
+                listing.add(row)?;
             }
         }
     }
-    stdout.flush()?;
-
-    let loss = loss_check.finish(&all_tasks)?;
-    Ok(loss::announce(loss.as_ref()).exit_status())
+    listing.flush()?;
+    Ok(omissions
+        .conclude(loss_check.finish(&all_tasks)?.as_ref())
+        .exit_status())
 }

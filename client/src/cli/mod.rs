@@ -2,13 +2,18 @@
 
 mod error;
 
+mod by_value;
 mod continuation;
+mod dry_run;
 mod oversize;
+mod run_index;
 mod site;
 
+mod selection;
 mod slurm_args;
 mod task_args;
 
+mod export_names;
 mod run_args;
 mod steer;
 mod wait;
@@ -30,6 +35,8 @@ mod log;
 mod manuals;
 mod plan;
 mod report;
+mod resume;
+mod runs;
 mod settings;
 mod status;
 mod submit;
@@ -65,6 +72,10 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Queue a task file as a Slurm batch job
     Submit(Box<submit::Arguments>),
+    /// Continue a run with the command that last ran it, from any folder
+    Resume(resume::Arguments),
+    /// List your runs, newest first
+    Runs(runs::Arguments),
     /// Check a task file, and draw where its first tasks would run
     Plan(Box<plan::Arguments>),
     /// Show how a run stands
@@ -194,6 +205,8 @@ fn dispatch(command: Command) -> Exit {
     match command {
         Command::Run(arguments) => run::main(*arguments),
         Command::Submit(arguments) => submit::main(*arguments),
+        Command::Resume(arguments) => resume::main(&arguments),
+        Command::Runs(arguments) => runs::main(&arguments),
         Command::Plan(arguments) => plan::main(*arguments),
         Command::Status(arguments) => status::main(&arguments),
         Command::List(arguments) => list::main(&arguments),

@@ -13,7 +13,7 @@ use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::log::{self, LogEntry};
-use hqt_core::rundir::summary::{State, Summary, now_millis};
+use hqt_core::rundir::summary::{State, Summary, groups_of, now_millis};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -102,6 +102,7 @@ impl Order {
         let summary = Summary {
             epoch: owned.claim.epoch,
             tasks: owned.ledger.counts(),
+            groups: groups_of(&owned.workload, &owned.ledger),
             ..Summary::default()
         };
         match self.submit(&owned.run, &mut Submission::new()) {

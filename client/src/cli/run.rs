@@ -2,11 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use hqt_core::rundir::summary::Summary;
-use hqt_core::rundir::takeover::Owned;
+use hqt_core::rundir::epoch::Claim;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::summary::{self, State, Summary};
+use hqt_core::rundir::takeover::{Owned, open_summary};
 use hqt_slurm_syntax::Command;
 
 use super::error::{CliError, Exit, REFUSED, trying, usage};
+use super::order::note;
 use super::run_args::{RunArgs, take_directory};
 use super::slurm_args::{is_in_allocation, program, shape_step};
 use crate::coordinator::ending::Ending;
@@ -14,6 +17,7 @@ use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings};
 use crate::runtime::coordinate;
 use crate::runtime::plan::Plan;
 use crate::slurm::commands as slurm;
+use crate::slurm::job_end::Signalled;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::programs;
 use crate::slurm::shape::Ceiling;
@@ -51,7 +55,7 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
 
 pub fn main(arguments: Arguments) -> Exit {
     let run = &arguments.run;
-    let settings = run.settings()?;
+    let mut settings = run.settings()?;
     let command = match arguments.allocations {
         Some(_) => Command::Sbatch,
         None => Command::Srun,
@@ -78,7 +82,15 @@ pub fn main(arguments: Arguments) -> Exit {
         // Slurm's answer can come while the run directory is prepared. Without a thread, it is asked for later.
         let _ = std::thread::Builder::new().spawn(slurm::port_range);
     }
-    let Some(owned) = run.take_over(builder, plan.shape(), &ceiling, directory, &settings)? else {
+    let is_in_job = matches!(
+        plan,
+        Plan::Step {
+            job: JobOwner::User,
+            ..
+        }
+    ) && slurm::current_job().is_some();
+    let tasks = run.check(builder, plan.shape(), &ceiling, directory, &mut settings)?;
+    let Some(owned) = run.take_over(tasks, is_in_job, &settings)? else {
         return Ok(0);
     };
     if cluster.is_some() {
@@ -119,6 +131,37 @@ impl Arguments {
     }
 }
 
+/// The signal is the same for every reason that Slurm has to end a job, so it is asked for that.
+fn add_slurms_account(run: &RunDir, claim: &Claim, summary: &mut Summary, is_ended_by_us: bool) {
+    let Some(job) = summary.job.filter(|_| summary.state == State::Stopped) else {
+        return;
+    };
+    let signalled = Signalled {
+        job,
+        restarts: slurm::restarts(),
+        warning: None,
+    };
+    let Some(account) = signalled.account(is_ended_by_us) else {
+        return;
+    };
+    let reason = format!("Slurm job {job} {account}");
+    let revise = || {
+        let mut writer = open_summary(run, claim)?;
+        note(run, reason.clone());
+        match summary::try_read(run)? {
+            Some(stored) => writer.write_durably(Summary {
+                reason: Some(reason.clone()),
+                ..stored
+            }),
+            None => Ok(()),
+        }
+    };
+    if let Err(error) = revise() {
+        tracing::debug!(%error, "the summary keeps its reason");
+    }
+    summary.reason = Some(reason);
+}
+
 /// Runs the tasks, prints their output if that is wanted, and sums up.
 pub fn conduct(
     owned: Owned,
@@ -126,13 +169,22 @@ pub fn conduct(
     plan: Plan,
 ) -> Result<(Summary, Ending), CliError> {
     let run = owned.run.clone();
+    let claim = owned.claim.clone();
+    let owns_its_job = matches!(
+        plan,
+        Plan::Step {
+            job: JobOwner::Srun,
+            ..
+        }
+    );
     let program = program()?;
     let is_over = AtomicBool::new(false);
     let mut printed = Ok(());
     let (mut summary, ending) = std::thread::scope(|scope| {
         let mut printer = None;
         if settings.prints {
-            let print = || printed = print_both(&run, &|| is_over.load(Ordering::Acquire));
+            let print =
+                || printed = print_both(&run, settings.tags, &|| is_over.load(Ordering::Acquire));
             let thread = std::thread::Builder::new().name("print".into());
             printer = Some(
                 thread
@@ -148,6 +200,9 @@ pub fn conduct(
         outcome.map_err(CliError::from)
     })?;
 
+    if matches!(&ending, Ending::Evicted(eviction) if eviction.is_by_signal()) {
+        add_slurms_account(&run, &claim, &mut summary, owns_its_job);
+    }
     if let (Ending::Refused(_), Some(reason)) = (&ending, &summary.reason) {
         tell(format_args!("no task ran: {reason}"));
     } else if !settings.is_quiet || summary.exit_status != Some(0) {

@@ -1,21 +1,28 @@
 //! What `hqt run` and `hqt submit` have in common: from their arguments to a run that is ours.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use hqt_core::ids::everything;
+use bstr::{BString, ByteSlice};
+use hqt_core::ids::{IdSet, everything};
 use hqt_core::paths::{path, path_bytes};
+use hqt_core::rundir::catalog::{Catalog, DraftLines};
+use hqt_core::rundir::entry::Invocation;
 use hqt_core::rundir::epoch::Claimant;
-use hqt_core::rundir::layout::beside;
+use hqt_core::rundir::layout::{RunDir, beside};
 use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 use hqt_core::workload::group::Submission;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::by_value::hint;
 use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
-use super::oversize;
-use super::slurm_args::SlurmArgs;
+use super::selection::Selector;
+use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
+use super::{dry_run, oversize, run_index};
 use crate::coordinator::settings::RunSettings;
 use crate::scheduler::Limits;
 use crate::slurm::liveness;
@@ -23,29 +30,36 @@ use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::{Ceiling, JobShape};
 use crate::taskfile::builder::Builder;
 use crate::taskfile::spec::Defaults;
+use crate::taskfile::text::is_stream;
 use crate::taskfile::values;
 use crate::view::words;
 use hqt_core::protocol::messages::NodeGpus;
 
 const MOST_GPUS: u32 = 1024;
+/// Names the run for which `hqt resume` has started this command. A stream that once gave its tasks
+/// is not read again.
+pub const RESUMED_VARIABLE: &str = "HQT_RESUMED";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Run options", args_override_self = true)]
 pub struct RunArgs {
     /// A bash command on each line, JSON Lines, or data for COMMAND; - is the standard input
-    #[arg(required_unless_present = "open", help_heading = None)]
+    #[arg(required_unless_present_any = ["open", "command"], help_heading = None)]
     file: Option<PathBuf>,
-    /// Where the run keeps its tasks, results and output [default: FILE.hq]
+    /// Where the run keeps its tasks, results and output [default: FILE.hq, or a name made from COMMAND]
     #[arg(long)]
     dir: Option<PathBuf>,
     /// Delete the old run, and start over
     #[arg(long)]
     fresh: bool,
     /// Run these succeeded tasks again, and those that depend on them
-    #[arg(long, value_name = "IDS|NAME|all")]
-    rerun: Vec<String>,
+    #[arg(long, value_name = "IDS|NAME|VARIABLE=VALUE|all")]
+    rerun: Vec<OsString>,
+    /// Say what would run and why, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Run at most this many tasks at once
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     jobs: Option<u32>,
     /// Declare a run-wide pool, for --resource
     #[arg(long, value_name = "NAME=N", value_parser = values::amount_of)]
@@ -62,6 +76,9 @@ pub struct RunArgs {
     /// Also print the tasks' output, in the order of their ids
     #[arg(long)]
     print: bool,
+    /// As --print, with each line behind its task's values and a tab
+    #[arg(long)]
+    tag: bool,
     /// Say nothing unless something is wrong
     #[arg(long)]
     quiet: bool,
@@ -137,13 +154,23 @@ pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
     }
 }
 
-/// Whether it is the standard input or another stream, which no run can be named after.
-fn is_stream(file: &Path) -> bool {
-    let is_device = file.starts_with("/dev") && !file.starts_with("/dev/shm");
-    let is_special = file
-        .metadata()
-        .is_ok_and(|it| !it.is_file() && !it.is_dir());
-    file.as_os_str() == "-" || is_device || is_special
+/// The folder for a run that has a COMMAND and no file, such as `gzip-3fa2c1.hq`. The same COMMAND
+/// finds it again.
+fn named_after(command: &[BString]) -> PathBuf {
+    let whole = bstr::join(" ", command);
+    let program = whole
+        .fields()
+        .next()
+        .and_then(|it| it.rsplit_str("/").next());
+    let is_plain = |character: &char| character.is_ascii_alphanumeric() || *character == '_';
+    let name: String = program
+        .unwrap_or_default()
+        .chars()
+        .take_while(is_plain)
+        .take(30)
+        .collect();
+    let name = if name.is_empty() { "run" } else { &name };
+    format!("{name}-{:06x}.hq", xxh3_64(&whole) >> 40).into()
 }
 
 impl RunArgs {
@@ -151,6 +178,9 @@ impl RunArgs {
         match (&self.dir, &self.file) {
             (Some(folder), _) => Ok(folder.clone()),
             (None, Some(file)) if !is_stream(file) => Ok(beside(file)),
+            (None, _) if !self.tasks.command.is_empty() => {
+                Ok(named_after(&bytes(&self.tasks.command)))
+            }
             (None, _) => usage(
                 "the run has no task file on disk to be named after; say where it goes with --dir",
             ),
@@ -188,7 +218,8 @@ impl RunArgs {
             keeps_nodes: self.keep_nodes,
             node_gpus: self.node_gpus.clone(),
             may_be_continued: false,
-            prints: self.print,
+            prints: self.print || self.tag,
+            tags: self.tag,
             is_quiet: self.quiet,
             submit_dir: path_bytes(&here),
             name: words::typed([path_bytes(&self.folder()?).as_slice()]),
@@ -196,88 +227,128 @@ impl RunArgs {
         })
     }
 
+    fn is_resumed(&self) -> bool {
+        let run = self.folder().ok().and_then(|it| it.canonicalize().ok());
+        run.is_some() && run == std::env::var_os(RESUMED_VARIABLE).map(PathBuf::from)
+    }
+
     pub fn read(&self) -> Result<Option<Builder>, CliError> {
         match &self.file {
-            None if !self.tasks.command.is_empty() => usage(
-                "a COMMAND needs a FILE of inputs. Add commands to an open run with `hqt add`",
+            Some(file) if is_stream(file) && self.is_resumed() => Ok(None),
+            Some(file) => self.tasks.read(file).map(Some),
+            None if self.tasks.command.is_empty() => Ok(None),
+            None if self.tasks.has_sweep() => self.tasks.read_command().map(Some),
+            None => usage(
+                "a COMMAND needs a FILE of inputs, or --for. Add commands to an open run with `hqt add`",
             ),
-            file => file
-                .as_deref()
-                .map(|file| self.tasks.read(file))
-                .transpose(),
         }
     }
 
+    /// Ids and groups add up here, whatever their kind.
     fn rerun(&self, submission: Option<&Submission>) -> Result<Rerun, CliError> {
+        let groups = submission.iter().flat_map(|submission| &submission.groups);
+        let names: HashSet<&str> = groups.filter_map(|group| group.name.as_deref()).collect();
+        let selector = Selector::of(&self.rerun, |name| names.contains(name));
         let mut rerun = Rerun::default();
-        let names = || {
-            submission
-                .iter()
-                .flat_map(|submission| &submission.groups)
-                .filter_map(|group| group.name.as_deref())
-        };
-        for word in self.rerun.iter().flat_map(|list| list.split(',')) {
-            match values::ids(word) {
-                Ok(ids) => rerun.ids.extend(ids),
-                Err(_) if word == "all" => rerun.ids = everything(),
-                Err(_) if submission.is_none() || names().any(|name| name == word) => {
-                    rerun.groups.push(word.to_owned())
-                }
-                Err(_) => {
-                    let hint = hqt_core::workload::check::nearest(word, names())
-                        .map(|name| format!("; did you mean `{name}`?"))
-                        .unwrap_or_default();
-                    return usage(format!(
-                        "--rerun: `{word}` is neither ids, a group's name nor `all`{hint}"
-                    ));
-                }
+        rerun
+            .ids
+            .extend(selector.ids.iter().flat_map(IdSet::iter).cloned());
+        for word in &selector.groups {
+            if word == "all" {
+                rerun.ids = everything();
+            } else if submission.is_none() || names.contains(word.as_str()) {
+                rerun.groups.push(word.clone());
+            } else {
+                let hint = hint(word, names.iter().copied(), "groups");
+                return usage(format!(
+                    "--rerun: `{word}` is neither ids, a group's name nor `all`, nor VARIABLE=VALUE{hint}"
+                ));
             }
         }
-        Ok(rerun)
+        if selector.values.is_empty() {
+            return Ok(rerun);
+        }
+
+        // Only a task that the run has had can have succeeded.
+        let Ok(run) = RunDir::find(&self.folder()?) else {
+            return Ok(Rerun::default());
+        };
+        let mut catalog = Catalog::load(&run)?;
+        let is_narrowed = !selector.ids.is_empty() || !selector.groups.is_empty();
+        let candidates = if is_narrowed {
+            rerun.among(&catalog.workload)
+        } else {
+            everything()
+        };
+        Ok(Rerun {
+            ids: selector.narrow(candidates, &mut catalog)?,
+            groups: Vec::new(),
+        })
     }
 
-    /// Checks the tasks, takes the run over and brings it up to date. `None` if it is finished.
-    pub fn take_over(
+    /// Completes the tasks with what Slurm's options say, and checks that they can run.
+    pub fn check(
         &self,
         builder: Option<Builder>,
         mut shape: JobShape,
         ceiling: &Ceiling,
         cwd: PathBuf,
-        settings: &RunSettings,
-    ) -> Result<Option<Owned>, CliError> {
+        settings: &mut RunSettings,
+    ) -> Result<Option<(Submission, DraftLines)>, CliError> {
+        let Some(builder) = builder else {
+            return Ok(None);
+        };
         shape.has_gpus |= self.node_gpus.is_some();
         let defaults = Defaults {
             cwd,
             ..defaults_of(shape)
         };
-        if !self.open
-            && let Some(builder) = &builder
-        {
+        if !self.open {
             builder.require_tasks()?;
         }
-        let tasks = builder
-            .map(|builder| finish(builder, &defaults, &settings.limits))
-            .transpose()?;
-        if !self.open
-            && let Some((submission, _)) = &tasks
-        {
-            oversize::check(submission, ceiling)?;
+        settings.limits.max_fails = self.max_fails.or(builder.max_fails);
+        let (submission, draft) = finish(builder, &defaults, &settings.limits)?;
+        if !self.open {
+            oversize::check(&submission, ceiling)?;
         }
+        Ok(Some((submission, draft)))
+    }
+
+    /// Takes the run over and brings it up to date. `None` if it is finished, or after `--dry-run`.
+    pub fn take_over(
+        &self,
+        tasks: Option<(Submission, DraftLines)>,
+        is_in_job: bool,
+        settings: &RunSettings,
+    ) -> Result<Option<Owned>, CliError> {
+        let folder = self.folder()?;
         let rerun = self.rerun(tasks.as_ref().map(|(submission, _)| submission))?;
         if !self.fresh
             && let Some((submission, _)) = &tasks
         {
-            compare_with_last_time(&self.folder()?, submission, &rerun)?;
+            compare_with_last_time(&folder, submission, &rerun)?;
+        }
+        if self.dry_run {
+            dry_run::print(&folder, tasks, &rerun, self.fresh)?;
+            return Ok(None);
         }
         let takeover = Takeover {
-            folder: &self.folder()?,
+            folder: &folder,
             claimant: Claimant::Anyone,
             has_job: liveness::has_job,
             tasks,
             fresh: self.fresh,
             rerun,
             spools: &settings.spools,
+            invocation: Some(Invocation {
+                words: self.slurm.words_to_continue(),
+                folder: settings.submit_dir.clone(),
+                run: BString::default(),
+                is_in_job,
+            }),
         };
-        unless_finished(takeover.perform()?, settings)
+        let owned = takeover.perform()?;
+        run_index::add(&owned.run);
+        unless_finished(owned, settings)
     }
 }

@@ -135,14 +135,17 @@ impl SlurmArgs {
     }
 
     /// The command that continues the run: the one that was typed, less `--fresh` and `--rerun`.
-    pub fn again(&self) -> String {
+    pub fn words_to_continue(&self) -> Vec<BString> {
         let typed = if self.is_from_plugin() {
             self.typed.clone()
         } else {
             std::env::args_os().collect()
         };
-        let kept = without_fresh_and_rerun(bytes(&typed));
-        words::typed(kept.iter().map(|word| word.as_slice()))
+        without_fresh_and_rerun(bytes(&typed))
+    }
+
+    pub fn again(&self) -> String {
+        words::typed(self.words_to_continue().iter().map(|word| word.as_slice()))
     }
 
     pub fn site(&self) -> Result<Site, CliError> {

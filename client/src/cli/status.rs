@@ -1,22 +1,24 @@
 //! `hqt status`.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use console::Term;
 use hqt_core::rundir::outage;
 use hqt_core::rundir::status::{Scrutiny, StatusReader};
-use hqt_core::rundir::summary::Summary;
+use hqt_core::rundir::summary::{State, Summary};
 use serde_json::Value;
 
 use super::error::Exit;
 use super::task_args::RunArg;
-use crate::slurm::liveness;
+use crate::slurm::liveness::{self, Pending};
 use crate::view::loss;
 use crate::view::status::{json, text, with_findings};
 
 const REFRESH: Duration = Duration::from_millis(500);
-const NODES_LISTED: usize = 20;
+const SLURM_REFRESH: Duration = Duration::from_secs(30);
+/// Of nodes, and of groups.
+const ROWS_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,6 +45,8 @@ struct Screen {
     form: Form,
     last_shown: Option<Value>,
     lines_to_clear: usize,
+    pending: Option<Pending>,
+    asked_slurm: Option<Instant>,
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
@@ -78,20 +82,36 @@ impl Screen {
             form,
             last_shown: None,
             lines_to_clear: 0,
+            pending: None,
+            asked_slurm: None,
         }
     }
 
-    /// Unless it redraws, it shows only a summary that differs from the last.
+    /// Slurm is asked only now and then.
+    fn update_pending(&mut self, summary: &Summary) {
+        let is_due = self
+            .asked_slurm
+            .is_none_or(|time| time.elapsed() >= SLURM_REFRESH);
+        if is_due || summary.state != State::Starting {
+            self.pending = liveness::pending(summary);
+            self.asked_slurm = Some(Instant::now());
+        }
+    }
+
+    /// Unless it redraws, it shows only a summary that differs from the last in more than its cost.
     fn show(&mut self, summary: &Summary) -> io::Result<()> {
-        let fields = json(summary);
+        self.update_pending(summary);
+        let pending = self.pending.as_ref();
+        let fields = json(summary, pending);
+        let mut compared = fields.clone();
+        compared["cost"].take();
         let shown = match self.form {
             Form::Redrawn => self.fitted_text(summary),
-            _ if self.last_shown.as_ref() == Some(&fields) => return Ok(()),
+            _ if self.last_shown.as_ref() == Some(&compared) => return Ok(()),
             Form::Json => fields.to_string(),
-            Form::Text => text(summary, NODES_LISTED),
+            Form::Text => text(summary, pending, ROWS_LISTED),
         };
-        self.last_shown = Some(fields);
-
+        self.last_shown = Some(compared);
         self.terminal.clear_last_lines(self.lines_to_clear)?;
         if self.form == Form::Redrawn {
             self.lines_to_clear = shown.lines().count();
@@ -100,17 +120,22 @@ impl Screen {
         self.terminal.flush()
     }
 
-    /// Lines that wrap or scroll could not be cleared again, so only the last text may have any.
+    /// Lines that the terminal wraps or scrolls could not be cleared again, so only the last text may
+    /// have any.
     fn fitted_text(&self, summary: &Summary) -> String {
         let (rows, columns) = self.terminal.size();
-        let whole = text(summary, usize::from(rows / 3));
+        let whole = text(summary, self.pending.as_ref(), usize::from(rows / 6).max(1));
         if summary.state.has_ended() {
             return whole;
         }
         let mut lines = Vec::new();
-        for line in whole.lines().take(usize::from(rows).saturating_sub(1)) {
-            lines.push(console::truncate_str(line, columns.into(), "…"));
+        for line in whole.lines() {
+            let options = textwrap::Options::new(columns.into())
+                .subsequent_indent("        ")
+                .word_splitter(textwrap::WordSplitter::NoHyphenation);
+            lines.extend(textwrap::wrap(line, options));
         }
+        lines.truncate(usize::from(rows).saturating_sub(1));
         lines.join("\n")
     }
 }

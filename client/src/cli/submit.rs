@@ -31,7 +31,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { chain, run }: Arguments) -> Exit {
-    let settings = run.settings()?;
+    let mut settings = run.settings()?;
     let typed = run.slurm.options(Command::Sbatch)?;
     let builder = run.read()?;
     // As in a batch script, variables win over the file's lines, and the command line over both.
@@ -51,14 +51,14 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     options.take("wait");
     let variables = variables.without(WAIT_VARIABLE);
 
-    let Some(owned) = run.take_over(
+    let tasks = run.check(
         builder,
         JobShape::of(&asked),
         &Ceiling::of(&asked),
         directory.clone(),
-        &settings,
-    )?
-    else {
+        &mut settings,
+    )?;
+    let Some(owned) = run.take_over(tasks, false, &settings)? else {
         return Ok(0);
     };
     programs::turn_to_cluster(asked.one_cluster().unwrap_or(None));

@@ -1,20 +1,21 @@
-//! The arguments that describe tasks, and those that pick some tasks of a run.
+//! The arguments that describe tasks, and the one that names a run.
 
 use std::ffi::OsString;
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
-use hqt_core::ids::{IdSet, TaskId, all_in, everything};
-use hqt_core::ledger::overlap;
 use hqt_core::rundir::catalog::DraftLines;
-use hqt_core::rundir::history::History;
 use hqt_core::rundir::layout::RunDir;
+use hqt_core::task::Command;
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::check;
 use hqt_core::workload::group::Submission;
-use hqt_core::workload::template::Template;
+use hqt_core::workload::placeholder::{Fields, last_column_in, placeholders_in};
+use hqt_core::workload::template::{Template, line_with_variables};
+
+use regex::bytes::Regex;
 
 use super::error::{CliError, trying, usage};
 use super::slurm_args::bytes;
@@ -22,10 +23,12 @@ use crate::scheduler::{Limits, check_pools};
 use crate::slurm::shape::JobShape;
 use crate::taskfile::builder::Builder;
 use crate::taskfile::diagnostic::Diagnostic;
+use crate::taskfile::entries::{self, Cutting};
 use crate::taskfile::options::{OptionInfo, TASK_OPTIONS, TaskOptions};
 use crate::taskfile::spec::Defaults;
+use crate::taskfile::text::TextLines;
 use crate::taskfile::value_files::ValueFiles;
-use crate::taskfile::{self, Format, values};
+use crate::taskfile::{self, Format, syntax};
 use crate::view::console::tell;
 
 /// The task options that were given, in the order in which they were typed.
@@ -88,7 +91,13 @@ pub struct TaskArgs {
     /// The file's format, if its name does not tell
     #[arg(long, help_heading = "Task options")]
     format: Option<Format>,
-    /// Run this for each line of the file, with {}, {.}, {/}, {//}, {/.} and {#} as in GNU parallel
+    /// The file's entries end in NUL, as from find -print0
+    #[arg(short = '0', long, requires = "command", help_heading = "Task options")]
+    null: bool,
+    /// Split each entry at this regular expression, into {1}, {2} and so on
+    #[arg(long, value_name = "SEP", requires = "command", value_parser = entries::column_separator, help_heading = "Task options")]
+    colsep: Option<Regex>,
+    /// Run this for each line of the file, with {}, {.}, {/}, {//}, {/.} and {#} as in GNU parallel. Without a file, for each value of --for, with {NAME}
     #[arg(last = true, help_heading = None)]
     pub command: Vec<OsString>,
 }
@@ -117,23 +126,99 @@ impl TaskArgs {
                 return usage(format!("--{}: {cause}", info.name));
             }
         }
+        for note in files.notes {
+            tell(note);
+        }
         Ok(options)
+    }
+
+    pub fn has_sweep(&self) -> bool {
+        self.options
+            .0
+            .iter()
+            .any(|it| matches!(it.info.name, "for" | "glob" | "table"))
     }
 
     /// Reads the whole of `file`.
     pub fn read(&self, file: &Path) -> Result<Builder, CliError> {
-        let template = if self.command.is_empty() {
-            None
+        let mut builder = if self.command.is_empty() {
+            let mut builder = Builder::new(file, self.options()?, None)?;
+            taskfile::read(file, self.format, &mut builder)?;
+            builder
         } else {
-            Some(Template::new(bytes(&self.command))?)
+            self.read_entries(file)?
         };
-        let mut builder = Builder::new(file, self.options()?, template)?;
-        taskfile::read(file, self.format, &mut builder)?;
+        for note in builder
+            .value_files
+            .notes
+            .drain(..)
+            .chain(builder.notes.drain(..))
+        {
+            tell(note);
+        }
+        Ok(builder)
+    }
+
+    fn read_entries(&self, file: &Path) -> Result<Builder, CliError> {
+        let words = bytes(&self.command);
+        let cutting = Cutting {
+            at_nul: self.null,
+            column_separator: self.colsep.as_ref(),
+            columns_needed: last_column_in(&words),
+        };
+        if self.colsep.is_none() && cutting.columns_needed > 0 {
+            tell(format_args!(
+                "{{{}}} in the COMMAND stays text. With --colsep it is a column of the entry",
+                cutting.columns_needed
+            ));
+        }
+        let fields = if self.colsep.is_some() {
+            Fields::Columns
+        } else {
+            Fields::Entry
+        };
+        let template = Template::with(words, fields)?;
+        if let Command::Shell(line) = template.command() {
+            check_syntax(line)?;
+        }
+        let mut builder = Builder::new(file, self.options()?, Some(template))?;
+        entries::read(&mut TextLines::open(file)?, &cutting, &mut builder)?;
+        Ok(builder)
+    }
+
+    /// The COMMAND as the one line of a file.
+    pub fn read_command(&self) -> Result<Builder, CliError> {
+        if self.null || self.colsep.is_some() {
+            return usage("-0 and --colsep need a FILE of inputs; - is the standard input");
+        }
+        let options = self.options()?;
+        let swept = options.sweep.iter().flat_map(|it| it.names());
+        let names: Vec<&str> = swept
+            .chain(options.variables.iter().map(|(name, _)| name))
+            .map(String::as_str)
+            .collect();
+        let words = bytes(&self.command);
+        let names_entry =
+            |word: &BString| placeholders_in(word, Fields::Columns).any(|it| it.is_data());
+        if words.iter().any(names_entry) {
+            tell(format_args!(
+                "without a FILE, {{}} and {{1}} stay text. Name the variable: {{{}}}",
+                names.join("} or {")
+            ));
+        }
+        let line = line_with_variables(words, &names)?;
+        check_syntax(&line)?;
+        let mut builder = Builder::new(Path::new("the command"), options, None)?;
+        builder.push(1, Command::Shell(line))?;
         for note in builder.notes.drain(..) {
             tell(note);
         }
         Ok(builder)
     }
+}
+
+fn check_syntax(line: &[u8]) -> Result<(), CliError> {
+    syntax::check(line).or_else(|cause| usage(format!("the COMMAND: {cause}")))
 }
 
 /// Completes a task file, and checks that all its tasks could run under `limits`.
@@ -164,74 +249,4 @@ impl RunArg {
     pub fn find(&self) -> Result<RunDir, CliError> {
         Ok(RunDir::find(&self.name)?)
     }
-}
-
-#[derive(Args)]
-pub struct IdsArg {
-    /// Task ids, such as 7,10-20
-    #[arg(value_parser = values::ids)]
-    ids: Vec<IdSet>,
-}
-
-impl IdsArg {
-    fn ranges(&self) -> impl Iterator<Item = &Range<TaskId>> {
-        self.ids.iter().flat_map(IdSet::iter)
-    }
-
-    pub fn given(&self) -> Option<IdSet> {
-        if self.ids.is_empty() {
-            return None;
-        }
-        Some(self.ranges().cloned().collect())
-    }
-
-    pub fn or_all(&self) -> IdSet {
-        self.given().unwrap_or_else(everything)
-    }
-
-    /// The tasks that the ids stand for. Without ids, those are all the tasks in the file.
-    pub fn among(&self, workload: &Workload, run: &RunDir) -> Result<IdSet, CliError> {
-        let in_file = workload.all_ids();
-        let Some(ids) = self.given() else {
-            return Ok(in_file);
-        };
-        let next_id = next_unused_id(workload, run, &ids)?;
-        // A range may reach past the last task, as long as it has a task in it.
-        for range in ids.iter() {
-            if range.start >= next_id || range.end <= TaskId::FIRST {
-                return usage(format!(
-                    "there is no task {}; the run's ids go from 1 to {}",
-                    range.start,
-                    next_id.0 - 1
-                ));
-            }
-        }
-
-        // A range stands for its tasks that are in the file now. Only if it has none of those does
-        // it stand for tasks that have been taken out.
-        let ever_in_file = all_in(TaskId::FIRST..next_id);
-        let mut meant = IdSet::new();
-        for range in self.ranges() {
-            let candidates = if in_file.overlaps(range) {
-                &in_file
-            } else {
-                &ever_in_file
-            };
-            for tasks in candidates.overlapping(range) {
-                meant.insert(overlap(tasks, range));
-            }
-        }
-        Ok(meant)
-    }
-}
-
-/// The history is read only if `wanted` goes beyond the file's ids, as it may for removed tasks.
-fn next_unused_id(workload: &Workload, run: &RunDir, wanted: &IdSet) -> Result<TaskId, CliError> {
-    let next_in_file = workload.ids.next_id();
-    if wanted.last().is_none_or(|last| last.end <= next_in_file) {
-        return Ok(next_in_file);
-    }
-    let mut history = History::new(run, wanted.clone());
-    history.catch_up(|_| {})?;
-    Ok(next_in_file.max(history.ledger.next_id()))
 }

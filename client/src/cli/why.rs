@@ -2,39 +2,48 @@
 
 use std::io::Write;
 
-use hqt_core::ids::TaskId;
+use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::status::StatusReader;
 
 use super::error::{Exit, usage};
+use super::selection::IdsArg;
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::loss;
-use crate::view::status::with_findings;
+use crate::view::status::{pending_text, with_findings};
 use crate::view::why::Inquiry;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     run: RunArg,
-    /// A task; without it, the run as a whole
-    id: Option<TaskId>,
+    #[command(flatten)]
+    ids: IdsArg,
 }
 
-pub fn main(Arguments { run, id }: &Arguments) -> Exit {
+pub fn main(Arguments { run, ids }: &Arguments) -> Exit {
     let run = run.find()?;
     let (status, ledger) = StatusReader::new(&run, liveness::has_job).status_and_ledger()?;
-    let mut inquiry = Inquiry::open(run, with_findings(&status), ledger)?;
-    let answer = match *id {
+    let tasks = ids
+        .is_given()
+        .then(|| ids.among(&mut Catalog::load(&run)?, &run))
+        .transpose()?;
+    let summary = with_findings(&status);
+    let pending = liveness::pending(&summary);
+    let mut inquiry = Inquiry::open(run, summary, ledger)?;
+    let mut answer = match &tasks {
         None => inquiry.about_run(),
-        Some(id) => match inquiry.about_task(id)? {
+        Some(tasks) => match inquiry.about_tasks(tasks)? {
             Some(answer) => answer,
             None => {
                 return usage(format!(
-                    "there is no task {id} in the run; `hqt list` shows its tasks"
+                    "there is no {} in the run; `hqt list` shows its tasks",
+                    loss::named_tasks(tasks)
                 ));
             }
         },
     };
+    answer.extend(pending.as_ref().map(pending_text));
     writeln!(std::io::stdout(), "{answer}")?;
     Ok(loss::announce(status.loss.as_ref()).exit_status())
 }

@@ -110,7 +110,7 @@ impl Commands {
         let line = self.line(origin.line, turn)?;
         let attempt = Attempt { task, number: 0 };
         let label = TaskLabel {
-            task: group.task(line, origin.combination, attempt),
+            task: group.task(line, origin, attempt),
             line_number: (!group.added).then_some(line.number),
         };
         self.labels.insert(task, label.clone());
@@ -176,7 +176,7 @@ impl Commands {
                 number: pick.attempt,
             };
             let group = &workload.groups[origin.group];
-            let task = group.task(line, origin.combination, attempt);
+            let task = group.task(line, origin, attempt);
             let steps = group.prelude.node_steps_above(line.number);
             self.send_steps(node, steps, turn);
             let profile = group.spec.profile_of(&task, pick.need);

@@ -717,6 +717,7 @@ impl Coordinator {
             storage: &self.storage,
             disk_space: &self.disk_space,
             records: &self.records,
+            usage: &self.usage,
         };
         let activity = match outcome {
             Some(outcome) => Activity::Ended(outcome),

@@ -1,6 +1,9 @@
 //! Gathers the run's status from the coordinator's parts.
 
+use std::time::Duration;
+
 use hqt_core::ids::TaskId;
+use hqt_core::rundir::summary::{Cost, groups_of};
 
 use super::capacity::Capacity;
 use super::commands::Commands;
@@ -12,6 +15,7 @@ use super::records::Records;
 use super::status::{self, Activity, NodeStatus, Status};
 use super::storage::Storage;
 use super::turn::Turn;
+use super::usage::UsageAccounts;
 use crate::scheduler::Scheduler;
 
 pub struct Overview<'a> {
@@ -23,6 +27,7 @@ pub struct Overview<'a> {
     pub storage: &'a Storage,
     pub disk_space: &'a DiskSpace,
     pub records: &'a Records,
+    pub usage: &'a UsageAccounts,
 }
 
 impl Overview<'_> {
@@ -49,6 +54,16 @@ impl Overview<'_> {
         }
     }
 
+    fn cost(&self, turn: &Turn) -> Cost {
+        let present = self.members.iter().filter_map(|member| {
+            let capacity = self.scheduler.node(member.node())?.capacity();
+            Some((capacity, turn.now().saturating_sub(member.admitted_at()?)))
+        });
+        let since = |started| Duration::from_millis(turn.unix_millis().saturating_sub(started));
+        self.usage
+            .cost(present, self.lifecycle.started_millis().map(since))
+    }
+
     pub fn status(&self, activity: Activity, commands: &mut Commands, turn: &mut Turn) -> Status {
         let scheduler = self.scheduler;
         let causes: Vec<_> = scheduler
@@ -67,6 +82,8 @@ impl Overview<'_> {
             started_millis: self.lifecycle.started_millis(),
             activity,
             tasks: scheduler.counts(),
+            groups: groups_of(scheduler.workload(), scheduler.ledger()),
+            cost: self.cost(turn),
             saves: scheduler.saves(),
             nodes: present.chain(self.members.departed().cloned()).collect(),
             causes,

@@ -37,6 +37,8 @@ pub struct RunSettings {
     /// If the run loses its nodes or its time, another job may be queued for it.
     pub may_be_continued: bool,
     pub prints: bool,
+    /// What it prints is tagged.
+    pub tags: bool,
     pub is_quiet: bool,
     pub submit_dir: BString,
     /// The run, and the command that continues it, as the user would type them.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hqt_core::ids::{JobId, TaskId};
 use hqt_core::ledger::Counts;
 use hqt_core::ledger::causes::Cause;
-use hqt_core::rundir::summary::{Executors, PoolSummary};
+use hqt_core::rundir::summary::{Cost, Executors, GroupSummary, PoolSummary};
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::storage::headroom::Limit;
 use hqt_core::task::{Resources, Task};
@@ -23,6 +23,9 @@ pub struct Status {
     pub started_millis: Option<u64>,
     pub activity: Activity,
     pub tasks: Counts,
+    pub groups: Vec<GroupSummary>,
+    /// Of this epoch alone.
+    pub cost: Cost,
     /// How often a task has saved its state for `--again-on-exit`.
     pub saves: u32,
     pub nodes: Vec<NodeStatus>,

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hqt_core::task::{Outcome, Resources, Usage};
+use hqt_core::rundir::summary::Cost;
+use hqt_core::task::{Gpus, Outcome, Resources, Usage};
 
 /// Figures from tasks that are shorter than this, on average, say little.
 const TELLING_MICROS: u64 = 500_000;
@@ -18,9 +19,6 @@ const MEMORY_STEP: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct UsageReport {
-    /// The fractions of the nodes' CPU time and GPU time that tasks held, if there was any.
-    pub cpu_share: Option<f64>,
-    pub gpu_share: Option<f64>,
     pub excesses: Vec<Excess>,
     /// The fraction of the tasks' time that went to `--setup`, if that is much.
     pub setup_share: Option<f64>,
@@ -47,13 +45,14 @@ pub enum Excess {
 pub struct UsageAccounts {
     offered: ResourceSeconds,
     held: ResourceSeconds,
+    busy_micros: u64,
     successes: HashMap<Resources, Measurements>,
     task_micros: u64,
     setup_micros: u64,
     setups: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct ResourceSeconds {
     cpus: f64,
     gpus: f64,
@@ -70,7 +69,7 @@ struct Measurements {
 impl ResourceSeconds {
     fn add(&mut self, resources: &Resources, time: Duration) {
         self.cpus += f64::from(resources.cpus) * time.as_secs_f64();
-        self.gpus += f64::from(resources.gpus.0) * time.as_secs_f64();
+        self.gpus += f64::from(resources.gpus.0) / f64::from(Gpus::ONE.0) * time.as_secs_f64();
     }
 }
 
@@ -83,6 +82,7 @@ impl UsageAccounts {
     pub fn add_attempt(&mut self, need: &Resources, usage: &Usage, outcome: &Outcome) {
         self.held
             .add(need, Duration::from_micros(usage.wall_micros));
+        self.busy_micros = self.busy_micros.saturating_add(usage.cpu_micros);
         self.task_micros = self.task_micros.saturating_add(usage.wall_micros);
         self.setup_micros = self.setup_micros.saturating_add(usage.setup_micros);
         self.setups += u64::from(usage.setup_micros > 0);
@@ -99,14 +99,30 @@ impl UsageAccounts {
         measured.most_memory = measured.most_memory.max(memory);
     }
 
+    /// `present` has the capacity and the time so far of each node that has not left. The run has had
+    /// nodes for `length`.
+    pub fn cost(
+        &self,
+        present: impl Iterator<Item = (Resources, Duration)>,
+        length: Option<Duration>,
+    ) -> Cost {
+        let mut offered = self.offered.clone();
+        for (capacity, time) in present {
+            offered.add(&capacity, time);
+        }
+        Cost {
+            starts: length.is_some().into(),
+            seconds: length.unwrap_or_default().as_secs_f64(),
+            cpus_allocated: offered.cpus,
+            cpus_held: self.held.cpus,
+            cpus_busy: self.busy_micros as f64 / 1e6,
+            gpus_allocated: offered.gpus,
+            gpus_held: self.held.gpus,
+        }
+    }
+
     pub fn report(&self) -> UsageReport {
         let mut report = UsageReport::default();
-        if self.held.cpus > 0.0 {
-            report.cpu_share = Some((self.held.cpus / self.offered.cpus).min(1.0));
-        }
-        if self.offered.gpus > 0.0 {
-            report.gpu_share = Some((self.held.gpus / self.offered.gpus).min(1.0));
-        }
         let setup_share = self.setup_micros as f64 / self.task_micros.max(1) as f64;
         if self.setups > 1
             && self.setup_micros >= SLOW_SETUP_MICROS * self.setups

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use hqt_core::paths::path;
 use hqt_core::protocol::messages::VERSION;
 use hqt_core::rundir::epoch::mark_of;
+use hqt_core::rundir::history;
 use hqt_core::rundir::layout::RunDirError;
 use hqt_core::rundir::summary::{Contact, Summary};
 use hqt_core::rundir::takeover::Owned;
@@ -76,6 +77,12 @@ pub fn coordinate(
     let title = RunTitle {
         source: owned.source,
         may_be_continued: settings.may_be_continued,
+        earlier_cost: owned
+            .previous
+            .as_ref()
+            .map(|it| it.cost)
+            .unwrap_or_default(),
+        earlier_nodes: history::nodes(&owned.run, &owned.ledger)?,
     };
     let epoch = owned.claim.epoch;
     let mut scheduler = Scheduler::new(

@@ -738,6 +738,9 @@ impl Scheduler {
             let failures = self
                 .tasks
                 .fail(&held.ticket, report, failure, name, &mut self.effects);
+            if let Some(node) = self.nodes.change(ended.node) {
+                node.count_failed_task();
+            }
             if may_be_the_nodes && has_other_node && !self.is_draining {
                 if matches!(failure, Failure::NodeSetup(_))
                     && !self.tasks.has_been_tried(ended.task)

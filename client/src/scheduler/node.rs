@@ -180,12 +180,12 @@ impl Node {
         })
     }
 
-    /// How many attempts have succeeded here.
+    /// How many tasks have succeeded here.
     pub fn succeeded(&self) -> u32 {
         self.succeeded
     }
 
-    /// How many attempts have failed here.
+    /// How many tasks have failed here with no retry left.
     pub fn failed(&self) -> u32 {
         self.failed
     }
@@ -425,11 +425,11 @@ impl Node {
 
     pub(super) fn count_stored(&mut self, outcome: &Outcome) {
         self.unstored_since = None;
-        match outcome {
-            Outcome::Succeeded => self.succeeded += 1,
-            Outcome::Failed(_) => self.failed += 1,
-            Outcome::Interrupted(_) | Outcome::Cancelled => {}
-        }
+        self.succeeded += u32::from(*outcome == Outcome::Succeeded);
+    }
+
+    pub(super) fn count_failed_task(&mut self) {
+        self.failed += 1;
     }
 
     /// Marks the held tasks that `is_cancelled` picks, and returns them.

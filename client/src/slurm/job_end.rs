@@ -6,6 +6,7 @@ use hqt_core::ids::JobId;
 
 use super::chain::EndReason;
 use super::commands::{SlurmError, ask};
+use super::liveness;
 use super::options::SlurmOptions;
 use crate::taskfile::values::slurm_time;
 
@@ -44,6 +45,23 @@ impl Signalled {
             FIELDS,
         ])?;
         Ok(self.reason_in(&listing))
+    }
+
+    /// The end of a sentence about the job. `None` if Slurm does not soon say that it has ended it.
+    /// A job that `is_ended_by_us` may be completing just because our srun has exited.
+    pub fn account(self, is_ended_by_us: bool) -> Option<&'static str> {
+        let jobs = format!("--jobs={}", self.job);
+        let listing = liveness::squeue(&["--states=all", &jobs, FIELDS]).ok()?;
+        let has_state = |state| listing.split_whitespace().nth(1) == Some(state);
+        Some(match self.reason_in(&listing) {
+            EndReason::TimeLimit => "reached its time limit",
+            EndReason::Preempted => "was preempted",
+            EndReason::Requeued => "was requeued",
+            _ if has_state("CANCELLED") || (has_state("COMPLETING") && !is_ended_by_us) => {
+                "was cancelled"
+            }
+            _ => return None,
+        })
     }
 
     fn reason_in(self, listing: &str) -> EndReason {

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use hqt_core::ids::JobId;
 use hqt_core::rundir::epoch::{SlurmId, SlurmState};
+use hqt_core::rundir::summary::{State, Summary};
 
 use super::commands::{SlurmError, ask};
 
@@ -48,7 +49,36 @@ pub fn has_job(id: &SlurmId) -> SlurmState {
     }
 }
 
-fn squeue(options: &[&str]) -> Result<String, SlurmError> {
+/// What Slurm says of a job that waits in the queue.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub reason: String,
+    /// In the local time.
+    pub start: Option<String>,
+}
+
+/// `None` unless the run waits for a job that Slurm has as pending.
+pub fn pending(summary: &Summary) -> Option<Pending> {
+    let job = summary.job.filter(|_| summary.state == State::Starting)?;
+    let jobs = format!("--jobs={job}");
+    let mut options = vec![&*jobs, "--states=PENDING", "--format=%S|%r"];
+    let other_cluster = summary
+        .cluster
+        .as_deref()
+        .filter(|name| is_other_cluster(name));
+    let clusters = other_cluster.map(|name| format!("--clusters={name}"));
+    options.extend(clusters.as_deref());
+    let listing = squeue(&options).ok()?;
+    let (start, reason) = listing.lines().find_map(|line| line.split_once('|'))?;
+    Some(Pending {
+        reason: reason.to_owned(),
+        start: start
+            .contains(|c: char| c.is_ascii_digit())
+            .then(|| start.to_owned()),
+    })
+}
+
+pub(super) fn squeue(options: &[&str]) -> Result<String, SlurmError> {
     let command = ["timeout", TIMEOUT_SECONDS, "squeue", "--noheader", "--all"];
     ask(&[&command, options].concat())
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
 use hqt_core::task::{Command, Gpus};
@@ -54,8 +54,11 @@ pub struct Builder {
     /// The command line's options that a note has already called overridden.
     noted_overrides: HashSet<&'static str>,
     has_noted_case: bool,
+    has_noted_slurms: bool,
     /// The text of the `#SBATCH` lines at the top.
     pub sbatch_lines: Vec<BString>,
+    /// The file's own `--max-fails`.
+    pub max_fails: Option<u32>,
     /// What the user should know, though it is no error.
     pub notes: Vec<String>,
 }
@@ -80,13 +83,15 @@ impl Builder {
             task_count: 0,
             noted_overrides: HashSet::new(),
             has_noted_case: false,
+            has_noted_slurms: false,
             sbatch_lines: Vec::new(),
+            max_fails: None,
             notes: Vec::new(),
         })
     }
 
     /// Whether the file's lines are data for a COMMAND.
-    pub fn takes_entries(&self) -> bool {
+    fn takes_entries(&self) -> bool {
         self.template.is_some()
     }
 
@@ -188,6 +193,7 @@ impl Builder {
             self.task_count = self.task_count.saturating_add(added);
         }
         self.note_miscased(number, &command);
+        self.note_unset_by_slurm(number, &command);
         if self.task_count > MAX_TASKS.into() {
             let message = format!(
                 "this makes {} tasks, and the limit is 100 million. Split the work into several runs",
@@ -236,6 +242,37 @@ impl Builder {
                 self.source
             ));
         }
+    }
+
+    fn note_unset_by_slurm(&mut self, number: u32, command: &Command) {
+        if let (Command::Shell(line), false, false) =
+            (command, self.has_noted_slurms, self.takes_entries())
+            && let Some((name, advice)) = pitfalls::unset_by_slurm(line)
+            && !self.is_set(name)
+        {
+            self.has_noted_slurms = true;
+            self.notes.push(format!(
+                "{}:{number}: ${name} is not set in a task. {advice}",
+                self.source
+            ));
+        }
+    }
+
+    /// Whether the open group's options or a step give the variable a value.
+    pub(super) fn is_set(&self, name: &str) -> bool {
+        let options = self
+            .groups
+            .last()
+            .map_or(&self.base, |it| &self.specs[it.spec as usize].options);
+        let swept = options.sweep.iter().flat_map(|it| it.names());
+        swept
+            .chain(options.variables.iter().map(|(name, _)| name))
+            .any(|it| it == name)
+            || options.setup.iter().any(|it| it.contains_str(name))
+            || self
+                .steps
+                .iter()
+                .any(|step| step.effects.writes.iter().any(|it| it == name))
     }
 
     fn prelude(&self) -> Result<Prelude, Diagnostic> {

@@ -18,6 +18,8 @@ const LATE_SBATCH: &str = "#SBATCH lines below the first command are ignored, as
 const STEP_WITHOUT_COMMAND: &str =
     "this line only changes its shell, and has no command below it, so it is left out";
 
+const ARRAY_OUTPUT: &str = "this file gets only the run's own messages, and %a means nothing in it. \
+    For a file for each task, write `#HQ --stdout=logs/{#}.out`";
 const NO_SOURCE_FILE: &str = "bash does not read a task file itself, so this does not name it. \
     $HQ_SUBMIT_DIR is the folder where the run was started";
 const RACING_FOLDER: &str = "lines run side by side, so this folder may not be there yet when the next starts. \
@@ -83,6 +85,9 @@ impl Reader<'_> {
             if self.builder.has_lines() {
                 self.first_late_sbatch.get_or_insert(number);
             } else {
+                if pitfalls::names_array_output(words) {
+                    self.note(ARRAY_OUTPUT, number);
+                }
                 self.builder.sbatch_lines.push(words.into());
             }
         } else if let Some(pitfall) = pitfalls::in_comment(line) {
@@ -142,6 +147,12 @@ impl Reader<'_> {
         }
         for step in self.steps.drain(..) {
             self.builder.push_step(step);
+        }
+        if let Some(name) = pitfalls::unset_by_launcher(&command)
+            && !self.builder.is_set(name)
+        {
+            let mistake = self.mistake(Pitfall::Launcher.advice(), number);
+            return Err(mistake.showing(&command, name.as_bytes()).into());
         }
         self.builder.push(number, Command::Shell(command.into()))
     }

@@ -50,6 +50,10 @@ pub enum ListError {
     EndlessRange { first: i64, last: i64, step: i64 },
     #[error("`{0}` is more than the limit of 100 million tasks")]
     TooLongRange(String),
+    #[error(
+        "a list of several ranges can have 5 million values. Give each range a group of its own"
+    )]
+    TooManyListed,
 }
 
 pub fn dimension(
@@ -61,7 +65,11 @@ pub fn dimension(
     if let Ok(list) = list.to_str()
         && looks_like_range(list)
     {
-        return range(name, list);
+        return if list.contains(',') {
+            ranges(name, list)
+        } else {
+            range(name, list)
+        };
     }
     let cells = if let Some(file) = list.strip_prefix(b"@") {
         read_file(path(file))?
@@ -76,6 +84,44 @@ pub fn dimension(
     Ok(Dimension::Rows {
         names: vec![name],
         cells,
+    })
+}
+
+/// What the user should know of a `--for` whose one value looks like a pattern of files.
+pub fn note_on(option: &[u8]) -> Option<String> {
+    let (_, list) = option.split_once_str("=")?;
+    let is_pattern = list.contains(&b'*') && !list.contains(&b',') && !list.starts_with(b"@");
+    is_pattern.then(|| {
+        format!(
+            "--for {0} is one task, with that text. For a task for each file, write --glob {0}",
+            option.as_bstr()
+        )
+    })
+}
+
+/// Ranges and single numbers, such as `1..5,8`.
+fn ranges(name: String, list: &str) -> Result<Dimension, ListError> {
+    let mut values = CellBuffer::default();
+    let mut count = 0;
+    for item in list.split(',').map(str::trim) {
+        let as_range = if item.contains("..") {
+            item.to_owned()
+        } else {
+            format!("{item}..{item}")
+        };
+        let numbers =
+            range(name.clone(), &as_range).map_err(|_| ListError::NotARange(list.to_owned()))?;
+        count += numbers.count() as usize;
+        if count > MAX_LIST_BYTES / (2 * VALUE_OVERHEAD) {
+            return Err(ListError::TooManyListed);
+        }
+        for (_, value) in (0..numbers.count()).flat_map(|row| numbers.row(row)) {
+            values.push(&value);
+        }
+    }
+    Ok(Dimension::Rows {
+        names: vec![name],
+        cells: values.finish(),
     })
 }
 

@@ -1,11 +1,11 @@
-//! Reads what users write: task files, lists of inputs, JSON Lines, tables and option values.
+//! Reads what users write: task files, lists of inputs, JSON Lines, other tools' files, tables and option values.
 
 pub mod diagnostic;
 pub mod text;
 pub mod values;
 
 mod lists;
-mod patterns;
+pub mod patterns;
 pub mod syntax;
 mod tables;
 
@@ -26,46 +26,87 @@ mod script;
 
 pub mod builder;
 
-mod entries;
+mod disbatch;
+pub mod entries;
+mod hyperqueue;
 mod jsonl;
 mod lines;
 
 use std::path::Path;
 
+use bstr::{ByteSlice, Finder};
+use hqt_core::shell::mentions;
+
 use self::builder::Builder;
-use self::diagnostic::TaskFileError;
+use self::diagnostic::{Diagnostic, TaskFileError};
 use self::text::TextLines;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Lines,
     Jsonl,
+    Disbatch,
+    Hyperqueue,
 }
 
 impl Format {
-    fn by_name(file: &Path) -> Self {
+    /// JSON Lines is known by the file's name, and the others by what they hold.
+    fn of(file: &Path, text: &mut TextLines) -> Result<Self, Diagnostic> {
         let extension = file.extension().unwrap_or_default();
         if extension.eq_ignore_ascii_case("jsonl") || extension.eq_ignore_ascii_case("ndjson") {
-            Self::Jsonl
-        } else {
-            Self::Lines
+            return Ok(Self::Jsonl);
         }
+        let mut starts_as_toml = None;
+        let mut has_tasks_of_toml = false;
+        let mut has_directive = false;
+        let mut reads_disbatchs_variable = false;
+        let mut has_options = false;
+        let disbatch = Finder::new("DISBATCH_");
+        text.look_ahead(|_, line| {
+            let line = line.trim_ascii();
+            if line.starts_with(b"#") {
+                has_directive |= line.starts_with(b"#DISBATCH");
+                has_options |= line.starts_with(b"#HQ");
+            } else if !line.is_empty() {
+                let is_table = ["[[task]]", "[array]", "[[array]]"]
+                    .iter()
+                    .any(|it| line.starts_with_str(it));
+                has_tasks_of_toml |= is_table;
+                starts_as_toml.get_or_insert_with(|| is_table || line.contains(&b'='));
+                reads_disbatchs_variable |= disbatch.find(line).is_some()
+                    && mentions::variables(line)
+                        .iter()
+                        .any(|it| it.starts_with(b"DISBATCH_"));
+            }
+        })?;
+        Ok(
+            if has_tasks_of_toml && starts_as_toml == Some(true) && !has_options {
+                Self::Hyperqueue
+            } else if has_directive || (reads_disbatchs_variable && !has_options) {
+                Self::Disbatch
+            } else {
+                Self::Lines
+            },
+        )
     }
 }
 
-/// Reads all of `file`, or of the standard input for `-`, into `builder`.
+/// Reads all the commands of `file`, or of the standard input for `-`, into `builder`.
 pub fn read(
     file: &Path,
     format: Option<Format>,
     builder: &mut Builder,
 ) -> Result<(), TaskFileError> {
     let mut text = TextLines::open(file)?;
-    if builder.takes_entries() {
-        return entries::read(&mut text, builder);
-    }
-    match format.unwrap_or_else(|| Format::by_name(file)) {
-        Format::Jsonl => jsonl::read(&mut text, builder),
+    let format = match format {
+        Some(format) => format,
+        None => Format::of(file, &mut text)?,
+    };
+    match format {
         Format::Lines => lines::read(&mut text, builder),
+        Format::Jsonl => jsonl::read(&mut text, builder),
+        Format::Disbatch => disbatch::read(&mut text, builder),
+        Format::Hyperqueue => hyperqueue::read(&mut text, builder),
     }
 }
 

@@ -7,6 +7,7 @@ use hqt_core::paths::path;
 use hqt_core::shell::mentions;
 use hqt_core::task::{Affinity, Gpus, SetupLine, Variable, Warning};
 use hqt_core::workload::check::nearest;
+use hqt_core::workload::disbatch::DisBatch;
 use hqt_core::workload::group::Wait;
 use hqt_core::workload::sweep::Dimension;
 
@@ -170,7 +171,7 @@ const SYNONYMS: [(&str, &str); 12] = [
     ("chdir", "cwd"),
     ("job-name", "name"),
 ];
-const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails trust-nodes grace pool format spool quota-wait quota-path open idle chain slurm";
+const RUN_OPTIONS: &str = "dir fresh rerun jobs print quiet max-fails trust-nodes grace pool format spool quota-wait quota-path open idle chain slurm tag dry-run null colsep";
 
 /// A name that is not one of [`TASK_OPTIONS`].
 #[derive(Debug, thiserror::Error)]
@@ -255,6 +256,8 @@ pub struct TaskOptions {
     pub scratch: Option<bool>,
     pub name: Option<String>,
     pub after: Vec<(Wait, String)>,
+    /// No option gives this.
+    pub disbatch: Option<DisBatch>,
 }
 
 fn bash(text: &[u8]) -> Result<BString, OptionError> {
@@ -375,6 +378,7 @@ impl TaskOptions {
             variables: merge.lists("env", self.variables, &base.variables, have_one_name),
             scratch: merge.values("scratch", self.scratch, &base.scratch),
             name: self.name,
+            disbatch: self.disbatch,
             after: [base.after.clone(), self.after].concat(),
         };
         (merged, merge.overridden)

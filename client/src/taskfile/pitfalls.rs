@@ -1,16 +1,18 @@
 //! Lines that are valid text, but would not do what their writer expects.
 
 use bstr::ByteSlice;
-use hqt_core::shell::is_name_byte;
+use hqt_core::shell::{is_name_byte, mentions};
 
 /// Why a line is refused.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pitfall {
     OnlyChangesShell,
     Background,
-    HyperQueueJobFile,
+    Launcher,
+    Pylauncher,
+    Swarm,
+    Greasy,
     Json,
-    DisBatchDirective,
     MistypedMarker,
 }
 
@@ -26,15 +28,19 @@ impl Pitfall {
                  is still in the background. Leave out the last & and any `wait` line; to wait \
                  for other lines, use `#HQ --after`"
             }
-            Self::HyperQueueJobFile => {
-                "this is a HyperQueue job file (TOML), which hqt does not read. Write a command \
-                 on each line, or JSON Lines"
+            Self::Launcher => {
+                "this is a variable of TACC's launcher, which is not set here. For $LAUNCHER_JID write $HQ_TASK_ID, and for its others see `What a task sees` in the manual"
+            }
+            Self::Pylauncher => {
+                "this looks like pylauncher's count of cores before a command. Put `#HQ --cpus=N` above the commands instead"
+            }
+            Self::Swarm => {
+                "this is a directive of swarm. On an `#HQ` line, write --cpus for -t, --mem for -g and --time-limit for --time; for --module, a line `module load NAME`"
+            }
+            Self::Greasy => {
+                "this is GREASY's syntax. For [@ DIR @] write `cd DIR &&`, and for [# N #] use `#HQ --name` and `#HQ --after`"
             }
             Self::Json => "this looks like JSON. Name the file *.jsonl, or give --format=jsonl",
-            Self::DisBatchDirective => {
-                "hqt does not read disBatch's directives. For PREFIX use `#HQ --setup`, for \
-                 BARRIER `#HQ --after`, and for REPEAT `#HQ --for`"
-            }
             Self::MistypedMarker => {
                 "this would be ignored as a comment. Options go on lines that start with `#HQ` \
                  and a space"
@@ -46,16 +52,88 @@ impl Pitfall {
 /// What can be told from a command's first line, before it is read as bash.
 pub fn in_first_line(line: &[u8]) -> Option<Pitfall> {
     match line.fields().next()? {
-        b"[[task]]" | b"[[array]]" => Some(Pitfall::HyperQueueJobFile),
+        [b'[', b'@' | b'#', ..] if line.contains_str("@]") || line.contains_str("#]") => {
+            Some(Pitfall::Greasy)
+        }
+        first
+            if first
+                .split_once_str(",")
+                .is_some_and(|(count, _)| is_number(count)) =>
+        {
+            Some(Pitfall::Pylauncher)
+        }
         [b'{', b'"', ..] => Some(Pitfall::Json),
         b"wait" if line == b"wait" => Some(Pitfall::Background),
         _ => None,
     }
 }
 
+fn is_number(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
+}
+
+/// Whether `line` counts on the variable having a value: it reads it, and neither sets it nor gives
+/// a default.
+fn counts_on(line: &[u8], name: &str) -> bool {
+    if !line.contains_str(name) {
+        return false;
+    }
+    let is_provided = ["=", "-", ":-", "+", ":+"]
+        .iter()
+        .any(|mark| line.contains_str(format!("{name}{mark}")));
+    !is_provided && mentions::variables(&mentions::expanded_part(line)).contains(&name.as_bytes())
+}
+
+/// A variable of TACC's launcher that `line` counts on, and that is not set here.
+pub fn unset_by_launcher(line: &[u8]) -> Option<&'static str> {
+    line.find("LAUNCHER_")?;
+    let names = [
+        "LAUNCHER_JID",
+        "LAUNCHER_TSK_ID",
+        "LAUNCHER_NJOBS",
+        "LAUNCHER_NPROCS",
+        "LAUNCHER_PPN",
+        "LAUNCHER_NHOSTS",
+    ];
+    names
+        .into_iter()
+        .find(|name| counts_on(line, name) && std::env::var_os(name).is_none())
+}
+
+/// A variable of Slurm's that `line` counts on and no task has, and what to write for it.
+pub fn unset_by_slurm(line: &[u8]) -> Option<(&'static str, &'static str)> {
+    line.find("SLURM_")?;
+    let is_in_array = std::env::var_os("SLURM_ARRAY_TASK_ID").is_some();
+    let advice = [
+        (
+            "SLURM_ARRAY_TASK_ID",
+            "Put `#HQ --for SLURM_ARRAY_TASK_ID=1..N` above the line",
+        ),
+        (
+            "SLURM_NTASKS",
+            "$SLURM_CPUS_PER_TASK has its number of CPUs",
+        ),
+        ("SLURM_PROCID", "$HQ_TASK_ID has its id"),
+    ];
+    advice
+        .into_iter()
+        .skip(is_in_array.into())
+        .find(|(name, _)| counts_on(line, name))
+}
+
+/// Whether an `#SBATCH` line names a file for each element of an array.
+pub fn names_array_output(options: &[u8]) -> bool {
+    options.contains_str("%a")
+        && options.fields().any(|it| {
+            ["-o", "-e", "--output", "--error"]
+                .iter()
+                .any(|flag| it.starts_with_str(flag))
+        })
+}
+
 pub fn in_comment(line: &[u8]) -> Option<Pitfall> {
-    if line.starts_with(b"#DISBATCH") {
-        Some(Pitfall::DisBatchDirective)
+    if line.starts_with(b"#SWARM -") {
+        Some(Pitfall::Swarm)
     } else if has_mistyped_marker(line) {
         Some(Pitfall::MistypedMarker)
     } else {

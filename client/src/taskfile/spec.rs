@@ -57,6 +57,8 @@ pub enum SpecError {
         "a node's setup and teardown run once for all its tasks, so they have no ${0}. Use --setup, which runs for each"
     )]
     SweptInNodeSetup(String),
+    #[error("--cwd: no shell reads this, so ${0} stays text. Write {{{0}}}")]
+    VariableInFolder(String),
 }
 
 /// `folder` as seen from `base`, without each `.` and any last slash.
@@ -186,6 +188,14 @@ impl FileFacts<'_> {
             values: [(BString::default(), sizes.clone())].into(),
         };
         let cwd = options.cwd.unwrap_or_default();
+        if let Some(name) = mentions::variables(&cwd)
+            .into_iter()
+            .map(|it| it.to_str_lossy())
+            .find(|it| declared.has(it))
+            && !defaults.cwd.join(path(&cwd)).is_dir()
+        {
+            return Err(SpecError::VariableInFolder(name.into_owned()));
+        }
         let varying = Varying {
             cpus: cpu_choice,
             memory: memory_choice.or_else(|| (sizes.len() > 1).then(same_sizes)),
@@ -233,6 +243,7 @@ impl FileFacts<'_> {
             retries: options.retries.unwrap_or(0),
             time_request: options.time_request,
             pools: options.pools,
+            disbatch: options.disbatch,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -28,6 +28,15 @@ pub fn decoded(file: &Path) -> Result<impl Read + use<>, Diagnostic> {
         .build(source))
 }
 
+/// Whether it is the standard input or another stream, which can be read only once.
+pub fn is_stream(file: &Path) -> bool {
+    let is_device = file.starts_with("/dev") && !file.starts_with("/dev/shm");
+    let is_special = file
+        .metadata()
+        .is_ok_and(|it| !it.is_file() && !it.is_dir());
+    file.as_os_str() == "-" || is_device || is_special
+}
+
 pub fn unreadable(name: &str, error: &io::Error) -> Diagnostic {
     Diagnostic::new(name, format!("cannot be read: {error}"))
 }
@@ -43,6 +52,7 @@ pub struct TextLines {
     pub name: String,
     /// The number of the line that was read last.
     pub number: u32,
+    file: PathBuf,
 }
 
 impl TextLines {
@@ -51,6 +61,7 @@ impl TextLines {
             source: Box::new(BufReader::with_capacity(64 << 10, decoded(file)?)),
             name: file.display().to_string(),
             number: 0,
+            file: file.to_owned(),
         })
     }
 
@@ -68,6 +79,14 @@ impl TextLines {
 
     /// Shows `visit` each line that is yet to be read, with its number. They will be read all the same.
     pub fn look_ahead(&mut self, mut visit: impl FnMut(u32, &[u8])) -> Result<(), Diagnostic> {
+        if self.number == 0 && !is_stream(&self.file) {
+            let mut again = Self::open(&self.file)?;
+            // A mistake is reported when it is reached in earnest.
+            while let Ok(Some(line)) = again.next(MAX_JSON_LINE) {
+                visit(again.number, &line);
+            }
+            return Ok(());
+        }
         let name = self.name.clone();
         let cannot_copy = |error: io::Error| {
             Diagnostic::new(
@@ -93,6 +112,26 @@ impl TextLines {
         Ok(())
     }
 
+    /// The bytes up to the next NUL, of which there may be no more than `limit`.
+    pub fn next_before_nul(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
+        let mut entry = Vec::new();
+        let mut source = (&mut self.source).take(limit as u64 + 1);
+        if source
+            .read_until(0, &mut entry)
+            .map_err(|error| unreadable(&self.name, &error))?
+            == 0
+        {
+            return Ok(None);
+        }
+        self.number = self.number.saturating_add(1);
+        entry.pop_if(|byte| *byte == 0);
+        if entry.len() > limit {
+            Err(self.too_long(limit))
+        } else {
+            Ok(Some(entry))
+        }
+    }
+
     /// The next line without its ending. No more than `limit` bytes of it are ever read.
     pub fn next(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
         let mut line = Vec::new();
@@ -106,7 +145,9 @@ impl TextLines {
         }
         self.number = self.number.saturating_add(1);
         if line.contains(&0) {
-            return Err(self.mistake(NOT_TEXT));
+            return Err(self.mistake(format!(
+                "{NOT_TEXT}. For a list from `find -print0`, give -0 and a COMMAND"
+            )));
         }
         let has_newline = line.ends_with(b"\n");
         line.truncate(line.rfind_not_byteset("\r\n").map_or(0, |last| last + 1));

@@ -15,15 +15,20 @@ use super::tables;
 pub struct ValueFiles {
     tables: HashMap<PathBuf, Dimension>,
     lists: HashMap<PathBuf, Cells>,
+    /// What the user should know of how they were read.
+    pub notes: Vec<String>,
 }
 
 impl ValueFiles {
     pub fn table(&mut self, file: &Path) -> Result<Dimension, Diagnostic> {
-        read_once(&mut self.tables, file, tables::read)
+        read_once(&mut self.tables, file, |file| {
+            tables::read(file, &mut self.notes)
+        })
     }
 
     /// The dimension that the value of a `--for` stands for.
     pub fn list(&mut self, option: &[u8]) -> Result<Dimension, ListError> {
+        self.notes.extend(lists::note_on(option));
         lists::dimension(option, |file| read_once(&mut self.lists, file, lists::read))
     }
 }
@@ -31,7 +36,7 @@ impl ValueFiles {
 fn read_once<T: Clone>(
     known: &mut HashMap<PathBuf, T>,
     file: &Path,
-    read: fn(&Path) -> Result<T, Diagnostic>,
+    read: impl FnOnce(&Path) -> Result<T, Diagnostic>,
 ) -> Result<T, Diagnostic> {
     if let Some(values) = known.get(file) {
         return Ok(values.clone());

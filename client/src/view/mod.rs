@@ -3,7 +3,7 @@
 pub mod words;
 
 mod reasons;
-mod usage;
+pub mod usage;
 
 pub mod ending;
 
@@ -17,7 +17,9 @@ pub mod output;
 pub mod summary;
 pub mod task;
 
+pub mod csv;
 pub mod plan;
+pub mod preview;
 pub mod report;
 pub mod status;
 pub mod why;

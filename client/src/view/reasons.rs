@@ -64,7 +64,9 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
         NodeFaultKind::Signalled { signal, is_in_job } => {
             let signal = Signal::try_from(*signal).map_or("a signal", Signal::as_str);
             if *is_in_job {
-                format!("{node} got {signal}: the job was cancelled or reached its time limit")
+                format!(
+                    "{node} got {signal}, as when its job is cancelled or reaches its time limit"
+                )
             } else {
                 format!("{node} got {signal}")
             }

@@ -1,6 +1,8 @@
 //! Puts the coordinator's status into the words and fields of the summary that readers see.
 
-use hqt_core::rundir::summary::{CauseSummary, NodeSummary, STOPPED, State, Summary};
+use std::collections::BTreeMap;
+
+use hqt_core::rundir::summary::{CauseSummary, Cost, NodeSummary, STOPPED, State, Summary};
 
 use super::{ending, reasons, usage};
 use crate::coordinator::ending::Ending;
@@ -14,6 +16,9 @@ pub struct RunTitle {
     pub source: String,
     /// If the run loses its nodes or its time, another job may be queued for it.
     pub may_be_continued: bool,
+    /// Of the earlier continuations.
+    pub earlier_cost: Cost,
+    pub earlier_nodes: Vec<NodeSummary>,
 }
 
 pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
@@ -28,6 +33,8 @@ pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
         reason: reason(&status.activity),
         is_winding_down: matches!(status.activity, Activity::Draining | Activity::Stopping(_)),
         tasks: status.tasks,
+        groups: status.groups.clone(),
+        cost: title.earlier_cost.plus(&status.cost),
         saves: status.saves,
         nodes: status.nodes.iter().map(node_summary).collect(),
         first_obstacle: status.first_obstacle,
@@ -38,6 +45,7 @@ pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
         stop_within_millis: u64::try_from(status.stop_within.as_millis()).unwrap_or(u64::MAX),
         ..Summary::default()
     };
+    add_earlier_nodes(&mut summary.nodes, &title.earlier_nodes);
     for cause in &status.causes {
         let label = status.labels.get(&cause.example.task);
         summary.causes.push(CauseSummary {
@@ -55,6 +63,18 @@ pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
         add_outcome(&mut summary, outcome, status, title);
     }
     summary
+}
+
+fn add_earlier_nodes(nodes: &mut Vec<NodeSummary>, earlier: &[NodeSummary]) {
+    let mut by_name: BTreeMap<&str, &NodeSummary> =
+        earlier.iter().map(|it| (it.name.as_str(), it)).collect();
+    for node in nodes.iter_mut() {
+        if let Some(before) = by_name.remove(node.name.as_str()) {
+            node.succeeded += before.succeeded;
+            node.failed += before.failed;
+        }
+    }
+    nodes.extend(by_name.into_values().cloned());
 }
 
 fn reason(activity: &Activity) -> Option<String> {

@@ -2,14 +2,16 @@
 
 use std::fmt::Write;
 
-use console::style;
+use console::{Alignment, measure_text_width, pad_str, style};
 use hqt_core::rundir::status::{Remark, RunStatus, Symptom};
-use hqt_core::rundir::summary::{CauseSummary, NodeSummary, Summary};
+use hqt_core::rundir::summary::{CauseSummary, Cost, GroupSummary, NodeSummary, Summary};
 use hqt_core::task::Gpus;
 use serde_json::{Value, json};
 
-use super::loss;
 use super::summary::{Destination, causes, headline};
+use super::{loss, usage};
+use crate::slurm::liveness::Pending;
+use crate::taskfile::diagnostic::printable;
 
 const PROGRESS_WIDTH: usize = 40;
 const CPUS_WIDTH: usize = 10;
@@ -62,14 +64,108 @@ fn symptom_text(symptom: Symptom) -> &'static str {
     }
 }
 
-pub fn json(summary: &Summary) -> Value {
+pub fn json(summary: &Summary, pending: Option<&Pending>) -> Value {
     json!({
         "state": summary.state,
         "reason": summary.reason,
         "tasks": summary.tasks,
+        "job": summary.job,
+        "queue_reason": pending.map(|it| &it.reason),
+        "expected_start": pending.and_then(|it| it.start.as_ref()),
+        "cost": cost_json(&summary.cost),
+        "groups": summary.groups.iter().map(group_json).collect::<Vec<_>>(),
         "nodes": summary.nodes.iter().map(node_json).collect::<Vec<_>>(),
         "causes": summary.causes.iter().map(cause_json).collect::<Vec<_>>(),
     })
+}
+
+pub fn cost_json(cost: &Cost) -> Value {
+    let hours = |seconds: f64| seconds / 3600.0;
+    json!({
+        "starts": cost.starts,
+        "seconds": cost.seconds,
+        "core_hours": hours(cost.cpus_allocated),
+        "core_hours_held": hours(cost.cpus_held),
+        "core_hours_busy": hours(cost.cpus_busy),
+        "gpu_hours": hours(cost.gpus_allocated),
+        "gpu_hours_held": hours(cost.gpus_held),
+    })
+}
+
+fn group_json(GroupSummary { name, first, tasks }: &GroupSummary) -> Value {
+    json!({
+        "name": name,
+        "first": first,
+        "total": tasks.total,
+        "succeeded": tasks.succeeded,
+        "failed": tasks.failed,
+        "skipped": tasks.skipped,
+        "cancelled": tasks.cancelled,
+        "left": tasks.left(),
+    })
+}
+
+/// Slurm's reason for not starting the run's job, after a newline.
+pub fn pending_text(Pending { reason, start }: &Pending) -> String {
+    match start {
+        Some(start) => {
+            format!("\n  Slurm's reason is {reason}, and it expects the job to start at {start}")
+        }
+        None => format!("\n  Slurm's reason is {reason}, and it names no time for the start"),
+    }
+}
+
+pub fn group_label(group: &GroupSummary) -> String {
+    match &group.name {
+        Some(name) => printable(name.as_bytes()),
+        None => format!("from task {}", group.first),
+    }
+}
+
+/// Of more than `most` groups, those with tasks left or failed come first.
+fn group_table(groups: &[GroupSummary], most: usize) -> String {
+    let mut shown: Vec<&GroupSummary> = groups.iter().collect();
+    if shown.len() > most {
+        shown.sort_by_key(|group| group.tasks.succeeded == group.tasks.total);
+        shown.truncate(most);
+    }
+    let Some(width) = shown
+        .iter()
+        .map(|it| measure_text_width(&group_label(it)))
+        .max()
+    else {
+        return String::new();
+    };
+    let mut table = String::new();
+    for group in &shown {
+        let tasks = group.tasks;
+        let label = group_label(group);
+        let progress = meter(
+            tasks.total.saturating_sub(tasks.left()),
+            tasks.total,
+            CPUS_WIDTH,
+        );
+        let _ = write!(
+            table,
+            "\n  {}  {progress} {} of {} succeeded",
+            pad_str(&label, width, Alignment::Left, None),
+            tasks.succeeded,
+            tasks.total
+        );
+        for (count, state) in [
+            (tasks.failed, "failed"),
+            (tasks.skipped, "skipped"),
+            (tasks.cancelled, "cancelled"),
+        ] {
+            if count > 0 {
+                let _ = write!(table, ", {count} {state}");
+            }
+        }
+    }
+    if groups.len() > shown.len() {
+        let _ = write!(table, "\n  and {} more groups", groups.len() - shown.len());
+    }
+    table
 }
 
 fn node_json(node: &NodeSummary) -> Value {
@@ -100,18 +196,23 @@ fn gpus_json(amount: Gpus) -> Value {
     }
 }
 
-/// At most `max_nodes` are listed, those in trouble first.
-pub fn text(summary: &Summary, max_nodes: usize) -> String {
+/// At most `max_rows` nodes and as many groups are listed, those in trouble first.
+pub fn text(summary: &Summary, pending: Option<&Pending>, max_rows: usize) -> String {
     let tasks = summary.tasks;
     let ended = tasks.total.saturating_sub(tasks.left());
     let percent = u64::from(ended) * 100 / u64::from(tasks.total.max(1));
     let mut text = headline(summary, Destination::Stdout);
+    text.extend(pending.map(pending_text));
     let progress = meter(ended, tasks.total, PROGRESS_WIDTH);
     let _ = write!(text, "\n  {progress} {percent}%");
+    if let Some(job) = summary.job.filter(|_| !summary.parked) {
+        let _ = write!(text, "  Slurm job {job}");
+    }
 
     // Each line of a section follows a newline, so one more leaves a blank line before it.
     for section in [
-        node_table(&summary.nodes, max_nodes),
+        group_table(&summary.groups, max_rows),
+        node_table(&summary.nodes, max_rows),
         notes(summary),
         causes(summary, STDERR_LINES),
     ] {
@@ -189,7 +290,7 @@ fn notes(summary: &Summary) -> String {
             let _ = write!(notes, "\n  Room in {space}");
         }
     }
-    for advice in &summary.advice {
+    for advice in usage::remarks(summary) {
         let _ = write!(notes, "\n  {advice}");
     }
     notes
@@ -198,6 +299,8 @@ fn notes(summary: &Summary) -> String {
 /// A bar of `width` characters, filled as far as `part` goes in `whole`.
 fn meter(part: u32, whole: u32, width: usize) -> String {
     let filled = (u64::from(part.min(whole)) * width as u64).div_ceil(whole.max(1).into()) as usize;
+    // Only the whole fills it.
+    let filled = filled.min(width - usize::from(part < whole));
     format!(
         "{}{}",
         style("█".repeat(filled)).green(),

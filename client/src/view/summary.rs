@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use console::style;
-use hqt_core::rundir::summary::{CauseSummary, State, Summary};
+use hqt_core::rundir::summary::{CauseSummary, State, Summary, now_millis};
 
-use super::words;
+use super::{usage, words};
 use crate::taskfile::diagnostic::printable;
 
 const CAUSES_SHOWN: usize = 10;
@@ -33,11 +33,14 @@ pub fn headline(summary: &Summary, destination: Destination) -> String {
     } else {
         state
     };
+    // The summary is not written again while nothing changes.
+    let end = match summary.finished_millis {
+        Some(finished) => finished,
+        None if summary.state.has_ended() => summary.updated_millis,
+        None => summary.updated_millis.max(now_millis()),
+    };
     let elapsed = words::duration(Duration::from_millis(
-        summary
-            .finished_millis
-            .unwrap_or(summary.updated_millis)
-            .saturating_sub(summary.started_millis),
+        end.saturating_sub(summary.started_millis),
     ));
     let time = match summary.state {
         _ if summary.started_millis == 0 => String::new(),
@@ -104,7 +107,7 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
 /// All that is said when a run ends. `run` names it, and `again` is the command that continues it.
 pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
     let mut text = headline(summary, Destination::Stderr) + &causes(summary, 4);
-    for advice in &summary.advice {
+    for advice in usage::remarks(summary) {
         text += &format!("\n  {advice}");
     }
     let mut next = Vec::new();

@@ -43,8 +43,11 @@ pub struct TaskRow {
     pub max_rss: Option<u64>,
     /// The bytes of output that `--max-output` left out.
     pub dropped: u64,
+    /// Only with `--last-line`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_line: Option<Option<String>>,
     #[serde(skip)]
-    pub brief: String,
+    pub task: Option<Task>,
 }
 
 /// A task's phase. One that was running in an epoch that is over is not running now.
@@ -87,7 +90,7 @@ impl TaskRow {
             state: phase.name(),
             attempts: details.status(id).attempts(),
             cause: details.reason(id).and_then(reason_text),
-            ..Self::of_task(&task)
+            ..Self::of_task(task)
         };
 
         if let Some(attempt) = details.current_attempt(id)
@@ -107,18 +110,16 @@ impl TaskRow {
         Ok(Some(row))
     }
 
-    fn of_task(task: &Task) -> Self {
+    fn of_task(task: Task) -> Self {
         let mut vars = BTreeMap::new();
-        for (name, value) in &task.variables {
-            if !name.starts_with("HQT_") {
-                vars.insert(name.clone(), value.to_string());
-            }
+        for (name, value) in task.listed_variables() {
+            vars.insert(name.clone(), value.to_string());
         }
         Self {
             id: task.attempt.task,
             command: words::command(&task.command),
             vars,
-            brief: words::brief(task),
+            task: Some(task),
             ..Self::default()
         }
     }
@@ -148,17 +149,29 @@ impl TaskRow {
         }
     }
 
-    /// The task's line below [`Self::HEADING`].
-    pub fn line(&self) -> String {
+    /// The command and the variables, in `width` characters if that can be done.
+    pub fn brief(&self, width: usize) -> String {
+        self.task
+            .as_ref()
+            .map(|task| words::brief_within(task, width))
+            .unwrap_or_default()
+    }
+
+    /// The task's line below [`Self::HEADING`], for a terminal of this `width`.
+    pub fn line(&self, width: usize) -> String {
         let node = self.node.as_deref().unwrap_or("-");
         let seconds = match self.seconds {
             Some(seconds) => format!("{seconds:.2}"),
             None => "-".to_owned(),
         };
         let mut line = format!(
-            "{:>7}  {:<9}  {node:<10}  {seconds:>8}  {}",
-            self.id, self.state, self.brief
+            "{:>7}  {:<9}  {node:<10}  {seconds:>8}  ",
+            self.id, self.state
         );
+        line += &self.brief(width.saturating_sub(line.len()));
+        if let Some(Some(last_line)) = &self.last_line {
+            let _ = write!(line, "  | {}", printable(last_line.as_bytes()));
+        }
         if let Some(cause) = &self.cause {
             let _ = write!(line, "  ({})", printable(cause.as_bytes()));
         }

@@ -1,24 +1,63 @@
-//! Advice on how the allocation was used, and on requests that were far from the need.
+//! What a run has cost, and advice on requests that were far from the need.
+
+use std::time::Duration;
 
 use bytesize::ByteSize;
+use hqt_core::rundir::summary::Summary;
 
-use super::words::counted;
+use super::words::{self, counted};
 use crate::coordinator::usage::{Excess, UsageReport};
 
 const EXCESSES_SHOWN: usize = 4;
 
+/// `0.012`, `3.4` or `120`.
+pub fn hours(seconds: f64) -> String {
+    let hours = seconds / 3600.0;
+    let decimals = (1.0 - hours.log10().floor()).clamp(0.0, 5.0) as usize;
+    format!("{hours:.decimals$}")
+}
+
+fn percent(part: f64, whole: f64) -> String {
+    format!("{:.0}%", (100.0 * part / whole).min(100.0))
+}
+
+/// What the run has cost over all its continuations, and then the advice on it.
+pub fn remarks(summary: &Summary) -> Vec<String> {
+    let cost = &summary.cost;
+    let mut lines = Vec::new();
+    if cost.starts > 1 {
+        let time = words::duration(Duration::try_from_secs_f64(cost.seconds).unwrap_or_default());
+        lines.push(format!(
+            "In all it has run for {time}, in {} starts",
+            cost.starts
+        ));
+    }
+    let mut cpus = format!("{} core-hours", hours(cost.cpus_allocated));
+    let mut gpus = format!("{} GPU-hours", hours(cost.gpus_allocated));
+    // What a task has held is counted when it ends.
+    if summary.state.has_ended() {
+        let share = |part| percent(part, cost.cpus_allocated);
+        cpus += &format!(
+            ", of which tasks held {} and kept {} busy",
+            share(cost.cpus_held),
+            share(cost.cpus_busy)
+        );
+        gpus += &format!(
+            ", of which tasks held {}",
+            percent(cost.gpus_held, cost.gpus_allocated)
+        );
+    } else {
+        cpus += " so far";
+        gpus += " so far";
+    }
+    lines.extend((cost.cpus_allocated > 0.0).then_some(cpus));
+    lines.extend((cost.gpus_allocated > 0.0).then_some(gpus));
+    lines.extend(summary.advice.iter().cloned());
+    lines
+}
+
 pub fn advice(report: &UsageReport) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some(cpu_share) = report.cpu_share {
-        let mut line = format!(
-            "Tasks used {:.0}% of the allocation's CPU time",
-            cpu_share * 100.0
-        );
-        if let Some(gpu_share) = report.gpu_share {
-            line += &format!(" and {:.0}% of its GPU time", gpu_share * 100.0);
-        }
-        lines.push(line);
-    }
     if let Some(share) = report.setup_share {
         lines.push(format!(
             "--setup took {:.0}% of the tasks' time. If it does the same for each, use --node-setup, which runs once on each node",

@@ -4,10 +4,11 @@
 //! the first cause. The coordinator is not asked: what it lacks for a task that is ready is worked
 //! out from the nodes and pools in its summary.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::time::Duration;
 
-use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, only};
+use hqt_core::ids::{GroupId, IdRange, IdSet, TaskId, only, size};
 use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::rundir::catalog::Catalog;
@@ -20,6 +21,7 @@ use hqt_core::workload::group::{Spec, Wait};
 use hqt_core::workload::pairing::Pairing;
 use hqt_core::workload::row_index::RowIndexes;
 
+use super::loss::named_tasks;
 use super::summary::{Destination, causes, headline};
 use super::task::{TaskRow, has_lost_result, phase_of};
 use super::words::{self, counted};
@@ -28,6 +30,7 @@ use crate::taskfile::diagnostic::printable;
 
 /// How far a chain of waiting is followed, and how many waiting groups are explained.
 const MAX_STEPS: usize = 8;
+const MAX_TASKS: usize = 20;
 const STDERR_LINES_OF_CAUSE: usize = 4;
 const STDERR_LINES_OF_TASK: usize = 8;
 
@@ -81,16 +84,44 @@ impl Inquiry {
         text
     }
 
-    /// A paragraph on the task, and on each that it leads to. `None` if there is no such task.
-    pub fn about_task(&mut self, id: TaskId) -> Result<Option<String>, RunDirError> {
+    /// A paragraph on each task, and on each that it leads to. Of many tasks, those that have failed
+    /// come first, and those that have succeeded last. `None` if the run has none of them.
+    pub fn about_tasks(&mut self, tasks: &IdSet) -> Result<Option<String>, RunDirError> {
+        let mut parts: Vec<_> = tasks
+            .iter()
+            .flat_map(|range| self.ledger.statuses(range.clone()))
+            .collect();
+        if size(tasks) as usize > MAX_TASKS {
+            parts.sort_by_key(|(_, status)| {
+                (
+                    status.phase == Phase::Succeeded,
+                    status.phase != Phase::Failed,
+                )
+            });
+        }
         let mut paragraphs = Vec::new();
-        let mut next = Some(id);
-        while paragraphs.len() < MAX_STEPS
-            && let Some(task) = next
-            && let Some(paragraph) = self.paragraph(task)?
+        let mut explained = HashSet::new();
+        for first in parts
+            .iter()
+            .flat_map(|(tasks, _)| tasks.iter())
+            .take(MAX_TASKS)
         {
-            paragraphs.push(paragraph.text);
-            next = paragraph.leads_to;
+            let mut next = Some(first);
+            let most = paragraphs.len() + MAX_STEPS;
+            while paragraphs.len() < most
+                && let Some(task) = next.filter(|task| explained.insert(*task))
+                && let Some(paragraph) = self.paragraph(task)?
+            {
+                paragraphs.push(paragraph.text);
+                next = paragraph.leads_to;
+            }
+        }
+        let shown = explained.iter().filter(|task| tasks.contains(task)).count() as u32;
+        if !paragraphs.is_empty() && shown < size(tasks) {
+            paragraphs.push(format!(
+                "and {}, which `hqt list` shows",
+                counted(size(tasks) - shown, "more task")
+            ));
         }
         Ok((!paragraphs.is_empty()).then(|| paragraphs.join("\n")))
     }
@@ -101,12 +132,23 @@ impl Inquiry {
         let tasks: IdSet = workload.ids_of(group).collect();
         let is_waiting = |phase| matches!(phase, Phase::Waiting | Phase::Interrupted);
         let first = workload.origin_of(self.first_in(&tasks, is_waiting)?)?;
-        Some(format!(
-            "{} of {} waiting: {}",
-            counted(self.counts(&tasks).waiting, "task"),
-            self.label(group),
-            self.obstacle(first).text
-        ))
+        let subject = if workload.groups[group].name.is_some() {
+            format!(
+                "{} of {}",
+                counted(self.counts(&tasks).waiting, "task"),
+                self.label(group)
+            )
+        } else {
+            let statuses = tasks
+                .iter()
+                .flat_map(|range| self.ledger.statuses(range.clone()));
+            let waiting = statuses.filter(|(_, status)| {
+                is_waiting(status.phase)
+                    || (status.phase == Phase::Running && self.summary.state.has_ended())
+            });
+            named_tasks(&waiting.map(|(tasks, _)| tasks).collect())
+        };
+        Some(format!("{subject} waiting: {}", self.obstacle(first).text))
     }
 
     fn paragraph(&mut self, task: TaskId) -> Result<Option<Explanation>, RunDirError> {
@@ -123,7 +165,11 @@ impl Inquiry {
         };
         let story = self.story(&row, origin, &details);
         Ok(Some(Explanation {
-            text: format!("Task {task} ({source}): {}\n  It {}", row.brief, story.text),
+            text: format!(
+                "Task {task} ({source}): {}\n  It {}",
+                row.brief(usize::MAX),
+                story.text
+            ),
             leads_to: story.leads_to,
         }))
     }
@@ -228,17 +274,11 @@ impl Inquiry {
     }
 
     fn counts(&self, tasks: &IdSet) -> Counts {
-        let mut ledger = Ledger::default();
-        ledger.admit(tasks);
-        for range in tasks.iter() {
-            for (part, status) in self.ledger.statuses(range.clone()) {
-                ledger.apply(part, status);
-            }
-        }
+        let counts = self.ledger.counts_of(tasks.iter().cloned());
         if self.summary.state.has_ended() {
-            ledger.counts().with_running(0)
+            counts.with_running(0)
         } else {
-            ledger.counts()
+            counts
         }
     }
 
@@ -247,10 +287,7 @@ impl Inquiry {
         let group = &workload.groups[group];
         match &group.name {
             Some(name) => format!("`{name}`"),
-            None => {
-                let first = workload.ids.id(group.positions.start);
-                format!("the group of task {first}")
-            }
+            None => "a group without a name".to_owned(),
         }
     }
 }

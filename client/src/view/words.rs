@@ -4,10 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use hqt_core::ledger::Counts;
-use hqt_core::task::{Command, Gpus, Resources, Task};
+use hqt_core::task::{Command, Gpus, Resources, Task, Variable};
 
 use crate::taskfile::diagnostic::{printable, shortened};
 
+/// In characters.
+const COMMAND_WIDTH: usize = 123;
+const MIN_COMMAND_WIDTH: usize = 15;
+const VALUE_WIDTH: usize = 500;
 /// The last second of the year 9999, after which RFC 3339 has no dates.
 const MAX_UNIX_MILLIS: u64 = 253_402_300_799_000;
 
@@ -85,28 +89,57 @@ pub fn command(command: &Command) -> String {
     }
 }
 
-/// The command, with the variables that set it apart from its neighbours, on one short line.
+/// The command, with the variables that set it apart from its neighbours, on one line.
 pub fn brief(task: &Task) -> String {
-    let mut variables = Vec::new();
-    for (name, value) in &task.variables {
-        let is_in_the_words = name == "HQ_ENTRY" && matches!(task.command, Command::Words(_));
-        if !name.starts_with("HQT_") && !is_in_the_words {
-            variables.push(format!("{name}={}", shell_word(value)));
-        }
-    }
-
-    let command = short_line(&command(&task.command));
-    if variables.is_empty() {
-        command
-    } else {
-        format!("{command}  [{}]", short_line(&variables.join(" ")))
-    }
+    brief_within(task, usize::MAX)
 }
 
-fn short_line(text: &str) -> String {
+/// As [`brief`], in `width` characters if shortening the command can do that. No variable is left out.
+pub fn brief_within(task: &Task, width: usize) -> String {
+    let whole = command(&task.command);
+    let has_columns = task.variables.iter().any(|(name, _)| name == "HQ_ENTRY_1");
+    let describe = |shows_entry: bool| {
+        let mut variables = Vec::new();
+        for variable @ (name, _) in task.listed_variables() {
+            let is_entry = name.starts_with("HQ_ENTRY");
+            if !is_entry || (shows_entry && has_columns != (name == "HQ_ENTRY")) {
+                variables.push(assignment(variable));
+            }
+        }
+        if variables.is_empty() {
+            String::new()
+        } else {
+            format!("  [{}]", variables.join(" "))
+        }
+    };
+    let room = |variables: &str| {
+        width
+            .saturating_sub(variables.chars().count())
+            .clamp(MIN_COMMAND_WIDTH, COMMAND_WIDTH)
+    };
+
+    // Words have the entry in them, unless they are cut.
+    let mut variables = describe(false);
+    if !matches!(task.command, Command::Words(_)) || whole.chars().count() > room(&variables) {
+        variables = describe(true);
+    }
+    let room = room(&variables);
+    let room = if whole.chars().count() > room {
+        room - "...".len()
+    } else {
+        room
+    };
+    short_line(&whole, room) + &variables
+}
+
+pub fn assignment((name, value): &Variable) -> String {
+    format!("{name}={}", short_line(&shell_word(value), VALUE_WIDTH))
+}
+
+fn short_line(text: &str, width: usize) -> String {
     // The first cut saves escaping all of a long command.
-    let start = shortened(text, 200);
-    shortened(&printable(start.as_bytes()), 120)
+    let start = shortened(text, 2 * width);
+    shortened(&printable(start.as_bytes()), width)
 }
 
 /// The last `count` lines of a task's stderr that are not empty, made safe for a terminal.

@@ -40,6 +40,11 @@ pub fn in_context(line_hash: u64, definitions: Option<u64>, files: &[Option<BStr
     hash(&(line_hash, definitions, files))
 }
 
+/// The hash of a line whose `place` in its file bears on what it does.
+pub fn at_place(line_hash: u64, place: Option<(u32, u32)>) -> u64 {
+    place.map_or(line_hash, |place| hash(&(line_hash, place)))
+}
+
 /// The fingerprint of the task that a line gives with these values of its sweep.
 pub fn of_task(line_hash: u64, swept: &[(String, BString)]) -> u64 {
     // A sum, so that the order of the `--for` options does not matter.

@@ -212,6 +212,16 @@ impl Ledger {
         self.counts
     }
 
+    /// How these tasks stand. No two of the ranges may overlap.
+    pub fn counts_of(&self, tasks: impl IntoIterator<Item = Range<TaskId>>) -> Counts {
+        let mut counts = Counts::default();
+        for (part, status) in tasks.into_iter().flat_map(|range| self.statuses(range)) {
+            counts.total += part.size();
+            *counts.of(status.phase) += part.size();
+        }
+        counts
+    }
+
     /// The lowest id above all that any fact has mentioned.
     pub fn next_id(&self) -> TaskId {
         self.statuses

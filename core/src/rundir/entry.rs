@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use crate::ids::TaskId;
 use crate::ledger::decision::Decision;
@@ -36,4 +36,33 @@ pub enum Entry {
     Value(ValueKey, BString),
     /// All tasks run again, so the values so far are to be worked out anew.
     ValuesDropped,
+    Invoked(Invocation),
+}
+
+/// How a user has started or continued the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Invocation {
+    /// The command, without the options that act only once.
+    pub words: Vec<BString>,
+    /// Where it was typed, and where the run directory was then. Both are absolute.
+    pub folder: BString,
+    pub run: BString,
+    /// It took its nodes from the Slurm job that it was typed in.
+    pub is_in_job: bool,
+}
+
+impl Entry {
+    /// Whether it may well hold a token, as from `$(cat ~/.token)` or `--export=TOKEN=...`.
+    pub fn is_private(&self) -> bool {
+        let Self::Invoked(invocation) = self else {
+            return matches!(self, Self::Value(..));
+        };
+        let command = bstr::join(" ", &invocation.words);
+        let mut exports = command.split_str("--export").skip(1);
+        exports.any(|rest| {
+            rest.get(1..)
+                .and_then(|it| it.fields().next())
+                .is_some_and(|it| it.contains(&b'='))
+        })
+    }
 }

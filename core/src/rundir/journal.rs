@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-pub use super::entry::Entry;
+pub use super::entry::{Entry, Invocation};
 use super::error::{Doing, RunDirError};
 use super::frame_file::{Appender, FrameFile};
 use super::layout::{JOURNAL, RunDir};
@@ -37,8 +37,7 @@ impl Journal {
             return Ok(());
         }
         let write = |file: &mut Appender| {
-            if entries.iter().any(|it| matches!(it, Entry::Value(..))) {
-                // It may well be a token, as from `$(cat ~/.token)`.
+            if entries.iter().any(Entry::is_private) {
                 file.file().set_permissions(Permissions::from_mode(0o600))?;
             }
             for entries in entries.chunks(ENTRIES_PER_FRAME) {
@@ -132,4 +131,15 @@ pub fn spools(run: &RunDir) -> Result<Vec<PathBuf>, RunDirError> {
         }
     })?;
     Ok(spools)
+}
+
+/// How a user last started or continued the run. Version 0.1 did not record that.
+pub fn last_invocation(run: &RunDir) -> Result<Option<Invocation>, RunDirError> {
+    let mut last = None;
+    read(run, 0, |entry| {
+        if let Entry::Invoked(invocation) = entry {
+            last = Some(invocation);
+        }
+    })?;
+    Ok(last)
 }

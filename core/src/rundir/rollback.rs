@@ -78,6 +78,7 @@ impl Before {
         let mut summary = Summary {
             tasks: self.counts,
             causes: previous.causes,
+            groups: previous.groups,
             first_obstacle: previous.first_obstacle,
             ..refusal
         };

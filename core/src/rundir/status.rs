@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::catalog::Catalog;
 use super::epoch::judgement::{
     Evidence, HEARTBEAT_OVERDUE, PortState, Remnant, SHORT_SILENCE, judge_coordinator,
 };
@@ -9,7 +10,7 @@ use super::epoch::{JobCheck, Observation, Observer, OwnerName, OwnerState};
 use super::history;
 use super::layout::{RunDir, RunDirError};
 use super::loss::{self, Loss, Recount};
-use super::summary::{CauseSummary, State, Summary};
+use super::summary::{CauseSummary, State, Summary, groups_of};
 use crate::ids::JobId;
 use crate::ledger::Ledger;
 
@@ -255,6 +256,11 @@ fn doubt(seen: &Observation<'_>) -> Option<Remark> {
 /// Replaces the summary's counts and causes by those of the journal and the results files.
 fn replace_counts(summary: &mut Summary, run: &RunDir, ledger: &Ledger) -> Result<(), RunDirError> {
     summary.tasks = ledger.counts().with_running(summary.tasks.running);
+    summary.groups = match Catalog::load(run) {
+        Ok(catalog) => groups_of(&catalog.workload, ledger),
+        // What is wrong with it is reported as a loss.
+        Err(_) => Vec::new(),
+    };
     summary.causes.clear();
     for cause in history::causes(run, ledger)?.earliest_first() {
         summary.causes.push(CauseSummary {

@@ -17,14 +17,18 @@ use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
 use super::owned_file::Ownership;
 use crate::format::frames::{Kind, Payload};
 use crate::format::too_new::TooNew;
-use crate::ids::{JobId, TaskId};
-use crate::ledger::Counts;
+use crate::ids::{IdRange, JobId, TaskId};
+use crate::ledger::{Counts, Ledger};
 use crate::rundir::frame_file::{FrameFile, make_durable, open_for_writing};
 use crate::task::Resources;
+use crate::workload::{TaskGroup, Workload};
 
 /// A [`Summary`] as JSON, so that it can gain fields.
 const JSON: Kind = Kind(48);
 const SLOT_SIZE: u64 = 32 << 10;
+const MAX_GROUPS: usize = 50;
+/// In characters.
+const MAX_NAME: usize = 60;
 const RESERVE_SIZE: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +58,10 @@ pub struct Summary {
     pub tasks: Counts,
     /// How often a task has saved its state for `--again-on-exit`, in this epoch.
     pub saves: u32,
+    /// Empty for a run of only one group, or of very many.
+    pub groups: Vec<GroupSummary>,
+    /// Over all continuations. [`SummaryWriter`] carries it over to a summary that has none.
+    pub cost: Cost,
     pub nodes: Vec<NodeSummary>,
     pub causes: Vec<CauseSummary>,
     /// The first task for whose sake others were skipped.
@@ -84,6 +92,63 @@ pub struct Summary {
     pub is_winding_down: bool,
     /// The results files as they were when the run ended. [`SummaryWriter`] fills it in if need be.
     pub inventory: Option<Inventory>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupSummary {
+    pub name: Option<String>,
+    pub first: TaskId,
+    /// Those that are running count as waiting.
+    pub tasks: Counts,
+}
+
+pub fn groups_of(workload: &Workload, ledger: &Ledger) -> Vec<GroupSummary> {
+    if !(2..=MAX_GROUPS).contains(&workload.groups.len()) {
+        return Vec::new();
+    }
+    let summary = |id| {
+        let group: &TaskGroup = &workload.groups[id];
+        Some(GroupSummary {
+            name: group
+                .name
+                .as_ref()
+                .map(|name| name.chars().take(MAX_NAME).collect()),
+            first: workload.ids_of(id).next()?.start,
+            tasks: ledger.counts_of(workload.ids_of(id)).with_running(0),
+        })
+    };
+    workload.group_ids().iter().filter_map(summary).collect()
+}
+
+/// Each time is in seconds: of the run, of one CPU or of one GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    /// How often the run has had nodes.
+    pub starts: u32,
+    pub seconds: f64,
+    /// What the run's nodes had, what its tasks held of that, and what they kept busy.
+    pub cpus_allocated: f64,
+    pub cpus_held: f64,
+    pub cpus_busy: f64,
+    pub gpus_allocated: f64,
+    pub gpus_held: f64,
+}
+
+impl Cost {
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        Self {
+            starts: self.starts.saturating_add(other.starts),
+            seconds: self.seconds + other.seconds,
+            cpus_allocated: self.cpus_allocated + other.cpus_allocated,
+            cpus_held: self.cpus_held + other.cpus_held,
+            cpus_busy: self.cpus_busy + other.cpus_busy,
+            gpus_allocated: self.gpus_allocated + other.gpus_allocated,
+            gpus_held: self.gpus_held + other.gpus_held,
+        }
+    }
 }
 
 /// Executors that a later owner must see gone before it starts their tasks again.
@@ -220,6 +285,8 @@ pub struct SummaryWriter {
     run: RunDir,
     file: File,
     serial: u64,
+    /// That of the last summary before this writer's.
+    earlier_cost: Cost,
 }
 
 /// Bytes that take up their room on a filesystem that compresses.
@@ -250,9 +317,11 @@ impl SummaryWriter {
 
     pub fn open(run: &RunDir) -> Result<Self, RunDirError> {
         let path = run.file(SUMMARY);
+        let last = read(run).unwrap_or_default();
         Ok(Self {
             run: run.clone(),
-            serial: read(run).map_or(0, |last| last.serial),
+            serial: last.serial,
+            earlier_cost: last.cost,
             file: open_with_slots(&path).doing("write", &path)?,
         })
     }
@@ -308,6 +377,9 @@ impl SummaryWriter {
     fn stamped(&self, mut summary: Summary) -> Summary {
         summary.serial = self.serial + 1;
         summary.updated_millis = now_millis();
+        if summary.cost.starts == 0 {
+            summary.cost = self.earlier_cost;
+        }
         if !summary.state.has_ended() {
             summary.inventory = None;
         } else if summary.inventory.is_none() {

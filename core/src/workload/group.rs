@@ -7,6 +7,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TASKS;
+use super::disbatch::DisBatch;
 use super::id_map::{IdRun, count_numbered};
 use super::prelude::Prelude;
 use super::sweep::Sweep;
@@ -32,6 +33,7 @@ pub struct Spec {
     pub time_request: Option<Duration>,
     /// How much a task takes of each pool.
     pub pools: Vec<(String, u32)>,
+    pub disbatch: Option<DisBatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,7 +60,8 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Line {
     pub number: u32,
-    /// For a group with a template, the entry as a [`Command::Shell`].
+    /// For a group with a template, the entry as a [`Command::Shell`], or as words the entry and then
+    /// its columns.
     pub command: Command,
 }
 
@@ -180,6 +183,17 @@ impl Spec {
 }
 
 impl Submission {
+    /// The directory of its first task.
+    pub fn first_folder(&self) -> Option<&BString> {
+        Some(
+            &self
+                .specs
+                .get(self.groups.first()?.spec as usize)?
+                .profile
+                .cwd,
+        )
+    }
+
     /// How many tasks it has. It must have been checked against the limit on tasks.
     pub fn count(&self) -> u32 {
         self.groups

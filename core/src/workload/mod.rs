@@ -6,9 +6,11 @@
 //! and variables follow by arithmetic, and an *id*, which it keeps when the file is edited.
 
 pub mod cells;
+pub mod disbatch;
 pub mod weave;
 
 pub mod id_map;
+pub mod placeholder;
 pub mod prelude;
 pub mod sweep;
 pub mod template;
@@ -28,7 +30,7 @@ pub mod check;
 pub mod edits;
 pub mod identity;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -42,7 +44,7 @@ use self::sharing::Shared;
 use self::varying::PathPattern;
 use crate::format::fingerprint;
 use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
-use crate::task::{Attempt, Command, Stream, Task};
+use crate::task::{Attempt, Command, Stream, Task, is_listed};
 
 pub const MAX_TASKS: u32 = 100_000_000;
 
@@ -89,16 +91,20 @@ impl TaskGroup {
     /// A hash of all that identifies a line's tasks, except for their combination of the sweep.
     pub fn line_hash(&self, line: &Line) -> u64 {
         let files = self.spec.varying.files.each_ref();
+        let place = self
+            .spec
+            .disbatch
+            .and_then(|it| it.place_that_matters(&line.command, line.number));
         fingerprint::in_context(
-            self.spec.line_hash(line),
+            fingerprint::at_place(self.spec.line_hash(line), place),
             self.prelude.definitions_above(line.number),
             &files.map(|file| file.as_ref().map(PathPattern::text)),
         )
     }
 
-    pub fn task(&self, line: &Line, combination: u32, attempt: Attempt) -> Task {
+    pub fn task(&self, line: &Line, origin: Origin, attempt: Attempt) -> Task {
         let spec = &self.spec;
-        let swept = spec.sweep.variables(combination);
+        let swept = spec.sweep.variables(origin.combination);
         let fingerprint = fingerprint::of_task(self.line_hash(line), &swept);
         let mut variables = spec.variables.clone();
         variables.extend(swept);
@@ -106,8 +112,20 @@ impl TaskGroup {
             (Some(template), Command::Shell(entry)) => {
                 template.fill(entry, attempt.task, &mut variables)
             }
+            (Some(template), Command::Words(words)) if !words.is_empty() => {
+                template.fill_columns(&words[0], &words[1..], attempt.task, &mut variables)
+            }
             (_, command) => command.clone(),
         };
+        if let Some(disbatch) = spec.disbatch {
+            let index = (origin.line - self.lines.start) * spec.sweep.count() + origin.combination;
+            disbatch.add_variables(
+                index,
+                line.number,
+                spec.need_of(origin.combination).cpus,
+                &mut variables,
+            );
+        }
         Task {
             attempt,
             fingerprint,
@@ -222,6 +240,34 @@ impl Workload {
         let specs: Vec<Arc<Spec>> = specs.into_iter().map(share).collect();
         self.last_spec = specs.last().cloned();
         specs
+    }
+
+    /// The directory of the task file's first task.
+    pub fn first_folder(&self) -> Option<&BString> {
+        let first = self.groups.first().filter(|group| !group.added)?;
+        Some(&first.spec.profile.cwd)
+    }
+
+    /// The variables that tell its tasks apart, in the order in which they first occur. The columns
+    /// of `--colsep` are not among them.
+    pub fn variable_names(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let mut names = Vec::new();
+        for TaskGroup { spec, .. } in &self.groups {
+            let fixed = spec
+                .variables
+                .iter()
+                .filter(|it| is_listed(it))
+                .map(|(name, _)| name.as_str());
+            let swept = spec.sweep.names().map(String::as_str);
+            let entry = spec.template.as_ref().map(|_| placeholder::ENTRY_VARIABLE);
+            let new = fixed
+                .chain(swept)
+                .chain(entry)
+                .filter(|name| seen.insert(*name));
+            names.extend(new.map(str::to_owned));
+        }
+        names
     }
 
     pub fn named(&self, name: &str) -> Option<GroupId> {

@@ -6,36 +6,13 @@
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+use super::placeholder::{
+    ENTRY_VARIABLE, Fields, Part, Placeholder, Source, file_name, placeholders_in,
+};
 use crate::ids::TaskId;
+use crate::shell::quoted;
 use crate::task::{Command, Variable};
 
-#[derive(Clone, Copy, PartialEq)]
-struct Placeholder {
-    text: &'static str,
-    /// The variable that holds its value.
-    variable: &'static str,
-    meaning: Meaning,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Meaning {
-    Entry,
-    Stem,
-    Name,
-    Folder,
-    NameStem,
-    TaskId,
-}
-
-const ENTRY_VARIABLE: &str = "HQ_ENTRY";
-const PLACEHOLDERS: [Placeholder; 6] = [
-    Placeholder::new("{}", ENTRY_VARIABLE, Meaning::Entry),
-    Placeholder::new("{.}", "HQT_ENTRY_STEM", Meaning::Stem),
-    Placeholder::new("{/}", "HQT_ENTRY_NAME", Meaning::Name),
-    Placeholder::new("{//}", "HQT_ENTRY_FOLDER", Meaning::Folder),
-    Placeholder::new("{/.}", "HQT_ENTRY_NAME_STEM", Meaning::NameStem),
-    Placeholder::new("{#}", "HQ_TASK_ID", Meaning::TaskId),
-];
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,7 +22,7 @@ pub struct Template(Command);
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
     "a placeholder inside {} would run the data as code. Give the bash line as COMMAND's only word, \
-     as in 'gzip -c {{}} >{{}}.gz', or use \"$HQ_ENTRY\" in the text",
+     as in 'gzip -c {{}} >{{}}.gz', or use \"$HQ_ENTRY\" or the variable in the text",
     self.place()
 )]
 pub enum DataAsCode {
@@ -75,50 +52,8 @@ pub fn command_of(words: Vec<BString>) -> Command {
     }
 }
 
-impl Placeholder {
-    const fn new(text: &'static str, variable: &'static str, meaning: Meaning) -> Self {
-        Self {
-            text,
-            variable,
-            meaning,
-        }
-    }
-
-    fn at_start_of(text: &[u8]) -> Option<Self> {
-        PLACEHOLDERS
-            .into_iter()
-            .find(|placeholder| text.starts_with(placeholder.text.as_bytes()))
-    }
-
-    /// Whether its value comes from the user's data, and so may be any bytes.
-    fn is_data(self) -> bool {
-        self.meaning != Meaning::TaskId
-    }
-
-    fn value(self, entry: &[u8], task: TaskId) -> BString {
-        match self.meaning {
-            Meaning::Entry => entry.into(),
-            Meaning::Stem => stem(entry).into(),
-            Meaning::Name => file_name(entry).into(),
-            Meaning::Folder => folder(entry).into(),
-            Meaning::NameStem => stem(file_name(entry)).into(),
-            Meaning::TaskId => task.to_string().into(),
-        }
-    }
-}
-
-fn placeholders_in(text: &[u8]) -> impl Iterator<Item = Placeholder> {
-    PLACEHOLDERS
-        .into_iter()
-        .filter(|placeholder| text.contains_str(placeholder.text))
-}
-
-fn has_data(text: &[u8]) -> bool {
-    placeholders_in(text).any(Placeholder::is_data)
-}
-
 /// Refuses data in the script of any `sh -c SCRIPT` among `words`.
-fn refuse_nested_shell(words: &[impl AsRef<[u8]>]) -> Result<(), DataAsCode> {
+fn refuse_nested_shell(words: &[impl AsRef<[u8]>], fields: Fields<'_>) -> Result<(), DataAsCode> {
     let is_shell = |word: &[u8]| {
         SHELLS
             .iter()
@@ -134,9 +69,45 @@ fn refuse_nested_shell(words: &[impl AsRef<[u8]>]) -> Result<(), DataAsCode> {
         let arguments = words[index + 1..].iter().map(AsRef::as_ref);
         let mut after_flag = arguments.skip_while(|word| !is_dash_c(word)).skip(1);
         let script = after_flag.find(|word| !word.starts_with(b"-"));
-        if script.is_some_and(has_data) {
+        if script.is_some_and(|it| has_data(it, fields)) {
             return Err(DataAsCode::NestedShell);
         }
+    }
+    Ok(())
+}
+
+/// The bash line for a COMMAND in which `{NAME}` stands for one of these variables.
+pub fn line_with_variables(words: Vec<BString>, names: &[&str]) -> Result<BString, DataAsCode> {
+    let fields = Fields::Variables(names);
+    let line = match command_of(words) {
+        Command::Shell(line) => line,
+        Command::Words(words) => {
+            let as_bash = |(index, word): (usize, &BString)| {
+                let rest = fill_word(word, fields, |_| "x".into());
+                let is_plain = |byte: &u8| {
+                    byte.is_ascii_alphanumeric()
+                        || b"_-+.,/:@%".contains(byte)
+                        || (*byte == b'=' && index > 0)
+                };
+                if !rest.is_empty() && rest.iter().all(is_plain) {
+                    word.to_vec()
+                } else {
+                    quoted(word)
+                }
+            };
+            bstr::join(" ", words.iter().enumerate().map(as_bash)).into()
+        }
+    };
+    refuse_data_as_code(&line, fields)?;
+    with_variables(&line, fields)
+}
+
+fn refuse_data_as_code(line: &[u8], fields: Fields<'_>) -> Result<(), DataAsCode> {
+    // A line that cannot be split is left for bash to refuse.
+    let words = shlex::bytes::split(line).unwrap_or_default();
+    refuse_nested_shell(&words, fields)?;
+    if line.starts_with(b"eval ") && words.iter().any(|word| has_data(word, fields)) {
+        return Err(DataAsCode::Eval);
     }
     Ok(())
 }
@@ -144,36 +115,34 @@ fn refuse_nested_shell(words: &[impl AsRef<[u8]>]) -> Result<(), DataAsCode> {
 impl Template {
     /// A COMMAND without a placeholder gets the entry as its last argument.
     pub fn new(words: Vec<BString>) -> Result<Self, DataAsCode> {
+        Self::with(words, Fields::Entry)
+    }
+
+    pub fn with(words: Vec<BString>, fields: Fields<'_>) -> Result<Self, DataAsCode> {
         match command_of(words) {
-            Command::Words(words) => Self::of_words(words),
-            Command::Shell(line) => Self::of_line(line),
+            Command::Words(words) => Self::of_words(words, fields),
+            Command::Shell(line) => Self::of_line(line, fields),
         }
     }
 
-    fn of_words(mut words: Vec<BString>) -> Result<Self, DataAsCode> {
+    fn of_words(mut words: Vec<BString>, fields: Fields<'_>) -> Result<Self, DataAsCode> {
         if words
             .iter()
-            .all(|word| placeholders_in(word).next().is_none())
+            .all(|word| placeholders_in(word, fields).next().is_none())
         {
             words.push("{}".into());
         }
-        refuse_nested_shell(&words)?;
+        refuse_nested_shell(&words, fields)?;
         Ok(Self(Command::Words(words)))
     }
 
-    fn of_line(mut line: BString) -> Result<Self, DataAsCode> {
-        let has_placeholder = with_variables(&line)? != line;
+    fn of_line(mut line: BString, fields: Fields<'_>) -> Result<Self, DataAsCode> {
+        let has_placeholder = with_variables(&line, fields)? != line;
         if !has_placeholder && !line.contains_str(ENTRY_VARIABLE) {
             line = [line.trim_end(), b" {}"].concat().into();
         }
-
-        // A line that cannot be split is left for bash to refuse.
-        let words = shlex::bytes::split(&line).unwrap_or_default();
-        refuse_nested_shell(&words)?;
-        if line.starts_with(b"eval ") && words.iter().any(|word| has_data(word)) {
-            return Err(DataAsCode::Eval);
-        }
-        Ok(Self(Command::Shell(with_variables(&line)?)))
+        refuse_data_as_code(&line, fields)?;
+        Ok(Self(Command::Shell(with_variables(&line, fields)?)))
     }
 
     /// The template whose [`command`](Self::command) was stored.
@@ -188,63 +157,73 @@ impl Template {
 
     /// The command for one entry. The variables that it needs are added to `variables`.
     pub fn fill(&self, entry: &[u8], task: TaskId, variables: &mut Vec<Variable>) -> Command {
-        variables.push((ENTRY_VARIABLE.into(), entry.into()));
-        match &self.0 {
-            Command::Shell(line) => {
-                for placeholder in PLACEHOLDERS {
-                    let is_always_set =
-                        matches!(placeholder.meaning, Meaning::Entry | Meaning::TaskId);
-                    if !is_always_set && line.contains_str(placeholder.variable) {
-                        variables
-                            .push((placeholder.variable.into(), placeholder.value(entry, task)));
-                    }
+        self.fill_columns(entry, &[], task, variables)
+    }
+
+    /// As [`fill`](Self::fill), for an entry that may have been split into `columns`.
+    pub fn fill_columns(
+        &self,
+        entry: &[u8],
+        columns: &[BString],
+        task: TaskId,
+        variables: &mut Vec<Variable>,
+    ) -> Command {
+        let value = |placeholder: Placeholder<'_>| placeholder.value(entry, columns, task);
+        for source in (0..=columns.len()).map(Source::Entry) {
+            for part in Part::ALL {
+                let placeholder = Placeholder { source, part };
+                let is_needed = match &self.0 {
+                    _ if part == Part::Whole => true,
+                    Command::Shell(line) => line.contains_str(placeholder.variable()),
+                    Command::Words(_) => false,
+                };
+                if is_needed {
+                    variables.push((placeholder.variable(), value(placeholder)));
                 }
-                Command::Shell(line.clone())
             }
-            Command::Words(words) => Command::Words(
-                words
-                    .iter()
-                    .map(|word| fill_word(word, entry, task))
-                    .collect(),
-            ),
         }
+
+        let Command::Words(words) = &self.0 else {
+            return self.0.clone();
+        };
+        let fields = if columns.is_empty() {
+            Fields::Entry
+        } else {
+            Fields::Columns
+        };
+        let mut filled = Vec::new();
+        for word in words {
+            if word == "{}" && !columns.is_empty() {
+                filled.extend_from_slice(columns);
+            } else {
+                filled.push(fill_word(word, fields, value));
+            }
+        }
+        Command::Words(filled)
     }
 }
 
-fn fill_word(word: &[u8], entry: &[u8], task: TaskId) -> BString {
+fn fill_word(
+    word: &[u8],
+    fields: Fields<'_>,
+    value: impl Fn(Placeholder<'_>) -> BString,
+) -> BString {
     let mut filled = BString::default();
-    let mut rest = word;
-    while let [first, others @ ..] = rest {
-        if let Some(placeholder) = Placeholder::at_start_of(rest) {
-            filled.extend_from_slice(&placeholder.value(entry, task));
-            rest = &rest[placeholder.text.len()..];
+    let mut offset = 0;
+    while let Some(&byte) = word.get(offset) {
+        if let Some((placeholder, length)) = Placeholder::at(word, offset, fields) {
+            filled.extend_from_slice(&value(placeholder));
+            offset += length;
         } else {
-            filled.push(*first);
-            rest = others;
+            filled.push(byte);
+            offset += 1;
         }
     }
     filled
 }
 
-fn file_name(path: &[u8]) -> &[u8] {
-    path.rfind_byte(b'/')
-        .map_or(path, |slash| &path[slash + 1..])
-}
-
-fn stem(path: &[u8]) -> &[u8] {
-    let name = file_name(path);
-    name.rfind_byte(b'.')
-        .map_or(path, |dot| &path[..path.len() - name.len() + dot])
-}
-
-/// As `dirname` has it.
-fn folder(path: &[u8]) -> &[u8] {
-    let without_slashes = |path: &'_ [u8]| path.rfind_not_byteset("/").map_or(0, |last| last + 1);
-    match path[..without_slashes(path)].rfind_byte(b'/') {
-        Some(slash) => &path[..without_slashes(&path[..slash]).max(1)],
-        None if path.starts_with(b"/") => b"/",
-        None => b".",
-    }
+fn has_data(text: &[u8], fields: Fields<'_>) -> bool {
+    placeholders_in(text, fields).any(Placeholder::is_data)
 }
 
 /// What bash is in the middle of.
@@ -291,14 +270,15 @@ fn next_token(context: Option<Context>, rest: &[u8]) -> (usize, Effect) {
 
 /// Replaces each placeholder by its variable, quoted as its surroundings require. The result is
 /// part of a task's identity, so it must stay the same from one release to the next.
-fn with_variables(line: &[u8]) -> Result<BString, DataAsCode> {
+fn with_variables(line: &[u8], fields: Fields<'_>) -> Result<BString, DataAsCode> {
     let mut result = BString::default();
     let mut open = Vec::new();
     let mut rest = line;
     while !rest.is_empty() {
-        if let Some(placeholder) = Placeholder::at_start_of(rest) {
+        if let Some((placeholder, length)) = Placeholder::at(line, line.len() - rest.len(), fields)
+        {
             result.extend(reference(placeholder, &open)?.bytes());
-            rest = &rest[placeholder.text.len()..];
+            rest = &rest[length..];
             continue;
         }
 
@@ -317,11 +297,11 @@ fn with_variables(line: &[u8]) -> Result<BString, DataAsCode> {
 }
 
 /// The placeholder's variable as one word, within the `open` contexts, outermost first.
-fn reference(placeholder: Placeholder, open: &[Context]) -> Result<String, DataAsCode> {
+fn reference(placeholder: Placeholder<'_>, open: &[Context]) -> Result<String, DataAsCode> {
     if placeholder.is_data() && open.contains(&Context::Arithmetic) {
         return Err(DataAsCode::Arithmetic);
     }
-    let variable = format!("${{{}}}", placeholder.variable);
+    let variable = format!("${{{}}}", placeholder.variable());
     Ok(match open.last() {
         Some(Context::DoubleQuotes | Context::Arithmetic) => variable,
         Some(Context::SingleQuotes) => format!("'\"{variable}\"'"),

@@ -161,8 +161,9 @@ pub fn own_memory(pid: Pid) -> Option<OwnMemory> {
 /// The task that a process's environment names. Nothing else ties a daemon to its task.
 pub fn task_in_environment(pid: Pid) -> Option<TaskId> {
     let environment = Process::new(pid.as_raw()).ok()?.environ().ok()?;
-    environment
-        .get(std::ffi::OsStr::new("HQ_TASK_ID"))?
+    let value = |name| environment.get(std::ffi::OsStr::new(name));
+    value("HQT_TASK_ID")
+        .or(value("HQ_TASK_ID"))?
         .to_str()?
         .parse()
         .ok()

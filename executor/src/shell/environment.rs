@@ -18,9 +18,8 @@ const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SL
     SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_OOM_KILL_STEP SLURM_HQT_* PMI_* PMIX_*";
 
 /// These two lists are set afresh, so that an enclosing run's variables never show through.
-const PER_TASK: &str =
-    "HQ_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_TASK_DIR HQT_NUMA SLURM_CPUS_PER_TASK";
-const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RUN HQT_NODE HQT_NODE_DIR PWD";
+const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA SLURM_CPUS_PER_TASK";
+const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RESUMED HQT_RUN HQT_NODE HQT_NODE_DIR PWD";
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
 const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
@@ -242,6 +241,10 @@ impl Environment {
             overrides.set("OMP_NUM_THREADS", &cpus);
         }
         for (name, value) in &task.variables {
+            // A task of a HyperQueue job file has that file's id, and must still be recognised.
+            if name == "HQ_TASK_ID" {
+                overrides.set("HQT_TASK_ID", task.attempt.task.to_string());
+            }
             overrides.set(name, value);
         }
         overrides

@@ -118,7 +118,8 @@ pub fn for_task(first: &str, task: &Task, profile: &Profile) -> Vec<BString> {
             bash_arguments(script)
         }
         Command::Words(words) => {
-            script.push_str("exec -- \"$@\"");
+            // A program wins over a function of the same name.
+            script.push_str(r#"if declare -F -- "$1" >/dev/null && ! type -P -- "$1" >/dev/null; then "$@"; else exec -- "$@"; fi"#);
             [bash_arguments(script), vec!["bash".into()], words.clone()].concat()
         }
     }

@@ -200,7 +200,7 @@ impl Member {
     }
 
     /// When it became one of the scheduler's nodes, if it ever did.
-    pub(super) fn admitted_at(&self) -> Option<Duration> {
+    pub fn admitted_at(&self) -> Option<Duration> {
         self.admitted_at
     }
 

@@ -89,6 +89,8 @@ pub struct Owner {
 
 pub fn title() -> RunTitle {
     RunTitle {
+        earlier_cost: Default::default(),
+        earlier_nodes: Vec::new(),
         source: "tasks".to_owned(),
         may_be_continued: false,
     }

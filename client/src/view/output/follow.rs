@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use hqt_core::ids::{IdRange, IdSet, TaskId, all_in};
 use hqt_core::ledger::{Ledger, Phase};
-use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::catalog::{Catalog, Lines};
 use hqt_core::rundir::details::{AttemptId, Details, Output, WINDOW, windows};
 use hqt_core::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use hqt_core::rundir::loss::LossCheck;
@@ -25,6 +25,7 @@ use hqt_executor::quota::probe;
 
 use super::omissions::Omissions;
 use super::sink::{OutputError, Sink};
+use super::tagged::tag_of;
 use crate::view::console::tell;
 use crate::view::loss::Completeness;
 
@@ -44,6 +45,9 @@ struct Follower<'a, 'sink> {
     sinks: Vec<Sink<'sink>>,
     is_over: IsOver<'a>,
     workload: Workload,
+    tags: bool,
+    /// Those of `workload`.
+    lines: Option<Lines>,
     details: Details,
     /// The run was over before the details were last read.
     has_read_all: bool,
@@ -59,6 +63,7 @@ pub fn follow<'a>(
     run: &'a RunDir,
     wanted: IdSet,
     sinks: Vec<Sink<'_>>,
+    tags: bool,
     is_over: IsOver<'a>,
 ) -> Result<Completeness, OutputError> {
     let mut follower = Follower {
@@ -68,6 +73,8 @@ pub fn follow<'a>(
         is_over,
         details: retry(|| Details::load(run, IdSet::new()))?,
         workload: Workload::default(),
+        tags,
+        lines: None,
         has_read_all: false,
         has_waited: false,
         is_shared: probe::is_shared(&run.path),
@@ -109,7 +116,9 @@ impl Follower<'_, '_> {
 
     /// Follows the wanted tasks that are in the catalog now, and takes them out of the wanted.
     fn follow_listed_tasks(&mut self) -> Result<(), OutputError> {
-        self.workload = retry(|| Catalog::load(self.run))?.workload;
+        let catalog = retry(|| Catalog::load(self.run))?;
+        self.workload = catalog.workload;
+        self.lines = Some(catalog.lines);
         let tasks: IdSet = self.workload.all_ids().intersection(&self.wanted).collect();
         for task in tasks.iter().flat_map(IdRange::iter) {
             if !self.details.covers(task) {
@@ -181,6 +190,16 @@ impl Follower<'_, '_> {
                 "task {task} runs again, and its output starts over"
             ));
             self.start_over();
+        }
+        if is_another
+            && self.tags
+            && let (Some(lines), Some(position)) =
+                (&mut self.lines, self.workload.ids.position(task))
+        {
+            let (task, _) = retry(|| lines.task(&self.workload, position, 0))?;
+            for sink in &mut self.sinks {
+                sink.set_tag(tag_of(&task))?;
+            }
         }
         for sink in &mut self.sinks {
             sink.copy(&mut self.details, &self.workload, task)?;

@@ -33,6 +33,7 @@ impl Omissions {
                 return Ok(());
             }
         };
+        sink.end_line()?;
         let end = attempt.end.as_ref();
         let dropped = end.map_or(0, |end| end.streams[sink.stream() as usize].dropped);
 

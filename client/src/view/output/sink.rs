@@ -11,6 +11,8 @@ use hqt_core::rundir::layout::RunDirError;
 use hqt_core::task::Stream;
 use hqt_core::workload::Workload;
 
+use super::tagged::Tagged;
+
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
     #[error(transparent)]
@@ -24,7 +26,7 @@ pub enum OutputError {
 
 pub struct Sink<'a> {
     stream: Stream,
-    to: &'a mut dyn Write,
+    to: Tagged<'a>,
     /// How much of the present attempt's stream has been written.
     written: u64,
     unreadable: Option<(BString, io::Error)>,
@@ -52,7 +54,7 @@ impl<'a> Sink<'a> {
     pub fn new(stream: Stream, to: &'a mut dyn Write) -> Self {
         Self {
             stream,
-            to,
+            to: Tagged::new(to),
             written: 0,
             unreadable: None,
         }
@@ -64,6 +66,33 @@ impl<'a> Sink<'a> {
 
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    /// What is copied from now on has this tag.
+    pub fn set_tag(&mut self, tag: String) -> io::Result<()> {
+        self.to.tag = Some(tag);
+        self.end_line()
+    }
+
+    pub fn end_line(&mut self) -> io::Result<()> {
+        self.to.end_line()
+    }
+
+    /// Leaves out all but about the last `bytes` of what [`copy`](Self::copy) would write.
+    pub fn skip_to_end(
+        &mut self,
+        details: &Details,
+        workload: &Workload,
+        task: TaskId,
+        bytes: u64,
+    ) {
+        if let Some(file) = own_file(details, workload, task, self.stream) {
+            self.written = path(&file)
+                .metadata()
+                .map_or(0, |it| it.len().saturating_sub(bytes));
+        } else if let Output::Of(attempt) = details.output(task) {
+            self.written = attempt.start_of_end(self.stream, bytes);
+        }
     }
 
     /// Gets ready for another task, or another attempt.
@@ -102,7 +131,7 @@ impl<'a> Sink<'a> {
         };
         self.unreadable = None;
         match open() {
-            Ok(Some(mut opened)) => self.written += io::copy(&mut opened, self.to)?,
+            Ok(Some(mut opened)) => self.written += io::copy(&mut opened, &mut self.to)?,
             Ok(None) => {}
             Err(error) => self.unreadable = Some((file, error)),
         }

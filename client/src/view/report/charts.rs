@@ -165,7 +165,7 @@ fn draw_bars(
             height: lane_height * 0.92,
         };
         let duration = short_time(run_length.mul_f64(span.clamp(0.0, 1.0)));
-        let command = shortened(&describe(bar.task).unwrap_or_default(), 70);
+        let command = describe(bar.task).unwrap_or_default();
         let tip = format!("task {}, {duration}: {command}", bar.task);
         svg.rectangle_with_tip(class, area, &tip);
     }

@@ -10,13 +10,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use hqt_core::ids::{TaskId, everything};
-use hqt_core::ledger::Phase;
-use hqt_core::rundir::history::{Event, History};
+use hqt_core::ledger::{Ledger, Phase};
+use hqt_core::rundir::history::{Event, History, fact};
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::results::record::{End, Record};
-use hqt_core::task::Resources;
+use hqt_core::task::{Outcome, Resources};
 use hqt_core::workload::Workload;
+
+use super::standouts::Standouts;
 
 pub const COLUMNS: usize = 220;
 /// With more nodes than this, neighbours share a row.
@@ -36,10 +38,11 @@ pub struct Figures {
     pub held: Amounts,
     /// What the nodes had.
     pub offered: Amounts,
-    /// Attempts by their duration in microseconds.
+    /// Tasks by their duration in microseconds.
     pub durations: Histogram,
-    /// Attempts by their peak memory in KiB.
+    /// Tasks by their peak memory in KiB.
     pub memory: Histogram,
+    pub standouts: Standouts,
 }
 
 /// One node, or several neighbours, in the timeline.
@@ -81,8 +84,14 @@ impl Figures {
         History::new(run, everything()).catch_up(|event| match event {
             Event::Entry(entry) => gatherer.add_entry(entry),
             Event::Page(_, page) => {
-                for end in ends_among(&page.records) {
+                for record in &page.records {
+                    let Record::Ended(end) = record else {
+                        continue;
+                    };
                     gatherer.add_attempt(&page.node, end);
+                    if outline.ledger.status(end.start.attempt.task) == fact(page.epoch, record) {
+                        gatherer.add_result(end);
+                    }
                 }
             }
         })?;
@@ -109,12 +118,14 @@ struct Outline {
     axis: TimeAxis,
     nodes: HashSet<String>,
     attempts: u64,
+    ledger: Ledger,
 }
 
 impl Outline {
     fn read(run: &RunDir) -> Result<Self, RunDirError> {
         let mut outline = Self::default();
-        History::new(run, everything()).catch_up(|event| {
+        let mut history = History::new(run, everything());
+        history.catch_up(|event| {
             let Event::Page(_, page) = event else {
                 return;
             };
@@ -124,6 +135,7 @@ impl Outline {
                 outline.attempts += 1;
             }
         })?;
+        outline.ledger = history.ledger;
         Ok(outline)
     }
 
@@ -247,6 +259,7 @@ impl<'a> Gatherer<'a> {
             offered: Amounts::none(),
             durations: Histogram::new(),
             memory: Histogram::new(),
+            standouts: Standouts::default(),
         };
         Self {
             axis: &outline.axis,
@@ -309,7 +322,15 @@ impl<'a> Gatherer<'a> {
         if self.draws_bars {
             row.bars.push(Bar { task, phase, time });
         }
+    }
 
+    /// Counts a task by its last attempt, if that ran to its end and the task is still in the file.
+    fn add_result(&mut self, end: &End) {
+        let has_ended = matches!(end.outcome, Outcome::Succeeded | Outcome::Failed(_));
+        if !has_ended || self.workload.origin_of(end.start.attempt.task).is_none() {
+            return;
+        }
+        self.figures.standouts.add(end, self.workload);
         let duration_power = end.usage.wall_micros.max(1).ilog2();
         *self.figures.durations.entry(duration_power).or_default() += 1;
         let memory_power = end.usage.max_rss_kib.max(1024).ilog2();

@@ -1,5 +1,7 @@
 //! `hqt report`: one page about a run, with no script and nothing from the network.
 
+mod standouts;
+
 mod figures;
 mod svg;
 
@@ -13,11 +15,15 @@ use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::Summary;
-use html_escape::encode_quoted_attribute as escaped;
+use hqt_core::workload::Workload;
 
 use self::figures::Figures;
-use super::words;
+use self::standouts::{Shared, Standouts, Top};
+use self::svg::escaped;
+use super::status::group_label;
+use super::{usage, words};
 
+const DESCRIPTION_WIDTH: usize = 70;
 const CAUSES_SHOWN: usize = 30;
 const STDERR_LINES_SHOWN: usize = 6;
 
@@ -32,13 +38,17 @@ pub fn page(run: &RunDir, summary: &Summary) -> Result<String, RunDirError> {
     let mut page = head(&title);
     page += &state(summary);
     page += &tiles(summary, &figures);
-    for advice in &summary.advice {
+    for advice in &usage::remarks(summary) {
         page += &format!(r#"<p class="note">{}.</p>"#, escaped(advice));
     }
-    page += &causes(summary);
+    page += &groups(summary);
+    page += &causes(summary, &figures.standouts, &catalog.workload);
     if figures.attempts > 0 {
         page += &charts_over_time(&figures, &mut catalog);
+    }
+    if !figures.durations.is_empty() {
         page += &histograms(&figures);
+        page += &extremes(&figures.standouts, &mut catalog);
     }
     page += "</main></html>\n";
     Ok(page)
@@ -95,15 +105,88 @@ fn tile(value: impl Display, label: &str) -> String {
     format!(r#"<div class="{label}"><b>{value}</b>{label}</div>"#)
 }
 
-fn causes(summary: &Summary) -> String {
+fn groups(summary: &Summary) -> String {
+    if summary.groups.is_empty() {
+        return String::new();
+    }
+    let mut table = String::from(
+        "<h2>Groups</h2><table><tr><th>group<th>tasks<th>succeeded<th>failed<th>skipped<th>cancelled<th>left",
+    );
+    for group in &summary.groups {
+        let tasks = group.tasks;
+        table += &format!("<tr><td>{}", escaped(&group_label(group)));
+        for count in [
+            tasks.total,
+            tasks.succeeded,
+            tasks.failed,
+            tasks.skipped,
+            tasks.cancelled,
+            tasks.left(),
+        ] {
+            table += &format!("<td>{count}");
+        }
+    }
+    table + "</table>"
+}
+
+/// Such as "all 9 have lr=1".
+fn shared_values(shared: &Shared, workload: &Workload) -> String {
+    let values: Vec<String> = shared
+        .telling(workload)
+        .into_iter()
+        .map(words::assignment)
+        .collect();
+    if values.is_empty() {
+        return String::new();
+    }
+    format!(
+        r#"<p class="shared">all {} have {}</p>"#,
+        shared.count,
+        escaped(&values.join(" and "))
+    )
+}
+
+fn extremes(standouts: &Standouts, catalog: &mut Catalog) -> String {
+    let mut table = |title: &str, top: &Top, name: fn(u64) -> String| {
+        let mut table = format!(r#"<div><h2>{title}</h2><table class="top">"#);
+        for (value, task) in top.greatest_first() {
+            let brief = describe(catalog, task).unwrap_or_default();
+            table += &format!(
+                "<tr><td>{}<td>task {task}: {}",
+                name(value),
+                escaped(&brief)
+            );
+        }
+        table + "</table></div>"
+    };
+    let slowest = table("The slowest", &standouts.slowest, |micros| {
+        words::duration(Duration::from_micros(micros))
+    });
+    let largest = table("The largest", &standouts.largest, |kib| {
+        ByteSize(kib.saturating_mul(1024)).to_string()
+    });
+    format!(r#"<div class="pair">{slowest}{largest}</div>"#)
+}
+
+fn causes(summary: &Summary, standouts: &Standouts, workload: &Workload) -> String {
     if summary.causes.is_empty() {
         return String::new();
     }
     let mut section = String::from("<h2>Causes of failure, earliest first</h2>");
+    if summary.causes.len() > 1 {
+        section += &shared_values(&standouts.all_failures, workload);
+    }
     for cause in summary.causes.iter().take(CAUSES_SHOWN) {
+        let shared = standouts
+            .failures_by_cause
+            .get(&cause.cause)
+            .filter(|it| it.count == cause.count);
+        let shared = shared
+            .map(|it| shared_values(it, workload))
+            .unwrap_or_default();
         let stderr = words::last_lines(&cause.stderr_tail, STDERR_LINES_SHOWN).join("\n");
         section += &format!(
-            r#"<div class="cause"><b>{count}</b><div>{name}<p class="note">{example}</p><pre>{stderr}</pre></div></div>"#,
+            r#"<div class="cause"><b>{count}</b><div>{name}{shared}<p class="note">{example}</p><pre>{stderr}</pre></div></div>"#,
             count = cause.count,
             name = escaped(&cause.cause),
             example = escaped(&cause.description),
@@ -129,9 +212,10 @@ fn charts_over_time(figures: &Figures, catalog: &mut Catalog) -> String {
 }
 
 fn describe(catalog: &mut Catalog, task: TaskId) -> Option<String> {
-    let position = catalog.workload.ids.position(task)?;
-    let (task, _) = catalog.lines.task(&catalog.workload, position, 0).ok()?;
-    Some(words::brief(&task))
+    Some(words::brief_within(
+        &catalog.task(task).ok()??,
+        DESCRIPTION_WIDTH,
+    ))
 }
 
 fn histograms(figures: &Figures) -> String {

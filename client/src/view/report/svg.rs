@@ -1,6 +1,15 @@
 //! Writes the few kinds of SVG element that the charts are made of. Text is escaped here.
 
-use html_escape::encode_text as escaped;
+use crate::taskfile::diagnostic::printable;
+
+/// Text for an element or an attribute. Of the control characters only newlines stay as they are.
+pub fn escaped(text: &str) -> String {
+    let lines: Vec<String> = text
+        .split('\n')
+        .map(|line| printable(line.as_bytes()))
+        .collect();
+    html_escape::encode_quoted_attribute(&lines.join("\n")).into_owned()
+}
 
 /// The `x` and `y` are those of the top left corner.
 #[derive(Clone, Copy)]

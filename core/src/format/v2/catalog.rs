@@ -123,6 +123,9 @@ pub struct Spec {
     pub node_teardown: Vec<BString>,
     #[serde(skip_serializing_if = "is_default")]
     pub varying: Varying,
+    /// For a group of a disBatch file, the `$DISBATCH_TASKID` of its first task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_disbatch_id: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -48,6 +48,12 @@ pub enum Entry {
     },
     Resubmitted {},
     ValuesDropped {},
+    Invoked {
+        words: Vec<BString>,
+        folder: BString,
+        run: BString,
+        in_job: bool,
+    },
     Value {
         key: u64,
         script: BString,

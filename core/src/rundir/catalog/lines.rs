@@ -180,7 +180,7 @@ impl Lines {
             number: attempt,
         };
         let group = &workload.groups[origin.group];
-        Ok((group.task(line, origin.combination, attempt), line.number))
+        Ok((group.task(line, origin, attempt), line.number))
     }
 }
 

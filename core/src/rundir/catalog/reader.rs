@@ -3,15 +3,21 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
+
 use super::draft::DraftLines;
 use super::environments::EnvironmentReader;
 use super::lines::{Lines, StoredLines};
 use super::record::{self, Record};
+use crate::ids::TaskId;
 use crate::rundir::frame_file::FrameFile;
 use crate::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
+use crate::task::Task;
 use crate::workload::Workload;
 use crate::workload::group::Submission;
 use crate::workload::sharing::restore_environment;
+
+const EARLIER_VERSIONS: usize = 16;
 
 pub struct Catalog {
     pub workload: Workload,
@@ -21,6 +27,8 @@ pub struct Catalog {
     path: PathBuf,
     environments: EnvironmentReader,
     version: Option<Record>,
+    /// The last few that it has replaced, oldest first.
+    earlier_versions: Vec<Record>,
     additions: Vec<Record>,
     damaged_records: Vec<u64>,
 }
@@ -53,6 +61,14 @@ impl Catalog {
         Ok(catalog)
     }
 
+    /// `None` if the task is not in the run now.
+    pub fn task(&mut self, id: TaskId) -> Result<Option<Task>, RunDirError> {
+        let Some(position) = self.workload.ids.position(id) else {
+            return Ok(None);
+        };
+        Ok(Some(self.lines.task(&self.workload, position, 0)?.0))
+    }
+
     /// The offsets of the records that [`load_verified`](Self::load_verified) has left out.
     pub(in crate::rundir) fn damaged_records(&self) -> &[u64] {
         &self.damaged_records
@@ -70,6 +86,7 @@ impl Catalog {
             path,
             environments: EnvironmentReader::default(),
             version: None,
+            earlier_versions: Vec::new(),
             additions: Vec::new(),
             damaged_records: Vec::new(),
         };
@@ -84,7 +101,21 @@ impl Catalog {
                 Err(error) => return Err(error),
             }
         }
+        catalog.earlier_versions =
+            versions.split_off(versions.len().saturating_sub(EARLIER_VERSIONS));
         Ok(catalog)
+    }
+
+    /// The last of the earlier versions of the task file whose tasks ran in `folder`.
+    pub fn earlier_version_in(&mut self, folder: &BString) -> Option<Workload> {
+        let records = self.earlier_versions.clone();
+        let mut submissions = records
+            .iter()
+            .rev()
+            .filter_map(|it| self.read_submission(it).ok());
+        let mut workload = Workload::default();
+        workload.append_file(submissions.find(|it| it.first_folder() == Some(folder))?);
+        Some(workload)
     }
 
     fn append(&mut self, submission: Submission, record: Record) {

@@ -58,6 +58,7 @@ impl From<v1::Spec> for Spec {
         Self {
             profile: Arc::new(spec.profile.into()),
             varying: Varying::default(),
+            disbatch: None,
             sweep: Sweep(each(spec.sweep)),
             variables: spec.variables,
             template: spec

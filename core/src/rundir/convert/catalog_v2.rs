@@ -7,6 +7,7 @@ use crate::format::v2::catalog as v2;
 use crate::ids::{Position, TaskId};
 use crate::task::{Affinity, Command, Gpus, Profile, Resources};
 use crate::workload::cells::Cells;
+use crate::workload::disbatch::DisBatch;
 use crate::workload::group::{Group, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
 use crate::workload::prelude::Prelude;
@@ -67,6 +68,7 @@ impl v2::Spec {
             retries,
             time_request,
             pools,
+            disbatch,
         } = spec;
         let Profile {
             need,
@@ -115,6 +117,7 @@ impl v2::Spec {
             node_setup: each(node_setup),
             node_teardown,
             varying: varying.into(),
+            first_disbatch_id: disbatch.map(|it| it.first_id),
         }
     }
 }
@@ -148,6 +151,7 @@ impl Spec {
         Self {
             profile: Arc::new(profile),
             varying: spec.varying.into(),
+            disbatch: spec.first_disbatch_id.map(|first_id| DisBatch { first_id }),
             sweep: Sweep(spec.sweep.into_iter().map(dimension).collect()),
             variables: spec.variables.into_iter().map(variable).collect(),
             template: spec

@@ -4,7 +4,7 @@ use crate::format::v2::journal as v2;
 use crate::ids::TaskId;
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
-use crate::rundir::entry::Entry;
+use crate::rundir::entry::{Entry, Invocation};
 use crate::task::ValueKey;
 
 impl From<Entry> for v2::Entry {
@@ -28,6 +28,12 @@ impl From<Entry> for v2::Entry {
             },
             Entry::Resubmitted => Self::Resubmitted {},
             Entry::ValuesDropped => Self::ValuesDropped {},
+            Entry::Invoked(invocation) => Self::Invoked {
+                words: invocation.words,
+                folder: invocation.folder,
+                run: invocation.run,
+                in_job: invocation.is_in_job,
+            },
             Entry::Value(ValueKey(key), script) => Self::Value { key, script },
         }
     }
@@ -54,6 +60,17 @@ impl From<v2::Entry> for Entry {
             },
             v2::Entry::Resubmitted {} => Self::Resubmitted,
             v2::Entry::ValuesDropped {} => Self::ValuesDropped,
+            v2::Entry::Invoked {
+                words,
+                folder,
+                run,
+                in_job,
+            } => Self::Invoked(Invocation {
+                words,
+                folder,
+                run,
+                is_in_job: in_job,
+            }),
             v2::Entry::Value { key, script } => Self::Value(ValueKey(key), script),
         }
     }

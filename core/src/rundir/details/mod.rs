@@ -70,6 +70,8 @@ struct Gathered {
     decisions: RangeMap<TaskId, (TaskStatus, Reason)>,
     /// Since a user last started or continued the run.
     retries_used: HashMap<TaskId, u32>,
+    /// The number of the one attempt that is wanted in place of the last.
+    only_attempt: Option<u32>,
 }
 
 /// Splits `tasks` into sets of at most [`WINDOW`].
@@ -110,12 +112,18 @@ impl Details {
         })
     }
 
+    /// From the next [turn](Self::turn_to) on, each task's output is that of its attempt `number`.
+    pub fn choose_attempt(&mut self, number: u32) {
+        self.gathered.only_attempt = Some(number);
+    }
+
     /// Forgets the tasks that it has, and reads of the files only what may be about `wanted`.
     pub fn turn_to(&mut self, wanted: IdSet) -> Result<(), RunDirError> {
         self.frames = FrameCache::default();
         self.history.turn_to(wanted.clone());
         self.gathered = Gathered {
             wanted,
+            only_attempt: self.gathered.only_attempt,
             ..Gathered::default()
         };
         self.history.catch_up(|event| self.gathered.note(event))
@@ -186,7 +194,7 @@ impl Details {
         };
         let status = self.status(task);
         let is_stale = match status.phase {
-            _ if last.id == AttemptId::of(status) => false,
+            _ if last.id == AttemptId::of(status) || self.gathered.only_attempt.is_some() => false,
             Phase::Skipped => true,
             Phase::Failed if last.id.epoch < status.epoch => true,
             _ => last.has_succeeded(),
@@ -242,6 +250,18 @@ impl LastAttempt {
             (None, Some(last)) => last.offset_in_stream.saturating_add(last.length.into()),
             (None, None) => 0,
         }
+    }
+
+    /// Where the first of the pieces begins that hold the last `bytes` of `stream`.
+    pub fn start_of_end(&self, stream: Stream, bytes: u64) -> u64 {
+        let wanted = self.size(stream).saturating_sub(bytes);
+        let offsets = self.pieces[stream as usize]
+            .iter()
+            .map(|piece| piece.offset_in_stream);
+        offsets
+            .take_while(|&offset| offset <= wanted)
+            .last()
+            .unwrap_or(0)
     }
 
     fn has_succeeded(&self) -> bool {
@@ -330,7 +350,9 @@ impl Gathered {
         node: &Rc<str>,
     ) -> Option<&mut LastAttempt> {
         let attempt = record.attempt();
-        if !self.wanted.contains(&attempt.task) {
+        if !self.wanted.contains(&attempt.task)
+            || self.only_attempt.is_some_and(|it| it != attempt.number)
+        {
             return None;
         }
         let id = AttemptId {

@@ -14,6 +14,7 @@ mod bookmark;
 
 mod audit;
 mod causes;
+mod nodes;
 
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 pub use self::audit::Audit;
 use self::bookmark::{Bookmark, is_still_there};
 pub use self::causes::causes;
+pub use self::nodes::nodes;
 use super::inventory::list_results;
 use super::journal::{self, Entry};
 use super::layout::{Doing, JOURNAL, RunDir, RunDirError};
@@ -238,7 +240,8 @@ fn tasks_concerned(entry: &Entry) -> Option<RangeInclusive<TaskId>> {
         | Entry::Joined { .. }
         | Entry::Left { .. }
         | Entry::Value(..)
-        | Entry::ValuesDropped => None,
+        | Entry::ValuesDropped
+        | Entry::Invoked(_) => None,
     }
 }
 
@@ -260,7 +263,7 @@ fn apply_page(ledger: &mut Ledger, wanted: &IdSet, page: &Page) {
 }
 
 /// What a record says of its task.
-fn fact(epoch: u32, record: &Record) -> TaskStatus {
+pub fn fact(epoch: u32, record: &Record) -> TaskStatus {
     let phase = match record {
         Record::Ended(end) => Phase::of(&end.outcome),
         Record::Started(_) | Record::Piece(_) => Phase::Running,

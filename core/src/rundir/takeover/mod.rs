@@ -13,11 +13,13 @@
 mod fence;
 mod past;
 mod provisional;
+mod relocation;
 
 mod version;
 
 mod plan;
 
+mod preview;
 mod store;
 
 #[cfg(test)]
@@ -29,11 +31,13 @@ use std::path::{Path, PathBuf};
 use self::past::{DamagedLines, Past};
 pub use self::plan::{Changes, Rerun};
 use self::plan::{Occasion, Plan};
+pub use self::preview::{Preview, Why};
 use self::provisional::ProvisionalClaim;
+pub use self::relocation::Relocation;
 use self::store::Writers;
 use self::version::Tasks;
 use super::catalog::{CatalogWriter, DraftLines, Lines};
-use super::entry::Entry;
+use super::entry::{Entry, Invocation};
 use super::epoch::{self, Claim, Claimant, JobCheck};
 use super::error::RunDirError;
 use super::file_numbers::FileNumbers;
@@ -62,6 +66,8 @@ pub struct Takeover<'a> {
     pub fresh: bool,
     pub rerun: Rerun,
     pub spools: &'a [bstr::BString],
+    /// What the user has typed. Its `run` is filled in here.
+    pub invocation: Option<Invocation>,
 }
 
 /// A run that this process owns.
@@ -227,6 +233,12 @@ impl Takeover<'_> {
 
         let mut tasks = Tasks::work_out(&run, &mut past, self.tasks)?;
         let mut plan = Plan::new(&mut past, &tasks, &occasion, claim.epoch);
+        if let Some(mut invocation) = self.invocation {
+            invocation.run = path_bytes(&run.path);
+            if past.invocation.as_ref() != Some(&invocation) {
+                plan.entries.push(Entry::Invoked(invocation));
+            }
+        }
         for spool in &fallback_spools {
             if !past.spools.contains(spool) {
                 plan.entries.push(Entry::Spool(path_bytes(spool)));

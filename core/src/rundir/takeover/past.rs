@@ -11,7 +11,7 @@ use crate::ids::{IdSet, TaskId, everything};
 use crate::ledger::{Counts, Ledger};
 use crate::rundir::carryover::Carryover;
 use crate::rundir::catalog::Catalog;
-use crate::rundir::entry::Entry;
+use crate::rundir::entry::{Entry, Invocation};
 use crate::rundir::error::{Doing, RunDirError};
 use crate::rundir::file_numbers::FileNumbers;
 use crate::rundir::history::{Audit, History};
@@ -39,6 +39,7 @@ pub struct Past {
     pub retired: Vec<Retired>,
     pub carryover: Carryover,
     pub values: BTreeMap<ValueKey, BString>,
+    pub invocation: Option<Invocation>,
     pub spools: Vec<PathBuf>,
     pub file_numbers: FileNumbers,
 }
@@ -72,11 +73,13 @@ impl Past {
 
         let mut carryover = Carryover::default();
         let mut values = BTreeMap::new();
+        let mut invocation = None;
         journal::read(run, 0, |entry| match entry {
             Entry::Value(key, script) => {
                 values.entry(key).or_insert(script);
             }
             Entry::ValuesDropped => values.clear(),
+            Entry::Invoked(last) => invocation = Some(last),
             entry => carryover.note(&entry),
         })?;
 
@@ -97,6 +100,7 @@ impl Past {
             retired,
             carryover,
             values,
+            invocation,
             file_numbers: file_numbers(&history)?,
             spools: history.spools,
             ledger: history.ledger,

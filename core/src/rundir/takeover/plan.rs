@@ -21,7 +21,7 @@ pub struct Rerun {
 }
 
 impl Rerun {
-    fn among(&self, workload: &Workload) -> IdSet {
+    pub fn among(&self, workload: &Workload) -> IdSet {
         let mut ids = self.ids.clone();
         for group in self.groups.iter().filter_map(|name| workload.named(name)) {
             ids.extend(workload.ids_of(group));

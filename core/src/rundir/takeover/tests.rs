@@ -95,6 +95,7 @@ fn continuation(folder: &TempDir) -> Takeover<'_> {
         fresh: false,
         rerun: Rerun::default(),
         spools: &[],
+        invocation: None,
     }
 }
 

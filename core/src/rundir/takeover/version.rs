@@ -1,6 +1,7 @@
 //! Works out what the task file, as it is now, makes of the run's tasks. Nothing is written.
 
 use super::past::Past;
+use super::relocation::Relocation;
 use crate::ids::{IdSet, TaskId};
 use crate::rundir::catalog::{Catalog, DraftLines, EncodedSubmission, StoredLines};
 use crate::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
@@ -72,7 +73,21 @@ impl Tasks {
         let mut before = None;
         match &mut catalog {
             Some(catalog) if catalog.task_file.is_some() => {
-                before = Some(Before::new(&catalog.workload, past.ledger.next_id()));
+                let last = past.invocation.as_ref();
+                if let Some(moved) = Relocation::of(run, last, &catalog.workload, &submission) {
+                    moved.apply(&mut catalog.workload);
+                }
+                // What has run in another folder meanwhile casts no doubt on the results of this one.
+                let earlier = match submission.first_folder() {
+                    Some(folder) if catalog.workload.first_folder() != Some(folder) => {
+                        catalog.earlier_version_in(folder)
+                    }
+                    _ => None,
+                };
+                before = Some(Before::new(
+                    earlier.as_ref().unwrap_or(&catalog.workload),
+                    past.ledger.next_id(),
+                ));
                 keep_ids(&mut submission, &mut draft, catalog, past)?;
             }
             _ => submission.number_around(&past.tasks),

@@ -141,7 +141,8 @@ fn tasks_have_their_golden_fingerprints() {
         let mut workload = Workload::default();
         workload.append_file(submission);
         let group = &workload.groups[0];
-        let task = group.task(&lines[0], group.spec.sweep.count() - 1, attempt);
+        let origin = workload.origin(group.positions.start + (group.spec.sweep.count() - 1));
+        let task = group.task(&lines[0], origin, attempt);
         assert_is_golden(
             FORMAT_1,
             &format!("fingerprint.{name}"),

@@ -8,13 +8,14 @@ use std::time::Duration;
 use crate::ids::{Position, TaskId};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
-use crate::rundir::entry::Entry;
+use crate::rundir::entry::{Entry, Invocation};
 use crate::rundir::results::record::{End, Page, Piece, Record, Span, Start, Tally};
 use crate::task::{
     Affinity, Attempt, Command, Failure, Gpus, Interruption, Outcome, Place, Profile, Resources,
     Stream, Usage,
 };
 use crate::task::{SetupLine, ValueKey, Warning};
+use crate::workload::disbatch::DisBatch;
 use crate::workload::group::{Group, Line, Spec, Submission, Wait};
 use crate::workload::id_map::IdRun;
 use crate::workload::prelude::{Scope, Step};
@@ -85,6 +86,7 @@ fn spec_with_every_option() -> Spec {
         cells: [b"x", b"\xff"].into_iter().collect(),
     };
     Spec {
+        disbatch: None,
         profile: Arc::new(Profile {
             need: RESOURCES,
             affinity: Affinity::Strict,
@@ -183,6 +185,7 @@ pub fn scripted_submission() -> Samples<Submission> {
             cwd: path.clone(),
             files: [path.clone(), path],
         },
+        disbatch: Some(DisBatch { first_id: 4 }),
         ..Spec::default()
     };
     let steps = vec![
@@ -408,6 +411,15 @@ pub fn entries_since_format_2() -> Samples<Entry> {
             decided(Phase::Waiting, Reason::NodeSuspected("n1".into())),
         ),
         ("entry.resubmitted", Entry::Resubmitted),
+        (
+            "entry.invoked",
+            Entry::Invoked(Invocation {
+                words: vec!["hqt".into(), "run".into()],
+                folder: "/a".into(),
+                run: "/a/t.hq".into(),
+                is_in_job: true,
+            }),
+        ),
         ("entry.values-dropped", Entry::ValuesDropped),
         ("entry.value", Entry::Value(ValueKey(7), "a=1".into())),
         ("entry.saved", decided(Phase::Waiting, Reason::Saved)),

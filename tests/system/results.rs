@@ -1,0 +1,234 @@
+//! Results by name: selecting tasks, tables, tags, files, previews, and runs that have moved.
+
+use hqt_tests::Lab;
+
+const SWEEPS: &str = "#HQ --name=a --for s=x,y,z --for i=01..02\necho a$s$i\n#HQ --name=b --for s=y,z\necho b$s\n#HQ --env s=x,y\necho both\n";
+
+#[test]
+fn words_of_one_kind_add_up_and_different_kinds_narrow() {
+    let lab = Lab::local();
+    lab.write("t", SWEEPS);
+    lab.ok("hqt run t");
+    for (words, output) in [
+        ("b", "by bz"),
+        ("b,a s=z", "az01 az02 bz"),
+        ("s=x s=z i=2", "ax02 az02"),
+        ("s=y,z 1-3 8", "ay01 bz"),
+        ("s=x,y 5-9", "by both"),
+        ("b --follow s=y", "by"),
+    ] {
+        assert_eq!(
+            lab.ok(&format!("hqt cat t {words}")).lines().join(" "),
+            output,
+            "{words}"
+        );
+    }
+    for (words, message) in [
+        ("S=x", "no task has a variable `S`; did you mean `s`?"),
+        ("s=X", "no task has s=X; did you mean `x`?"),
+        (
+            "s=x,nosuch",
+            "no task has s=nosuch; its values are x, x,y, y, z",
+        ),
+        ("A", "did you mean `a`?"),
+        ("b i=1", "no task is in all of them"),
+    ] {
+        for command in ["list t", "cat t", "why t", "cancel t", "export t out"] {
+            lab.run(&format!("hqt {command} {words}"))
+                .exits(2)
+                .says(message);
+        }
+    }
+    lab.ok("hqt run t --rerun=a,s=z --rerun=i=1; hqt run t --rerun=1,b");
+    assert_eq!(lab.column("t", "attempts"), "2 1 1 1 2 1 2 2 1");
+}
+
+#[test]
+fn entries_and_their_columns_are_variables_too() {
+    let lab = Lab::local();
+    lab.ok("printf 'a/x.gz, 1\\nb,2,more\\n' | hqt run - --dir=r --colsep , -- 'echo {2}{1/.}'");
+    lab.ok("hqt cat r HQ_ENTRY_2=1 --tag")
+        .prints("a/x.gz 1\t1x\n");
+    lab.ok("hqt list r --csv | head -1")
+        .shows("id,name,HQ_ENTRY,HQ_ENTRY_1,HQ_ENTRY_2,HQ_ENTRY_3,state");
+    lab.run("echo a | hqt run - --colsep , -- echo {2}")
+        .exits(2)
+        .says("finds only 1");
+    lab.run("echo a | hqt run - --colsep '|' -- echo {2}")
+        .exits(2)
+        .says(r"Write '\|'");
+    lab.ok("echo a | hqt run - --print -- echo {} {1}")
+        .prints("a {1}\n")
+        .says("With --colsep");
+    lab.run("printf 'a\\0' | hqt run - -- echo")
+        .exits(2)
+        .says("give -0");
+    lab.ok("printf 'a\\nb\\0 \\0' | hqt run - -0 --print -- printf '<%s>'")
+        .prints("<a\nb>< >");
+}
+
+#[test]
+fn values_stay_data_in_a_command_a_file_name_a_cell_and_the_report() {
+    let lab = Lab::local();
+    lab.write(
+        "values",
+        "../x\n..\n=1+1\n-2.5\n<script>\x1b\n$(touch ran)\n",
+    );
+    lab.run("hqt run --dir=r --for state=@values -- 'echo {state} \\{state} ${state}; echo {state} >&2; false'").exits(1);
+    lab.ok("hqt cat r 6; test ! -e ran")
+        .prints("$(touch ran) {state} $(touch ran)\n");
+    lab.run("hqt run --for v=a -- bash -c 'echo {v}'")
+        .exits(2)
+        .says("as code");
+
+    lab.ok("hqt export r out/in --as='{state}/{stream}'; cd out; find . -name stdout | LC_ALL=C sort")
+        .prints("./in/$(touch ran)/stdout\n./in/-2.5/stdout\n./in/.._x/stdout\n./in/<script>_/stdout\n./in/=1+1/stdout\n./in/_../stdout\n");
+    lab.run("hqt export r more --as='{name}.{stream}'")
+        .exits(2)
+        .says("tasks 1 and 2 would both be tasks.stdout");
+    lab.run("hqt export r more --as='../{#}'")
+        .exits(2)
+        .says("inside DIR");
+    lab.run("hqt export r more --as='{stat}'")
+        .exits(2)
+        .says("did you mean `state`");
+    lab.ok("test ! -e more");
+
+    lab.ok("hqt list r 3-4 --csv --last-line | cut -d, -f3,4")
+        .prints("var_state,last_line\n'=1+1,'=1+1 {state} =1+1\n-2.5,'-2.5 {state} -2.5\n");
+    let page = lab.ok("hqt report r -o -").shows("&lt;script&gt;").text();
+    assert!(!page.contains("<script") && !page.contains('\x1b'));
+}
+
+#[test]
+fn tags_last_lines_and_earlier_attempts_are_read() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        "#HQ --retries=2\nprintf 'try\\n%s' $HQ_INSTANCE_ID; [ $HQ_INSTANCE_ID = 2 ]\nseq 200000; echo\n:\n#HQ --stdout=own\nseq 100000\n",
+    );
+    lab.ok("hqt run t");
+    lab.ok("hqt cat t 1 --tag; hqt cat t 1 --attempt=1")
+        .prints("1\ttry\n1\t2\ntry\n0");
+    lab.run("hqt cat t 1 --attempt=4")
+        .exits(2)
+        .says("has had 3 attempts");
+    lab.ok("hqt list t --csv --last-line | cut -d, -f3")
+        .prints("last_line\n2\n200000\n\n100000\n");
+    let status = lab.ok("hqt status t --json").json().remove(0);
+    assert_eq!(
+        (
+            &status["nodes"][0]["failed"],
+            &status["groups"][0]["succeeded"]
+        ),
+        (&0.into(), &3.into())
+    );
+}
+
+#[test]
+fn a_dry_run_gives_each_reason() {
+    let lab = Lab::local();
+    let file = |values: &str| {
+        format!(
+            "#HQ --name=a --for i={values}\necho $i\n#HQ --name=b --after=a\necho b\n#HQ --name=c\necho c\n#HQ --after=c\necho d\n"
+        )
+    };
+    lab.write("t", file("1..2"));
+    lab.ok("hqt run t --dry-run; test ! -e t.hq")
+        .shows("0 kept, 5 new, 0 removed; 5 would run");
+    lab.ok("hqt run t");
+    lab.write("t", file("2..3"));
+    lab.ok("hqt run t --dry-run --rerun=c").prints(
+        "1 kept, 1 new, 1 removed; 4 would run\n1 new:\n      6  echo $i  [i=3]\n1 named by --rerun:\n      4  echo c\n\
+         1 outdated by a task that was removed or put back:\n      3  echo b\n1 waiting for a task that would run:\n      5  echo d\n\
+         1 removed, and would not run:\n      1  echo $i  [i=1]\n",
+    );
+    lab.ok("hqt run t --rerun=c")
+        .says("1 kept, 1 new, 1 removed; 4 to run");
+}
+
+#[test]
+fn a_moved_project_keeps_its_results_and_a_copy_runs_anew() {
+    let lab = Lab::local();
+    lab.ok("mkdir -p p/sub");
+    lab.write("p/t", "#HQ --name=a --for i=1..2 --cwd=sub --stdout=out/{i}\necho >>~/ran; echo $i\n#HQ --after=a\necho >>~/ran\n#HQ\ntest -e mended\n");
+    lab.run("cd p; hqt run t").exits(1);
+    lab.ok("mv p moved; touch moved/mended; hqt resume moved/t")
+        .says("their results are kept")
+        .says("3 kept");
+    lab.ok("hqt cat moved/t a; wc -l <ran").prints("1\n2\n3\n");
+
+    lab.ok("mkdir sub; touch mended; hqt run moved/t")
+        .says("so they count as new");
+    lab.ok("rm -r ran; cd moved; hqt run t --rerun=4")
+        .says("as it was before");
+    lab.ok("rm -f ran; cp -r moved copy; cd copy; hqt run t; wc -l <~/ran")
+        .says("count as new")
+        .prints("3\n");
+}
+
+#[test]
+fn going_back_to_a_folder_finds_its_results() {
+    let lab = Lab::local();
+    lab.ok("mkdir p");
+    lab.write(
+        "p/t",
+        "#HQ --name=a --for i=1..2\necho >>ran\n#HQ --after=a\necho >>ran\n",
+    );
+    lab.ok("cd p; hqt run t; cd ..; hqt run p/t; cd p; hqt run t; wc -l <ran")
+        .prints("3\n")
+        .says("the results from then are kept");
+}
+
+#[test]
+fn a_run_from_a_pipe_is_resumed_and_no_run_needs_the_index() {
+    let lab = Lab::local();
+    lab.run("echo mended | HOME=/nosuch hqt run - --dir=r -- test -e")
+        .exits(1);
+    lab.ok("hqt runs --json").prints("");
+    lab.ok("touch mended; hqt resume r").says("1 succeeded");
+    lab.ok("hqt runs | wc -l; rm -r r; hqt runs | wc -l")
+        .prints("1\n0\n");
+}
+
+#[test]
+fn tasks_that_sleep_hold_their_cpus_and_keep_them_idle() {
+    let lab = Lab::local();
+    lab.write("t", "sleep 1\nsleep 1\n");
+    lab.ok("hqt run t").says("core-hours, of which tasks held ");
+    let cost = lab.ok("hqt status t --json").json().remove(0)["cost"].take();
+    let hours = |name: &str| cost[name].as_f64().unwrap();
+    assert!(
+        hours("core_hours_held") >= 2.0 / 3600.0
+            && hours("core_hours_held") > 4.0 * hours("core_hours_busy")
+    );
+}
+
+#[test]
+fn a_narrow_terminal_cuts_the_command_and_never_the_variables() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        format!(
+            "#HQ --for lr=1e-3\n: {}; false\n#HQ\nuntil [ -e end ]; do sleep 0.05; done\n",
+            "long ".repeat(12)
+        ),
+    );
+    let run = lab.start("hqt run t");
+    lab.until("hqt status t | grep 'lr=1e-3'");
+    let on_terminal = |command: &str| {
+        format!("TERM=xterm script -qec 'stty cols 80 rows 24; {command}' screen </dev/null")
+    };
+    let watch = lab.start(&format!(
+        "{} -f >/dev/null",
+        on_terminal("hqt status t --watch")
+    ));
+    lab.until("grep 'lr=1e-3]' screen");
+    lab.ok("touch end");
+    run.finish().exits(1);
+    watch.finish();
+    lab.ok(&on_terminal("hqt list t"))
+        .shows("ID  STATE")
+        .shows("...  [lr=1e-3]");
+    lab.ok("hqt list t | wc -l").prints("2\n");
+}
