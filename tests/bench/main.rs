@@ -29,7 +29,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 22] = [
+const BENCHMARKS: [Benchmark; 23] = [
     ("lmod", scripts::under_lmod),
     ("bash", scripts::with_bash),
     ("checked", scripts::checked_lines),
@@ -52,6 +52,7 @@ const BENCHMARKS: [Benchmark; 22] = [
     ("writers", proportion::writers),
     ("unclosed", proportion::unclosed),
     ("additions", proportion::additions),
+    ("selection", proportion::selection),
 ];
 
 fn main() {

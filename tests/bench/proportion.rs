@@ -208,3 +208,27 @@ pub fn additions(bench: &Bench) {
         "the environment once",
     );
 }
+
+pub fn selection(bench: &Bench) {
+    bench.write("t", "#HQ --for a=1..500000 --for b=1,2\n./simulate $a $b\n");
+    bench.seconds(pretended(bench, 4, 4096));
+    let all = bench.cost("hqt list t");
+    for (what, words) in [("one value", "a=77"), ("every other task", "b=1")] {
+        let command = format!("hqt list t {words}");
+        let times = compare(
+            3,
+            || bench.seconds_again(&command),
+            || bench.seconds_again("hqt list t"),
+        );
+        row(
+            format!("`list` of {what} by value among 1,000,000, against all"),
+            format!(
+                "{:.2} times the time; {:.0} MiB against {:.0}",
+                times.ratio,
+                bench.cost(&command).mebibytes,
+                all.mebibytes
+            ),
+            "1",
+        );
+    }
+}

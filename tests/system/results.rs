@@ -14,7 +14,7 @@ fn words_of_one_kind_add_up_and_different_kinds_narrow() {
         ("b,a s=z", "az01 az02 bz"),
         ("s=x s=z i=2", "ax02 az02"),
         ("s=y,z 1-3 8", "ay01 bz"),
-        ("s=x,y 5-9", "by both"),
+        ("s=x,y", "both"),
         ("b --follow s=y", "by"),
     ] {
         assert_eq!(
@@ -140,7 +140,7 @@ fn a_dry_run_gives_each_reason() {
     lab.write("t", file("2..3"));
     lab.ok("hqt run t --dry-run --rerun=c").prints(
         "1 kept, 1 new, 1 removed; 4 would run\n1 new:\n      6  echo $i  [i=3]\n1 named by --rerun:\n      4  echo c\n\
-         1 outdated by a task that was removed or put back:\n      3  echo b\n1 waiting for a task that would run:\n      5  echo d\n\
+         1 resting on a task that was removed, or put back:\n      3  echo b\n1 waiting for a task that would run:\n      5  echo d\n\
          1 removed, and would not run:\n      1  echo $i  [i=1]\n",
     );
     lab.ok("hqt run t --rerun=c")
@@ -195,7 +195,7 @@ fn a_run_from_a_pipe_is_resumed_and_no_run_needs_the_index() {
 fn tasks_that_sleep_hold_their_cpus_and_keep_them_idle() {
     let lab = Lab::local();
     lab.write("t", "sleep 1\nsleep 1\n");
-    lab.ok("hqt run t").says("core-hours, of which tasks held ");
+    lab.ok("hqt run t").says("% busy");
     let cost = lab.ok("hqt status t --json").json().remove(0)["cost"].take();
     let hours = |name: &str| cost[name].as_f64().unwrap();
     assert!(
@@ -231,4 +231,63 @@ fn a_narrow_terminal_cuts_the_command_and_never_the_variables() {
         .shows("ID  STATE")
         .shows("...  [lr=1e-3]");
     lab.ok("hqt list t | wc -l").prints("2\n");
+}
+
+#[test]
+fn an_export_by_name_removes_none_of_the_users_files() {
+    let lab = Lab::local();
+    lab.ok("touch in; echo in | hqt run - --dir=r -- test -e");
+    lab.ok("hqt export r . --as='{HQ_ENTRY}'; ls in")
+        .says("in is left as it was");
+}
+
+#[test]
+fn resume_keeps_to_the_command_and_the_folder_that_ran_the_tasks() {
+    let lab = Lab::local();
+    lab.write("t", "true\n");
+    lab.ok("hqt run t -j1; hqt run t --print; echo : >>t");
+    lab.ok("cd /; hqt resume ~/t --dry-run")
+        .says("&& hqt run t -j1\n")
+        .shows("1 kept, 1 new");
+    lab.run("mkdir old; mv t.hq old; hqt resume old/t.hq")
+        .exits(2)
+        .says("Type it again");
+
+    lab.run("mkdir a; cd a; seq 2 | hqt run - --dir=r -- test 1 =")
+        .exits(1)
+        .says("hqt resume r");
+    lab.run("mv a b; hqt resume b/r")
+        .exits(2)
+        .says("Type the whole command again");
+    lab.run("cd b; seq 2 | hqt run - --dir=r -- test 1 =")
+        .says("1 kept, 0 new");
+}
+
+#[test]
+fn what_is_no_placeholder_is_pointed_out() {
+    let lab = Lab::local();
+    lab.run("hqt run --for f=a.txt -- touch {f.}.bak")
+        .exits(2)
+        .says("{f.} needs a list of inputs");
+    lab.run("hqt run --for f=a -- 'true; eval echo {f}'")
+        .exits(2)
+        .says("as code");
+    lab.ok("hqt run --for name=a -- echo {nmae}")
+        .says("{nmae} in the COMMAND stays text");
+    lab.ok("hqt run --for p=a -- echo '$p'")
+        .says("only in its environment");
+    lab.write("t", "#HQ --for p=a\necho {p}\n");
+    lab.ok("hqt run t").says("t:2: {p} stays text");
+}
+
+#[test]
+fn a_killed_supervisor_is_named_as_the_reason() {
+    let lab = Lab::local();
+    lab.write("t", "echo >started; sleep 1000\n");
+    let run = lab.start("hqt run t");
+    lab.until_lines("started", 1);
+    lab.ok("kill -KILL $(pgrep -x hq-guardian)");
+    run.finish()
+        .exits(3)
+        .says("its supervisor, hq-guardian, was killed");
 }

@@ -8,7 +8,7 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::placeholder::ENTRY_VARIABLE;
-use hqt_core::workload::sweep::{Dimension, Sweep};
+use hqt_core::workload::sweep::Dimension;
 use rangemap::RangeSet;
 
 use super::error::{CliError, usage};
@@ -46,47 +46,45 @@ pub fn variable_with(value: &str, workload: &Workload) -> Option<String> {
     })
 }
 
-/// Each of `values` is one value, or else a list with commas.
+/// Each of `values` is one value or, if no task has that, a list with commas.
 pub fn tasks_with(
     name: &str,
     values: &[BString],
     catalog: &mut Catalog,
 ) -> Result<IdSet, CliError> {
-    let items = values
-        .iter()
-        .flat_map(|value| value.split_str(",").chain([value.as_slice()]));
-    let mut search = Search::new(name, items.collect());
-    let mut tasks = IdSet::new();
-    for group in catalog.workload.group_ids().iter() {
-        tasks.extend(search.in_options(&catalog.workload, group));
-        if name.starts_with(ENTRY_VARIABLE)
-            && catalog.workload.groups[group].spec.template.is_some()
-        {
-            tasks.extend(search.in_entries(catalog, group)?);
-        }
-    }
-
-    if search.seen.is_empty() {
+    let mut whole = Search::new(name, values.iter().map(|value| value.as_slice()).collect());
+    let mut tasks = whole.in_run(catalog)?;
+    if whole.seen.is_empty() {
         let names = catalog.workload.variable_names();
         return usage(format!(
             "no task has a variable `{name}`{}",
             hint(name, names.iter().map(String::as_str), "variables")
         ));
     }
-    for value in values
+
+    let lists = values
         .iter()
-        .filter(|it| !search.found.contains(it.as_slice()))
-    {
-        if let Some(missing) = value.split_str(",").find(|it| !search.found.contains(*it)) {
-            let hint = hint(
-                &missing.to_str_lossy(),
-                search.seen.iter().map(String::as_str),
-                "values",
-            );
-            return usage(format!("no task has {name}={}{hint}", missing.as_bstr()));
-        }
+        .filter(|it| !whole.found.contains(it.as_slice()));
+    let items: Vec<&[u8]> = lists.flat_map(|list| list.split_str(",")).collect();
+    if items.is_empty() {
+        return Ok(tasks);
     }
-    Ok(tasks)
+    let mut split = Search::new(name, items.iter().copied().collect());
+    tasks.extend(split.in_run(catalog)?);
+    let Some(missing) = items.iter().find(|it| !split.found.contains(*it)) else {
+        return Ok(tasks);
+    };
+    let missing = missing.to_str_lossy();
+    let is_same_number = |value: &&String| {
+        value
+            .parse::<f64>()
+            .is_ok_and(|number| missing.parse() == Ok(number))
+    };
+    let hint = match whole.seen.iter().find(is_same_number) {
+        Some(value) => format!("; did you mean `{value}`?"),
+        None => hint(&missing, whole.seen.iter().map(String::as_str), "values"),
+    };
+    usage(format!("no task has {name}={missing}{hint}"))
 }
 
 struct Search<'a> {
@@ -116,12 +114,30 @@ impl<'a> Search<'a> {
         wanted.is_some()
     }
 
+    fn in_run(&mut self, catalog: &mut Catalog) -> Result<IdSet, CliError> {
+        let mut tasks = IdSet::new();
+        for group in catalog.workload.group_ids().iter() {
+            let has_entries = catalog.workload.groups[group].spec.template.is_some();
+            let found = if has_entries && self.name.starts_with(ENTRY_VARIABLE) {
+                self.in_entries(catalog, group)?
+            } else {
+                self.in_options(&catalog.workload, group)
+            };
+            if tasks.is_empty() {
+                tasks = found;
+            } else {
+                tasks.extend(found);
+            }
+        }
+        Ok(tasks)
+    }
+
     fn in_options(&mut self, workload: &Workload, group: GroupId) -> IdSet {
         let spec = &workload.groups[group].spec;
         for (index, dimension) in spec.sweep.0.iter().enumerate() {
             if let Some(column) = dimension.names().iter().position(|it| it == self.name) {
                 let rows = self.rows_of(dimension, column);
-                return workload.ids_with(group, &combinations_with(&spec.sweep, index, &rows));
+                return with_rows(workload, group, index, &rows);
             }
         }
         match spec.variables.iter().find(|(name, _)| name == self.name) {
@@ -167,15 +183,20 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The combinations in which dimension `index` has one of these rows.
-fn combinations_with(sweep: &Sweep, index: usize, rows: &RangeSet<u32>) -> RangeSet<u32> {
-    let stride = sweep.stride(index);
-    let period = (stride * sweep.0[index].count()).max(1);
-    let mut combinations = RangeSet::new();
-    for rows in rows.iter() {
-        for start in (0..sweep.count()).step_by(period as usize) {
-            combinations.insert(start + rows.start * stride..start + rows.end * stride);
+/// The tasks of `group` that have one of these rows of its dimension `index`.
+fn with_rows(workload: &Workload, group: GroupId, index: usize, rows: &RangeSet<u32>) -> IdSet {
+    let group = &workload.groups[group];
+    let stride = group.spec.sweep.stride(index);
+    let period = (stride * group.spec.sweep.0[index].count()).max(1);
+    let mut tasks = IdSet::new();
+    for start in group.positions.iter().step_by(period as usize) {
+        for rows in rows.iter() {
+            tasks.extend(
+                workload
+                    .ids
+                    .ids_in(start + rows.start * stride..start + rows.end * stride),
+            );
         }
     }
-    combinations
+    tasks
 }

@@ -3,12 +3,13 @@
 use hqt_core::api::request::{Reply, Request};
 use hqt_core::ids::IdSet;
 use hqt_core::ledger::decision::Reason;
+use hqt_core::ledger::groups::groups_of;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::epoch::Claimant;
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::status::StatusReader;
-use hqt_core::rundir::summary::{State, Summary, exit_status, groups_of};
+use hqt_core::rundir::summary::{State, Summary, exit_status};
 use hqt_core::rundir::takeover::{Rerun, Takeover};
 
 use super::error::{CliError, Exit, usage};

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use hqt_core::ids::TaskId;
+use hqt_core::ledger::groups::groups_of;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::journal;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::summary::{State, Summary, groups_of};
+use hqt_core::rundir::summary::{State, Summary};
 use hqt_core::rundir::takeover::{Changes, Owned, Relocation, Rerun};
 use hqt_core::workload::group::Submission;
 
@@ -66,7 +67,7 @@ pub fn compare_with_last_time(
         } else if catalog.earlier_version_in(is).is_some() {
             "as it was before; the results from then are kept"
         } else {
-            "so they count as new"
+            "so they count as new. Back there, the earlier results count again"
         };
         tell(format_args!(
             "the tasks' directory was {was} and is now {is}, {consequence}"
@@ -140,6 +141,8 @@ fn leave_finished(mut owned: Owned, removed: u32, settings: &RunSettings) -> Res
         finished_millis: Some(finished_millis),
         started_millis: previous.started_millis,
         nodes: previous.nodes,
+        job: previous.job,
+        cluster: previous.cluster,
         advice: previous.advice,
         ..Summary::default()
     };

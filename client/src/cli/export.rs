@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
 use hqt_core::ids::{IdSet, TaskId};
 use hqt_core::paths;
 use hqt_core::rundir::catalog::Catalog;
@@ -91,6 +92,10 @@ pub fn main(
     Ok(export.omissions.conclude(loss.as_ref()).exit_status())
 }
 
+fn may_have_bytes(file: &BString) -> bool {
+    !paths::path(file).metadata().is_ok_and(|it| it.len() == 0)
+}
+
 /// As after `--stdout='out/{#}.stdout'`, where an export to `out` would empty the file.
 fn is_same_file(one: &Path, other: &Path) -> bool {
     let place = |file: &Path| file.canonicalize().ok();
@@ -117,7 +122,9 @@ impl Export<'_> {
             return Ok(());
         }
         let updated = match details.output(task) {
-            Output::Of(attempt) if attempt.size(stream) > 0 || own_file.is_some() => {
+            Output::Of(attempt)
+                if attempt.size(stream) > 0 || own_file.as_ref().is_some_and(may_have_bytes) =>
+            {
                 self.write(&path, details, task, stream)
             }
             Output::Of(_) | Output::Absent => self.remove(&path),
@@ -157,7 +164,16 @@ impl Export<'_> {
     }
 
     fn remove(&self, path: &Path) -> Result<(), OutputError> {
-        if self.is_reused && path.exists() {
+        if !self.is_reused || !path.exists() {
+            return Ok(());
+        }
+        // With a name of the user's choice, it may be one of the user's own.
+        if self.names.is_some() {
+            tell(format_args!(
+                "{} is left as it was, since its task has no such output",
+                path.display()
+            ));
+        } else {
             fs::remove_file(path)?;
         }
         Ok(())

@@ -32,6 +32,15 @@ pub fn stream_name(stream: Stream) -> &'static str {
     }
 }
 
+/// As in the CSV, a variable with one of our own names has `var_` before it.
+fn as_placeholder(variable: String) -> String {
+    if variable == GROUP || variable == STREAM {
+        format!("var_{variable}")
+    } else {
+        variable
+    }
+}
+
 /// A value as part of one file's name.
 fn as_name(value: &[u8]) -> BString {
     let is_special = |byte: u8| byte == b'/' || byte.is_ascii_control();
@@ -54,7 +63,12 @@ impl FileNames {
         }
         let names = Self { parts };
 
-        let mut known = catalog.workload.variable_names();
+        let mut known: Vec<String> = catalog
+            .workload
+            .variable_names()
+            .into_iter()
+            .map(as_placeholder)
+            .collect();
         known.extend([STREAM, GROUP].map(String::from));
         let has_entries = known.iter().any(|it| it == ENTRY_VARIABLE);
         let is_known = |name: &String| {
@@ -97,11 +111,13 @@ impl FileNames {
             .variables()
             .map(|name| (name.clone(), id.to_string().into()))
             .collect();
+        for (name, value) in catalog.task(id)?.map(|it| it.variables).unwrap_or_default() {
+            values.push((as_placeholder(name), value));
+        }
         values.push((
             GROUP.to_owned(),
             group.as_deref().unwrap_or(UNNAMED_GROUP).into(),
         ));
-        values.extend(catalog.task(id)?.map(|it| it.variables).unwrap_or_default());
         values.push((STREAM.to_owned(), stream_name(stream).into()));
         for (_, value) in &mut values {
             *value = as_name(value);

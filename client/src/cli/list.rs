@@ -12,21 +12,12 @@ use hqt_core::task::Command;
 use hqt_core::workload::placeholder::ENTRY_VARIABLE;
 
 use super::error::{CliError, Exit};
-use super::selection::IdsArg;
+use super::selection::{IdsArg, STATES};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::csv::CsvTable;
 use crate::view::output::{Omissions, last_line};
 use crate::view::task::{TaskRow, phase_of};
-
-const STATES: [&str; 6] = [
-    "waiting",
-    "running",
-    "succeeded",
-    "failed",
-    "skipped",
-    "cancelled",
-];
 
 #[derive(clap::Args)]
 pub struct Arguments {

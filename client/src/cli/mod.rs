@@ -5,6 +5,7 @@ mod error;
 mod by_value;
 mod continuation;
 mod dry_run;
+mod one_liner;
 mod oversize;
 mod run_index;
 mod site;

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use hqt_core::ids::JobId;
+use hqt_core::ledger::groups::groups_of;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::log::{self, LogEntry};
-use hqt_core::rundir::summary::{State, Summary, groups_of, now_millis};
+use hqt_core::rundir::summary::{State, Summary, now_millis};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};

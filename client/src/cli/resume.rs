@@ -24,6 +24,9 @@ use crate::view::words;
 pub struct Arguments {
     #[command(flatten)]
     run: RunArg,
+    /// Say what would run and why, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
@@ -52,7 +55,7 @@ pub fn main(arguments: &Arguments) -> Exit {
         ));
     };
     let place = words::typed([path_bytes(&folder).as_slice()]);
-    if last.is_in_job && slurm::current_job().is_none() {
+    if last.is_in_job && !arguments.dry_run && slurm::current_job().is_none() {
         return usage(format!(
             "the run took its nodes from the job that it was started in. Submit that job's script again, or \
              type `hqt resume` in a new allocation. The command was: cd {place} && {typed}"
@@ -65,6 +68,13 @@ pub fn main(arguments: &Arguments) -> Exit {
         .unwrap_or_default()
         .to_string_lossy();
     let is_slurms = name.starts_with("srun") || name.starts_with("sbatch");
+    let mut other_words = other_words.to_vec();
+    if arguments.dry_run && is_slurms {
+        other_words.insert(0, "--hq-dry-run".into());
+    } else if arguments.dry_run {
+        let command = other_words.iter().position(|word| !word.starts_with(b"-"));
+        other_words.insert(command.map_or(0, |it| it + 1), "--dry-run".into());
+    }
     let error = Command::new(if is_slurms {
         path(first_word).to_owned()
     } else {
@@ -91,7 +101,11 @@ fn folder_now(run: &RunDir, last: &Invocation) -> Option<PathBuf> {
         .iter()
         .skip(1)
         .any(|word| word.contains_str(&old_place));
-    moved
-        .counterpart(path(&last.folder))
-        .filter(|_| !names_old_place)
+    // Then it is only the run directory that has been moved, within the folder.
+    let is_still_inside =
+        run.path.starts_with(path(&last.folder)) && moved.from == path(&last.folder);
+    if names_old_place || is_still_inside {
+        return None;
+    }
+    moved.counterpart(path(&last.folder))
 }

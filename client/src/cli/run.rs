@@ -132,8 +132,13 @@ impl Arguments {
 }
 
 /// The signal is the same for every reason that Slurm has to end a job, so it is asked for that.
-fn add_slurms_account(run: &RunDir, claim: &Claim, summary: &mut Summary, is_ended_by_us: bool) {
-    let Some(job) = summary.job.filter(|_| summary.state == State::Stopped) else {
+fn add_slurms_account(
+    run: &RunDir,
+    claim: &Claim,
+    summary: &mut Summary,
+    ends_with_our_srun: bool,
+) {
+    let (Some(job), State::Stopped) = (summary.job, summary.state) else {
         return;
     };
     let signalled = Signalled {
@@ -141,7 +146,7 @@ fn add_slurms_account(run: &RunDir, claim: &Claim, summary: &mut Summary, is_end
         restarts: slurm::restarts(),
         warning: None,
     };
-    let Some(account) = signalled.account(is_ended_by_us) else {
+    let Some(account) = signalled.account(ends_with_our_srun) else {
         return;
     };
     let reason = format!("Slurm job {job} {account}");
@@ -170,7 +175,7 @@ pub fn conduct(
 ) -> Result<(Summary, Ending), CliError> {
     let run = owned.run.clone();
     let claim = owned.claim.clone();
-    let owns_its_job = matches!(
+    let ends_with_our_srun = matches!(
         plan,
         Plan::Step {
             job: JobOwner::Srun,
@@ -201,7 +206,7 @@ pub fn conduct(
     })?;
 
     if matches!(&ending, Ending::Evicted(eviction) if eviction.is_by_signal()) {
-        add_slurms_account(&run, &claim, &mut summary, owns_its_job);
+        add_slurms_account(&run, &claim, &mut summary, ends_with_our_srun);
     }
     if let (Ending::Refused(_), Some(reason)) = (&ending, &summary.reason) {
         tell(format_args!("no task ran: {reason}"));

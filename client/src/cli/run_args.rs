@@ -5,20 +5,21 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use hqt_core::ids::{IdSet, everything};
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::rundir::catalog::{Catalog, DraftLines};
 use hqt_core::rundir::entry::Invocation;
 use hqt_core::rundir::epoch::Claimant;
+use hqt_core::rundir::journal;
 use hqt_core::rundir::layout::{RunDir, beside};
 use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 use hqt_core::workload::group::Submission;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::by_value::hint;
 use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
+use super::one_liner::named_after;
 use super::selection::Selector;
 use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
@@ -59,7 +60,7 @@ pub struct RunArgs {
     #[arg(long)]
     dry_run: bool,
     /// Run at most this many tasks at once
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short, long, value_name = "N", value_parser = jobs)]
     jobs: Option<u32>,
     /// Declare a run-wide pool, for --resource
     #[arg(long, value_name = "NAME=N", value_parser = values::amount_of)]
@@ -121,6 +122,13 @@ fn node_timeout(text: &str) -> Result<Duration, String> {
     Ok(time)
 }
 
+fn jobs(text: &str) -> Result<u32, &'static str> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(count),
+        _ => Err("it must be a number from 1. Without it, as many tasks run as there are CPUs for"),
+    }
+}
+
 fn node_gpus(text: &str) -> Result<NodeGpus, &'static str> {
     if text == "all" {
         return Ok(NodeGpus::All);
@@ -154,25 +162,6 @@ pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
     }
 }
 
-/// The folder for a run that has a COMMAND and no file, such as `gzip-3fa2c1.hq`. The same COMMAND
-/// finds it again.
-fn named_after(command: &[BString]) -> PathBuf {
-    let whole = bstr::join(" ", command);
-    let program = whole
-        .fields()
-        .next()
-        .and_then(|it| it.rsplit_str("/").next());
-    let is_plain = |character: &char| character.is_ascii_alphanumeric() || *character == '_';
-    let name: String = program
-        .unwrap_or_default()
-        .chars()
-        .take_while(is_plain)
-        .take(30)
-        .collect();
-    let name = if name.is_empty() { "run" } else { &name };
-    format!("{name}-{:06x}.hq", xxh3_64(&whole) >> 40).into()
-}
-
 impl RunArgs {
     fn folder(&self) -> Result<PathBuf, CliError> {
         match (&self.dir, &self.file) {
@@ -189,6 +178,7 @@ impl RunArgs {
 
     pub fn settings(&self) -> Result<RunSettings, CliError> {
         let site = self.slurm.site()?;
+        let name = words::typed([path_bytes(&self.folder()?).as_slice()]);
         let here = current_dir()?;
         if let Some(folder) = self.quota_path.iter().find(|folder| !folder.is_dir()) {
             return usage(format!(
@@ -222,8 +212,12 @@ impl RunArgs {
             tags: self.tag,
             is_quiet: self.quiet,
             submit_dir: path_bytes(&here),
-            name: words::typed([path_bytes(&self.folder()?).as_slice()]),
-            again: self.slurm.again(),
+            again: if self.file.as_deref().is_some_and(is_stream) {
+                format!("hqt resume {name}")
+            } else {
+                self.slurm.again()
+            },
+            name,
         })
     }
 
@@ -234,12 +228,20 @@ impl RunArgs {
 
     pub fn read(&self) -> Result<Option<Builder>, CliError> {
         match &self.file {
-            Some(file) if is_stream(file) && self.is_resumed() => Ok(None),
+            Some(file) if is_stream(file) && self.is_resumed() => {
+                let run = RunDir::find(&self.folder()?)?;
+                if journal::last_invocation(&run)?.is_some_and(|last| path(&last.run) != run.path) {
+                    return usage(
+                        "the run has been moved, and its tasks came from a pipe. Type the whole command again",
+                    );
+                }
+                Ok(None)
+            }
             Some(file) => self.tasks.read(file).map(Some),
             None if self.tasks.command.is_empty() => Ok(None),
             None if self.tasks.has_sweep() => self.tasks.read_command().map(Some),
             None => usage(
-                "a COMMAND needs a FILE of inputs, or --for. Add commands to an open run with `hqt add`",
+                "a COMMAND needs a FILE of inputs (- for a pipe), or --for NAME=a,b in place of `:::`. Add commands to an open run with `hqt add`",
             ),
         }
     }

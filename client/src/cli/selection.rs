@@ -19,6 +19,15 @@ use super::by_value::{self, hint};
 use super::error::{CliError, usage};
 use crate::taskfile::values;
 
+pub const STATES: [&str; 6] = [
+    "waiting",
+    "running",
+    "succeeded",
+    "failed",
+    "skipped",
+    "cancelled",
+];
+
 #[derive(clap::Args)]
 pub struct IdsArg {
     /// Task ids such as 7,10-20, a group's name, or VARIABLE=VALUE
@@ -106,9 +115,11 @@ impl Selector {
     /// Those of `tasks` that have the values.
     pub fn narrow(&self, mut tasks: IdSet, catalog: &mut Catalog) -> Result<IdSet, CliError> {
         for (name, values) in &self.values {
-            tasks = tasks
-                .intersection(&by_value::tasks_with(name, values, catalog)?)
-                .collect();
+            let mut with_value = by_value::tasks_with(name, values, catalog)?;
+            for others in tasks.gaps(&(TaskId::FIRST..TaskId::MAX)) {
+                with_value.remove(others);
+            }
+            tasks = with_value;
         }
         if tasks.is_empty() && !(self.groups.is_empty() && self.values.is_empty()) {
             return usage("each part of the selection has tasks, but no task is in all of them");
@@ -122,6 +133,9 @@ fn in_groups(names: &[String], workload: &Workload) -> Result<IdSet, CliError> {
     for name in names {
         let Some(group) = workload.named(name) else {
             let advice = match nearest(name, workload.names()) {
+                _ if STATES.contains(&name.as_str()) => {
+                    Some(format!("; `hqt list` has --state={name}"))
+                }
                 None => by_value::variable_with(name, workload)
                     .map(|it| format!("; did you mean `{it}={name}`?")),
                 Some(_) => None,

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use bstr::BString;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use hqt_core::rundir::catalog::DraftLines;
 use hqt_core::rundir::layout::RunDir;
@@ -12,12 +11,13 @@ use hqt_core::task::Command;
 use hqt_core::workload::Workload;
 use hqt_core::workload::check::check;
 use hqt_core::workload::group::Submission;
-use hqt_core::workload::placeholder::{Fields, last_column_in, placeholders_in};
+use hqt_core::workload::placeholder::{Fields, last_column_in};
 use hqt_core::workload::template::{Template, line_with_variables};
 
 use regex::bytes::Regex;
 
 use super::error::{CliError, trying, usage};
+use super::one_liner;
 use super::slurm_args::bytes;
 use crate::scheduler::{Limits, check_pools};
 use crate::slurm::shape::JobShape;
@@ -198,13 +198,8 @@ impl TaskArgs {
             .map(String::as_str)
             .collect();
         let words = bytes(&self.command);
-        let names_entry =
-            |word: &BString| placeholders_in(word, Fields::Columns).any(|it| it.is_data());
-        if words.iter().any(names_entry) {
-            tell(format_args!(
-                "without a FILE, {{}} and {{1}} stay text. Name the variable: {{{}}}",
-                names.join("} or {")
-            ));
+        if let Some(note) = one_liner::check_placeholders(&words, &names)? {
+            tell(note);
         }
         let line = line_with_variables(words, &names)?;
         check_syntax(&line)?;

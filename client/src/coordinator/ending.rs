@@ -82,6 +82,7 @@ pub enum NodeFaultKind {
     NeverReady(Duration),
     /// Its executor ended without a word.
     ExecutorEnded,
+    SupervisorKilled,
     ConnectionBroke(ErrorText),
     Silent(Duration),
     /// Slurm says that its job is over.

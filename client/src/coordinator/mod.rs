@@ -330,6 +330,7 @@ impl Coordinator {
                     self.storage.note_output(bytes, task);
                 }
             }
+            ToCoordinator::Orphaned => member.note_orphaned(&mut self.scheduler, turn),
             ToCoordinator::Leaving(signal) => member.note_signal(signal, &mut self.scheduler, turn),
             ToCoordinator::TasksEnded => member.note_tasks_ended(),
             ToCoordinator::NeedsValue(key) => self.values.ask(node, key, turn),

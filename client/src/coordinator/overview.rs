@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hqt_core::ids::TaskId;
-use hqt_core::rundir::summary::{Cost, groups_of};
+use hqt_core::ledger::groups::groups_of;
+use hqt_core::rundir::summary::Cost;
 
 use super::capacity::Capacity;
 use super::commands::Commands;

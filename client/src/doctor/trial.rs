@@ -50,14 +50,21 @@ fn command(
     options: &SlurmOptions,
     file: &Path,
 ) -> io::Result<(&'static str, Command)> {
+    // The trial is not one of the user's runs, so it gets an index of its own.
+    let index = (
+        "XDG_STATE_HOME",
+        std::path::absolute(file.with_extension("index"))?,
+    );
     if plugin::is_loaded() {
         let mut srun = Command::new("srun");
+        srun.envs([index]);
         srun.args(options.words()).arg("--hq-tasks").arg(file);
         return Ok(("srun --hq-tasks", srun));
     }
     let words = options.words().map(OsStr::as_bytes);
     let joined = shlex::bytes::try_join(words).map_err(io::Error::other)?;
     let mut hqt = Command::new(program);
+    hqt.envs([index]);
     hqt.arg("run")
         .arg(file)
         .arg("--slurm")

@@ -700,6 +700,12 @@ impl Scheduler {
         }
     }
 
+    fn count_failed_task(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.change(id) {
+            node.count_failed_task();
+        }
+    }
+
     fn follow_failure(
         &mut self,
         held: &Held,
@@ -732,15 +738,14 @@ impl Scheduler {
         if may_be_the_nodes && self.health.is_set_aside(ended.node) {
             let reason = Reason::NodeSetAside(name.to_owned());
             self.tasks.requeue(held.ticket, &reason, &mut self.effects);
+            self.count_failed_task(ended.node);
         } else if !held.is_cancelled && self.tasks.has_retry_left(&held.ticket) {
             self.tasks.retry(held.ticket, &mut self.effects);
         } else {
             let failures = self
                 .tasks
                 .fail(&held.ticket, report, failure, name, &mut self.effects);
-            if let Some(node) = self.nodes.change(ended.node) {
-                node.count_failed_task();
-            }
+            self.count_failed_task(ended.node);
             if may_be_the_nodes && has_other_node && !self.is_draining {
                 if matches!(failure, Failure::NodeSetup(_))
                     && !self.tasks.has_been_tried(ended.task)

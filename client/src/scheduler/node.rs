@@ -185,7 +185,7 @@ impl Node {
         self.succeeded
     }
 
-    /// How many tasks have failed here with no retry left.
+    /// How many tasks have failed here with no retry left, or through its fault.
     pub fn failed(&self) -> u32 {
         self.failed
     }

@@ -12,6 +12,8 @@ use crate::taskfile::values::slurm_time;
 
 /// How early Slurm may send the signal of `--signal`, and how early it does without a time.
 const MINUTE: Duration = Duration::from_secs(60);
+const MAX_LOOKS: u32 = 8;
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const FIELDS: &str =
     "--Format=JobID:20,State:30,RestartCnt:12,TimeLeft:20,PreemptTime:30,Reason:40";
 
@@ -48,20 +50,21 @@ impl Signalled {
     }
 
     /// The end of a sentence about the job. `None` if Slurm does not soon say that it has ended it.
-    /// A job that `is_ended_by_us` may be completing just because our srun has exited.
-    pub fn account(self, is_ended_by_us: bool) -> Option<&'static str> {
+    /// A job that `ends_with_our_srun` is completing for a moment whatever has happened to it.
+    pub fn account(self, ends_with_our_srun: bool) -> Option<&'static str> {
         let jobs = format!("--jobs={}", self.job);
-        let listing = liveness::squeue(&["--states=all", &jobs, FIELDS]).ok()?;
-        let has_state = |state| listing.split_whitespace().nth(1) == Some(state);
-        Some(match self.reason_in(&listing) {
-            EndReason::TimeLimit => "reached its time limit",
-            EndReason::Preempted => "was preempted",
-            EndReason::Requeued => "was requeued",
-            _ if has_state("CANCELLED") || (has_state("COMPLETING") && !is_ended_by_us) => {
-                "was cancelled"
+        for _ in 0..MAX_LOOKS {
+            let listing = liveness::squeue(&["--states=all", &jobs, FIELDS]).ok()?;
+            match (self.reason_in(&listing), listing.split_whitespace().nth(1)?) {
+                (EndReason::TimeLimit, _) => return Some("reached its time limit"),
+                (EndReason::Preempted, _) => return Some("was preempted"),
+                (EndReason::Requeued, _) => return Some("was requeued"),
+                (_, "COMPLETING") if ends_with_our_srun => std::thread::sleep(LOOK_INTERVAL),
+                (_, "COMPLETING" | "CANCELLED") => return Some("was cancelled"),
+                _ => return None,
             }
-            _ => return None,
-        })
+        }
+        None
     }
 
     fn reason_in(self, listing: &str) -> EndReason {

@@ -59,7 +59,10 @@ pub struct Pending {
 
 /// `None` unless the run waits for a job that Slurm has as pending.
 pub fn pending(summary: &Summary) -> Option<Pending> {
-    let job = summary.job.filter(|_| summary.state == State::Starting)?;
+    if summary.state != State::Starting {
+        return None;
+    }
+    let job = summary.job?;
     let jobs = format!("--jobs={job}");
     let mut options = vec![&*jobs, "--states=PENDING", "--format=%S|%r"];
     let other_cluster = summary

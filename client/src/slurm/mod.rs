@@ -12,9 +12,10 @@ pub mod commands;
 pub mod sbatch;
 
 pub mod chain;
+pub mod liveness;
+
 pub mod job_end;
 pub mod job_state;
-pub mod liveness;
 pub mod orphan;
 pub mod step;
 pub mod whole_nodes;

@@ -229,6 +229,14 @@ impl Builder {
             .map(String::as_str)
             .collect();
         if !names.is_empty()
+            && let Some(name) = pitfalls::in_braces(line, &names)
+        {
+            self.has_noted_case = true;
+            self.notes.push(format!(
+                "{}:{number}: {{{name}}} stays text in a command of a task file. Write \"${name}\"",
+                self.source
+            ));
+        } else if !names.is_empty()
             && let Some(Miscased { read, meant }) = pitfalls::miscased(line, &names)
             && std::env::var_os(read).is_none()
             && self

@@ -20,6 +20,9 @@ use super::options::TaskOptions;
 use super::syntax;
 use super::text::{MAX_COMMAND, TextLines};
 
+/// Each group waits for each of the part before it.
+const MAX_WAITS: usize = 500_000;
+const TOO_MANY_REPEATS: &str = "the REPEAT lines on the two sides of a barrier can make 500,000 pairs. Write them out, or join them";
 const UNKNOWN: &str = "disBatch's directives are PREFIX, SUFFIX, BARRIER, BARRIER CHECK, REPEAT, PERENGINE START and PERENGINE STOP";
 const BAD_REPEAT: &str =
     "write REPEAT COUNT [start N] [step N] [COMMAND], with a step of 1 or more";
@@ -168,6 +171,9 @@ impl Reader<'_> {
                 let (indices, command) =
                     repeat(rest).ok_or_else(|| self.mistake(BAD_REPEAT, line))?;
                 let count = indices.count();
+                if self.part.len() * (self.last_part.len() + self.last_checked.len()) > MAX_WAITS {
+                    return Err(self.mistake(TOO_MANY_REPEATS, line).into());
+                }
                 if count > 0 {
                     self.open_group(Some(indices));
                     self.push(command, count)?;
@@ -201,11 +207,12 @@ impl Reader<'_> {
     fn open_group(&mut self, indices: Option<Dimension>) {
         self.group_count += 1;
         let name = format!("group{}", self.group_count);
-        let ended = self
-            .last_part
-            .iter()
-            .filter(|_| self.last_part != self.last_checked)
-            .map(|name| (Wait::End, name.clone()));
+        let unchecked = if self.last_part == self.last_checked {
+            &[][..]
+        } else {
+            &self.last_part
+        };
+        let ended = unchecked.iter().map(|name| (Wait::End, name.clone()));
         let checked = self
             .last_checked
             .iter()

@@ -44,6 +44,7 @@ pub fn read(
         TextLines::next
     };
     let mut first_padded = None;
+    let mut first_quoted = None;
     let mut last_entry = Vec::new();
     while let Some(entry) = next(text, MAX_COMMAND)? {
         let trimmed = if cutting.at_nul {
@@ -57,12 +58,18 @@ pub fn read(
         if trimmed != entry && cutting.column_separator.is_none() {
             first_padded.get_or_insert(text.number);
         }
+        if cutting.column_separator.is_some() && entry.starts_with(b"\"") {
+            first_quoted.get_or_insert(text.number);
+        }
         builder.push(text.number, cutting.stored(&entry, text)?)?;
         last_entry = entry;
     }
 
     if cutting.at_nul && text.number == 1 && last_entry.ends_with(b"\n") {
         return Err(Diagnostic::new(&text.name, "it has lines, and no NUL. Leave out -0").into());
+    }
+    if let Some(number) = first_quoted {
+        builder.notes.push(format!("{}:{number}: --colsep keeps quotes, and splits inside them. For a CSV file, use --table", text.name));
     }
     if let Some(number) = first_padded {
         builder.notes.push(format!(

@@ -34,8 +34,7 @@ mod lines;
 
 use std::path::Path;
 
-use bstr::{ByteSlice, Finder};
-use hqt_core::shell::mentions;
+use bstr::ByteSlice;
 
 use self::builder::Builder;
 use self::diagnostic::{Diagnostic, TaskFileError};
@@ -51,7 +50,7 @@ pub enum Format {
 
 impl Format {
     /// JSON Lines is known by the file's name, and the others by what they hold.
-    fn of(file: &Path, text: &mut TextLines) -> Result<Self, Diagnostic> {
+    fn of(file: &Path, text: &mut TextLines, builder: &mut Builder) -> Result<Self, Diagnostic> {
         let extension = file.extension().unwrap_or_default();
         if extension.eq_ignore_ascii_case("jsonl") || extension.eq_ignore_ascii_case("ndjson") {
             return Ok(Self::Jsonl);
@@ -59,36 +58,48 @@ impl Format {
         let mut starts_as_toml = None;
         let mut has_tasks_of_toml = false;
         let mut has_directive = false;
-        let mut reads_disbatchs_variable = false;
         let mut has_options = false;
-        let disbatch = Finder::new("DISBATCH_");
+        let mut of_disbatch = None;
         text.look_ahead(|_, line| {
             let line = line.trim_ascii();
             if line.starts_with(b"#") {
                 has_directive |= line.starts_with(b"#DISBATCH");
                 has_options |= line.starts_with(b"#HQ");
             } else if !line.is_empty() {
-                let is_table = ["[[task]]", "[array]", "[[array]]"]
-                    .iter()
-                    .any(|it| line.starts_with_str(it));
-                has_tasks_of_toml |= is_table;
-                starts_as_toml.get_or_insert_with(|| is_table || line.contains(&b'='));
-                reads_disbatchs_variable |= disbatch.find(line).is_some()
-                    && mentions::variables(line)
-                        .iter()
-                        .any(|it| it.starts_with(b"DISBATCH_"));
+                has_tasks_of_toml |= opens_task_in_toml(line);
+                starts_as_toml.get_or_insert_with(|| {
+                    line.starts_with(b"```") || line.to_str_lossy().parse::<toml::Table>().is_ok()
+                });
+                of_disbatch = of_disbatch.or_else(|| pitfalls::unset_by_disbatch(line));
             }
         })?;
-        Ok(
-            if has_tasks_of_toml && starts_as_toml == Some(true) && !has_options {
-                Self::Hyperqueue
-            } else if has_directive || (reads_disbatchs_variable && !has_options) {
-                Self::Disbatch
-            } else {
-                Self::Lines
-            },
-        )
+        if has_tasks_of_toml && starts_as_toml == Some(true) && !has_options {
+            return Ok(Self::Hyperqueue);
+        }
+        if has_directive {
+            return Ok(Self::Disbatch);
+        }
+        match of_disbatch {
+            Some(name) if !has_options && !builder.is_set(name) => {
+                builder.notes.push(format!("{}: it reads ${name}, so it is taken for a disBatch file. --format=lines says otherwise", text.name));
+                Ok(Self::Disbatch)
+            }
+            _ => Ok(Self::Lines),
+        }
     }
+}
+
+/// `[[task]]` or `[array]`, with any spaces and a comment.
+fn opens_task_in_toml(line: &[u8]) -> bool {
+    if !line.starts_with(b"[") {
+        return false;
+    }
+    let table = line
+        .split_str("#")
+        .next()
+        .unwrap_or_default()
+        .replace(" ", "");
+    matches!(&table[..], b"[[task]]" | b"[array]" | b"[[array]]")
 }
 
 /// Reads all the commands of `file`, or of the standard input for `-`, into `builder`.
@@ -100,7 +111,7 @@ pub fn read(
     let mut text = TextLines::open(file)?;
     let format = match format {
         Some(format) => format,
-        None => Format::of(file, &mut text)?,
+        None => Format::of(file, &mut text, builder)?,
     };
     match format {
         Format::Lines => lines::read(&mut text, builder),

@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 use hqt_core::shell::{is_name_byte, mentions};
+use hqt_core::workload::placeholder::{Fields, Source, placeholders_in};
 
 /// Why a line is refused.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +99,33 @@ pub fn unset_by_launcher(line: &[u8]) -> Option<&'static str> {
     names
         .into_iter()
         .find(|name| counts_on(line, name) && std::env::var_os(name).is_none())
+}
+
+/// A variable that disBatch gives each task, and that `line` counts on.
+pub fn unset_by_disbatch(line: &[u8]) -> Option<&'static str> {
+    line.find("DISBATCH_")?;
+    let names = [
+        "DISBATCH_TASKID",
+        "DISBATCH_TASKID_ZP",
+        "DISBATCH_STREAM_INDEX",
+        "DISBATCH_STREAM_INDEX_ZP",
+        "DISBATCH_JOBID",
+        "DISBATCH_NAMETASKS",
+        "DISBATCH_CORES_PER_TASK",
+    ];
+    names
+        .into_iter()
+        .find(|name| counts_on(line, name) && std::env::var_os(name).is_none())
+}
+
+/// One of `names` that `line` has in braces, as an option would.
+pub fn in_braces<'a>(line: &[u8], names: &[&'a str]) -> Option<&'a str> {
+    placeholders_in(&mentions::expanded_part(line), Fields::Variables(names)).find_map(
+        |placeholder| match placeholder.source {
+            Source::Variable(name) => names.iter().copied().find(|it| *it == name),
+            Source::Entry(_) | Source::TaskId => None,
+        },
+    )
 }
 
 /// A variable of Slurm's that `line` counts on and no task has, and what to write for it.

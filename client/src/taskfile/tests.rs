@@ -449,14 +449,14 @@ fn a_mistake_is_shown_with_its_line_and_its_fix() {
             "f:2: these #HQ options have no command",
         ),
         (
-            "#DISBATCH BARRIER",
-            Format::Lines,
-            "f:1: hqt does not read disBatch",
+            "#DISBATCH WAIT",
+            Format::Disbatch,
+            "f:1: disBatch's directives are",
         ),
         (
             "[[task]]",
-            Format::Lines,
-            "f:1: this is a HyperQueue job file",
+            Format::Hyperqueue,
+            "f:1: missing field `command`",
         ),
         (
             "a\rb\r",

@@ -64,7 +64,9 @@ impl<W: Write> CsvTable<W> {
         };
         let mut header = Vec::from(BEFORE_VARIABLES.map(String::from));
         header.extend(variables.iter().map(title));
-        header.extend(has_last_line.then(|| LAST_LINE.to_owned()));
+        if has_last_line {
+            header.push(LAST_LINE.to_owned());
+        }
         header.extend(AFTER_VARIABLES.map(String::from));
         let mut writer = csv::Writer::from_writer(to);
         writer.write_record(header).map_err(as_io)?;

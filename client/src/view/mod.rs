@@ -20,6 +20,7 @@ pub mod task;
 pub mod csv;
 pub mod plan;
 pub mod preview;
-pub mod report;
 pub mod status;
 pub mod why;
+
+pub mod report;

@@ -39,7 +39,7 @@ fn reason(why: Why) -> &'static str {
         Why::Cancelled => "cancelled last time",
         Why::Asked => "named by --rerun",
         Why::Damaged => "with output that is damaged or missing",
-        Why::Outdated => "outdated by a task that was removed or put back",
+        Why::Outdated => "resting on a task that was removed, or put back",
         Why::Dependent => "waiting for a task that would run",
     }
 }

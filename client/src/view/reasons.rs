@@ -56,6 +56,9 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
                 time.as_secs()
             )
         }
+        NodeFaultKind::SupervisorKilled => {
+            format!("node {node} has left: its supervisor, hq-guardian, was killed")
+        }
         NodeFaultKind::JobEnded => format!("node {node} was lost: Slurm has ended its job"),
         NodeFaultKind::CannotWrite(cause) => format!(
             "node {node} is set aside: {}, while the coordinator can write there",

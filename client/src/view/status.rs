@@ -205,7 +205,9 @@ pub fn text(summary: &Summary, pending: Option<&Pending>, max_rows: usize) -> St
     text.extend(pending.map(pending_text));
     let progress = meter(ended, tasks.total, PROGRESS_WIDTH);
     let _ = write!(text, "\n  {progress} {percent}%");
-    if let Some(job) = summary.job.filter(|_| !summary.parked) {
+    if let Some(job) = summary.job
+        && !summary.parked
+    {
         let _ = write!(text, "  Slurm job {job}");
     }
 

@@ -13,7 +13,10 @@ const EXCESSES_SHOWN: usize = 4;
 /// `0.012`, `3.4` or `120`.
 pub fn hours(seconds: f64) -> String {
     let hours = seconds / 3600.0;
-    let decimals = (1.0 - hours.log10().floor()).clamp(0.0, 5.0) as usize;
+    let decimals = (1.0 - hours.log10().floor()).clamp(0.0, 3.0) as usize;
+    if hours > 0.0 && hours < 0.001 {
+        return "<0.001".to_owned();
+    }
     format!("{hours:.decimals$}")
 }
 
@@ -32,26 +35,29 @@ pub fn remarks(summary: &Summary) -> Vec<String> {
             cost.starts
         ));
     }
-    let mut cpus = format!("{} core-hours", hours(cost.cpus_allocated));
-    let mut gpus = format!("{} GPU-hours", hours(cost.gpus_allocated));
+    let cpus = format!("{} core-hours", hours(cost.cpus_allocated));
+    let gpus = format!("{} GPU-hours", hours(cost.gpus_allocated));
+    let has_gpus = cost.gpus_allocated > 0.0;
     // What a task has held is counted when it ends.
-    if summary.state.has_ended() {
-        let share = |part| percent(part, cost.cpus_allocated);
-        cpus += &format!(
-            ", of which tasks held {} and kept {} busy",
-            share(cost.cpus_held),
-            share(cost.cpus_busy)
-        );
-        gpus += &format!(
-            ", of which tasks held {}",
-            percent(cost.gpus_held, cost.gpus_allocated)
-        );
-    } else {
-        cpus += " so far";
-        gpus += " so far";
+    if cost.cpus_allocated > 0.0 && !summary.state.has_ended() {
+        lines.push(if has_gpus {
+            format!("{cpus} and {gpus} so far")
+        } else {
+            format!("{cpus} so far")
+        });
+    } else if cost.cpus_allocated > 0.0 {
+        let held = percent(cost.cpus_held, cost.cpus_allocated);
+        let busy = percent(cost.cpus_busy, cost.cpus_allocated);
+        lines.push(format!(
+            "{cpus}; tasks held {held} of the allocation's CPU time, and kept {busy} busy"
+        ));
+        if has_gpus {
+            lines.push(format!(
+                "{gpus}; tasks held {} of its GPU time",
+                percent(cost.gpus_held, cost.gpus_allocated)
+            ));
+        }
     }
-    lines.extend((cost.cpus_allocated > 0.0).then_some(cpus));
-    lines.extend((cost.gpus_allocated > 0.0).then_some(gpus));
     lines.extend(summary.advice.iter().cloned());
     lines
 }

@@ -8,6 +8,7 @@
 
 pub mod causes;
 pub mod decision;
+pub mod groups;
 pub mod reopen;
 
 use std::ops::Range;

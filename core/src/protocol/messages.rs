@@ -50,6 +50,8 @@ pub enum ToCoordinator {
     },
     /// The executor got this signal, and is ending its tasks.
     Leaving(i32),
+    /// The signal that it is about to report has come because its supervisor has died.
+    Orphaned,
     /// The executor is stopping: no process of its tasks is left, and it starts no other. Results
     /// may still follow.
     TasksEnded,

@@ -13,7 +13,7 @@ pub enum RunDirError {
         path: PathBuf,
         cause: io::Error,
     },
-    #[error("there is no run at {}. Name a run directory, or the task file that was run", .0.display())]
+    #[error("there is no run at {}. Name a run directory, or the task file that was run; `hqt runs` lists yours", .0.display())]
     Missing(PathBuf),
     #[error("{} is not a run directory, and is left as it is. Choose a new or empty folder with --dir", .0.display())]
     Foreign(PathBuf),

@@ -10,9 +10,10 @@ use super::epoch::{JobCheck, Observation, Observer, OwnerName, OwnerState};
 use super::history;
 use super::layout::{RunDir, RunDirError};
 use super::loss::{self, Loss, Recount};
-use super::summary::{CauseSummary, State, Summary, groups_of};
+use super::summary::{CauseSummary, State, Summary};
 use crate::ids::JobId;
 use crate::ledger::Ledger;
+use crate::ledger::groups::groups_of;
 
 pub struct RunStatus {
     pub summary: Summary,

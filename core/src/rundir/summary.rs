@@ -17,18 +17,15 @@ use super::layout::{Doing, RESERVE, RunDir, RunDirError, SUMMARY};
 use super::owned_file::Ownership;
 use crate::format::frames::{Kind, Payload};
 use crate::format::too_new::TooNew;
-use crate::ids::{IdRange, JobId, TaskId};
-use crate::ledger::{Counts, Ledger};
+use crate::ids::{JobId, TaskId};
+use crate::ledger::Counts;
+pub use crate::ledger::groups::GroupSummary;
 use crate::rundir::frame_file::{FrameFile, make_durable, open_for_writing};
 use crate::task::Resources;
-use crate::workload::{TaskGroup, Workload};
 
 /// A [`Summary`] as JSON, so that it can gain fields.
 const JSON: Kind = Kind(48);
 const SLOT_SIZE: u64 = 32 << 10;
-const MAX_GROUPS: usize = 50;
-/// In characters.
-const MAX_NAME: usize = 60;
 const RESERVE_SIZE: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,33 +89,6 @@ pub struct Summary {
     pub is_winding_down: bool,
     /// The results files as they were when the run ended. [`SummaryWriter`] fills it in if need be.
     pub inventory: Option<Inventory>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct GroupSummary {
-    pub name: Option<String>,
-    pub first: TaskId,
-    /// Those that are running count as waiting.
-    pub tasks: Counts,
-}
-
-pub fn groups_of(workload: &Workload, ledger: &Ledger) -> Vec<GroupSummary> {
-    if !(2..=MAX_GROUPS).contains(&workload.groups.len()) {
-        return Vec::new();
-    }
-    let summary = |id| {
-        let group: &TaskGroup = &workload.groups[id];
-        Some(GroupSummary {
-            name: group
-                .name
-                .as_ref()
-                .map(|name| name.chars().take(MAX_NAME).collect()),
-            first: workload.ids_of(id).next()?.start,
-            tasks: ledger.counts_of(workload.ids_of(id)).with_running(0),
-        })
-    };
-    workload.group_ids().iter().filter_map(summary).collect()
 }
 
 /// Each time is in seconds: of the run, of one CPU or of one GPU.

@@ -109,6 +109,26 @@ fn refuse_data_as_code(line: &[u8], fields: Fields<'_>) -> Result<(), DataAsCode
     if line.starts_with(b"eval ") && words.iter().any(|word| has_data(word, fields)) {
         return Err(DataAsCode::Eval);
     }
+    // Commands with only the entry have always been accepted in these forms.
+    if matches!(fields, Fields::Entry) {
+        return Ok(());
+    }
+    for command in line
+        .split(|byte| b";&|(".contains(byte))
+        .filter(|it| has_data(it, fields))
+    {
+        let has = |wanted: &[&str]| {
+            command
+                .fields()
+                .any(|word| wanted.iter().any(|it| it.as_bytes() == word))
+        };
+        if command.fields().next() == Some(b"eval") {
+            return Err(DataAsCode::Eval);
+        }
+        if line.contains_str("[[") && has(&["-eq", "-ne", "-lt", "-le", "-gt", "-ge"]) {
+            return Err(DataAsCode::Arithmetic);
+        }
+    }
     Ok(())
 }
 

@@ -99,7 +99,13 @@ impl<'a> MainLoop<'a> {
             shared.act(|state| state.signal_all(signal as i32));
         }
         if let Some(stop) = stop {
-            shared.act(|state| state.stop(StopCause::Signal(stop.signal as i32)));
+            let is_orphaned = shared.signals.is_orphaned();
+            shared.act(|state| {
+                if is_orphaned {
+                    state.note_orphaned();
+                }
+                state.stop(StopCause::Signal(stop.signal as i32))
+            });
         }
     }
 

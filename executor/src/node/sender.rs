@@ -94,6 +94,7 @@ fn log_message(message: &ToCoordinator) {
         | ToCoordinator::Unusable(_)
         | ToCoordinator::NeedsRoom { .. }
         | ToCoordinator::Leaving(_)
+        | ToCoordinator::Orphaned
         | ToCoordinator::TasksEnded => tracing::debug!("sending {message:?}"),
     }
 }

@@ -36,6 +36,7 @@ pub struct Arrival {
 
 pub struct Signals {
     source: SignalFd,
+    supervisor: Pid,
     received: Mutex<Received>,
 }
 
@@ -59,6 +60,7 @@ impl Signals {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         Ok(Self {
             source: SignalFd::with_flags(&awaited, flags)?,
+            supervisor: getppid(),
             received: Mutex::default(),
         })
     }
@@ -72,6 +74,10 @@ impl Signals {
             }
         }
         received.first_stop
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        getppid() != self.supervisor
     }
 
     /// The signals to pass on to the tasks, of those that [`first_stop`](Self::first_stop) has read.

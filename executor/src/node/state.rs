@@ -237,6 +237,13 @@ impl NodeState {
             .collect()
     }
 
+    /// Its supervisor has died, which is why it is about to stop.
+    pub fn note_orphaned(&mut self) {
+        if self.stop_cause().is_none() {
+            self.unsent.push(ToCoordinator::Orphaned);
+        }
+    }
+
     pub fn stop_cause(&self) -> Option<StopCause> {
         self.stop_cause
     }

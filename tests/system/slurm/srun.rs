@@ -142,7 +142,7 @@ fn scancel_stops_the_run_with_the_grace_period_and_fails_no_task() {
     lab.write("tidied", "");
     run.finish()
         .exits(3)
-        .says("cancelled or reached its time limit")
+        .says("Slurm job 1 was cancelled")
         .says("0 succeeded, 5 waiting");
     lab.ok("hqt cat t").prints("tidy\ntidy\n");
     lab.ok("touch go; srun --hq-tasks=t").says("5 succeeded");

@@ -173,6 +173,13 @@ impl Member {
         }
     }
 
+    pub fn note_orphaned(&mut self, scheduler: &mut Scheduler, turn: &Turn) {
+        if self.is_staying() {
+            self.fault = Some(NodeFaultKind::SupervisorKilled);
+            self.leave(scheduler, turn);
+        }
+    }
+
     fn leave(&mut self, scheduler: &mut Scheduler, turn: &Turn) {
         scheduler.leaving(self.node);
         self.stage = Stage::Leaving { since: turn.now() };

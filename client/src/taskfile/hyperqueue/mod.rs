@@ -108,6 +108,10 @@ fn ids_of(list: &str) -> Result<Dimension, String> {
     if ids.clone().nth(MAX_LISTED_IDS).is_some() {
         return Err("`ids`: several ranges can have 5 million ids in all".to_owned());
     }
+    let mut seen = HashSet::new();
+    if let Some(twice) = ids.clone().find(|&id| !seen.insert(id)) {
+        return Err(format!("`ids`: {twice} is in it twice"));
+    }
     Ok(Dimension::list(name, ids.map(|id| id.to_string())))
 }
 

@@ -13,6 +13,12 @@ use crate::taskfile::values;
 
 /// A job file is one job.
 pub const JOB_ID: &str = "1";
+const UNSET_VARIABLES: [&str; 4] = [
+    "HQ_RESOURCE_VALUES_",
+    "HQ_RESOURCE_REQUEST_",
+    "HQ_ERROR_FILENAME",
+    "HQ_NODE_FILE",
+];
 const FIRST_REQUEST: &str = "of a task's alternative requests, the first is always taken";
 const CRASH_LIMIT: &str =
     "`crash_limit` is always 3 here: a task fails once that many nodes were lost under it";
@@ -57,17 +63,15 @@ pub fn convert(
         notes.push(FIRST_REQUEST);
     }
 
-    let here = std::env::current_dir()
-        .map_err(|error| format!("cannot find the current directory: {error}"))?;
-    let here = path_bytes(&here).to_string();
-    let cwd = match &task.cwd {
-        Some(cwd) => Some(as_pattern(cwd, &here, &here)?),
-        None => None,
-    };
+    let cwd = task
+        .cwd
+        .as_ref()
+        .map(|cwd| as_pattern(cwd, "."))
+        .transpose()?;
     if cwd.as_ref().is_some_and(|it| it.contains(INSTANCE)) {
         return Err("`cwd`: %{INSTANCE_ID} cannot be honoured in a folder".to_owned());
     }
-    let command = command_of(task, &mut options, &here, cwd.as_deref().unwrap_or(&here))?;
+    let command = command_of(task, &mut options, cwd.as_deref().unwrap_or("."))?;
     let has_nul = |word: &String| word.contains('\0');
     if task.command.is_empty()
         || task
@@ -78,6 +82,12 @@ pub fn convert(
             .any(has_nul)
     {
         return Err("`command` must name a program, and no value can hold a NUL".to_owned());
+    }
+    let reads = |name: &&str| task.command.iter().any(|word| word.contains(name));
+    if let Some(name) = UNSET_VARIABLES.into_iter().find(reads) {
+        return Err(format!(
+            "`command`: {name} is not set here. $HQ_CPUS and $CUDA_VISIBLE_DEVICES say what a task has"
+        ));
     }
     Ok((command, options))
 }
@@ -135,7 +145,7 @@ const TASK: &str = "{HQ_TASK_ID}";
 const INSTANCE: &str = "{HQ_INSTANCE_ID}";
 
 /// A path with HyperQueue's placeholders filled in, or turned into ours.
-fn as_pattern(path: &str, submit_dir: &str, cwd: &str) -> Result<String, String> {
+fn as_pattern(path: &str, cwd: &str) -> Result<String, String> {
     let mut pieces = path.split("%{");
     let mut pattern = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -144,7 +154,7 @@ fn as_pattern(path: &str, submit_dir: &str, cwd: &str) -> Result<String, String>
             "JOB_ID" => JOB_ID,
             "TASK_ID" => TASK,
             "INSTANCE_ID" => INSTANCE,
-            "SUBMIT_DIR" => submit_dir,
+            "SUBMIT_DIR" => ".",
             "CWD" => cwd,
             _ => return Err(format!("the placeholder %{{{name}}} cannot be honoured")),
         };
@@ -153,27 +163,22 @@ fn as_pattern(path: &str, submit_dir: &str, cwd: &str) -> Result<String, String>
     Ok(pattern)
 }
 
-/// A pattern, as seen from `base`, as one word of bash.
-fn as_word(pattern: &str, base: &str) -> String {
-    let path = std::path::Path::new(base).join(pattern);
+/// A pattern as one word of bash.
+fn as_word(pattern: &str) -> String {
+    let path = std::path::Path::new(".").join(pattern);
     let word = BString::from(quoted(&path_bytes(&path))).to_string();
     word.replace(TASK, r#"'"$HQ_TASK_ID"'"#)
         .replace(INSTANCE, r#"'"$HQ_INSTANCE_ID"'"#)
 }
 
 /// The task's words, inside a bash line if it needs what the options cannot do.
-fn command_of(
-    task: &Task,
-    options: &mut TaskOptions,
-    here: &str,
-    cwd: &str,
-) -> Result<Command, String> {
+fn command_of(task: &Task, options: &mut TaskOptions, cwd: &str) -> Result<Command, String> {
     let mut before = BString::default();
     let mut redirections = BString::default();
     let mut after = BString::default();
     if task.cwd.is_some() {
         // HyperQueue makes a folder that is missing.
-        before.push_str(format!("mkdir -p {0} && cd {0} && ", as_word(cwd, here)));
+        before.push_str(format!("mkdir -p {} && ", as_word(cwd)));
     }
     for (stream, output) in Stream::BOTH.into_iter().zip([&task.stdout, &task.stderr]) {
         let (path, is_removed) = match output {
@@ -184,9 +189,9 @@ fn command_of(
                 (path.as_str(), on_close.to_lowercase().starts_with("rm"))
             }
         };
-        let pattern = as_pattern(path, here, cwd)?;
+        let pattern = as_pattern(path, cwd)?;
         if is_removed || pattern.contains(INSTANCE) {
-            let file = as_word(&pattern, here);
+            let file = as_word(&pattern);
             before.push_str(format!("mkdir -p \"$(dirname {file})\" && "));
             redirections.push_str(format!(" {}>{file}", stream as u8 + 1));
             if is_removed {
@@ -206,7 +211,15 @@ fn command_of(
     if before.is_empty() {
         return Ok(Command::Words(words.collect()));
     }
-    let program = bstr::join(" ", words.map(|word| quoted(&word)));
+    let mut program = bstr::join(" ", words.map(|word| quoted(&word)));
+    if task.cwd.is_some() {
+        program = [
+            format!("(cd {} && exec ", as_word(cwd)).as_bytes(),
+            &program,
+            b")",
+        ]
+        .concat();
+    }
     Ok(Command::Shell(
         bstr::concat([&before[..], &program, &redirections, &after]).into(),
     ))

@@ -3,11 +3,14 @@
 use bstr::ByteSlice;
 use csv::ByteRecord;
 
-use super::text::{DELIMITERS, ROWS_SAMPLED, TableText, is_comment, most_common};
+use super::text::{DELIMITERS, ROWS_SAMPLED, TableText, has_only_names, is_comment, most_common};
 use crate::taskfile::diagnostic::Diagnostic;
+
+const MAX_ROWS_ABOVE: usize = 10_000;
 
 pub struct Layout {
     pub header: ByteRecord,
+    pub first_row: ByteRecord,
     /// How many rows that are not empty stand above the header.
     pub rows_above: usize,
     pub first_skipped: Option<ByteRecord>,
@@ -31,16 +34,49 @@ struct Widths {
     filled: usize,
 }
 
-impl Widths {
-    fn is_title(&self, row: &ByteRecord) -> bool {
-        let values = row.iter().filter(|cell| !cell.is_empty()).count();
-        filled(row) < self.filled && (values == 1 || 2 * filled(row) <= self.filled)
-    }
+/// What a row above the data may be.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Excel's `sep=;`.
+    Separator,
+    /// A comment or a title, which is narrower than the rows.
+    Remark,
+    /// It starts with `#`, and is as wide as the rows.
+    WideComment,
+    Plain,
+}
 
-    fn is_header(&self, comment: &ByteRecord) -> bool {
-        let is_sentence = self.filled == 1 && comment.as_slice().contains(&b' ');
-        comment.len() == self.cells && filled(comment) >= self.filled && !is_sentence
+impl Widths {
+    fn kind_of(&self, row: &ByteRecord) -> Kind {
+        let values = row.iter().filter(|cell| !cell.is_empty()).count();
+        let is_sentence = self.filled == 1 && row.as_slice().contains(&b' ');
+        let is_wide = row.len() == self.cells && filled(row) >= self.filled && !is_sentence;
+        let is_title = values == 1 || (2 * filled(row) <= self.filled && !has_only_names(row));
+        if row[0].starts_with(b"sep=") && row[0].len() <= b"sep=;".len() {
+            Kind::Separator
+        } else if is_comment(row) && is_wide {
+            Kind::WideComment
+        } else if is_comment(row) || (filled(row) < self.filled && is_title) {
+            Kind::Remark
+        } else {
+            Kind::Plain
+        }
     }
+}
+
+/// The header among the first rows, the last of which is the only plain one. A wide comment is the
+/// header, unless it is prose (`# made by me, today`) above a row of names.
+fn header_among(rows: &[(Kind, ByteRecord)]) -> Option<usize> {
+    let plain = rows.iter().position(|(kind, _)| *kind == Kind::Plain);
+    let has_names_below = plain.is_some_and(|index| has_only_names(&rows[index].1));
+    let is_header = |(kind, row): &(Kind, ByteRecord)| {
+        let is_prose = row[0].starts_with(b"# ")
+            && row
+                .iter()
+                .any(|cell| cell.trim_start_with(|c| c == '#').trim().contains(&b' '));
+        *kind == Kind::WideComment && !(is_prose && has_names_below)
+    };
+    rows.iter().position(is_header).or(plain)
 }
 
 impl Layout {
@@ -53,57 +89,41 @@ impl Layout {
             filled: most_common(sample.iter().map(filled)).0,
         };
 
-        let mut header = None;
-        let mut first_skipped = None;
-        for (index, row) in text.rows().enumerate() {
-            let row = row?;
-            if row.get(0).is_some_and(|it| {
-                it.trim_end_with(|c| c.is_ascii_punctuation() && c != '=') == b"sep="
-            }) {
-                continue;
-            }
-            if is_comment(&row) && widths.is_header(&row) && !row.as_slice().starts_with(b"#q2:") {
-                if let Some((_, earlier)) = header.replace((index, row)) {
-                    first_skipped.get_or_insert(earlier);
-                }
-            } else if header.is_some() && (!is_comment(&row) || row.as_slice().starts_with(b"#q2:"))
-            {
-                break;
-            } else if is_comment(&row) || widths.is_title(&row) {
-                if let Some((_, earlier)) = header.take() {
-                    first_skipped.get_or_insert(earlier);
-                }
-                first_skipped.get_or_insert(row);
-            } else {
-                header = Some((index, row));
+        let mut first_rows = Vec::new();
+        let mut rows = text.rows().peekable();
+        while let Some(row) = rows.next().transpose()? {
+            text.require_closed_quotes(&row, rows.peek())?;
+            let kind = widths.kind_of(&row);
+            first_rows.push((kind, row));
+            if kind == Kind::Plain || first_rows.len() == MAX_ROWS_ABOVE {
                 break;
             }
         }
-        let Some((rows_above, header)) = header else {
+        let Some(rows_above) = header_among(&first_rows) else {
             return Ok(None);
         };
+        let header = first_rows[rows_above].1.clone();
+        let mut skipped = first_rows
+            .into_iter()
+            .take(rows_above)
+            .filter(|(kind, _)| *kind != Kind::Separator);
 
         let body = || text.rows().flatten().skip(rows_above + 1);
-        let counts_rows = || {
-            body()
-                .zip(1..)
-                .all(|(row, number): (_, u64)| row[0] == *number.to_string().as_bytes())
-        };
-        let is_shifted = body()
-            .all(|row| row.len() == header.len() + 1 && !row[header.len()].is_empty())
-            && (text.starts_with_quote(&header) || counts_rows());
+        let is_one_wider =
+            |row: ByteRecord| row.len() == header.len() + 1 && !row[header.len()].is_empty();
         let has_delimiter = |&delimiter: &u8| {
             body()
                 .take(ROWS_SAMPLED)
                 .all(|row| row[0].contains(&delimiter))
         };
         Ok(Some(Self {
-            is_shifted,
+            is_shifted: text.starts_with_quote(&header) && body().all(is_one_wider),
             has_index: header[0].is_empty() && body().any(|row| !row[0].is_empty()),
             hides_columns: header.len() == 1 && DELIMITERS.iter().any(has_delimiter),
+            first_row: body().find(|row| !is_comment(row)).unwrap_or_default(),
+            first_skipped: skipped.next().map(|(_, row)| row),
             header,
             rows_above,
-            first_skipped,
         }))
     }
 }

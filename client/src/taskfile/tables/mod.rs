@@ -18,7 +18,7 @@ use hqt_core::workload::cells::CellBuffer;
 use hqt_core::workload::sweep::Dimension;
 
 use self::layout::Layout;
-use self::text::TableText;
+use self::text::{TableText, is_comment};
 use super::diagnostic::Diagnostic;
 use super::lists::{MAX_LIST_BYTES, TOO_LARGE, VALUE_OVERHEAD};
 use super::text::{NOT_TEXT, decoded, unreadable};
@@ -52,11 +52,11 @@ pub fn read(file: &Path, notes: &mut Vec<String>) -> Result<Dimension, Diagnosti
 
 const NO_ROWS: &str =
     "it has no rows. The first row names the variables, and each further row is a task";
-const OPEN_QUOTE: &str = "a quote that opens here is not closed at the end of a value, so the rows below would be \
-    swallowed. Close it, or write the value in quotes with each of its own doubled";
 const UNNAMED_COLUMN: &str = "this value is in a column that the first row does not name; name it, or quote a value that holds the delimiter";
 const COMMENTED_OUT: &str =
     "this row looks commented out, but is a task like any other. Delete it to leave it out";
+const NOT_DATA: &str =
+    "this row may hold totals or units, but is a task like any other. Delete it to leave it out";
 const SEVERAL_LINES: &str = "a quoted value here runs over several lines, which are one row";
 const ONE_COLUMN: &str = "this names the only column, though each row has delimiters. If it is a title, put a # before it";
 
@@ -65,10 +65,15 @@ fn parse(name: &str, bytes: &[u8], notes: &mut Vec<String>) -> Result<Dimension,
     let layout = Layout::of(&text)?.ok_or_else(|| Diagnostic::new(name, NO_ROWS))?;
     let columns = names::of_columns(&layout, &text, notes)?;
     if let Some(title) = &layout.first_skipped {
-        notes.push(text.note(
-            title,
-            "what stands above the header is skipped, as a title or a comment",
-        ));
+        let names: Vec<&str> = columns.iter().flatten().map(String::as_str).collect();
+        let message = format!(
+            "what stands above the header is skipped, as a title or a comment. The columns are {}",
+            names.join(", ")
+        );
+        notes.push(text.note(title, message));
+    }
+    if layout.header.as_slice().contains(&b'\n') {
+        notes.push(text.note(&layout.header, SEVERAL_LINES));
     }
     if layout.hides_columns {
         notes.push(text.note(&layout.header, ONE_COLUMN));
@@ -84,10 +89,7 @@ fn parse(name: &str, bytes: &[u8], notes: &mut Vec<String>) -> Result<Dimension,
     };
     let mut rows = text.rows().skip(layout.rows_above + 1).peekable();
     while let Some(row) = rows.next().transpose()? {
-        let next = rows.peek().and_then(|it| it.as_ref().ok());
-        if text.has_open_quote(&row, next) {
-            return Err(text.mistake(&row, OPEN_QUOTE, b"\""));
-        }
+        text.require_closed_quotes(&row, rows.peek())?;
         table.add(&row)?;
     }
     if table.cells.is_empty() {
@@ -123,12 +125,14 @@ impl Table<'_> {
 
     fn add(&mut self, row: &ByteRecord) -> Result<(), Diagnostic> {
         let first = row.get(0).unwrap_or_default();
-        let is_qiimes = self
+        let has_plain_header = self
             .header
             .get(0)
-            .is_some_and(|it| it.find_byteset("-# ").is_some());
-        if is_qiimes && first.starts_with(b"#q2:") {
-            self.note(row, "this line of QIIME's is skipped");
+            .is_some_and(|it| it.find_byteset("-# ").is_none());
+        let is_remark =
+            first.starts_with(b"#q2:") || (is_comment(row) && row.len() < self.header.len());
+        if is_remark && !has_plain_header {
+            self.note(row, "this comment is skipped, as in QIIME's tables");
             return Ok(());
         }
         if row == self.header {
@@ -138,6 +142,12 @@ impl Table<'_> {
         }
         if first.starts_with(b"#") {
             self.note(row, COMMENTED_OUT);
+        }
+        let is_first_row = self.cells.is_empty();
+        if first.eq_ignore_ascii_case(b"total")
+            || (is_first_row && first.is_empty() && self.columns[0].is_some())
+        {
+            self.note(row, NOT_DATA);
         }
         if row.as_slice().contains(&b'\n') {
             self.note(row, SEVERAL_LINES);

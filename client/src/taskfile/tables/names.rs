@@ -1,10 +1,12 @@
 //! Makes variables' names of a table's titles.
 
+use std::collections::HashMap;
+
 use bstr::ByteSlice;
 use hqt_core::shell::is_bashs_own;
 
 use super::layout::Layout;
-use super::text::TableText;
+use super::text::{TableText, has_only_names};
 use crate::taskfile::diagnostic::{Diagnostic, printable};
 use crate::taskfile::values::variable_name;
 
@@ -23,7 +25,7 @@ const IN_USE: [&str; 11] = [
     "TMPDIR",
     "LD_LIBRARY_PATH",
 ];
-const NO_HEADER: &str = "this looks like data. The first row must name the columns";
+const NO_HEADER: &str = "this looks like data. The first row must name the columns; put a letter before a title that is a number";
 
 /// `Sample ID` becomes `Sample_ID`. `column` counts from 1.
 fn mended(title: &str, column: usize) -> String {
@@ -41,25 +43,37 @@ fn mended(title: &str, column: usize) -> String {
     }
 }
 
+/// `S1_R1.fq` is `a9_a9.a`.
+fn shape_of(cell: &[u8]) -> Vec<u8> {
+    let class = |&byte: &u8| match byte {
+        b'0'..=b'9' => b'9',
+        b'a'..=b'z' | b'A'..=b'Z' => b'a',
+        other => other,
+    };
+    let mut shape: Vec<u8> = cell.iter().map(class).collect();
+    shape.dedup();
+    shape
+}
+
+/// Whether the header looks like the row below it. One that stands first and has only names never does.
 fn looks_like_data(layout: &Layout) -> bool {
-    let titles = || {
-        layout
-            .header
-            .iter()
-            .filter(|it| !it.is_empty())
-            .map(|it| it.to_str_lossy())
-    };
-    let is_number =
-        |title: &str| title.contains(|c: char| c.is_ascii_digit()) && title.parse::<f64>().is_ok();
-    let is_file = |title: &str| {
-        !title.contains([' ', '('])
-            && title
-                .rsplit_once('/')
-                .is_some_and(|(_, name)| name.contains('.'))
-    };
     // pandas numbers the columns that have no names.
-    let numbers = titles().filter(|it| is_number(it)).count();
-    (2 * numbers >= titles().count() && !layout.has_index) || titles().any(|it| is_file(&it))
+    if layout.has_index || (layout.first_skipped.is_none() && has_only_names(&layout.header)) {
+        return false;
+    }
+    let mut alike = 0;
+    for (title, value) in layout.header.iter().zip(&layout.first_row) {
+        let shape = shape_of(title);
+        let is_number = |cell: &[u8]| cell.to_str().is_ok_and(|it| it.parse::<f64>().is_ok());
+        if shape == shape_of(value) && shape.find_byteset("./").is_some() {
+            return true;
+        }
+        alike += usize::from(
+            shape.contains(&b'9')
+                && (shape == shape_of(value) || (is_number(title) && is_number(value))),
+        );
+    }
+    2 * alike > layout.header.len()
 }
 
 /// The variable for each column, or `None` for one that has no title.
@@ -76,6 +90,7 @@ pub fn of_columns(
     let titles: Vec<&[u8]> = unwritten.into_iter().chain(header).collect();
 
     let mut names: Vec<Option<String>> = Vec::new();
+    let mut places = HashMap::new();
     let mut changes = Vec::new();
     for (index, &title) in titles.iter().enumerate() {
         let name = match title {
@@ -87,7 +102,7 @@ pub fn of_columns(
             _ => mended(&title.to_str_lossy(), index + 1),
         };
         variable_name(&name).map_err(|cause| text.mistake(header, cause, title))?;
-        if let Some(twin) = names.iter().position(|it| it.as_ref() == Some(&name)) {
+        if let Some(twin) = places.insert(name.clone(), index) {
             let message = format!(
                 "columns {} and {} would both be ${name}. Rename one",
                 twin + 1,

@@ -53,6 +53,20 @@ fn a_doubtful_table_is_refused_with_its_line() {
             "t:1: columns 1 and 2 would both be $Sample_ID",
         ),
         ("A,fq/a.gz\nB,fq/b.gz\n", "t:1: this looks like data"),
+        (
+            "S1,S1_R1.fq.gz\nS2,S2_R1.fq.gz\n",
+            "t:1: this looks like data",
+        ),
+        (
+            "sample,,\nA,a.fq,x\nB,b.fq,y\n",
+            "t:2: this looks like data",
+        ),
+        ("s,f\nA,a,b,x\nB,b,c,y\n", "t:2: this value is in a column"),
+        ("id,dose\n1,0,5\n2,1,5\n", "t:2: this value is in a column"),
+        (
+            "# a,\"b\nid,a\nA,2\n\"B\",5\nC,x\n",
+            "t:1: a quote that opens here",
+        ),
         ("0.1,7\n0.2,8\n", "t:1: this looks like data"),
         (
             "id,n\n\n1,2,5\n",
@@ -86,6 +100,27 @@ fn read_as_text(text: &str) -> (String, String) {
 fn ordinary_headers_are_found_and_mended_with_a_note() {
     for (text, values, note) in [
         (
+            "#SampleID\tBarcode\n#An example\nPC.354\tAG\nPC.355\tAA\n",
+            "SampleID=PC.354 Barcode=AG SampleID=PC.355 Barcode=AA",
+            "t:2: this comment is skipped",
+        ),
+        (
+            "#s,f\n#A,a\nB,b\n",
+            "s=#A f=a s=B f=b",
+            "t:2: this row looks commented out",
+        ),
+        (
+            "# made today, by me\ns,f\nA,a.fq\n",
+            "s=A f=a.fq",
+            "The columns are s, f",
+        ),
+        ("# s,f\nA,b\n", "s=A f=b", "`# s` is $s"),
+        (
+            "s,n\nA,1\nTotal,1\n",
+            "s=A n=1 s=Total n=1",
+            "t:3: this row may hold totals",
+        ),
+        (
             "Run,Assay Type,GEO_Accession (exp)\nS1,\"a, b\",G\n",
             "Run=S1 Assay_Type=a, b GEO_Accession_exp=G",
             "t:1: among the columns, `Assay Type` is $Assay_Type, `GEO",
@@ -98,7 +133,7 @@ fn ordinary_headers_are_found_and_mended_with_a_note() {
         (
             "sample-id\tsite\n#q2:types\tcategorical\nA\tgut\n",
             "sample_id=A site=gut",
-            "t:2: this line of QIIME's",
+            "t:2: this comment is skipped",
         ),
         (
             "#SampleID\tsite\n#q2:types\tcategorical\nA\tgut\n",

@@ -14,6 +14,9 @@ pub const DELIMITERS: &[u8] = b"|,;\t";
 /// The delimiter and the width are judged by this many rows.
 pub const ROWS_SAMPLED: usize = 50;
 
+const OPEN_QUOTE: &str = "a quote that opens here is not closed at the end of a value, so the rows below would be \
+    swallowed. Close it, or write the value in quotes with each of its own doubled";
+
 pub struct TableText<'a> {
     name: &'a str,
     bytes: &'a [u8],
@@ -32,6 +35,12 @@ pub fn most_common(numbers: impl Iterator<Item = usize>) -> (usize, usize) {
 
 pub fn is_comment(row: &ByteRecord) -> bool {
     row.get(0).is_some_and(|it| it.starts_with(b"#"))
+}
+
+/// No variable's name holds a delimiter, so such a row has been split at the right one.
+pub fn has_only_names(row: &ByteRecord) -> bool {
+    row.iter()
+        .all(|cell| cell.is_empty() || variable_name(&cell.to_str_lossy()).is_ok())
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -57,7 +66,13 @@ impl<'a> TableText<'a> {
         let is_named = first_line
             .trim_start_with(|c| c == '"')
             .starts_with(b"sep=");
-        if is_named || plain.starts_with_names() {
+        if is_named
+            || plain
+                .rows()
+                .flatten()
+                .next()
+                .is_some_and(|row| has_only_names(&row))
+        {
             return plain;
         }
         let candidates = DELIMITERS.iter().map(|&delimiter| with(delimiter));
@@ -65,15 +80,6 @@ impl<'a> TableText<'a> {
         scored
             .max_by_key(|(score, _)| *score)
             .map_or(with(b'\t'), |(_, text)| text)
-    }
-
-    /// Whether the first row has only variables' names, none of which holds a delimiter.
-    fn starts_with_names(&self) -> bool {
-        let is_name = |cell: &[u8]| cell.is_empty() || variable_name(&cell.to_str_lossy()).is_ok();
-        self.rows()
-            .flatten()
-            .next()
-            .is_some_and(|row| row.iter().all(is_name))
     }
 
     /// How many of the first rows have one width. `None` if most of them are not split at all.
@@ -108,8 +114,19 @@ impl<'a> TableText<'a> {
         self.bytes[self.start_of(row)..].starts_with(b"\"")
     }
 
-    /// Whether a quote in `row` takes in the end of its line, and is not closed as CSV has it.
-    pub fn has_open_quote(&self, row: &ByteRecord, next: Option<&ByteRecord>) -> bool {
+    /// Refuses a quote in `row` that takes in the end of its line, and is not closed as CSV has it.
+    pub fn require_closed_quotes(
+        &self,
+        row: &ByteRecord,
+        next: Option<&Result<ByteRecord, Diagnostic>>,
+    ) -> Result<(), Diagnostic> {
+        if self.has_open_quote(row, next.and_then(|it| it.as_ref().ok())) {
+            return Err(self.mistake(row, OPEN_QUOTE, b"\""));
+        }
+        Ok(())
+    }
+
+    fn has_open_quote(&self, row: &ByteRecord, next: Option<&ByteRecord>) -> bool {
         let end = next.map_or(self.bytes.len(), |next| self.start_of(next));
         let written = &self.bytes[self.start_of(row)..end];
         let is_closed = |cell: &[u8]| {
@@ -120,13 +137,10 @@ impl<'a> TableText<'a> {
                 .any(|after| after.trim_start().starts_with(b"\""))
         };
         let last_cell = row.iter().next_back().unwrap_or_default();
-        let before_last_cell = written
-            .trim_end()
-            .strip_suffix(last_cell)
-            .filter(|_| !last_cell.is_empty());
+        let before_last_cell = written.trim_end().strip_suffix(last_cell);
         let ends_open =
             before_last_cell.is_some_and(|it| it == b"\"" || it.ends_with(&[self.delimiter, b'"']));
-        (ends_open && !last_cell.contains(&b'"'))
+        (ends_open && !last_cell.is_empty() && !last_cell.contains(&b'"'))
             || row
                 .iter()
                 .any(|cell| cell.find_byteset("\r\n").is_some() && !is_closed(cell))

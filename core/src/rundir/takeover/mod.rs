@@ -235,7 +235,13 @@ impl Takeover<'_> {
         let mut plan = Plan::new(&mut past, &tasks, &occasion, claim.epoch);
         if let Some(mut invocation) = self.invocation {
             invocation.run = path_bytes(&run.path);
-            if past.invocation.as_ref() != Some(&invocation) {
+            // A command that finds nothing to do, as one that only prints, has not run it.
+            let is_idle = plan.ledger.counts().left() == 0
+                && past
+                    .invocation
+                    .as_ref()
+                    .is_some_and(|last| last.run == invocation.run);
+            if !is_idle && past.invocation.as_ref() != Some(&invocation) {
                 plan.entries.push(Entry::Invoked(invocation));
             }
         }

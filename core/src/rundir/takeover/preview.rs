@@ -113,7 +113,9 @@ impl Preview {
         ] {
             let found: IdSet = candidates.intersection(&left).collect();
             left = without(&left, &found);
-            to_run.extend((!found.is_empty()).then_some((why, found)));
+            if !found.is_empty() {
+                to_run.push((why, found));
+            }
         }
         Ok(Self {
             removed: without(&past.tasks, &all),
