@@ -8,6 +8,8 @@ mod taskfile;
 
 mod slurm;
 
+mod srun;
+
 mod scheduler;
 
 mod coordinator;
@@ -21,5 +23,5 @@ mod doctor;
 mod cli;
 
 fn main() -> std::process::ExitCode {
-    cli::main().into()
+    srun::main_if_called().unwrap_or_else(cli::main).into()
 }

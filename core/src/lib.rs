@@ -6,10 +6,13 @@
 pub mod environment;
 pub mod ids;
 pub mod paths;
+pub mod ranks;
 
 pub mod format;
 pub mod shell;
 pub mod task;
+
+pub mod size;
 
 pub mod storage;
 pub mod workload;

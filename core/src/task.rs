@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::ids::TaskId;
+use crate::ranks::{Part, Shape};
 
 /// One try at running a task. Attempts count from 0, across resumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -106,6 +107,20 @@ impl Resources {
         }
     }
 
+    /// What `count` ranks of this need take side by side on one node.
+    #[must_use]
+    pub fn for_ranks(self, count: u32) -> Self {
+        let mut total = self.times(count);
+        // What is left over on one device is of no use to the next rank.
+        if let Some(per_device @ 2..) = Gpus::ONE.0.checked_div(self.gpus.0) {
+            total.gpus = Gpus::whole(count / per_device);
+            total.gpus.0 += count % per_device * self.gpus.0;
+        } else if count > 1 {
+            total.gpus = Gpus::whole(self.gpus.devices().saturating_mul(count));
+        }
+        total
+    }
+
     #[must_use]
     pub fn times(self, count: u32) -> Self {
         Self {
@@ -184,7 +199,13 @@ pub struct NodeStep {
 /// What the tasks of one group have in common, as far as a node cares.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Profile {
+    /// Of each rank, if it has ranks.
     pub need: Resources,
+    pub shape: Shape,
+    /// Slurm's plugin for the task's `srun`.
+    pub mpi: Option<String>,
+    /// For one attempt on several nodes, what the node that is sent this has of it.
+    pub part: Option<Part>,
     pub affinity: Affinity,
     pub priority: i32,
     pub time_limit: Option<Duration>,
@@ -204,6 +225,26 @@ pub struct Profile {
     pub node_teardown: Vec<BString>,
     /// The whole environment, for a task that does not take the executor's own.
     pub environment: Option<Environment>,
+}
+
+impl Profile {
+    /// How many ranks the node that is sent this has, if the task has ranks.
+    pub fn local_ranks(&self) -> Option<u32> {
+        self.part
+            .as_ref()
+            .map(|part| part.ranks)
+            .or(self.shape.ranks)
+    }
+
+    /// What the task takes of that node.
+    pub fn local_need(&self) -> Resources {
+        self.need.times(self.local_ranks().unwrap_or(1))
+    }
+
+    /// Whether that node only holds ranks, while another runs the task's line.
+    pub fn is_follower(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| !part.is_lead())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -347,6 +388,24 @@ pub struct Place {
     pub cpus: Vec<u32>,
     pub gpus: Vec<String>,
     pub numa: Vec<u32>,
+}
+
+impl Place {
+    /// Makes it cover `other` too.
+    pub fn add(&mut self, other: &Self) {
+        fn unite<T: Clone + PartialEq>(ours: &mut Vec<T>, others: &[T]) {
+            for item in others {
+                if !ours.contains(item) {
+                    ours.push(item.clone());
+                }
+            }
+        }
+        unite(&mut self.cpus, &other.cpus);
+        unite(&mut self.gpus, &other.gpus);
+        unite(&mut self.numa, &other.numa);
+        self.cpus.sort_unstable();
+        self.numa.sort_unstable();
+    }
 }
 
 /// What an attempt used.

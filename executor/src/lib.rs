@@ -13,6 +13,8 @@ pub mod placement;
 
 pub mod shell;
 
+pub mod srun;
+
 pub mod process;
 
 pub mod spool;

@@ -11,11 +11,13 @@ fn under_cgroups() {
     let lab = Lab::with(&Cluster {
         gpus: 2,
         with_cgroups: true,
+        with_host_names: true,
         ..Cluster::default()
     });
     the_share_is_the_steps(&lab);
     every_task_may_open_its_gpu(&lab);
     tasks_divide_what_a_plain_script_has_and_lie_beside_their_gpus(&lab);
+    each_rank_has_its_own_gpu_and_what_lies_beside_it(&lab);
     the_kernel_kills_a_task_and_not_the_executor(&lab);
     a_cancelled_batch_job_keeps_its_grace_period(&lab);
 }
@@ -98,6 +100,26 @@ fn tasks_divide_what_a_plain_script_has_and_lie_beside_their_gpus(lab: &Lab) {
     ] {
         parity::check(lab, &part_of_node, &[Way::Srun, Way::Sbatch]);
     }
+}
+
+fn each_rank_has_its_own_gpu_and_what_lies_beside_it(lab: &Lab) {
+    lab.bring_mpi_programs();
+    let open = "cat $LAB/slurm/gpu$CUDA_VISIBLE_DEVICES 2>&1 | grep -q 'No such device'";
+    lab.write(
+        "rank",
+        format!("#!/bin/bash\n{open} && {SHOW} && exec \"$@\" >/dev/null\n"),
+    );
+    lab.write(
+        "t",
+        "#HQ --ranks=4 --cpus=2 --gpus=1 --mpi=pmi2\nsrun ./rank ./mpich 4\n\
+         #HQ --ranks=2 --cpus=2 --gpus=1 --mpi=pmix\nsrun ./rank ./openmpi 2\n",
+    );
+    let run = "srun -N2 --mem=600 --exclusive --gpus-per-node=2 --hq-tasks=t --hq-fresh --hq-print";
+    lab.ok(&format!(
+        "{}; OMPI_MCA_pml=ob1 {run} | sort | uniq -c | xargs",
+        with_nvml()
+    ))
+    .prints("3 [0] 6-7 prefer:3 3 [1] 2-3 prefer:1\n");
 }
 
 fn the_kernel_kills_a_task_and_not_the_executor(lab: &Lab) {

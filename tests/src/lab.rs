@@ -31,6 +31,7 @@ pub struct Cluster<'a> {
     /// For each node.
     pub gpus: u32,
     pub shards: u32,
+    pub with_host_names: bool,
     /// Only in the guest.
     pub with_cgroups: bool,
 }
@@ -78,6 +79,10 @@ impl Lab {
             .arg(rigs.join("cluster"))
             .arg(slurm)
             .env("CLUSTER_GPUS", cluster.gpus.to_string())
+            .env(
+                "CLUSTER_HOST_NAMES",
+                u8::from(cluster.with_host_names).to_string(),
+            )
             .env("CLUSTER_SHARDS", cluster.shards.to_string())
             .env(
                 "CLUSTER_CGROUPS",
@@ -187,6 +192,19 @@ impl Lab {
             }
         };
         self.root(&script);
+    }
+
+    /// Puts `tests/rigs/ranks.c` into the folder where scripts run, as `openmpi` and as `mpich`.
+    pub fn bring_mpi_programs(&self) {
+        let source = checkout().join("tests/rigs/ranks.c");
+        for mpi in ["openmpi", "mpich"] {
+            self.root(
+                &match std::env::var_os("HQT_TEST_PLUGIN").map(PathBuf::from) {
+                    Some(plugin) => format!("cp '{}' .", plugin.with_file_name(mpi).display()),
+                    None => format!("mpicc.{mpi} -Wall -Werror -o {mpi} '{}'", source.display()),
+                },
+            );
+        }
     }
 
     fn start_as(&self, user: u32, script: &str) -> Job {

@@ -8,6 +8,7 @@ mod ownership;
 mod scheduling;
 
 mod logging;
+mod mpi;
 mod nodes;
 mod parity;
 mod plugin;

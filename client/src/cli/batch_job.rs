@@ -13,7 +13,7 @@ use super::continuation::unless_finished;
 use super::error::{CliError, Exit, REFUSED, usage};
 use super::order::{Order, note};
 use super::run::conduct;
-use crate::coordinator::ending::Ending;
+use crate::coordinator::ending::{Ending, Halt};
 use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;
 use crate::slurm::chain::{self, Decision, EndReason, JobEnd, StopReason};
@@ -101,7 +101,7 @@ fn coordinate(owned: Owned, order: &Order) -> Result<(Summary, Ending), CliError
 fn cause_of(ending: &Ending, order: &Order, job: JobId) -> EndReason {
     match ending {
         Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(order, job),
-        Ending::Evicted(_) => EndReason::NoUsableNode,
+        Ending::Evicted(_) | Ending::Halted(Halt::StepLimit) => EndReason::NoUsableNode,
         _ => EndReason::RunEnded,
     }
 }

@@ -1,5 +1,6 @@
 //! Finds the tasks that are larger than the job that is about to be queued, before the wait for it.
 
+use hqt_core::size::Size;
 use hqt_core::task::{Gpus, Mebibytes};
 use hqt_core::workload::group::{Spec, Submission};
 
@@ -34,8 +35,33 @@ pub fn check(submission: &Submission, ceiling: &Ceiling) -> Result<(), Diagnosti
     Ok(())
 }
 
+fn excess_of_ranks(size: Size, ceiling: &Ceiling) -> Option<String> {
+    let ranks = size.shape.ranks?;
+    let nodes = size.shape.nodes.or(size.shape.takes_all.and(Some(ranks)));
+    if let Some((needed, most)) = nodes
+        .zip(ceiling.nodes)
+        .filter(|(needed, most)| needed > most)
+    {
+        return Some(format!(
+            "{needed} nodes, and Slurm's options give at most {most}"
+        ));
+    }
+    let on_all_nodes = ceiling
+        .cpus
+        .zip(ceiling.nodes)
+        .map(|(each, nodes)| each.saturating_mul(nodes));
+    let most = ceiling.total_cpus.or(on_all_nodes)?;
+    let needed = size.total().cpus;
+    (needed > most).then(|| {
+        format!("{needed} CPUs for {ranks} ranks, and Slurm's options give at most {most}")
+    })
+}
+
 fn excess(spec: &Spec, ceiling: &Ceiling) -> Option<String> {
     let need = spec.profile.need;
+    if let Some(excess) = excess_of_ranks(spec.smallest_size(), ceiling) {
+        return Some(excess);
+    }
     let (needed, most) = if let Some(most) = ceiling.cpus.filter(|&most| need.cpus > most) {
         (format!("{} CPUs", need.cpus), most.to_string())
     } else if let Some(most) = ceiling.gpus.filter(|&most| need.gpus > Gpus::whole(most)) {

@@ -1,7 +1,9 @@
 //! `hqt plan`, which puts the real scheduler and the real placer together without starting anything.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hqt_core::ids::NodeId;
@@ -20,7 +22,7 @@ use rangemap::RangeSet;
 use super::error::{CliError, Exit, usage};
 use super::slurm_args::sbatch_lines;
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
-use crate::scheduler::{Effect, Limits, Scheduler};
+use crate::scheduler::{AllocationKey, Effect, Limits, Scheduler};
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::{Ceiling, JobShape};
 use crate::taskfile::spec::Defaults;
@@ -87,13 +89,28 @@ pub fn main(arguments: Arguments) -> Exit {
         tell(note);
     }
 
+    let capacity = node.share.capacity();
+    let widths = submission
+        .specs
+        .iter()
+        .filter_map(|spec| spec.largest_size().nodes_like(&capacity));
+    let widest = widths.max().unwrap_or(1);
+    let nodes = widest
+        .min(Ceiling::of(&asked).nodes.unwrap_or(MOST_AT_ONCE))
+        .max(1);
+    if nodes > 1 {
+        tell(format_args!(
+            "the widest task takes {widest} nodes like this one. This is the first of {nodes}"
+        ));
+    }
+
     let mut workload = Workload::default();
     workload.append_file(submission);
     let task_count = workload.count();
     let mut ledger = Ledger::default();
     ledger.admit(&workload.all_ids());
     let mut scheduler = Scheduler::new(workload, ledger, Causes::default(), 1, &limits);
-    let started = first_tasks(&mut scheduler, &mut draft, &node)?;
+    let started = first_tasks(&mut scheduler, &mut draft, &node, nodes)?;
     for cause in scheduler.causes().earliest_first() {
         tell(format_args!(
             "{} would fail here, such as task {}: {}",
@@ -168,34 +185,49 @@ fn narrow(node: &mut Node, cpuset: &RangeSet<u32>) -> Result<(), CliError> {
     Ok(())
 }
 
-/// Gives the scheduler this one node, and lets the node place what it is assigned.
+/// Gives the scheduler so many `nodes` like this one, and lets the first place what it is assigned.
 fn first_tasks(
     scheduler: &mut Scheduler,
     draft: &mut DraftLines,
     node: &Node,
+    nodes: u32,
 ) -> Result<Vec<PlacedTask>, CliError> {
     let mut state = NodeState::new(Placer::new(&node.layout, &node.share), MOST_AT_ONCE);
-    scheduler.add_node(
-        NodeId(0),
-        String::new(),
-        &Description {
-            capacity: state.capacity(),
-            max_running: MOST_AT_ONCE,
-            notes: Vec::new(),
-        },
-        None,
-    );
+    let description = Description {
+        capacity: state.capacity(),
+        max_running: MOST_AT_ONCE,
+        notes: Vec::new(),
+    };
+    for id in 0..nodes {
+        scheduler.add_node(
+            NodeId(id),
+            String::new(),
+            AllocationKey::default(),
+            &description,
+            None,
+        );
+    }
+    let mut widths = HashMap::new();
     scheduler.fail_unfit(Duration::ZERO, None);
     scheduler.dispatch(Duration::ZERO);
     for effect in scheduler.take_effects() {
-        let Effect::Assign(_, picks) = effect else {
+        let Effect::Assign(id, picks) = effect else {
             continue;
         };
         for pick in picks {
+            *widths
+                .entry(scheduler.workload().ids.id(pick.position))
+                .or_default() += 1;
+            if id != NodeId(0) {
+                continue;
+            }
             let (task, _) = draft.lines.task(scheduler.workload(), pick.position, 0)?;
-            let profile = scheduler.workload().groups[pick.group]
+            let mut profile = scheduler.workload().groups[pick.group]
                 .spec
                 .profile_of(&task, pick.need);
+            if let Some(part) = pick.part {
+                Arc::make_mut(&mut profile).part = Some(*part);
+            }
             state.accept(Batch {
                 profile,
                 awaited: pick.awaited,
@@ -208,6 +240,11 @@ fn first_tasks(
     let mut started = Vec::new();
     while let Some(launch) = state.launch() {
         started.push(PlacedTask {
+            nodes: widths
+                .get(&launch.queued.task.attempt.task)
+                .copied()
+                .unwrap_or(1),
+            ranks: launch.placement.rank_places().cloned().collect(),
             task: launch.queued.task,
             place: launch.placement.place,
         });
@@ -218,13 +255,23 @@ fn first_tasks(
 
 fn print_json(started: &[PlacedTask]) -> io::Result<()> {
     let mut output = io::stdout().lock();
-    for PlacedTask { task, place } in started {
-        let object = serde_json::json!({
+    for PlacedTask {
+        task,
+        place,
+        ranks,
+        nodes,
+    } in started
+    {
+        let mut object = serde_json::json!({
             "id": task.attempt.task,
             "cpus": place.cpus,
             "gpus": place.gpus,
             "numa": place.numa,
         });
+        if !ranks.is_empty() {
+            object["nodes"] = (*nodes).into();
+            object["ranks"] = serde_json::to_value(ranks)?;
+        }
         writeln!(output, "{object}")?;
     }
     Ok(())

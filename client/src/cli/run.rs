@@ -21,6 +21,7 @@ use crate::slurm::job_end::Signalled;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::programs;
 use crate::slurm::shape::Ceiling;
+use crate::slurm::shape::Widths;
 use crate::slurm::step::makes_allocation;
 use crate::slurm::variables::with_variables;
 use crate::view::console::tell;
@@ -76,7 +77,13 @@ pub fn main(arguments: Arguments) -> Exit {
     let (cluster, ceiling) = if plan.queues_jobs() {
         (asked.one_cluster()?, Ceiling::of(&asked))
     } else {
-        (None, Ceiling::default())
+        (
+            None,
+            Ceiling {
+                is_slurms: !matches!(plan, Plan::ThisMachine),
+                ..Ceiling::default()
+            },
+        )
     };
     if !matches!(plan, Plan::ThisMachine) {
         // Slurm's answer can come while the run directory is prepared. Without a thread, it is asked for later.
@@ -112,6 +119,7 @@ impl Arguments {
                 allocations,
                 max_queued: self.max_queued.unwrap_or(allocations),
                 min_utilization: self.min_utilization.unwrap_or(0.0),
+                widths: Widths::of(&with_variables(&options, Command::Sbatch)),
             };
             return Ok(Plan::Pool { options, limits });
         }

@@ -26,10 +26,13 @@ use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use super::{dry_run, oversize, run_index};
 use crate::coordinator::settings::RunSettings;
 use crate::scheduler::Limits;
+use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::{Ceiling, JobShape};
+use crate::srun::NAME_A_PLUGIN;
 use crate::taskfile::builder::Builder;
+use crate::taskfile::diagnostic::Diagnostic;
 use crate::taskfile::spec::Defaults;
 use crate::taskfile::text::is_stream;
 use crate::taskfile::values;
@@ -207,6 +210,7 @@ impl RunArgs {
             idle: self.idle,
             keeps_nodes: self.keep_nodes,
             node_gpus: self.node_gpus.clone(),
+            mpi: self.slurm.mpi().or(site.mpi),
             may_be_continued: false,
             prints: self.print || self.tag,
             tags: self.tag,
@@ -307,6 +311,15 @@ impl RunArgs {
         };
         if !self.open {
             builder.require_tasks()?;
+        }
+        if let Some(line) = builder.srun_without_plugin
+            && ceiling.is_slurms
+            && settings.mpi.is_none()
+            && matches!(slurm::default_mpi(), Ok(None))
+        {
+            return Err(Diagnostic::new(&builder.source, NAME_A_PLUGIN)
+                .on_line(line)
+                .into());
         }
         settings.limits.max_fails = self.max_fails.or(builder.max_fails);
         let (submission, draft) = finish(builder, &defaults, &settings.limits)?;

@@ -25,6 +25,7 @@ pub struct Site {
     pub max_output: Option<u64>,
     pub sync_interval: Option<Duration>,
     pub max_quota_wait: Option<Duration>,
+    pub mpi: Option<String>,
     /// The settings that count, as they were written.
     pub settings: Vec<Setting>,
 }
@@ -109,8 +110,9 @@ impl Site {
             "max-output" => self.max_output = Some(values::size(value)?),
             "sync-interval" => self.sync_interval = Some(values::positive_time(value)?),
             "max-quota-wait" => self.max_quota_wait = Some(values::time(value)?),
+            "mpi" => self.mpi = Some(values::plugin(value)?),
             _ => {
-                let names = "hqt=, spool=, max-output=, sync-interval= and max-quota-wait=";
+                let names = "hqt=, spool=, max-output=, sync-interval=, max-quota-wait= and mpi=";
                 return Err(format!("the settings are {names}").into());
             }
         }

@@ -148,6 +148,17 @@ impl SlurmArgs {
         words::typed(self.words_to_continue().iter().map(|word| word.as_slice()))
     }
 
+    /// The MPI plugin that the user has named to Slurm. A step's own variable only tells of that step.
+    pub fn mpi(&self) -> Option<String> {
+        let typed = self.options(Command::Srun).ok()?;
+        let asked = if slurm::is_in_step() {
+            typed
+        } else {
+            with_variables(&typed, Command::Srun)
+        };
+        asked.value("mpi").map(ToString::to_string)
+    }
+
     pub fn site(&self) -> Result<Site, CliError> {
         Site::load(&self.site)
     }

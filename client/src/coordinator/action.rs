@@ -69,8 +69,8 @@ pub enum SlurmCall {
     State(JobId),
     TimeLeft(JobId),
     Allotments(JobId),
-    /// Submit a job for the pool.
-    Submit,
+    /// Submit a job for the pool, with this many nodes if its options would give too few.
+    Submit(Option<u32>),
     Queue,
     Fate(JobId),
     /// Give back all of the job's nodes but these, and the coordinator's own.

@@ -1,5 +1,6 @@
 //! The figures of a run's opening line.
 
+use hqt_core::size::Size;
 use hqt_core::task::{Gpus, Resources};
 
 use crate::scheduler::{Limits, Scheduler};
@@ -38,21 +39,25 @@ impl Beginning {
         }
 
         let groups = scheduler.workload().groups.iter();
-        let mut sizes: Vec<Resources> = groups.map(|group| group.spec.profile.need).collect();
+        let mut sizes: Vec<Size> = groups.map(|group| group.spec.smallest_size()).collect();
         sizes.dedup();
         beginning.leaves_gpus_unused = !is_open
             && beginning.capacity.gpus > Gpus::NONE
-            && sizes.iter().all(|size| size.gpus == Gpus::NONE);
+            && sizes
+                .iter()
+                .all(|size| size.each.gpus == Gpus::NONE && size.shape.takes_all.is_none());
         let jobs = limits.jobs.map_or(u64::MAX, u64::from);
         for size in sizes.iter().take(SIZES_SAMPLED) {
             let mut fitting = 0u64;
             let mut allowed = 0u64;
             for (_, node) in scheduler.nodes() {
-                let on_node = node.capacity().holds(size);
+                let on_node = node.capacity().holds(&size.each_on(&node.capacity()));
                 fitting = fitting.saturating_add(on_node);
                 allowed += on_node.min(node.max_running().into());
             }
-            let at_once = allowed.min(jobs);
+            let ranks = u64::from(size.shape.count());
+            fitting /= ranks;
+            let at_once = (allowed / ranks).min(jobs);
             beginning.is_held_by_ulimit |= at_once < fitting.min(jobs);
             if at_once > 0 {
                 let (fewest, most) = beginning.at_once.unwrap_or((at_once, at_once));

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use hqt_core::environment::Environment;
 use hqt_core::ids::{NodeId, TaskId};
 use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::ranks::Part;
 use hqt_core::task::{Attempt, Batch, Command, NodeStep, Profile, StepKey, Task};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::{Line, LineBlock};
@@ -179,7 +180,10 @@ impl Commands {
             let task = group.task(line, origin, attempt);
             let steps = group.prelude.node_steps_above(line.number);
             self.send_steps(node, steps, turn);
-            let profile = group.spec.profile_of(&task, pick.need);
+            let mut profile = group.spec.profile_of(&task, pick.need);
+            if let Some(part) = &pick.part {
+                Arc::make_mut(&mut profile).part = Some(Part::clone(part));
+            }
             message.push(task, pick, profile);
             picks.pop_front();
             if message.is_full() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hqt_core::ids::{IdSet, NodeId, TaskId};
 use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::protocol::parts::PartOrder;
 use hqt_core::rundir::journal::Entry;
 
 use super::commands::Commands;
@@ -63,6 +64,17 @@ impl Effects<'_> {
                 self.take_back_unsent(node, &tasks, turn);
                 turn.send(node, ToExecutor::Cancel(tasks));
             }
+            Effect::Order(node, attempt, order) => {
+                if order == PartOrder::End {
+                    self.take_back_unsent(node, &[attempt.task], turn);
+                }
+                turn.send(node, ToExecutor::Part(attempt, order));
+            }
+            Effect::Spread(attempt, holdings) => turn.record(Entry::Spread {
+                epoch: self.epoch,
+                attempt,
+                holdings,
+            }),
             Effect::Record(decision) => turn.record(Entry::Decided(decision)),
             Effect::NewCause(index) => self.progress.note_cause(index, self.scheduler),
             Effect::AddedTaskEnded(task, outcome) => self.submissions.note_outcome(task, &outcome),

@@ -52,6 +52,8 @@ pub enum Halt {
     PoolFailed(PoolFailure),
     /// The tasks that are left fill less of an allocation than `--min-utilization`.
     Underused(Utilization),
+    /// Slurm lets a job of the run make no more steps.
+    StepLimit,
 }
 
 #[derive(Clone, Debug, PartialEq)]

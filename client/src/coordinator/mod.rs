@@ -333,6 +333,11 @@ impl Coordinator {
             ToCoordinator::Orphaned => member.note_orphaned(&mut self.scheduler, turn),
             ToCoordinator::Leaving(signal) => member.note_signal(signal, &mut self.scheduler, turn),
             ToCoordinator::TasksEnded => member.note_tasks_ended(),
+            ToCoordinator::Part(attempt, news) => self.scheduler.part_news(node, attempt, news),
+            ToCoordinator::StepLimit => {
+                self.lifecycle.drain(Halt::StepLimit, &mut self.scheduler);
+                self.records.hurry();
+            }
             ToCoordinator::NeedsValue(key) => self.values.ask(node, key, turn),
             ToCoordinator::WorkedOut(key, script) => {
                 self.values
@@ -347,11 +352,15 @@ impl Coordinator {
             self.storage
                 .note_output(report.output_bytes, report.attempt.task);
             if let Some(origin) = workload.origin_of(report.attempt.task) {
-                let need = workload.groups[origin.group]
+                let size = workload.groups[origin.group]
                     .spec
-                    .need_of(origin.combination);
+                    .size_of(origin.combination);
+                let held = self.scheduler.held_by_team(report.attempt.task);
                 self.usage
-                    .add_attempt(&need, &report.usage, &report.outcome);
+                    .add_attempt(&held.unwrap_or(size.total()), &report.usage);
+                if size.shape.is_plain() && report.outcome == task::Outcome::Succeeded {
+                    self.usage.add_success(&size.each, &report.usage);
+                }
             }
         }
         let is_achievement = |Report { outcome, .. }: &Report| {
@@ -404,7 +413,7 @@ impl Coordinator {
             }
             SlurmAnswer::Pool(answer) => {
                 if let Some(pool) = self.capacity.pool_mut() {
-                    pool.answered(answer, turn);
+                    pool.answered(answer, &mut self.scheduler, turn);
                 }
             }
             SlurmAnswer::Shrunk(result) => {

@@ -72,6 +72,8 @@ pub enum Notice {
     JobResumed(JobId),
     JobStateUnknown(JobId, ErrorText),
     Submitted(JobId),
+    /// Slurm has refused a job of this many nodes.
+    TooWideForSlurm(u32, ErrorText),
     PoolWaits(PoolWait),
     QueueUnknown(ErrorText),
     IdleJobReleased(JobId, Duration),

@@ -19,6 +19,8 @@ use super::turn::Turn;
 use super::usage::UsageAccounts;
 use crate::scheduler::Scheduler;
 
+const WIDE_TASKS_SHOWN: usize = 8;
+
 pub struct Overview<'a> {
     pub epoch: u32,
     pub scheduler: &'a Scheduler,
@@ -91,6 +93,7 @@ impl Overview<'_> {
             labels: commands.keep_labels(&named_tasks, scheduler.workload(), turn),
             first_obstacle: scheduler.first_obstacle(),
             pools: status::pools_of(scheduler),
+            wide_tasks: scheduler.wide_tasks().take(WIDE_TASKS_SHOWN).collect(),
             disk_space: self.disk_space.spool_limits(),
             job: self.members.own_job(),
             is_on_demand: self.capacity.pool().is_some() && self.lifecycle.is_open(),

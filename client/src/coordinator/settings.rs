@@ -13,6 +13,7 @@ use hqt_core::task::ValueKey;
 use serde::{Deserialize, Serialize};
 
 use crate::scheduler::Limits;
+use crate::slurm::shape::Widths;
 
 /// The user's and the site's choices. A batch job gets them from its submission as JSON, which may
 /// have been written by an earlier release.
@@ -34,6 +35,8 @@ pub struct RunSettings {
     pub idle: Option<Duration>,
     pub keeps_nodes: bool,
     pub node_gpus: Option<NodeGpus>,
+    /// Slurm's MPI plugin for the tasks that name none.
+    pub mpi: Option<String>,
     /// If the run loses its nodes or its time, another job may be queued for it.
     pub may_be_continued: bool,
     pub prints: bool,
@@ -94,4 +97,5 @@ pub struct PoolLimits {
     pub allocations: u32,
     pub max_queued: u32,
     pub min_utilization: f64,
+    pub widths: Widths,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hqt_core::ids::{JobId, TaskId};
 use hqt_core::ledger::Counts;
 use hqt_core::ledger::causes::Cause;
-use hqt_core::rundir::summary::{Cost, Executors, GroupSummary, PoolSummary};
+use hqt_core::rundir::summary::{Cost, Executors, GroupSummary, PoolSummary, WideTask};
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::storage::headroom::Limit;
 use hqt_core::task::{Resources, Task};
@@ -35,6 +35,7 @@ pub struct Status {
     pub labels: BTreeMap<TaskId, TaskLabel>,
     pub first_obstacle: Option<TaskId>,
     pub pools: Vec<PoolSummary>,
+    pub wide_tasks: Vec<WideTask>,
     /// The tightest limit of each spool that has a known one.
     pub disk_space: Vec<(PathBuf, Limit)>,
     pub job: Option<JobId>,

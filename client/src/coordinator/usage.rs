@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use hqt_core::rundir::summary::Cost;
-use hqt_core::task::{Gpus, Outcome, Resources, Usage};
+use hqt_core::task::{Gpus, Resources, Usage};
 
 /// Figures from tasks that are shorter than this, on average, say little.
 const TELLING_MICROS: u64 = 500_000;
@@ -79,15 +79,19 @@ impl UsageAccounts {
         self.offered.add(capacity, time);
     }
 
-    pub fn add_attempt(&mut self, need: &Resources, usage: &Usage, outcome: &Outcome) {
+    pub fn add_attempt(&mut self, need: &Resources, usage: &Usage) {
         self.held
             .add(need, Duration::from_micros(usage.wall_micros));
         self.busy_micros = self.busy_micros.saturating_add(usage.cpu_micros);
         self.task_micros = self.task_micros.saturating_add(usage.wall_micros);
         self.setup_micros = self.setup_micros.saturating_add(usage.setup_micros);
         self.setups += u64::from(usage.setup_micros > 0);
+    }
+
+    /// For the advice on sizes.
+    pub fn add_success(&mut self, need: &Resources, usage: &Usage) {
         let has_place = self.successes.len() < MAX_SIZES || self.successes.contains_key(need);
-        if *outcome != Outcome::Succeeded || !has_place {
+        if !has_place {
             return;
         }
         let cpus_busy = usage.cpu_micros as f64 / usage.wall_micros.max(TELLING_MICROS) as f64;

@@ -4,16 +4,13 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use bstr::{BString, ByteSlice};
-use hqt_core::paths::path;
+use bstr::BString;
 use hqt_core::protocol::messages::Step;
 use hqt_slurm_syntax::Command;
 
+use crate::slurm::file_names::NameFacts;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::variables::with_variables;
-
-/// Slurm pads no number to more digits.
-const MAX_WIDTH: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RedirectError {
@@ -71,7 +68,17 @@ impl OutputFiles {
         let path = match pattern.map(|pattern| pattern.as_slice()) {
             None | Some(b"all") => return Ok(None),
             Some(b"none") => PathBuf::from("/dev/null"),
-            Some(pattern) => self.expand(pattern, step, node),
+            Some(pattern) => {
+                let facts = NameFacts {
+                    job: step.job.0,
+                    step: step.number,
+                    array: None,
+                    node: node.to_owned(),
+                    job_name: self.job_name.clone().unwrap_or_else(|| "hq-tasks".into()),
+                    user: std::env::var("USER").unwrap_or_default(),
+                };
+                facts.expand(pattern)
+            }
         };
         let mut options = File::options();
         options
@@ -83,35 +90,5 @@ impl OutputFiles {
             Ok(file) => Ok(Some(file)),
             Err(error) => Err(RedirectError::Create(path, error)),
         }
-    }
-
-    /// Fills in `%j` and the like, as srun does for the first rank.
-    fn expand(&self, mut pattern: &[u8], step: &Step, node: &str) -> PathBuf {
-        let mut name = Vec::new();
-        while let Some((text, rest)) = pattern.split_once_str("%") {
-            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            let (width, rest) = rest.split_at(digits);
-            let width = width.to_str_lossy().parse().unwrap_or(0).min(MAX_WIDTH);
-            let padded = |number: u32| format!("{number:0width$}");
-            let value = match rest.first() {
-                Some(b'j' | b'A') => padded(step.job.0),
-                Some(b'J') => format!("{}.{}", padded(step.job.0), step.number),
-                Some(b's') => padded(step.number),
-                Some(b'n' | b't') => padded(0),
-                Some(b'N') => node.to_owned(),
-                Some(b'u') => std::env::var("USER").unwrap_or_default(),
-                Some(b'x') => match &self.job_name {
-                    Some(job_name) => job_name.to_string(),
-                    None => "hq-tasks".to_owned(),
-                },
-                Some(b'%') | None => "%".to_owned(),
-                Some(other) => format!("%{}", char::from(*other)),
-            };
-            name.extend_from_slice(text);
-            name.extend_from_slice(value.as_bytes());
-            pattern = rest.get(1..).unwrap_or_default();
-        }
-        name.extend_from_slice(pattern);
-        path(&name).to_owned()
     }
 }

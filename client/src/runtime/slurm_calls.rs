@@ -49,7 +49,9 @@ impl SlurmCalls {
             SlurmCall::Allotments(job) => {
                 SlurmAnswer::Job(job, JobAnswer::Allotments(slurm::allotments(job)))
             }
-            SlurmCall::Submit => SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit())),
+            SlurmCall::Submit(nodes) => {
+                SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit(nodes)))
+            }
             SlurmCall::Queue => {
                 SlurmAnswer::Pool(PoolAnswer::Queue(queue().map_err(ErrorText::of)))
             }
@@ -73,7 +75,11 @@ impl SlurmCalls {
     }
 
     /// The job joins the run only while the coordinator of this epoch lives.
-    fn submit(&self) -> Result<JobId, SubmitError> {
+    fn submit(&self, nodes: Option<u32>) -> Result<JobId, SubmitError> {
+        let mut options = self.pool_options.clone();
+        if let Some(nodes) = nodes {
+            options.push("nodes", nodes.to_string());
+        }
         let log = path_bytes(&self.run.file(ALLOCATIONS_LOG));
         let job = Job {
             program: &self.program,
@@ -87,7 +93,7 @@ impl SlurmCalls {
                 "--open-mode=append".into(),
                 "--no-requeue".into(),
             ],
-            options: &self.pool_options,
+            options: &options,
             variables: &InputVariables::of_this_process(Command::Sbatch).without(WAIT_VARIABLE),
         };
         let mut submission = self.submission.lock();

@@ -5,6 +5,7 @@ use std::ops::Index;
 use std::time::Duration;
 
 use hqt_core::ids::NodeId;
+use hqt_core::size::Size;
 use hqt_core::task::{Gpus, Resources};
 
 use super::fit::Demand;
@@ -32,10 +33,21 @@ impl Lane {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Class {
     pub priority: i32,
+    pub size: Size,
+    /// That of all its ranks, if one node is to take them.
     pub demand: Demand,
     pub licences: Vec<Request>,
     /// Its tasks have failed on this node, and run again to show whether the node is to blame.
     pub trial_of: Option<NodeId>,
+    /// It stands for what one node holds of a task for which nodes have been chosen.
+    pub role: Option<Role>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// The node runs the task's line, and stores its result.
+    Lead,
+    Follower,
 }
 
 impl Class {
@@ -43,11 +55,29 @@ impl Class {
         &self.demand.resources
     }
 
-    /// The class of tasks that are like these in all but their `need`.
-    pub fn with_need(&self, need: Resources) -> Self {
+    /// The class of tasks that are like these in all but their size and their time limit.
+    pub fn resized(&self, size: Size, limit: Option<Duration>) -> Self {
         let mut class = self.clone();
-        class.demand.resources = need;
+        class.size = size;
+        class.demand.resources = size.total();
+        class.demand.limit = limit.unwrap_or(Duration::MAX);
         class
+    }
+
+    /// The class of `ranks` of such a task on a node that has `capacity`. The lead has its licences.
+    pub fn part(&self, role: Role, ranks: u32, capacity: &Resources) -> Self {
+        let mut class = self.clone();
+        class.role = Some(role);
+        class.demand.resources = self.size.each_on(capacity).for_ranks(ranks);
+        if role == Role::Follower {
+            class.licences.clear();
+            class.trial_of = None;
+        }
+        class
+    }
+
+    pub fn is_follower(&self) -> bool {
+        self.role == Some(Role::Follower)
     }
 
     pub fn lane(&self) -> Lane {

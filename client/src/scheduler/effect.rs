@@ -2,15 +2,20 @@
 
 use hqt_core::ids::{GroupId, NodeId, Position, TaskId};
 use hqt_core::ledger::decision::Decision;
-use hqt_core::task::{Outcome, Resources};
+use hqt_core::protocol::parts::PartOrder;
+use hqt_core::ranks::Part;
+use hqt_core::size::Holding;
+use hqt_core::task::{Attempt, Outcome, Resources};
 
 /// A task that is to be sent to a node.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pick {
     pub position: Position,
     pub group: GroupId,
     pub attempt: u32,
+    /// Of each rank, if it has ranks.
     pub need: Resources,
+    pub part: Option<Box<Part>>,
     /// Other tasks, or the caller of `hqt add`, wait for its result.
     pub awaited: bool,
     /// It was waiting for a task that has just ended.
@@ -24,6 +29,9 @@ pub enum Effect {
     /// The node is to return those of these tasks that it has not started.
     Recall(NodeId, Vec<TaskId>),
     Cancel(NodeId, Vec<TaskId>),
+    Order(NodeId, Attempt, PartOrder),
+    /// An attempt begins on these nodes.
+    Spread(Attempt, Vec<Holding>),
     /// To be written to the journal.
     Record(Decision),
     /// A cause of failure that has not been seen before, by its index.

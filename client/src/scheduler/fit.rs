@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hqt_core::size::Size;
 use hqt_core::task::{Gpus, Mebibytes, Resources};
 
 /// What one task asks of a node.
@@ -10,6 +11,8 @@ pub struct Demand {
     pub resources: Resources,
     /// Its `--time-request`, or zero.
     pub time: Duration,
+    /// Its `--time-limit`, or [`Duration::MAX`].
+    pub limit: Duration,
 }
 
 /// What a node has, or has left.
@@ -18,6 +21,8 @@ pub struct Supply {
     pub resources: Resources,
     /// Until its allocation ends, or [`Duration::MAX`] if that is not known.
     pub time_left: Duration,
+    /// Until the resources are needed for another task, or [`Duration::MAX`].
+    pub window: Duration,
 }
 
 impl Demand {
@@ -27,13 +32,16 @@ impl Demand {
         Self {
             resources: self.resources.minus(&excess),
             time: self.time.min(other.time),
+            limit: self.limit.min(other.limit),
         }
     }
 }
 
 impl Supply {
     pub fn meets(&self, demand: &Demand) -> bool {
-        self.resources.covers(&demand.resources) && self.time_left >= demand.time
+        self.resources.covers(&demand.resources)
+            && self.time_left >= demand.time
+            && self.window >= demand.limit
     }
 
     /// Other `resources`, for the same time.
@@ -55,10 +63,15 @@ pub struct Backlog {
     pub tasks: u32,
     /// What they would take in all.
     pub resources: Resources,
+    /// The most nodes that one of them takes.
+    pub width: u32,
 }
 
 impl Backlog {
-    pub(super) fn add(&mut self, need: &Resources, tasks: u32) {
+    pub(super) fn add(&mut self, need: &Resources, nodes: u32, tasks: u32) {
+        if tasks > 0 {
+            self.width = self.width.max(nodes);
+        }
         self.tasks = self.tasks.saturating_add(tasks);
         self.resources = self.resources.plus(&need.times(tasks));
     }
@@ -68,6 +81,8 @@ impl Backlog {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prospect {
     pub node: Resources,
+    /// The most nodes that one allocation can have.
+    pub width: u32,
     /// The time limit of a new allocation, if it is known.
     pub length: Option<Duration>,
 }
@@ -77,6 +92,7 @@ impl From<Prospect> for Supply {
         Self {
             resources: prospect.node,
             time_left: prospect.length.unwrap_or(Duration::MAX),
+            window: Duration::MAX,
         }
     }
 }
@@ -97,6 +113,16 @@ pub enum Misfit {
     Combination { needed: Resources },
     #[error("needs {} of time; the allocation has {} left", seconds(*needed), seconds(*left))]
     Time { needed: Duration, left: Duration },
+    #[error("needs {needed} nodes in one allocation; the widest has {most}")]
+    Nodes { needed: u32, most: u32 },
+    #[error("needs room for {needed} ranks in one allocation; the largest has room for {most}")]
+    Ranks { needed: u32, most: u32 },
+    #[error("needs room for {needed} ranks on one node; the largest has room for {most}")]
+    RanksOnNode { needed: u32, most: u32 },
+    #[error(
+        "needs {needed} nodes with room for {each} ranks each; an allocation has at most {most} of those"
+    )]
+    LargeNodes { needed: u32, each: u32, most: u32 },
 }
 
 fn gpu_noun(gpus: Gpus) -> &'static str {
@@ -105,6 +131,66 @@ fn gpu_noun(gpus: Gpus) -> &'static str {
 
 fn seconds(time: Duration) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::from_secs(time.as_secs()))
+}
+
+/// Checks that the nodes of one of these `allocations` could run a task if they were empty.
+pub fn check_ranks(size: &Size, time: Duration, allocations: &[Vec<Supply>]) -> Result<(), Misfit> {
+    let one_rank = Demand {
+        resources: size.each,
+        time,
+        limit: Duration::MAX,
+    };
+    check(&one_rank, &allocations.concat())?;
+
+    let capacities = |nodes: &Vec<Supply>| -> Vec<Resources> {
+        let lasting = nodes.iter().filter(|node| node.time_left >= time);
+        lasting.map(|node| node.resources).collect()
+    };
+    let allocations: Vec<Vec<Resources>> = allocations.iter().map(capacities).collect();
+    if allocations
+        .iter()
+        .any(|nodes| size.split_over(nodes.iter().copied()).is_some())
+    {
+        return Ok(());
+    }
+    Err(too_wide(size, &allocations))
+}
+
+/// What is wrong with a task of which one rank fits, but no one of `allocations` holds all.
+pub fn too_wide(size: &Size, allocations: &[Vec<Resources>]) -> Misfit {
+    let room = |node: &Resources| size.ranks_within(node, node);
+    let most_in_one = |count: &dyn Fn(&Resources) -> u32| {
+        let sum = |nodes: &Vec<Resources>| nodes.iter().map(count).fold(0, u32::saturating_add);
+        allocations.iter().map(sum).max().unwrap_or(0)
+    };
+    let ranks = size.shape.count();
+    let Some(nodes) = size.shape.nodes else {
+        return Misfit::Ranks {
+            needed: ranks,
+            most: most_in_one(&room),
+        };
+    };
+    let widest = most_in_one(&|_| 1);
+    let each = ranks.div_ceil(nodes.max(1));
+    let most_on_node = allocations.iter().flatten().map(room).max().unwrap_or(0);
+    if widest < nodes {
+        Misfit::Nodes {
+            needed: nodes,
+            most: widest,
+        }
+    } else if most_on_node < each {
+        Misfit::RanksOnNode {
+            needed: each,
+            most: most_on_node,
+        }
+    } else {
+        let most = most_in_one(&|node| u32::from(room(node) >= each));
+        Misfit::LargeNodes {
+            needed: nodes,
+            each,
+            most,
+        }
+    }
 }
 
 /// Checks that one of these `nodes` could run a task if it were empty.

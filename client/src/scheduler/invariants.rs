@@ -13,13 +13,14 @@ use super::licences::Licences;
 enum Whereabouts {
     Ready,
     Reserved(NodeId),
+    Gathering,
     Held(NodeId),
     FailedProvisionally,
 }
 
 impl Scheduler {
     pub fn reservation_count(&self) -> u32 {
-        self.reservations.iter().count() as u32
+        (self.reservations.iter().count() + self.gatherings.iter().count()) as u32
     }
 
     /// The tasks for which a node is being emptied.
@@ -28,6 +29,15 @@ impl Scheduler {
         reservations
             .map(|reservation| self.tasks.id_of(&reservation.ticket))
             .collect()
+    }
+
+    pub fn wide_tasks_waiting(&self) -> u32 {
+        self.gatherings.iter().count() as u32
+    }
+
+    /// Whether the node is being emptied for a task together with others.
+    pub fn is_gathering_on(&self, node: NodeId) -> bool {
+        self.gatherings.on(node).is_some()
     }
 
     /// Whether the node holds this attempt as a trial.
@@ -72,6 +82,9 @@ impl Scheduler {
             recount.take(&classes[reservation.ticket.class].licences, 1);
         }
 
+        for gathering in self.gatherings.iter() {
+            recount.take(&classes[gathering.ticket.class].licences, 1);
+        }
         assert_eq!(self.licences.all(), recount.all());
         assert!(
             recount
@@ -110,8 +123,17 @@ impl Scheduler {
                     attempt.number,
                     self.ledger().status(attempt.task).attempts()
                 );
-                note(attempt.task, Whereabouts::Held(id));
+                if self.teams.get(attempt.task).is_none() {
+                    note(attempt.task, Whereabouts::Held(id));
+                }
             }
+        }
+        for gathering in self.gatherings.iter() {
+            assert!(gathering.nodes.keys().all(|&id| self.node(id).is_some()));
+            note(self.tasks.id_of(&gathering.ticket), Whereabouts::Gathering);
+        }
+        for (task, lead) in self.teams.checked(&self.nodes) {
+            note(task, Whereabouts::Held(lead));
         }
         for task in self
             .health

@@ -1,20 +1,24 @@
 //! Finds the tasks that no node of the run could ever run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdSet};
+use hqt_core::size::Size;
 use rangemap::RangeSet;
 
-use super::fit::{self, Supply};
+use super::fit::{self, Demand, Supply};
 use super::licences::{self, Limits};
 use super::tasks::Tasks;
 
-/// The tasks of `group` that none of `nodes` can run, by their cause of failure.
+/// The tasks of `group` that none of `allocations` can run, by their cause of failure.
+/// `nodes` has each kind of node in them.
 pub fn of_group(
     group: GroupId,
     tasks: &Tasks,
     limits: &Limits,
     nodes: &[Supply],
+    allocations: &[Vec<Supply>],
 ) -> BTreeMap<String, IdSet> {
     let workload = tasks.workload();
     let spec = &workload.groups[group].spec;
@@ -23,18 +27,32 @@ pub fn of_group(
     if let Err(error) = licences::check(spec, limits) {
         return all(error.to_string());
     }
-    let mut demand = tasks.ready().class_of(group).demand;
-    demand.resources = spec.largest_need();
-    match fit::check(&demand, nodes) {
+    let time = tasks.ready().class_of(group).demand.time;
+    let check = |size: Size| {
+        if size.shape.is_plain() {
+            fit::check(
+                &Demand {
+                    resources: size.each,
+                    time,
+                    limit: Duration::MAX,
+                },
+                nodes,
+            )
+        } else {
+            fit::check_ranks(&size, time, allocations)
+        }
+    };
+    match check(spec.largest_size()) {
         Ok(()) => return BTreeMap::new(),
-        Err(misfit) if demand.resources == spec.profile.need => return all(misfit.to_string()),
+        Err(misfit) if spec.largest_size() == spec.smallest_size() => {
+            return all(misfit.to_string());
+        }
         Err(_) => {}
     }
 
     let mut misfits: BTreeMap<String, RangeSet<u32>> = BTreeMap::new();
     for combination in 0..spec.sweep.count() {
-        demand.resources = spec.need_of(combination);
-        if let Err(misfit) = fit::check(&demand, nodes) {
+        if let Err(misfit) = check(spec.size_of(combination)) {
             misfits
                 .entry(misfit.to_string())
                 .or_default()

@@ -13,6 +13,8 @@
 //! | `dependencies` | waiting for other tasks |
 //! | `ready` | waiting for a node |
 //! | `reservations` | waiting while one node is emptied for it |
+//! | `gatherings` | waiting while several nodes are emptied for it |
+//! | `teams` | given to nodes that were chosen together, each of which holds a part |
 //! | `node` | queued or running on a node, or its result is being stored |
 //! | `health` | failed, but the node may be to blame |
 //!
@@ -35,15 +37,17 @@ mod misfits;
 mod outlook;
 mod pace;
 
+mod gatherings;
 mod node;
 mod nodes;
 mod reservations;
+mod teams;
 
 mod health;
 
 mod dispatch;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use hqt_core::ids::{self, GroupId, IdRange, IdSet, NodeId, TaskId};
@@ -51,43 +55,42 @@ use hqt_core::ledger::causes::Causes;
 use hqt_core::ledger::decision::{Reason, Setbacks};
 use hqt_core::ledger::{Counts, Ledger, Phase, overlap};
 use hqt_core::protocol::messages::{Description, Progress, Report};
+use hqt_core::protocol::parts::{PartNews, RankReport};
+use hqt_core::rundir::summary::WideTask;
+use hqt_core::size::Size;
 use hqt_core::task::{Attempt, Failure, Interruption, Outcome, Resources};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
 use rangemap::RangeMap;
 
+use self::class::Role;
 use self::dispatch::{Admission, Parts, recall};
 use self::failure_limit::{FailureCounts, FailureLimit};
 use self::fit::Supply;
 use self::health::{Ended, Finding, Health, LimitAtStake};
 use self::licences::Licences;
-use self::node::{Held, NodeHealth};
+use self::node::{Held, HeldState, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
 use self::tasks::{Failures, Tasks};
 
 pub use self::effect::{Effect, Pick};
-pub use self::fit::{Backlog, Prospect, too_large};
+pub use self::fit::{Backlog, Prospect, too_large, too_wide};
+use self::gatherings::Gatherings;
 pub use self::licences::{Licence, Limits, check as check_pools};
-pub use self::node::{Node, Service};
+pub use self::node::{AllocationKey, Departure, Node, Service};
+use self::teams::{LeadEnd, Loss, Over, Teams};
 
 const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// A node's disk has stalled if its results are this much later than the sync interval allows.
 const SYNC_MARGIN: Duration = Duration::from_secs(2);
 
-/// How a node left the run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
-    /// It was told to leave, or said that it would.
-    Expected,
-    /// It was lost, which counts against the tasks that were running there.
-    Unexpected,
-}
-
 pub struct Scheduler {
     tasks: Tasks,
     nodes: Nodes,
     reservations: Reservations,
+    gatherings: Gatherings,
+    teams: Teams,
     licences: Licences,
     health: Health,
     /// The provisional failures that a node's setup has caused, each with that node.
@@ -99,6 +102,8 @@ pub struct Scheduler {
     /// The first group that [`Self::fail_unfit`] has not checked.
     unchecked: GroupId,
     is_draining: bool,
+    /// When results were last reported.
+    now: Duration,
     effects: Vec<Effect>,
 }
 
@@ -117,6 +122,8 @@ impl Scheduler {
             tasks: Tasks::new(workload, ledger, causes, epoch, &licences, &mut effects),
             nodes: Nodes::default(),
             reservations: Reservations::default(),
+            gatherings: Gatherings::default(),
+            teams: Teams::default(),
             licences,
             health: Health::default(),
             setup_failures: RangeMap::new(),
@@ -125,6 +132,7 @@ impl Scheduler {
             sync_interval: DEFAULT_SYNC_INTERVAL,
             unchecked: GroupId(0),
             is_draining: false,
+            now: Duration::ZERO,
             effects,
         }
     }
@@ -171,7 +179,7 @@ impl Scheduler {
 
     /// A task counts as running until its result is stored.
     pub fn counts(&self) -> Counts {
-        let running = self.nodes().map(|(_, node)| node.running()).sum();
+        let running = self.nodes().map(|(_, node)| node.running_lines()).sum();
         self.ledger().counts().with_running(running)
     }
 
@@ -185,24 +193,61 @@ impl Scheduler {
         self.licences.all()
     }
 
-    /// The tasks that could start now, if there were enough nodes of this `shape`.
-    pub fn backlog(&self, shape: Option<&Resources>) -> Backlog {
-        let fits = |need: &Resources| shape.is_none_or(|shape| shape.covers(need));
-        let mut backlog = Backlog::default();
+    /// The tasks for which several nodes are being emptied, and then those that have several.
+    pub fn wide_tasks(&self) -> impl Iterator<Item = WideTask> {
+        let waiting = self.gatherings.iter().map(|gathering| {
+            let nodes = gathering.nodes.keys().filter_map(|&id| self.node(id));
+            WideTask {
+                task: self.tasks.id_of(&gathering.ticket),
+                ranks: self.tasks.classes()[gathering.ticket.class]
+                    .size
+                    .shape
+                    .count(),
+                nodes: nodes.map(|node| node.name().to_owned()).collect(),
+                is_waiting: true,
+            }
+        });
+        let running = self.teams.holdings().map(|(task, holdings)| WideTask {
+            task,
+            ranks: holdings.iter().map(|holding| holding.ranks).sum(),
+            nodes: holdings
+                .iter()
+                .map(|holding| holding.node.clone())
+                .collect(),
+            is_waiting: false,
+        });
+        waiting.chain(running).filter(|task| task.nodes.len() > 1)
+    }
 
-        for reservation in self.reservations.iter() {
-            let need = self.tasks.classes()[reservation.ticket.class].need();
-            if fits(need) {
-                backlog.add(need, 1);
+    /// What the nodes that were chosen for a task hold of it, if any were.
+    pub fn held_by_team(&self, task: TaskId) -> Option<Resources> {
+        self.teams.get(task).map(|team| team.resources())
+    }
+
+    /// The tasks that could start now, if there were enough allocations of up to `width` nodes that
+    /// each have `capacity`.
+    pub fn backlog(&self, capacity: Option<&Resources>, width: u32) -> Backlog {
+        let fitted = |size: &Size| {
+            let (each, nodes) = match capacity {
+                Some(capacity) => (size.each_on(capacity), size.nodes_like(capacity)?),
+                None => (size.each, size.shape.nodes.unwrap_or(1)),
+            };
+            (nodes <= width).then_some((each.for_ranks(size.shape.count()), nodes))
+        };
+        let mut backlog = Backlog::default();
+        let reserved = self.reservations.iter().map(|it| it.ticket);
+        for ticket in reserved.chain(self.gatherings.iter().map(|it| it.ticket)) {
+            if let Some((need, nodes)) = fitted(&self.tasks.classes()[ticket.class].size) {
+                backlog.add(&need, nodes, 1);
             }
         }
 
         let mut licences = self.licences.clone();
         for (class, waiting) in self.tasks.ready().sizes(self.tasks.graph()) {
-            if fits(class.need()) {
+            if let Some((need, nodes)) = fitted(&class.size) {
                 let possible = waiting.min(licences.how_many_fit(&class.licences));
                 licences.take(&class.licences, possible);
-                backlog.add(class.need(), possible);
+                backlog.add(&need, nodes, possible);
             }
         }
         backlog
@@ -230,6 +275,8 @@ impl Scheduler {
                 tasks: &mut self.tasks,
                 nodes: &mut self.nodes,
                 reservations: &mut self.reservations,
+                gatherings: &mut self.gatherings,
+                teams: &mut self.teams,
                 licences: &mut self.licences,
                 effects: &mut self.effects,
             };
@@ -263,6 +310,8 @@ impl Scheduler {
             tasks: &mut self.tasks,
             nodes: &mut self.nodes,
             reservations: &mut self.reservations,
+            gatherings: &mut self.gatherings,
+            teams: &mut self.teams,
             licences: &mut self.licences,
             effects: &mut self.effects,
         }
@@ -417,6 +466,7 @@ impl Scheduler {
     pub fn drain(&mut self) {
         self.is_draining = true;
         self.parts().cancel_reservations(|_| true);
+        self.parts().cancel_gatherings(|_, _| true);
         for id in self.nodes.ids() {
             recall::everything(id, &mut self.parts());
         }
@@ -427,18 +477,21 @@ impl Scheduler {
     /// Cancels those of `tasks` that have not ended, and returns how many they are.
     pub fn cancel(&mut self, tasks: &IdSet, reason: &Reason) -> u32 {
         let tasks: IdSet = tasks.intersection(self.ledger().live()).collect();
-        let mut count = 0;
+        let mut on_nodes = BTreeSet::new();
         for id in self.nodes.ids() {
             let Some(node) = self.nodes.change(id) else {
                 continue;
             };
             let held = node.cancel(|task| tasks.contains(&task));
             if !held.is_empty() {
-                count += held.len() as u32;
+                on_nodes.extend(held.iter().copied());
                 self.effects.push(Effect::Cancel(id, held));
             }
         }
 
+        for &task in &on_nodes {
+            self.teams.note_cancelled(task);
+        }
         let waiting = self.withdraw(tasks.clone());
         let cancelled =
             self.tasks
@@ -450,7 +503,7 @@ impl Scheduler {
         }
         self.health.confirm_among(&tasks);
         self.act_on_findings();
-        count + ids::size(&cancelled)
+        on_nodes.len() as u32 + ids::size(&cancelled)
     }
 
     /// Cancels the reservations of `tasks`, and returns those of `tasks` that can be ended at once:
@@ -467,6 +520,8 @@ impl Scheduler {
         for reservation in &reserved {
             self.parts().cancel_reservation(reservation);
         }
+        self.parts()
+            .cancel_gatherings(|it, all| tasks.contains(&all.id_of(&it.ticket)));
 
         let held = self
             .nodes()
@@ -480,6 +535,11 @@ impl Scheduler {
         tasks
     }
 
+    /// Has the next [`Self::fail_unfit`] check every task again.
+    pub fn forget_fits(&mut self) {
+        self.unchecked = GroupId(0);
+    }
+
     /// Fails the tasks that could run neither on the present nodes nor on the `prospect`. Each task
     /// is checked once, by the first call after it came at which there is a node or a prospect.
     pub fn fail_unfit(&mut self, now: Duration, prospect: Option<Prospect>) {
@@ -487,8 +547,12 @@ impl Scheduler {
         if groups.is_empty() {
             return;
         }
-        let mut nodes: Vec<Supply> = self.nodes().map(|(_, node)| node.supply(now)).collect();
-        nodes.extend(prospect.map(Supply::from));
+        let present = self
+            .nodes()
+            .map(|(_, node)| (node.allocation(), node.supply(now)));
+        let mut allocations = node::by_allocation(present);
+        allocations.extend(prospect.map(|it| vec![Supply::from(it); it.width as usize]));
+        let mut nodes = allocations.concat();
         nodes.dedup();
         if nodes.is_empty() {
             return;
@@ -497,7 +561,13 @@ impl Scheduler {
 
         let mut unfit = Vec::new();
         for group in groups.iter() {
-            unfit.extend(misfits::of_group(group, &self.tasks, &self.limits, &nodes));
+            unfit.extend(misfits::of_group(
+                group,
+                &self.tasks,
+                &self.limits,
+                &nodes,
+                &allocations,
+            ));
         }
         if unfit.is_empty() {
             return;
@@ -523,12 +593,13 @@ impl Scheduler {
         &mut self,
         id: NodeId,
         name: String,
+        allocation: AllocationKey,
         description: &Description,
         deadline: Option<Duration>,
     ) {
         self.health.add_node(id, name.clone());
         self.nodes
-            .insert(id, Node::new(name, description, deadline));
+            .insert(id, Node::new(name, allocation, description, deadline));
     }
 
     /// Changes when the node's allocation ends.
@@ -573,22 +644,14 @@ impl Scheduler {
             let Some(held) = self.release(id, attempt.task) else {
                 continue;
             };
-            let may_be_the_cause =
-                departure == Departure::Unexpected && held.state.is_running() && !held.is_cancelled;
-            if may_be_the_cause {
-                self.tasks.give_up(
-                    attempt,
-                    Reason::LostWhileRunning(name.clone()),
-                    &mut self.effects,
-                );
-                self.tasks.count_lost_node(held.ticket, &mut self.effects);
-            } else {
-                self.tasks
-                    .give_up(attempt, Reason::NodeLost(name.clone()), &mut self.effects);
-                self.put_back(&held);
-            }
+            let loss = Loss {
+                node: name.clone(),
+                departure,
+            };
+            self.left_node(id, attempt.task, held, LeadEnd::Lost(loss));
         }
-
+        self.parts()
+            .cancel_gatherings(|gathering, _| gathering.nodes.contains_key(&id));
         self.parts()
             .cancel_reservations(|reservation| reservation.node == id);
         self.nodes.remove(id);
@@ -634,24 +697,135 @@ impl Scheduler {
     pub fn returned(&mut self, id: NodeId, tasks: &[TaskId]) {
         for &task in tasks {
             if let Some(held) = self.release(id, task) {
-                self.put_back(&held);
+                self.left_node(id, task, held, LeadEnd::Returned);
+            }
+        }
+    }
+
+    pub fn part_news(&mut self, id: NodeId, attempt: Attempt, news: PartNews) {
+        let task = attempt.task;
+        let Some(node) = self.nodes.change(id).filter(|node| node.holds(&attempt)) else {
+            return;
+        };
+        match news {
+            PartNews::Ready => self.teams.note_ready(task, id, &mut self.effects),
+            PartNews::Signal(signal) => self.teams.relay(task, signal, &mut self.effects),
+            PartNews::Ended(report) => {
+                // The lead keeps its part until the task's result is stored.
+                let classes = self.tasks.classes();
+                if node
+                    .held(task)
+                    .is_some_and(|held| classes[held.ticket.class].is_follower())
+                {
+                    node.exit(task, classes);
+                    if let Some(lifetime) = self
+                        .release(id, task)
+                        .and_then(|held| held.state.lifetime())
+                    {
+                        self.teams.note_lifetime(task, id, lifetime);
+                    }
+                }
+                self.teams.note_end(task, id, report, &mut self.effects);
+                self.follow_if_over(task);
             }
         }
     }
 
     /// These results are on disk.
     pub fn stored(&mut self, id: NodeId, reports: &[Report], now: Duration) {
+        self.now = now;
         self.tasks.begin_release();
         for report in reports {
-            if let Some((held, ended)) = self.take_result(id, report) {
-                self.follow_result(&held, &ended, report, now);
-                self.act_on_findings();
+            let task = report.attempt.task;
+            match self.take_result(id, report) {
+                Some(held) if self.teams.get(task).is_some() => {
+                    self.left_node(id, task, held, LeadEnd::Stored(Box::new(report.clone())));
+                }
+                Some(held) => self.follow_result(id, &held, report),
+                None => {}
             }
         }
     }
 
+    /// A node holds a task, or its part of one, no more.
+    fn left_node(&mut self, id: NodeId, task: TaskId, held: Held, end: LeadEnd) {
+        match (self.tasks.classes()[held.ticket.class].role, end) {
+            (None, end) => return self.follow_end(Over::alone(task, id, held, end)),
+            (Some(Role::Lead), end) => self.teams.note_lead_end(task, held, end, &mut self.effects),
+            (Some(Role::Follower), LeadEnd::Lost(loss)) => {
+                self.teams
+                    .note_lost_follower(task, id, loss, &mut self.effects);
+            }
+            (Some(Role::Follower), _) => {
+                self.teams
+                    .note_end(task, id, RankReport::interrupted(), &mut self.effects);
+            }
+        }
+        self.follow_if_over(task);
+    }
+
+    fn follow_if_over(&mut self, task: TaskId) {
+        if let Some(over) = self.teams.take_if_over(task) {
+            self.follow_end(over);
+        }
+    }
+
+    fn follow_end(&mut self, over: Over) {
+        let Over {
+            attempt, mut held, ..
+        } = over;
+        let report = match over.end {
+            LeadEnd::Returned => return self.put_back(&held),
+            LeadEnd::Lost(loss) => {
+                return self.follow_loss(attempt, &held, loss, held.state.is_running());
+            }
+            LeadEnd::Stored(report) => report,
+        };
+        if let (Outcome::Interrupted(Interruption::Stopped), Some(loss)) =
+            (&report.outcome, over.lost_follower)
+        {
+            return self.follow_loss(attempt, &held, loss, true);
+        }
+        // A success speaks for all of the task's nodes, and a failure only against one.
+        let mut node = over.lead;
+        for (follower, lifetime) in over.followers {
+            if report.outcome == Outcome::Succeeded {
+                let duration = Duration::from_micros(report.usage.wall_micros);
+                let ended = Ended {
+                    task: attempt.task,
+                    node: follower,
+                    lifetime,
+                    duration,
+                    trial_of: None,
+                };
+                self.health.note_success(&ended, self.now);
+            } else if over.culprit == Some(follower) && self.nodes.get(follower).is_some() {
+                node = follower;
+                held.state = HeldState::Exited(lifetime);
+            }
+        }
+        self.follow_result(node, &held, &report);
+    }
+
+    fn follow_loss(&mut self, attempt: Attempt, held: &Held, loss: Loss, was_running: bool) {
+        let may_be_the_cause =
+            loss.departure == Departure::Unexpected && was_running && !held.is_cancelled;
+        if may_be_the_cause {
+            self.tasks.give_up(
+                attempt,
+                Reason::LostWhileRunning(loss.node),
+                &mut self.effects,
+            );
+            self.tasks.count_lost_node(held.ticket, &mut self.effects);
+        } else {
+            self.tasks
+                .give_up(attempt, Reason::NodeLost(loss.node), &mut self.effects);
+            self.put_back(held);
+        }
+    }
+
     /// Takes an attempt that has a stored result off its node.
-    fn take_result(&mut self, id: NodeId, report: &Report) -> Option<(Held, Ended)> {
+    fn take_result(&mut self, id: NodeId, report: &Report) -> Option<Held> {
         let node = self
             .nodes
             .change(id)
@@ -666,17 +840,21 @@ impl Scheduler {
         node.count_stored(&report.outcome);
         let held = node.release(task, classes)?;
         self.nodes.note_held(id);
-        let ended = Ended {
-            task,
-            node: id,
-            lifetime: held.state.lifetime()?,
-            duration: Duration::from_micros(report.usage.wall_micros),
-            trial_of: classes[held.ticket.class].trial_of,
-        };
-        Some((held, ended))
+        Some(held)
     }
 
-    fn follow_result(&mut self, held: &Held, ended: &Ended, report: &Report, now: Duration) {
+    fn follow_result(&mut self, node: NodeId, held: &Held, report: &Report) {
+        let Some(lifetime) = held.state.lifetime() else {
+            return;
+        };
+        let ended = &Ended {
+            task: report.attempt.task,
+            node,
+            lifetime,
+            duration: Duration::from_micros(report.usage.wall_micros),
+            trial_of: self.tasks.classes()[held.ticket.class].trial_of,
+        };
+        let now = self.now;
         self.tasks.record(&held.ticket, report);
         match &report.outcome {
             Outcome::Succeeded => {
@@ -698,6 +876,7 @@ impl Scheduler {
                 self.put_back(held);
             }
         }
+        self.act_on_findings();
     }
 
     fn count_failed_task(&mut self, id: NodeId) {
@@ -715,7 +894,16 @@ impl Scheduler {
         now: Duration,
     ) {
         let is_out_of_memory = matches!(failure, Failure::MemoryLimit(_) | Failure::OutOfMemory);
-        let fits = |need: Resources| self.nodes().any(|(_, node)| node.capacity().covers(&need));
+        let fits = |each: Resources| {
+            let size = Size {
+                each,
+                ..self.tasks.classes()[held.ticket.class].size
+            };
+            let nodes = self
+                .nodes()
+                .map(|(_, node)| (node.allocation(), node.supply(now)));
+            fit::check_ranks(&size, Duration::ZERO, &node::by_allocation(nodes)).is_ok()
+        };
         if is_out_of_memory
             && !held.is_cancelled
             && self.tasks.larger_need(&held.ticket).is_some_and(fits)

@@ -1,5 +1,6 @@
 //! What the scheduler knows of one node: the tasks that it holds, and what they leave free.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -31,6 +32,15 @@ pub enum Service {
     /// Tasks that fail there succeed on other nodes.
     SetAside,
     Leaving,
+}
+
+/// How a node left the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It was told to leave, or said that it would.
+    Expected,
+    /// It was lost, which counts against the tasks that were running there.
+    Unexpected,
 }
 
 /// What the failures on a node are taken to say about it.
@@ -69,7 +79,7 @@ pub(super) enum HeldState {
 }
 
 impl HeldState {
-    fn is_unstarted(self) -> bool {
+    pub fn is_unstarted(self) -> bool {
         matches!(self, Self::Queued | Self::Recalled)
     }
 
@@ -96,9 +106,24 @@ pub(super) struct Held {
     pub is_cancelled: bool,
 }
 
+/// The same for the nodes of one allocation. Only those can run a task together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AllocationKey(pub u64);
+
+pub(super) fn by_allocation(
+    nodes: impl Iterator<Item = (AllocationKey, Supply)>,
+) -> Vec<Vec<Supply>> {
+    let mut allocations: BTreeMap<AllocationKey, Vec<Supply>> = BTreeMap::new();
+    for (allocation, supply) in nodes {
+        allocations.entry(allocation).or_default().push(supply);
+    }
+    allocations.into_values().collect()
+}
+
 #[derive(Debug)]
 pub struct Node {
     name: String,
+    allocation: AllocationKey,
     capacity: Resources,
     max_running: u32,
     /// When its allocation ends.
@@ -115,6 +140,8 @@ pub struct Node {
     unstarted: Vec<Batch>,
     in_use: Resources,
     processes: u32,
+    /// Those of `processes` that are parts of a task whose line runs elsewhere.
+    followers: u32,
     unstored: u32,
     unstored_failures: u32,
     /// Since when it has had unstored results, and has stored none.
@@ -132,6 +159,10 @@ pub struct Node {
 impl Node {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn allocation(&self) -> AllocationKey {
+        self.allocation
     }
 
     pub fn capacity(&self) -> Resources {
@@ -155,6 +186,11 @@ impl Node {
     /// How many of its tasks have started and have no stored result.
     pub fn running(&self) -> u32 {
         self.processes + self.unstored
+    }
+
+    /// As [`Self::running`], without the tasks that another node leads.
+    pub fn running_lines(&self) -> u32 {
+        self.running() - self.followers
     }
 
     pub fn service(&self) -> Service {
@@ -199,9 +235,16 @@ impl Node {
 
 /// The node's condition.
 impl Node {
-    pub(super) fn new(name: String, description: &Description, deadline: Option<Duration>) -> Self {
+    pub(super) fn new(
+        name: String,
+        allocation: AllocationKey,
+        description: &Description,
+        deadline: Option<Duration>,
+    ) -> Self {
         Self {
             name,
+            allocation,
+            followers: 0,
             capacity: description.capacity,
             max_running: description.max_running,
             deadline,
@@ -268,6 +311,7 @@ impl Node {
         Supply {
             resources: self.capacity,
             time_left,
+            window: Duration::MAX,
         }
     }
 
@@ -361,6 +405,7 @@ impl Node {
         remove_from_batches(&mut self.unstarted, class);
         self.in_use = self.in_use.plus(classes[class].need());
         self.processes += 1;
+        self.followers += u32::from(classes[class].is_follower());
         self.is_stuck = false;
         Some(class)
     }
@@ -384,6 +429,7 @@ impl Node {
         let class = &classes[held.ticket.class];
         self.in_use = self.in_use.minus(class.need());
         self.processes -= 1;
+        self.followers -= u32::from(class.is_follower());
         self.unstored += 1;
         let side_by_side = self
             .capacity
@@ -413,6 +459,7 @@ impl Node {
             HeldState::Running { .. } => {
                 self.in_use = self.in_use.minus(classes[held.ticket.class].need());
                 self.processes -= 1;
+                self.followers -= u32::from(classes[held.ticket.class].is_follower());
             }
             HeldState::Exited(_) => self.unstored -= 1,
             HeldState::SeemsFailed(_) => {
@@ -475,7 +522,8 @@ impl Node {
         !self.unstarted.is_empty()
     }
 
-    /// The task that has been queued for longest in a lane, and has not been recalled.
+    /// The task that has been queued for longest in a lane, and has not been recalled. Parts
+    /// of tasks are left out.
     pub(super) fn longest_queued(&self, lane: Lane, classes: &Classes) -> Option<Held> {
         if !self
             .unstarted
@@ -485,7 +533,8 @@ impl Node {
             return None;
         }
         let queued = self.held.values().filter(|held| {
-            held.state == HeldState::Queued && classes[held.ticket.class].lane() == lane
+            let class = &classes[held.ticket.class];
+            held.state == HeldState::Queued && class.lane() == lane && class.role.is_none()
         });
         queued.min_by_key(|held| held.assigned_at).copied()
     }
@@ -495,6 +544,32 @@ impl Node {
         self.held
             .values()
             .all(|held| held.assigned_at > then || held.state.lifetime().is_some())
+    }
+
+    /// The moment by which time limits will have freed `need`, if they will.
+    pub(super) fn has_free_by(&self, need: &Resources, classes: &Classes) -> Option<Duration> {
+        let mut ends = Vec::new();
+        for held in self
+            .held
+            .values()
+            .filter(|held| held.state.lifetime().is_none())
+        {
+            let class = &classes[held.ticket.class];
+            ends.push((
+                held.assigned_at.checked_add(class.demand.limit),
+                class.need(),
+            ));
+        }
+        // From the far future, when the node is empty, back to the present.
+        ends.sort_unstable_by_key(|(end, _)| Reverse(end.unwrap_or(Duration::MAX)));
+        let mut free = self.capacity;
+        for (end, taken) in ends {
+            free = free.minus(taken);
+            if !free.covers(need) {
+                return end.filter(|&end| end < Duration::MAX);
+            }
+        }
+        Some(Duration::ZERO)
     }
 
     pub(super) fn outlook(&self, classes: &Classes) -> Outlook {

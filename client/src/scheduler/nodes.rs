@@ -109,6 +109,15 @@ impl Nodes {
         self.changed.extend(self.nodes.keys());
     }
 
+    pub fn mark_those_with_room_changed(&mut self) {
+        self.changed.extend(&self.with_room);
+    }
+
+    /// Whether the node may have something free.
+    pub fn may_have_room(&self, id: NodeId) -> bool {
+        self.with_room.contains(&id) || self.changed.contains(&id)
+    }
+
     pub fn take_changed(&mut self) -> BTreeSet<NodeId> {
         std::mem::take(&mut self.changed)
     }

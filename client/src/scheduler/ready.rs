@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdRange, NodeId, Position};
 use hqt_core::ledger::Ledger;
+use hqt_core::ranks::Shape;
+use hqt_core::size::Size;
 use hqt_core::task::{Gpus, Resources};
 use hqt_core::workload::Workload;
 
@@ -23,6 +25,9 @@ use super::dependencies::Graph;
 use super::fit::{Demand, Supply};
 use super::licences::{Licences, Request};
 use super::size_index::SizeIndex;
+
+/// Of the classes of one family that have ranks, only so many are looked at for a free place.
+const HEADS_CONSIDERED: usize = 32;
 
 /// Which tasks go first, among those of one priority and lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +94,10 @@ impl Ticket {
         Place::new(self.class, &classes[self.class], self.order)
     }
 
+    pub fn in_class(self, class: ClassId) -> Self {
+        Self { class, ..self }
+    }
+
     pub fn goes_ahead(&self) -> bool {
         self.order.precedence != Precedence::Ordinary
     }
@@ -112,6 +121,13 @@ impl Seeker {
     /// Whether the node could run a task of this class once it has emptied.
     pub fn could_run(&self, class: &Class) -> bool {
         self.capacity.meets(&class.demand) && self.takes_trials_of(class.trial_of)
+    }
+
+    /// Whether it could run some of the ranks of such a task.
+    pub fn could_join(&self, class: &Class) -> bool {
+        self.capacity.resources.covers(&class.size.each)
+            && self.capacity.time_left >= class.demand.time
+            && self.takes_trials_of(class.trial_of)
     }
 }
 
@@ -151,6 +167,7 @@ struct Line {
 struct Traits {
     cpus: u32,
     gpus: Gpus,
+    shape: Shape,
     licences: Vec<Request>,
     trial_of: Option<NodeId>,
 }
@@ -176,6 +193,7 @@ pub struct Ready {
     /// The highest priority that has arrived since the last [`Self::take_arrivals`].
     arrivals: Option<i32>,
     has_class_without_cpus: bool,
+    has_time_limits: bool,
     has_licence_request_with_time: bool,
 }
 
@@ -184,11 +202,15 @@ impl Ready {
     pub fn classify(&mut self, workload: &Workload, groups: Range<GroupId>, licences: &Licences) {
         for group in groups.iter() {
             let spec = &workload.groups[group].spec;
+            let size = spec.smallest_size();
             let class = self.intern(Class {
                 priority: spec.profile.priority,
+                size,
+                role: None,
                 demand: Demand {
-                    resources: spec.profile.need,
+                    resources: size.total(),
                     time: spec.time_needed().unwrap_or_default(),
+                    limit: spec.profile.time_limit.unwrap_or(Duration::MAX),
                 },
                 licences: licences.requests_of(spec),
                 trial_of: None,
@@ -197,7 +219,7 @@ impl Ready {
         }
     }
 
-    fn intern(&mut self, class: Class) -> ClassId {
+    pub fn intern(&mut self, class: Class) -> ClassId {
         let id = self.classes.intern(class);
         if id.index() < self.lines.len() {
             return id;
@@ -208,7 +230,9 @@ impl Ready {
         self.has_licence_request_with_time |= class.demand.time > Duration::ZERO
             && class.licences.iter().any(Request::is_for_several);
 
+        self.has_time_limits |= class.demand.limit < Duration::MAX;
         let traits = Traits {
+            shape: class.size.shape,
             cpus: class.need().cpus,
             gpus: class.need().gpus,
             licences: class.licences.clone(),
@@ -248,6 +272,17 @@ impl Ready {
             .need_after(origin.combination, shortages + more)
     }
 
+    /// The class that is like `class`, and has the size and the time limit of one task.
+    pub fn resized(&self, class: &Class, position: Position, workload: &Workload) -> Option<Class> {
+        let origin = workload.origin(position);
+        let spec = &workload.groups[origin.group].spec;
+        let size = Size {
+            each: self.need_of(position, 0, workload)?,
+            ..spec.size_of(origin.combination)
+        };
+        Some(class.resized(size, spec.time_limit_of(origin.combination)))
+    }
+
     pub fn add_shortages(&mut self, position: Position, count: u32) {
         *self.shortages.entry(position).or_default() += count;
     }
@@ -259,6 +294,29 @@ impl Ready {
     /// Whether some task could run on a node whose CPUs are all taken.
     pub fn has_class_without_cpus(&self) -> bool {
         self.has_class_without_cpus
+    }
+
+    pub fn has_time_limits(&self) -> bool {
+        self.has_time_limits
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        let last = self
+            .waiting_families()
+            .filter_map(|family| family.heads.last());
+        last.map(|place| place.priority()).min()
+    }
+
+    /// The first tasks, in order, of the classes that have ranks and can have their licences.
+    pub fn heads_with_ranks(&self, licences: &Licences) -> Vec<Place> {
+        let mut heads = Vec::new();
+        for Family { traits, heads: all } in self.waiting_families() {
+            if !traits.shape.is_plain() && licences.how_many_fit(&traits.licences) > 0 {
+                heads.extend(all.keys().take(HEADS_CONSIDERED));
+            }
+        }
+        heads.sort_unstable();
+        heads
     }
 
     /// The highest priority among the tasks that have arrived since the last call.
@@ -438,12 +496,12 @@ impl Ready {
             return true;
         }
         let class = &self.classes[ticket.class];
-        let own_need = self.need_of(ticket.position(), 0, workload);
-        let Some(need) = own_need.filter(|need| need != class.need()) else {
+        let own = self.resized(class, ticket.position(), workload);
+        let Some(own) = own.filter(|own| own != class) else {
             return true;
         };
-        let class = self.intern(class.with_need(need));
-        self.put_back(Ticket { class, ..ticket });
+        let class = self.intern(own);
+        self.put_back(ticket.in_class(class));
         false
     }
 
@@ -498,7 +556,8 @@ impl Ready {
     ) -> Option<Place> {
         let mut first: Option<Place> = None;
         for Family { traits, heads } in self.waiting_families() {
-            let is_eligible = traits.cpus <= supply.resources.cpus
+            let is_eligible = !traits.shape.needs_chosen_nodes()
+                && traits.cpus <= supply.resources.cpus
                 && traits.gpus <= supply.resources.gpus
                 && lanes.contains(&Lane::of(traits.gpus))
                 && seeker.takes_trials_of(traits.trial_of)
@@ -516,7 +575,7 @@ impl Ready {
     }
 
     /// Whether the task at `place` would take some of a licence that an earlier task is short of.
-    fn would_starve_another(&self, place: Place, seeker: &Seeker, licences: &Licences) -> bool {
+    pub fn would_starve_another(&self, place: Place, seeker: &Seeker, licences: &Licences) -> bool {
         let takes_from = |earlier: Place, request: &Request| {
             let mut lacking = self.classes[earlier.class]
                 .licences
@@ -540,7 +599,13 @@ impl Ready {
             .filter(|family| seeker.takes_trials_of(family.traits.trial_of))
             .filter(|family| licences.how_many_fit(&family.traits.licences) == 0)
             .filter(|family| licences.could_ever_grant(&family.traits.licences))
-            .filter_map(|family| family.heads.fitting(seeker.capacity).next())
+            .filter_map(|family| {
+                if family.traits.shape.is_plain() {
+                    family.heads.fitting(seeker.capacity).next()
+                } else {
+                    family.heads.keys().next()
+                }
+            })
     }
 
     /// The longest time request among the tasks for which the node saves up a licence. Once the

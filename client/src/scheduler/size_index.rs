@@ -54,6 +54,10 @@ impl<K: Copy + Ord> SizeIndex<K> {
             .map(|entry| entry.key)
     }
 
+    pub fn last(&self) -> Option<K> {
+        Some(self.blocks.last()?.entries.last()?.key)
+    }
+
     /// The keys whose demands `supply` meets, in order.
     pub fn fitting(&self, supply: Supply) -> impl Iterator<Item = K> {
         self.blocks
@@ -148,6 +152,7 @@ mod tests {
                 let demand = Demand {
                     resources: random_resources(&mut random),
                     time: Duration::from_secs(random.u64(..4)),
+                    limit: Duration::from_secs(random.u64(..4)),
                 };
                 model.insert(key, demand);
                 index.insert(key, demand);
@@ -156,6 +161,7 @@ mod tests {
             let supply = Supply {
                 resources: random_resources(&mut random),
                 time_left: Duration::from_secs(random.u64(..4)),
+                window: Duration::from_secs(random.u64(..6)),
             };
             let expected = model.iter().filter(|(_, demand)| supply.meets(demand));
             assert!(

@@ -200,12 +200,12 @@ impl Tasks {
 
     pub fn class_of(&self, task: TaskId) -> Option<Class> {
         let position = self.workload.ids.position(task)?;
-        let need = self.ready.need_of(position, 0, &self.workload)?;
-        Some(
-            self.ready
-                .class_of(self.workload.origin(position).group)
-                .with_need(need),
-        )
+        let class = self.ready.class_of(self.workload.origin(position).group);
+        self.ready.resized(class, position, &self.workload)
+    }
+
+    pub fn intern(&mut self, class: Class) -> ClassId {
+        self.ready.intern(class)
     }
 
     /// How often a task has saved its state in this epoch.
@@ -254,7 +254,8 @@ impl Tasks {
             position: ticket.position(),
             group: ticket.group,
             attempt: number,
-            need: *self.classes()[ticket.class].need(),
+            need: self.classes()[ticket.class].size.each,
+            part: None,
             awaited: self.awaited_by(ticket.group) != AwaitedBy::Nobody,
             released: ticket.goes_ahead(),
         };

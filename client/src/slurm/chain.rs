@@ -15,7 +15,7 @@ pub enum EndReason {
     TimeLimit,
     /// Slurm has taken the nodes for another job, or is about to.
     Preempted,
-    /// The nodes are lost, or none has the size or the time for the tasks that are left.
+    /// The nodes are lost, or none has the size, the time or the steps for the tasks that are left.
     NoUsableNode,
 }
 

@@ -192,6 +192,13 @@ pub fn configuration() -> Result<HashMap<String, String>, SlurmError> {
     Ok(settings)
 }
 
+/// The MPI plugin that srun takes if none is named, unless that is `none`.
+pub fn default_mpi() -> Result<Option<String>, SlurmError> {
+    let name = configuration()?.remove("MpiDefault");
+    // Slurm 23.11 and later show `none` as "(null)".
+    Ok(name.filter(|name| !["none", "(null)", ""].contains(&name.as_str())))
+}
+
 /// The ports that the site's firewall leaves open for srun, if it names any. Slurm is asked once.
 pub fn port_range() -> Option<RangeInclusive<u16>> {
     static RANGE: OnceLock<Option<RangeInclusive<u16>>> = OnceLock::new();
@@ -305,7 +312,9 @@ pub fn shape_of_job(job: JobId) -> JobShape {
 
 /// Whether this process runs under srun, as opposed to in a batch script or salloc's shell.
 pub fn is_in_step() -> bool {
-    std::env::var("SLURM_STEP_ID").is_ok_and(|step| {
+    // A task has only the older name.
+    let step = std::env::var("SLURM_STEP_ID").or_else(|_| std::env::var("SLURM_STEPID"));
+    step.is_ok_and(|step| {
         step.parse::<u32>()
             .is_ok_and(|step| step < FIRST_SPECIAL_STEP)
     })

@@ -1,5 +1,6 @@
 //! All dealings with Slurm: its options, its commands, and the steps and jobs that run executors.
 
+pub mod file_names;
 pub mod options;
 pub mod outage;
 pub mod programs;

@@ -123,6 +123,34 @@ impl SlurmOptions {
         Ok(options)
     }
 
+    /// The options at the start of `words`, unchecked, and the command that follows them.
+    pub fn before_command(words: Vec<BString>, command: Command) -> (Self, Vec<BString>) {
+        let mut options = Self::default();
+        let mut words = VecDeque::from(words);
+        while let Some(word) = words.pop_front() {
+            match word.as_slice() {
+                b"--" => break,
+                // Another plugin's option cannot be told from a switch, unless it has its value.
+                [b'-', b'-', text @ ..] if command.long_option(&text.to_str_lossy()).is_none() => {
+                    options.add_long(text, &mut VecDeque::new(), command);
+                }
+                [b'-', b'-', text @ ..] => options.add_long(text, &mut words, command),
+                [b'-', letters @ ..] if !letters.is_empty() => {
+                    options.add_short(letters, &mut words, command)
+                }
+                _ => {
+                    words.push_front(word);
+                    break;
+                }
+            }
+        }
+        (options, words.into())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|option| option.name.as_str())
+    }
+
     /// Adds the option in a word that is `--` and then `text`.
     fn add_long(&mut self, text: &[u8], rest: &mut VecDeque<BString>, command: Command) {
         let (given, value) = match text.split_once_str("=") {

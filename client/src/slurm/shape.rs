@@ -33,6 +33,51 @@ pub struct Ceiling {
     pub gpus: Option<u32>,
     pub memory: Option<u64>,
     pub time: Option<Duration>,
+    /// These two are of all the job's nodes together.
+    pub nodes: Option<u32>,
+    pub total_cpus: Option<u32>,
+    /// The tasks are to run under Slurm.
+    pub is_slurms: bool,
+}
+
+/// How many nodes a job with some options may be asked to have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Widths {
+    pub fewest: u32,
+    pub most: u32,
+}
+
+impl Widths {
+    /// Where nothing in the options limits it.
+    const WIDEST: u32 = 4096;
+
+    pub fn of(options: &SlurmOptions) -> Self {
+        let fewest = options.number("nodes").unwrap_or(1);
+        // More nodes would only spread these more thinly.
+        let has_totals = ["ntasks", "gpus", "nodelist"]
+            .iter()
+            .any(|name| options.has(name));
+        let unnamed = if has_totals || options.has("nodes") {
+            fewest
+        } else {
+            Self::WIDEST
+        };
+        Self {
+            fewest,
+            most: most_nodes(options).unwrap_or(unnamed).min(Self::WIDEST),
+        }
+    }
+}
+
+/// The last number of `--nodes=4` or `--nodes=2-4`.
+fn most_nodes(options: &SlurmOptions) -> Option<u32> {
+    options
+        .value("nodes")?
+        .to_string()
+        .rsplit('-')
+        .next()?
+        .parse()
+        .ok()
 }
 
 impl JobShape {
@@ -125,6 +170,11 @@ impl Ceiling {
         });
         Self {
             cpus: for_all_ranks(cpus_per_rank),
+            nodes: most_nodes(options),
+            total_cpus: cpus_per_rank
+                .zip(options.number("ntasks"))
+                .map(|(each, ranks)| each.saturating_mul(ranks)),
+            is_slurms: true,
             // A whole node comes with all of its GPUs.
             gpus: gpus.filter(|&count| count > 0 && !options.has("exclusive")),
             // To Slurm, 0 is all that there is.
@@ -208,12 +258,18 @@ mod tests {
             gpus: Some(2),
             memory: Some(1 << 30),
             time: Some(Duration::from_secs(600)),
+            nodes: None,
+            total_cpus: Some(8),
+            is_slurms: true,
         };
         assert_eq!(ceiling("--mem=1G --mem-per-cpu=8G").memory, None);
         assert_eq!(ceiling("-n2 -c4 --gpus-per-task=1 --mem=1G -t10"), expected);
         assert_eq!(
             ceiling("-c4 --exclusive -G1 --mem=0 -t0"),
-            Ceiling::default()
+            Ceiling {
+                is_slurms: true,
+                ..Ceiling::default()
+            }
         );
     }
 }

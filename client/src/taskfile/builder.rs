@@ -15,6 +15,7 @@ use hqt_core::workload::template::Template;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
+use super::patterns::OrPattern;
 use super::pitfalls::{self, Miscased};
 use super::scopes::{self, DraftStep};
 use super::spec::{self, Defaults, FileFacts};
@@ -39,7 +40,7 @@ struct DraftSpec {
 
 pub struct Builder {
     /// The task file's name, for messages.
-    source: String,
+    pub source: String,
     /// The command line's options.
     base: TaskOptions,
     template: Option<Template>,
@@ -59,6 +60,8 @@ pub struct Builder {
     pub sbatch_lines: Vec<BString>,
     /// The file's own `--max-fails`.
     pub max_fails: Option<u32>,
+    /// The first line that starts several ranks with `srun`, and names no MPI plugin.
+    pub srun_without_plugin: Option<u32>,
     /// What the user should know, though it is no error.
     pub notes: Vec<String>,
 }
@@ -86,6 +89,7 @@ impl Builder {
             has_noted_slurms: false,
             sbatch_lines: Vec::new(),
             max_fails: None,
+            srun_without_plugin: None,
             notes: Vec::new(),
         })
     }
@@ -194,6 +198,7 @@ impl Builder {
         }
         self.note_miscased(number, &command);
         self.note_unset_by_slurm(number, &command);
+        self.note_srun(number, &command);
         if self.task_count > MAX_TASKS.into() {
             let message = format!(
                 "this makes {} tasks, and the limit is 100 million. Split the work into several runs",
@@ -252,6 +257,28 @@ impl Builder {
         }
     }
 
+    fn note_srun(&mut self, number: u32, command: &Command) {
+        let options = self.open_options();
+        let ranks = options
+            .ranks
+            .clone()
+            .or(options.nodes.map(OrPattern::Value));
+        if let (Some(ranks), Command::Shell(line)) = (ranks, command)
+            && ranks != OrPattern::Value(1)
+            && options.mpi.is_none()
+            && pitfalls::has_plain_srun(line)
+            && !self.is_set("SLURM_MPI_TYPE")
+        {
+            self.srun_without_plugin.get_or_insert(number);
+        }
+    }
+
+    fn open_options(&self) -> &TaskOptions {
+        self.groups
+            .last()
+            .map_or(&self.base, |it| &self.specs[it.spec as usize].options)
+    }
+
     fn note_unset_by_slurm(&mut self, number: u32, command: &Command) {
         if let (Command::Shell(line), false, false) =
             (command, self.has_noted_slurms, self.takes_entries())
@@ -268,14 +295,12 @@ impl Builder {
 
     /// Whether the open group's options or a step give the variable a value.
     pub(super) fn is_set(&self, name: &str) -> bool {
-        let options = self
-            .groups
-            .last()
-            .map_or(&self.base, |it| &self.specs[it.spec as usize].options);
+        let options = self.open_options();
         let swept = options.sweep.iter().flat_map(|it| it.names());
         swept
             .chain(options.variables.iter().map(|(name, _)| name))
             .any(|it| it == name)
+            || (name == "SLURM_NTASKS" && (options.ranks.is_some() || options.nodes.is_some()))
             || options.setup.iter().any(|it| it.contains_str(name))
             || self
                 .steps

@@ -42,7 +42,7 @@ const fn many(name: &'static str, value: &'static str, help: &'static str) -> Op
     }
 }
 
-pub const TASK_OPTIONS: [OptionInfo; 27] = [
+pub const TASK_OPTIONS: [OptionInfo; 30] = [
     many(
         "for",
         "NAME=LIST",
@@ -61,7 +61,7 @@ pub const TASK_OPTIONS: [OptionInfo; 27] = [
     once(
         "cpus",
         "N",
-        "CPUs for each task; 0 for tasks that only wait, with --jobs",
+        "CPUs for each task; `all` for a whole node; 0 for tasks that only wait, with --jobs",
     ),
     once(
         "gpus",
@@ -72,6 +72,17 @@ pub const TASK_OPTIONS: [OptionInfo; 27] = [
         "mem",
         "SIZE",
         "Memory for each task, which is killed if it takes more; 2G,8G tries the next size then",
+    ),
+    once(
+        "ranks",
+        "N",
+        "Hold places for N ranks, which the task's srun starts; --cpus, --gpus and --mem are then each rank's",
+    ),
+    once("nodes", "N", "Spread the ranks evenly over exactly N nodes"),
+    once(
+        "mpi",
+        "TYPE",
+        "Slurm's MPI plugin for the task's srun: pmix, pmi2 or none",
     ),
     many(
         "resource",
@@ -157,7 +168,9 @@ fn is_for_a_shell_or_slurm(path: &[u8]) -> bool {
 }
 
 /// Names that people bring from Slurm and HyperQueue.
-const SYNONYMS: [(&str, &str); 12] = [
+const SYNONYMS: [(&str, &str); 14] = [
+    ("ntasks", "ranks"),
+    ("np", "ranks"),
     ("signal", "warn"),
     ("output", "stdout"),
     ("error", "stderr"),
@@ -230,11 +243,20 @@ pub fn lookup(name: &str) -> Result<&'static OptionInfo, UnknownOption> {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cpus {
+    Count(OrPattern<u32>),
+    All,
+}
+
 /// The options that were given. The builder fills in the others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskOptions {
     pub sweep: Vec<Dimension>,
-    pub cpus: Option<OrPattern<u32>>,
+    pub cpus: Option<Cpus>,
+    pub ranks: Option<OrPattern<u32>>,
+    pub nodes: Option<u32>,
+    pub mpi: Option<String>,
     pub gpus: Option<Gpus>,
     pub memory: Option<OrPattern<Vec<u64>>>,
     pub pools: Vec<(String, u32)>,
@@ -287,7 +309,11 @@ impl TaskOptions {
             "for" => self.sweep_over(files.list(value)?)?,
             "glob" => self.sweep_over(lists::glob(value)?)?,
             "table" => self.sweep_over(files.table(path(value))?)?,
-            "cpus" => self.cpus = Some(OrPattern::read(value, values::number)?),
+            "cpus" if text.trim() == "all" => self.cpus = Some(Cpus::All),
+            "cpus" => self.cpus = Some(Cpus::Count(OrPattern::read(value, values::number)?)),
+            "ranks" => self.ranks = Some(OrPattern::read(value, values::width)?),
+            "nodes" => self.nodes = Some(values::width(text)?),
+            "mpi" => self.mpi = Some(values::plugin(text)?),
             "gpus" => self.gpus = Some(values::gpus(text)?),
             "mem" => self.memory = Some(OrPattern::read(value, values::memory_sizes)?),
             "resource" => put(&mut self.pools, values::amount_of(text)?),
@@ -358,6 +384,9 @@ impl TaskOptions {
         let merged = Self {
             sweep: merge.lists("for", self.sweep, &base.sweep, share_a_variable),
             cpus: merge.values("cpus", self.cpus, &base.cpus),
+            ranks: merge.values("ranks", self.ranks, &base.ranks),
+            nodes: merge.values("nodes", self.nodes, &base.nodes),
+            mpi: merge.values("mpi", self.mpi, &base.mpi),
             gpus: merge.values("gpus", self.gpus, &base.gpus),
             memory: merge.values("mem", self.memory, &base.memory),
             pools: merge.lists("resource", self.pools, &base.pools, have_one_name),

@@ -1,5 +1,5 @@
-//! `{NAME}` and `{#}` in the values of `--stdout`, `--stderr`, `--cwd`, `--cpus`, `--mem` and
-//! `--time-limit`.
+//! `{NAME}` and `{#}` in the values of `--stdout`, `--stderr`, `--cwd`, `--cpus`, `--mem`,
+//! `--ranks` and `--time-limit`.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -149,6 +149,15 @@ pub fn unset_by_slurm(line: &[u8]) -> Option<(&'static str, &'static str)> {
         .find(|(name, _)| counts_on(line, name))
 }
 
+/// Whether `line` has `srun` with no option, right before a program.
+pub fn has_plain_srun(line: &[u8]) -> bool {
+    let words: Vec<&[u8]> = line.fields().collect();
+    words
+        .windows(2)
+        .any(|pair| pair[0] == b"srun" && !pair[1].starts_with(b"-") && !pair[1].starts_with(b"$"))
+        && !line.contains_str("SLURM_MPI_TYPE")
+}
+
 /// Whether an `#SBATCH` line names a file for each element of an array.
 pub fn names_array_output(options: &[u8]) -> bool {
     options.contains_str("%a")

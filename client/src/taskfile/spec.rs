@@ -8,6 +8,7 @@ use bstr::{BString, ByteSlice, ByteVec};
 use hqt_core::environment::Environment;
 use hqt_core::ids::TaskId;
 use hqt_core::paths::{path, path_bytes};
+use hqt_core::ranks::{AllOf, Shape};
 use hqt_core::shell::{mentions, quoted};
 use hqt_core::task::{Gpus, Profile, Resources};
 use hqt_core::workload::group::{Group, Spec};
@@ -16,7 +17,7 @@ use hqt_core::workload::template::Template;
 use hqt_core::workload::varying::{Choice, PathPattern, Pattern, Varying};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::options::TaskOptions;
+use super::options::{Cpus, TaskOptions};
 use super::patterns::{self, Declared, OrPattern, PatternError};
 use super::values::{self, ValueError};
 
@@ -59,6 +60,12 @@ pub enum SpecError {
     SweptInNodeSetup(String),
     #[error("--cwd: no shell reads this, so ${0} stays text. Write {{{0}}}")]
     VariableInFolder(String),
+    #[error("--ranks={ranks} leaves some of --nodes={nodes} without a rank")]
+    FewerRanksThanNodes { ranks: u32, nodes: u32 },
+    #[error(
+        "with --cpus=all each rank has a node of its own, so --ranks={ranks} cannot go with --nodes={nodes}"
+    )]
+    SeveralRanksOnWholeNode { ranks: u32, nodes: u32 },
 }
 
 /// `folder` as seen from `base`, without each `.` and any last slash.
@@ -149,6 +156,22 @@ fn resolve<T: Clone + Ord>(
     }
 }
 
+/// `shape` has the fewest ranks of any task.
+fn check_shape(shape: Shape, most_ranks: Option<u32>) -> Result<(), SpecError> {
+    let Some(nodes) = shape.nodes else {
+        return Ok(());
+    };
+    let ranks = shape.count();
+    if ranks < nodes {
+        return Err(SpecError::FewerRanksThanNodes { ranks, nodes });
+    }
+    let ranks = most_ranks.unwrap_or(ranks);
+    if ranks > nodes && shape.takes_all.is_some() {
+        return Err(SpecError::SeveralRanksOnWholeNode { ranks, nodes });
+    }
+    Ok(())
+}
+
 impl FileFacts<'_> {
     pub fn complete(
         &self,
@@ -166,7 +189,23 @@ impl FileFacts<'_> {
             let exports = exports_for(command, &declared)?;
             command.insert_str(0, exports);
         }
-        let (cpus, cpu_choice) = resolve("cpus", options.cpus, values::number, &declared)?;
+        let (count, takes_all) = match options.cpus {
+            None => (None, None),
+            Some(Cpus::Count(count)) => (Some(count), None),
+            Some(Cpus::All) if options.gpus.is_some() => {
+                (Some(OrPattern::Value(1)), Some(AllOf::Cpus))
+            }
+            Some(Cpus::All) => (Some(OrPattern::Value(1)), Some(AllOf::CpusAndGpus)),
+        };
+        let (cpus, cpu_choice) = resolve("cpus", count, values::number, &declared)?;
+        let (ranks, rank_choice) = resolve("ranks", options.ranks, values::width, &declared)?;
+        let shape = Shape {
+            ranks: ranks.or(options.nodes),
+            nodes: options.nodes,
+            takes_all,
+        };
+        let most_ranks = rank_choice.iter().flat_map(|it| it.values.values()).max();
+        check_shape(shape, most_ranks.copied())?;
         let (sizes, memory_choice) =
             resolve("mem", options.memory, values::memory_sizes, &declared)?;
         let (time_limit, time_choice) = resolve(
@@ -198,6 +237,7 @@ impl FileFacts<'_> {
         }
         let varying = Varying {
             cpus: cpu_choice,
+            ranks: rank_choice,
             memory: memory_choice.or_else(|| (sizes.len() > 1).then(same_sizes)),
             time_limit: time_choice,
             cwd: self.varying_folder(&cwd, &declared, notes),
@@ -219,6 +259,9 @@ impl FileFacts<'_> {
                 gpus,
                 memory: sizes.first().copied().unwrap_or(0),
             },
+            shape,
+            mpi: options.mpi,
+            part: None,
             affinity: options.affinity.unwrap_or_default(),
             priority: options.priority.unwrap_or(0),
             time_limit,

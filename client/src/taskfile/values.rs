@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use hqt_core::ids::{IdSet, TaskId};
+use hqt_core::ranks::MAX_RANKS;
 use hqt_core::task::{Affinity, Gpus, Variable, Warning};
 use nix::sys::signal::Signal;
 use rangemap::RangeSet;
@@ -27,6 +28,12 @@ pub enum ValueError {
     NotASize(String),
     #[error("`{0}` is not a whole number in the range that this takes")]
     NotANumber(String),
+    #[error("`{0}` is not a whole number from 1 to {MAX_RANKS}")]
+    NotAWidth(String),
+    #[error(
+        "`{0}` is not the name of a plugin, such as pmix, pmi2 or none. `srun --mpi=list` shows the cluster's"
+    )]
+    NotAPlugin(String),
     #[error("`{0}` is neither a whole number of GPUs nor a part of one, such as 0.25")]
     NotGpus(String),
     #[error(
@@ -294,6 +301,23 @@ fn mended_name(name: &str) -> String {
         return "sample".to_owned();
     }
     from_first_letter.replace(|c| !is_name_character(c), "_")
+}
+
+/// A number of ranks or nodes.
+pub fn width(text: &str) -> Result<u32, ValueError> {
+    match number(text) {
+        Ok(count @ 1..=MAX_RANKS) => Ok(count),
+        _ => Err(ValueError::NotAWidth(text.to_owned())),
+    }
+}
+
+/// One of Slurm's MPI plugins.
+pub fn plugin(text: &str) -> Result<String, ValueError> {
+    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    if text.is_empty() || text == "list" || !text.bytes().all(is_plain) {
+        return Err(ValueError::NotAPlugin(text.to_owned()));
+    }
+    Ok(text.to_owned())
 }
 
 #[cfg(test)]

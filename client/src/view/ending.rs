@@ -69,6 +69,7 @@ fn halted(halt: &Halt, status: &Status, source: &str) -> String {
             )
         }
         Halt::PoolFailed(failure) => reasons::pool_failure(failure),
+        Halt::StepLimit => "its job has made as many steps as Slurm's MaxStepCount allows, one for each srun of several ranks. A new job can go on".to_owned(),
         Halt::Underused(utilization) => reasons::utilization(utilization),
     }
 }

@@ -156,6 +156,9 @@ impl Narrator {
                 "the nodes of job {job} are silent, and the run waits until Slurm can tell why: {cause}"
             ),
             Notice::Submitted(job) => format!("submitted job {job}"),
+            Notice::TooWideForSlurm(nodes, ErrorText(cause)) => {
+                format!("tasks need {nodes} nodes in one job, which Slurm refuses: {cause}")
+            }
             Notice::PoolWaits(wait) => reasons::pool_wait(wait),
             Notice::QueueUnknown(ErrorText(cause)) => {
                 format!("cannot ask Slurm about the allocations: {cause}")
@@ -239,6 +242,7 @@ fn audience(notice: &Notice) -> Audience {
         | Notice::JobSuspended(_)
         | Notice::JobResumed(_)
         | Notice::Submitted(_)
+        | Notice::TooWideForSlurm(..)
         | Notice::PoolWaits(_)
         | Notice::IdleJobReleased(..)
         | Notice::Shrinking(_)

@@ -26,6 +26,7 @@ const COLOURS: [Color; 6] = [
 ];
 const CORES_PER_ROW: usize = 24;
 const TASKS_LISTED: usize = 16;
+const RANKS_LISTED: usize = 8;
 
 const MACHINE_TITLES: [&str; 5] = [
     "SOCKET",
@@ -40,6 +41,9 @@ const TASK_TITLES: [&str; 6] = ["", "TASK", "CPUS", "GPUS", "NUMA", "COMMAND"];
 pub struct PlacedTask {
     pub task: Task,
     pub place: Place,
+    /// Of its ranks on this node.
+    pub ranks: Vec<Place>,
+    pub nodes: u32,
 }
 
 pub fn draw(node: &Node, tasks: &[PlacedTask]) -> String {
@@ -174,15 +178,24 @@ impl<'a> Machine<'a> {
 
 fn task_table(tasks: &[PlacedTask]) -> String {
     let mut rows = Vec::new();
-    for (index, PlacedTask { task, place }) in tasks.iter().enumerate().take(TASKS_LISTED) {
-        rows.push([
+    let row = |letter, task, place: &Place, command| {
+        let [cpus, numa] = [&place.cpus, &place.numa].map(|it| list(it.iter().copied()));
+        [letter, task, cpus, place.gpus.join(","), numa, command]
+    };
+    for (index, placed) in tasks.iter().enumerate().take(TASKS_LISTED) {
+        let mut command = words::brief(&placed.task);
+        if placed.nodes > 1 {
+            command += &format!(" (on {} nodes)", placed.nodes);
+        }
+        rows.push(row(
             letter(index),
-            task.attempt.task.to_string(),
-            list(place.cpus.iter().copied()),
-            place.gpus.join(","),
-            list(place.numa.iter().copied()),
-            words::brief(task),
-        ]);
+            placed.task.attempt.task.to_string(),
+            &placed.place,
+            command,
+        ));
+        for place in placed.ranks.iter().take(RANKS_LISTED) {
+            rows.push(row(String::new(), "rank".to_owned(), place, String::new()));
+        }
     }
     let mut text = table(TASK_TITLES, &rows);
     if tasks.len() > TASKS_LISTED {

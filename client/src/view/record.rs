@@ -39,6 +39,7 @@ pub fn summary_of(status: &Status, title: &RunTitle) -> Summary {
         nodes: status.nodes.iter().map(node_summary).collect(),
         first_obstacle: status.first_obstacle,
         pools: status.pools.clone(),
+        wide_tasks: status.wide_tasks.clone(),
         job: status.job,
         is_on_demand: status.is_on_demand,
         executors: status.executors.clone(),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use hqt_core::rundir::status::{Remark, RunStatus, Symptom};
-use hqt_core::rundir::summary::{CauseSummary, Cost, GroupSummary, NodeSummary, Summary};
+use hqt_core::rundir::summary::{CauseSummary, Cost, GroupSummary, NodeSummary, Summary, WideTask};
 use hqt_core::task::Gpus;
 use serde_json::{Value, json};
 
@@ -75,6 +75,7 @@ pub fn json(summary: &Summary, pending: Option<&Pending>) -> Value {
         "cost": cost_json(&summary.cost),
         "groups": summary.groups.iter().map(group_json).collect::<Vec<_>>(),
         "nodes": summary.nodes.iter().map(node_json).collect::<Vec<_>>(),
+        "wide_tasks": summary.wide_tasks.iter().map(wide_json).collect::<Vec<_>>(),
         "causes": summary.causes.iter().map(cause_json).collect::<Vec<_>>(),
     })
 }
@@ -183,6 +184,15 @@ fn node_json(node: &NodeSummary) -> Value {
     })
 }
 
+fn wide_json(wide: &WideTask) -> Value {
+    let state = if wide.is_waiting {
+        "waiting"
+    } else {
+        "running"
+    };
+    json!({"id": wide.task, "state": state, "ranks": wide.ranks, "nodes": wide.nodes})
+}
+
 fn cause_json(cause: &CauseSummary) -> Value {
     json!({"cause": cause.cause, "count": cause.count, "example": cause.example})
 }
@@ -280,13 +290,27 @@ fn node_columns(node: &NodeSummary) -> String {
     )
 }
 
-/// The pools and the disk space of a live run, and the advice on any run.
+/// The pools, the wide tasks and the disk space of a live run, and the advice on any run.
 fn notes(summary: &Summary) -> String {
     let mut notes = String::new();
     if !summary.state.has_ended() {
         for pool in &summary.pools {
             let name = &pool.name;
             let _ = write!(notes, "\n  {name}: {} of {} in use", pool.in_use, pool.size);
+        }
+        for wide in &summary.wide_tasks {
+            let state = if wide.is_waiting {
+                "waits for room on"
+            } else {
+                "runs on"
+            };
+            let _ = write!(
+                notes,
+                "\n  Task {} ({} ranks) {state} {}",
+                wide.task,
+                wide.ranks,
+                super::words::nodes(&wide.nodes)
+            );
         }
         for space in &summary.room {
             let _ = write!(notes, "\n  Room in {space}");

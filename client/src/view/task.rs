@@ -25,6 +25,7 @@ pub struct TaskRow {
     pub id: TaskId,
     pub name: Option<String>,
     pub line: u32,
+    pub ranks: Option<u32>,
     pub command: String,
     pub vars: BTreeMap<String, String>,
     pub state: &'static str,
@@ -33,6 +34,8 @@ pub struct TaskRow {
     pub signal: Option<i32>,
     pub cause: Option<String>,
     pub node: Option<String>,
+    /// All of its nodes. The first is `node`, and the next three fields are of that one.
+    pub nodes: Vec<String>,
     pub cpus: Vec<u32>,
     pub gpus: Vec<String>,
     pub numa: Vec<u32>,
@@ -87,6 +90,11 @@ impl TaskRow {
         let mut row = Self {
             name: group.name.clone(),
             line,
+            ranks: group
+                .spec
+                .size_of(workload.origin(position).combination)
+                .shape
+                .ranks,
             state: phase.name(),
             attempts: details.status(id).attempts(),
             cause: details.reason(id).and_then(reason_text),
@@ -97,6 +105,12 @@ impl TaskRow {
             && let Some(start) = attempt.start()
         {
             row.node = Some(attempt.node.to_string());
+            let others = details
+                .holdings(id)
+                .iter()
+                .skip(1)
+                .map(|it| it.node.clone());
+            row.nodes = row.node.iter().cloned().chain(others).collect();
             row.fill_in_start(start);
             if let Some(end) = &attempt.end {
                 row.fill_in_end(end);
@@ -159,7 +173,11 @@ impl TaskRow {
 
     /// The task's line below [`Self::HEADING`], for a terminal of this `width`.
     pub fn line(&self, width: usize) -> String {
-        let node = self.node.as_deref().unwrap_or("-");
+        let node = match &self.nodes[..] {
+            [] => "-".to_owned(),
+            [only] => only.clone(),
+            [first, others @ ..] => format!("{first}+{}", others.len()),
+        };
         let seconds = match self.seconds {
             Some(seconds) => format!("{seconds:.2}"),
             None => "-".to_owned(),

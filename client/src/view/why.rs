@@ -15,6 +15,7 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::details::Details;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::summary::{NodeSummary, State, Summary};
+use hqt_core::size::Size;
 use hqt_core::task::Resources;
 use hqt_core::workload::Origin;
 use hqt_core::workload::group::{Spec, Wait};
@@ -25,7 +26,7 @@ use super::loss::named_tasks;
 use super::summary::{Destination, causes, headline};
 use super::task::{TaskRow, has_lost_result, phase_of};
 use super::words::{self, counted};
-use crate::scheduler::too_large;
+use crate::scheduler::{too_large, too_wide};
 use crate::taskfile::diagnostic::printable;
 
 /// How far a chain of waiting is followed, and how many waiting groups are explained.
@@ -177,7 +178,7 @@ impl Inquiry {
     /// What has become of a task, as the rest of a sentence that begins with "It".
     fn story(&self, row: &TaskRow, origin: Origin, details: &Details) -> Explanation {
         let place = match &row.node {
-            Some(node) => format!(" on {node}"),
+            Some(_) => format!(" on {}", words::nodes(&row.nodes)),
             None => String::new(),
         };
         let duration = row
@@ -213,6 +214,14 @@ impl Inquiry {
             Phase::Waiting | Phase::Interrupted => {
                 let mut obstacle = self.obstacle(origin);
                 obstacle.text.insert_str(0, "is waiting: ");
+                let mut wide = self.summary.wide_tasks.iter();
+                if let Some(task) = wide.find(|it| it.task == row.id && it.is_waiting) {
+                    let _ = write!(
+                        obstacle.text,
+                        "\n  Room is being made for it on {}",
+                        words::nodes(&task.nodes)
+                    );
+                }
                 if !cause.is_empty() {
                     let _ = write!(obstacle.text, "\n  Last time: {cause}");
                 }
@@ -242,7 +251,7 @@ impl Inquiry {
         }
         shortage(
             &group.spec,
-            group.spec.need_of(origin.combination),
+            group.spec.size_of(origin.combination),
             &self.summary,
         )
         .into()
@@ -301,7 +310,7 @@ fn quoted_stderr(details: &Details, task: TaskId) -> String {
 }
 
 /// What the run lacks to start a task that depends on nothing more.
-fn shortage(spec: &Spec, need: Resources, summary: &Summary) -> String {
+fn shortage(spec: &Spec, size: Size, summary: &Summary) -> String {
     // A suspect node still runs the tasks that it has, and may take more.
     let is_in_service = |node: &&NodeSummary| matches!(node.state.as_str(), "up" | "suspect");
     let nodes: Vec<&NodeSummary> = summary.nodes.iter().filter(is_in_service).collect();
@@ -316,9 +325,12 @@ fn shortage(spec: &Spec, need: Resources, summary: &Summary) -> String {
         return text;
     }
 
-    if !nodes.iter().any(|node| node.capacity.covers(&need)) {
-        let capacities = nodes.iter().map(|node| node.capacity);
-        return format!("it {}", too_large(&need, capacities));
+    let capacities = nodes.iter().map(|node| node.capacity);
+    if !capacities.clone().any(|node| node.covers(&size.each)) {
+        return format!("it {}", too_large(&size.each, capacities));
+    }
+    if size.split_over(capacities.clone()).is_none() {
+        return format!("it {}", too_wide(&size, &[capacities.collect()]));
     }
     let mut in_use = Resources::default();
     let mut capacity = Resources::default();
@@ -337,7 +349,7 @@ fn shortage(spec: &Spec, need: Resources, summary: &Summary) -> String {
     };
     format!(
         "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all{doubt}",
-        words::resources(&need),
+        words::size(&size),
         counted(summary.tasks.running, "running task"),
         words::resources(&in_use),
         words::resources(&capacity),
@@ -405,7 +417,7 @@ mod tests {
             ..Spec::default()
         };
 
-        let text = shortage(&spec, spec.profile.need, &summary);
+        let text = shortage(&spec, spec.smallest_size(), &summary);
         assert!(text.contains("10 CPUs of the run's 10 CPUs"), "{text}");
         assert!(text.ends_with("; 1 node is suspect"), "{text}");
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use hqt_core::ledger::Counts;
+use hqt_core::size::Size;
 use hqt_core::task::{Command, Gpus, Resources, Task, Variable};
 
 use crate::taskfile::diagnostic::{printable, shortened};
@@ -162,4 +163,30 @@ pub fn quoted(stderr_tail: &str, count: usize, margin: &str) -> String {
         quotation += &format!("\n{margin}| {line}");
     }
     quotation
+}
+
+/// "4 ranks of 2 CPUs each on 2 nodes".
+pub fn size(size: &Size) -> String {
+    let mut text = match size.shape.takes_all {
+        Some(_) => "a whole node".to_owned(),
+        None => resources(&size.each),
+    };
+    if let Some(ranks) = size.shape.ranks {
+        text = format!("{} of {text} each", counted(ranks, "rank"));
+    }
+    if let Some(nodes) = size.shape.nodes {
+        text += &format!(" on {}", counted(nodes, "node"));
+    }
+    text
+}
+
+/// "n1, n2, n3 and 5 more".
+pub fn nodes(names: &[String]) -> String {
+    const NAMED: usize = 3;
+    match names.split_at_checked(NAMED) {
+        Some((first, others @ [_, _, ..])) => {
+            format!("{} and {} more", first.join(", "), others.len())
+        }
+        _ => names.join(", "),
+    }
 }

@@ -25,6 +25,10 @@ const NAME_IS_THE_CAUSE: [&str; 5] = [
 pub const IN_SETUP: &[u8] = b"\n(in its setup)\n";
 /// Lmod says what is wrong in the paragraph that starts so, and then gives advice.
 const LMOD_ERROR: &str = "Lmod has detected the following error:";
+/// An executor names the rank that has failed first in a line that starts so.
+pub const OF_A_RANK: &str = "hqt: rank ";
+/// Open MPI says this, and then explains it at length.
+const OPEN_MPI_ABORT: &str = "MPI_ABORT was invoked";
 const PUNCTUATION: [char; 6] = [':', ',', ';', '.', ')', ']'];
 const OPENING_QUOTES: [char; 4] = ['\'', '"', '‘', '`'];
 const CLOSING_QUOTES: [char; 4] = ['\'', '"', '’', '`'];
@@ -159,10 +163,26 @@ pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
             && !line.starts_with("Try '")
             && *line != "Execution halted"
     };
-    text.rsplit(['\n', '\r'])
-        .map(str::trim)
-        .find(says_something)
-        .map(str::to_owned)
+    let lines = text.rsplit(['\n', '\r']).map(str::trim);
+    let mut lines = lines.filter(says_something);
+    let abort = lines.clone().find(|line| line.starts_with(OPEN_MPI_ABORT));
+    let own = lines
+        .clone()
+        .find(|line| !is_slurms_aftermath(line) && !line.starts_with(OF_A_RANK));
+    abort.or(own).or(lines.next()).map(str::to_owned)
+}
+
+/// Whether it is one of the lines with which Slurm ends a step of which a rank has failed.
+pub fn is_slurms_aftermath(line: &str) -> bool {
+    let is_sruns = [
+        "Job step aborted",
+        "Terminating StepId",
+        ": task ",
+        ": tasks ",
+    ]
+    .iter()
+    .any(|words| line.contains(words));
+    (is_sruns && line.starts_with("srun: ")) || line.contains("error: *** STEP ")
 }
 
 /// Replaces what is likely to differ from task to task by `*`: numbers, paths and quoted names.

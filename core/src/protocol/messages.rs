@@ -13,6 +13,7 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use super::parts::{PartNews, PartOrder};
 use crate::ids::{JobId, RunId, TaskId};
 use crate::storage::blockage::Blockage;
 use crate::storage::budget::Allowance;
@@ -60,6 +61,9 @@ pub enum ToCoordinator {
     NeedsValue(ValueKey),
     /// The answer to `WorkOut`: bash that sets what the step has set, or nothing if the step failed.
     WorkedOut(ValueKey, Option<BString>),
+    Part(Attempt, PartNews),
+    /// Slurm lets the executor's job make no more steps.
+    StepLimit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +94,7 @@ pub enum ToExecutor {
     SyncGap(Duration),
     /// End the running tasks, store the results, and exit with this status.
     Finish(u8),
+    Part(Attempt, PartOrder),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,6 +135,8 @@ pub struct Settings {
     pub quota_wait: Duration,
     pub allotment: Allotment,
     pub node_gpus: Option<NodeGpus>,
+    /// Slurm's MPI plugin for the tasks that name none.
+    pub mpi: Option<String>,
 }
 
 /// `--node-gpus`. Queued jobs have it in their scripts, as JSON.

@@ -8,7 +8,8 @@ use bstr::{BString, ByteSlice};
 
 use crate::ids::TaskId;
 use crate::ledger::decision::Decision;
-use crate::task::{Resources, ValueKey};
+use crate::size::Holding;
+use crate::task::{Attempt, Resources, ValueKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
@@ -37,6 +38,12 @@ pub enum Entry {
     /// All tasks run again, so the values so far are to be worked out anew.
     ValuesDropped,
     Invoked(Invocation),
+    /// An attempt has begun on these nodes. Its result is in the file of the first.
+    Spread {
+        epoch: u32,
+        attempt: Attempt,
+        holdings: Vec<Holding>,
+    },
 }
 
 /// How a user has started or continued the run.

@@ -64,6 +64,8 @@ pub struct Summary {
     /// The first task for whose sake others were skipped.
     pub first_obstacle: Option<TaskId>,
     pub pools: Vec<PoolSummary>,
+    /// The first few of the tasks that have several nodes, or wait for them.
+    pub wide_tasks: Vec<WideTask>,
     /// The room that is left in each spool.
     pub room: Vec<String>,
     /// What the allocation was used for, and what might suit the tasks better.
@@ -141,6 +143,16 @@ pub struct NodeSummary {
     pub running: u32,
     pub succeeded: u32,
     pub failed: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WideTask {
+    pub task: TaskId,
+    pub ranks: u32,
+    pub nodes: Vec<String>,
+    /// Its nodes are being emptied for it.
+    pub is_waiting: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use super::varying::{PathPattern, Varying};
 use super::weave::Weave;
 use crate::format::fingerprint::{self, LineIdentity};
 use crate::ids::{IdRange, IdSet, Position, TaskId};
+use crate::size::Size;
 use crate::task::{Command, Profile, Resources, Stream, Task, Variable};
 
 /// All that a group's options say about its tasks, other than what they wait for.
@@ -151,8 +152,35 @@ impl Spec {
         self.need_after(combination, 0).unwrap_or(self.profile.need)
     }
 
+    /// A task's size at first.
+    pub fn size_of(&self, combination: u32) -> Size {
+        let mut shape = self.profile.shape;
+        if let Some(ranks) = &self.varying.ranks {
+            shape.ranks = ranks.get(&self.variables_of(combination)).copied();
+        }
+        Size {
+            each: self.need_of(combination),
+            shape,
+        }
+    }
+
+    /// In each respect, the least that any task needs.
+    pub fn smallest_size(&self) -> Size {
+        Size {
+            each: self.profile.need,
+            shape: self.profile.shape,
+        }
+    }
+
+    pub fn time_limit_of(&self, combination: u32) -> Option<Duration> {
+        match &self.varying.time_limit {
+            Some(limits) => limits.get(&self.variables_of(combination)).copied(),
+            None => self.profile.time_limit,
+        }
+    }
+
     /// In each respect, the most that any task needs at first.
-    pub fn largest_need(&self) -> Resources {
+    pub fn largest_size(&self) -> Size {
         let mut need = self.profile.need;
         for &cpus in self.varying.cpus.iter().flat_map(|it| it.values.values()) {
             need.cpus = need.cpus.max(cpus);
@@ -160,12 +188,16 @@ impl Spec {
         for sizes in self.varying.memory.iter().flat_map(|it| it.values.values()) {
             need.memory = need.memory.max(sizes.first().copied().unwrap_or(0));
         }
-        need
+        let mut shape = self.profile.shape;
+        for &ranks in self.varying.ranks.iter().flat_map(|it| it.values.values()) {
+            shape.ranks = shape.ranks.max(Some(ranks));
+        }
+        Size { each: need, shape }
     }
 
     /// The profile of one task, which is given `need`.
     pub fn profile_of(&self, task: &Task, need: Resources) -> Arc<Profile> {
-        if self.varying.is_empty() {
+        if self.varying.is_empty() && need == self.profile.need {
             return Arc::clone(&self.profile);
         }
         let fill = |path: &PathPattern| path.fill(task.attempt.task, &task.variables);
@@ -173,6 +205,9 @@ impl Spec {
         profile.need = need;
         if let Some(time_limit) = &self.varying.time_limit {
             profile.time_limit = time_limit.get(&task.variables).copied();
+        }
+        if let Some(ranks) = &self.varying.ranks {
+            profile.shape.ranks = ranks.get(&task.variables).copied();
         }
         if let Some(cwd) = &self.varying.cwd {
             profile.cwd = fill(cwd);

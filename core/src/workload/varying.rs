@@ -38,6 +38,7 @@ pub struct PathPattern {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Varying {
     pub cpus: Option<Choice<u32>>,
+    pub ranks: Option<Choice<u32>>,
     /// The sizes to try in turn. Several sizes are kept here even if all tasks have the same.
     pub memory: Option<Choice<Vec<u64>>>,
     pub time_limit: Option<Choice<Duration>>,

@@ -19,6 +19,7 @@ use super::failure_check::CheckRequest;
 use super::link::Link;
 use super::main_loop::MainLoop;
 use super::naming::name;
+use super::prepare::Belongings;
 use super::sender::Sender;
 use super::shared::Shared;
 use super::signals::Signals;
@@ -28,7 +29,6 @@ use super::state::{NodeState, StopCause};
 use super::teardown;
 use super::threads::Threads;
 use crate::clock;
-use crate::process::scratch::Scratch;
 use crate::process::supervisor;
 use crate::process::sweep::{self, Survivors};
 
@@ -59,7 +59,7 @@ pub fn run(connection: Connection, origin: ExecutorOrigin) -> Result<u8, Executo
 
     let startup = Startup::new(&mut link, Sender::new(sender), &signals);
     match start(startup, &signals, origin) {
-        Ok((shared, threads, folder)) => serve(&shared, &threads, folder, &mut link),
+        Ok((shared, threads, belongings)) => serve(&shared, &threads, belongings, &mut link),
         Err(early_exit) => {
             supervisor::hang_up(link.socket());
             match early_exit {
@@ -75,7 +75,7 @@ fn start(
     mut startup: Startup<'_>,
     signals: &Arc<Signals>,
     origin: ExecutorOrigin,
-) -> Result<(Arc<Shared>, Threads, Option<Scratch>), EarlyExit> {
+) -> Result<(Arc<Shared>, Threads, Belongings), EarlyExit> {
     let settings = startup.introduce(origin)?;
     let prepared = startup.prepare(settings.clone(), origin)?;
     let shared = Arc::new(Shared::new(
@@ -98,16 +98,16 @@ fn start(
     for message in started.early_messages {
         shared.act(|state| state.receive(message));
     }
-    Ok((shared, threads, prepared.folder))
+    Ok((shared, threads, prepared.belongings))
 }
 
 fn serve(
     shared: &Arc<Shared>,
     threads: &Threads,
-    folder: Option<Scratch>,
+    Belongings { folders, listener }: Belongings,
     link: &mut Link,
 ) -> Result<u8, ExecutorError> {
-    let mut main_loop = MainLoop::new(shared, link);
+    let mut main_loop = MainLoop::new(shared, link, listener);
     let cause = main_loop.run_until_stopping();
     tracing::info!(?cause, "stopping");
 
@@ -117,7 +117,7 @@ fn serve(
         Err(survivors) => tracing::warn!("node {} leaves, but {survivors}", name()),
     }
     store_results(shared, threads, &mut main_loop, cause);
-    let removal = std::thread::Builder::new().spawn(move || drop(folder));
+    let removal = std::thread::Builder::new().spawn(move || drop(folders));
     if let Ok(removal) = removal {
         main_loop.run_until(|waited| removal.is_finished() || waited >= SLOT_TIMEOUT);
     }

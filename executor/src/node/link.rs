@@ -157,6 +157,7 @@ fn log_message(message: &ToExecutor) {
         | ToExecutor::Pause(_)
         | ToExecutor::Signal(_)
         | ToExecutor::SyncGap(_)
+        | ToExecutor::Part(..)
         | ToExecutor::Finish(_) => tracing::debug!("received {message:?}"),
     }
 }

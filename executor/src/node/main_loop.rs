@@ -4,12 +4,14 @@
 //! lease. The loop goes on while the executor stops.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use hqt_core::protocol::messages::ToExecutor;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+use super::callers;
 use super::error::LinkError;
 use super::link::Link;
 use super::naming::name;
@@ -17,14 +19,16 @@ use super::shared::Shared;
 use super::state::{BlockageSource, StopCause};
 use crate::clock;
 use crate::process::sweep;
+use crate::srun::line::Listener;
 
 /// So that a flood of messages cannot keep the loop from its other work.
 const MAX_MESSAGES_PER_TURN: usize = 256;
 const SHORTEST_WAIT: Duration = Duration::from_micros(200);
 
 pub struct MainLoop<'a> {
-    shared: &'a Shared,
+    shared: &'a Arc<Shared>,
     link: &'a mut Link,
+    listener: Option<Listener>,
     has_lost_coordinator: bool,
     /// Messages may be left in the link's buffer, where `poll` does not see them.
     may_have_messages: bool,
@@ -32,10 +36,11 @@ pub struct MainLoop<'a> {
 }
 
 impl<'a> MainLoop<'a> {
-    pub fn new(shared: &'a Shared, link: &'a mut Link) -> Self {
+    pub fn new(shared: &'a Arc<Shared>, link: &'a mut Link, listener: Option<Listener>) -> Self {
         Self {
             shared,
             link,
+            listener,
             has_lost_coordinator: false,
             may_have_messages: true,
             last_tick: Instant::now(),
@@ -71,6 +76,9 @@ impl<'a> MainLoop<'a> {
             self.wait_for_input(timeout);
         }
         self.take_signals();
+        while let Some(Ok(line)) = self.listener.as_ref().map(Listener::accept) {
+            callers::serve(self.shared, line);
+        }
         if !self.has_lost_coordinator
             && let Err(error) = self.take_messages()
         {
@@ -86,6 +94,9 @@ impl<'a> MainLoop<'a> {
         let mut sources = vec![PollFd::new(self.shared.signals.as_fd(), PollFlags::POLLIN)];
         if !self.has_lost_coordinator {
             sources.push(PollFd::new(self.link.socket().as_fd(), PollFlags::POLLIN));
+        }
+        if let Some(listener) = &self.listener {
+            sources.push(PollFd::new(listener.as_fd(), PollFlags::POLLIN));
         }
         let until_tick = clock::TICK.saturating_sub(self.last_tick.elapsed());
         // An interruption is as good as a timeout.

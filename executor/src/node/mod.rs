@@ -9,6 +9,7 @@
 //! | main (`main_loop`) | messages from the coordinator, signals, the lease, hung disk calls, the stop | nothing |
 //! | `sender` | messages to the coordinator, and heartbeats | the network |
 //! | `slot`, one for each running task | prepares its shell, starts the task, reads its output, and takes the next | a setup, the outbox, `failure_check` |
+//! | `callers`, one for each rank and each `srun` of a task | starts the rank or the launcher, and follows it | that process |
 //! | `dispatcher` | creates slots | nothing |
 //! | `monitor` | memory limits, and KILL after the grace period | `/proc` |
 //! | `failure_check` | excuses the results that a full folder or a stop signal caused | a task's folder, the outbox |
@@ -22,7 +23,8 @@
 //! # Locks
 //!
 //! The slot table's lock may be held while the outbox's is taken, and the lock of the `values` while
-//! the table's is. Under any other lock, only the clock and a task's control are read.
+//! the table's is. A crew's lock may be taken under the table's, and the monitor's under a crew's.
+//! Under any other lock, only the clock and a task's control are read.
 //! No lock is held across a write, a send on a channel or the start of a process.
 //! Messages for the coordinator wait in the [`state`], so no thread but `sender` waits to send one.
 
@@ -33,6 +35,7 @@ mod queue;
 
 pub mod state;
 
+mod crew;
 mod error;
 mod full_claim;
 mod naming;
@@ -50,12 +53,15 @@ mod slot_table;
 mod link;
 mod shared;
 
+mod callers;
 mod compressor;
 mod failure_check;
 mod recorder;
 mod sender;
 mod spool_writer;
 mod teardown;
+
+mod part;
 
 mod slot;
 

@@ -1,5 +1,8 @@
 //! What an executor finds out about itself and its node before it can take tasks.
 
+use std::io;
+use std::os::unix::fs::symlink;
+
 use hqt_core::ids::JobId;
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::protocol::messages::{Description, ExecutorOrigin, Hello, Settings, Step, VERSION};
@@ -20,6 +23,7 @@ use crate::process::step_daemon::StepDaemon;
 use crate::quota::probe;
 use crate::shell::environment::NodeFacts;
 use crate::spool::writer::Author;
+use crate::srun::line::Listener;
 use crate::sys::inheritance::hide_inherited_descriptors;
 use crate::topology::share::{CUDA, STEP_MEMORY};
 use crate::topology::{self, Node};
@@ -47,12 +51,18 @@ fn step_in_environment() -> Option<Step> {
     })
 }
 
+/// What the main thread keeps until the executor leaves.
+pub struct Belongings {
+    /// `$HQT_NODE_DIR`, and the folder with the tasks' own `srun`.
+    pub folders: Vec<Scratch>,
+    pub listener: Option<Listener>,
+}
+
 pub struct Prepared {
     pub state: NodeState,
     pub starter: TaskStarter,
     pub shells: Shells,
-    /// `$HQT_NODE_DIR`.
-    pub folder: Option<Scratch>,
+    pub belongings: Belongings,
     pub spools: Spools,
     pub spool_sharing: Sharing,
     pub slurm: Option<SlurmStep>,
@@ -82,7 +92,23 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
         ));
     });
     let folder = folder.ok();
-    let shells = Shells::new(node_facts(settings, &node, folder.as_ref()));
+    let step = origin.shape.and_then(|_| step_in_environment());
+    let mut facts = node_facts(settings, &node, folder.as_ref(), step.as_ref());
+    let mut belongings = Belongings {
+        folders: Vec::from_iter(folder),
+        listener: None,
+    };
+    match provide_srun(&facts) {
+        Ok((programs, listener)) => {
+            facts.programs = Some(path_bytes(programs.path()).into());
+            belongings.folders.push(programs);
+            belongings.listener = Some(listener);
+        }
+        Err(error) => notes.push(format!(
+            "tasks can have no ranks, and no srun of their own: {error}"
+        )),
+    }
+    let shells = Shells::new(facts);
     let max_running = max_running(&starter, &node, &mut notes);
     let state = NodeState::new(Placer::new(&node.layout, &node.share), max_running);
     let description = Description {
@@ -91,18 +117,25 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
         notes,
     };
     let slurm = origin.shape.map(|_| SlurmStep {
+        job: step.map(|step| step.job),
         daemon: StepDaemon::find(),
     });
     Ok(Prepared {
         state,
         starter,
         shells,
-        folder,
+        belongings,
         spools,
         spool_sharing: spool_sharing(settings),
         slurm,
         description,
     })
+}
+
+fn provide_srun(facts: &NodeFacts) -> io::Result<(Scratch, Listener)> {
+    let programs = Scratch::create()?;
+    symlink(std::env::current_exe()?, programs.path().join("srun"))?;
+    Ok((programs, Listener::open(&facts.allocation, &facts.name)?))
 }
 
 fn open_spools(settings: &Settings) -> Result<Spools, ExecutorError> {
@@ -127,7 +160,16 @@ fn spool_sharing(settings: &Settings) -> Sharing {
     }
 }
 
-fn node_facts(settings: &Settings, node: &Node, folder: Option<&Scratch>) -> NodeFacts {
+fn node_facts(
+    settings: &Settings,
+    node: &Node,
+    folder: Option<&Scratch>,
+    step: Option<&Step>,
+) -> NodeFacts {
+    let allocation = match step {
+        Some(step) => format!("{:x}-{}.{}", settings.run.0, step.job, step.number),
+        None => format!("{:x}", fastrand::u64(..)),
+    };
     let has_numbered_gpus = node
         .share
         .gpus
@@ -136,6 +178,9 @@ fn node_facts(settings: &Settings, node: &Node, folder: Option<&Scratch>) -> Nod
     NodeFacts {
         run: settings.run_dir.to_vec(),
         name: name(),
+        allocation,
+        programs: None,
+        is_in_step: step.is_some(),
         submit_dir: settings.submit_dir.to_vec(),
         folder: folder.map(|it| path_bytes(it.path()).into()),
         gpus_in_bus_order: has_numbered_gpus && node.gpu_variables == [CUDA],

@@ -32,6 +32,7 @@ pub struct Queued {
 struct Class {
     priority: i32,
     need: Resources,
+    ranks: Option<u32>,
     affinity: Affinity,
     /// The tasks were waiting for a task that has just ended.
     released: bool,
@@ -52,6 +53,12 @@ struct Rank {
     needs_gpus: bool,
     is_released: bool,
     arrival: Reverse<Option<u64>>,
+}
+
+impl Class {
+    fn total(&self) -> Resources {
+        self.need.times(self.ranks.unwrap_or(1))
+    }
 }
 
 impl Lane {
@@ -83,6 +90,7 @@ impl Queue {
         let index = self.lane_for(Class {
             priority: batch.profile.priority,
             need: batch.profile.need,
+            ranks: batch.profile.local_ranks(),
             affinity: batch.profile.affinity,
             released: batch.released,
         });
@@ -131,15 +139,26 @@ impl Queue {
 
         let mut reserved = Reservation::default();
         for index in 0..self.lanes.len() {
-            let Class { need, affinity, .. } = self.lanes[index].class;
-            if let Some(placement) = placer.place(&need, affinity, &reserved) {
+            let Class {
+                need,
+                ranks,
+                affinity,
+                ..
+            } = self.lanes[index].class;
+            let placement = match ranks {
+                Some(count) => placer.place_ranks(&need, count, affinity, &reserved),
+                None => placer.place(&need, affinity, &reserved),
+            };
+            if let Some(placement) = placement {
                 self.count_overtakes(index);
                 let queued = self.lanes[index].tasks.pop_front()?;
                 return Some((queued, placement));
             }
             let is_last = index + 1 == self.lanes.len();
-            if !is_last {
-                placer.reserve(&need, affinity, &mut reserved);
+            match ranks {
+                _ if is_last => {}
+                Some(count) => placer.reserve_ranks(&need, count, affinity, &mut reserved),
+                None => placer.reserve(&need, affinity, &mut reserved),
             }
         }
         None
@@ -150,7 +169,7 @@ impl Queue {
         let starting = self.lanes[index].class;
         self.lanes[index].overtaken = 0;
         for lane in &mut self.lanes[index + 1..] {
-            let is_larger = !starting.need.covers(&lane.class.need);
+            let is_larger = !starting.total().covers(&lane.class.total());
             if is_larger && lane.class.priority == starting.priority {
                 lane.overtaken += 1;
             }

@@ -37,14 +37,19 @@ fn unix_millis() -> u64 {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(shared: &'a Shared, PlacedTask { launch, control }: &'a PlacedTask) -> Self {
+    pub fn new(
+        shared: &'a Shared,
+        PlacedTask {
+            launch, control, ..
+        }: &'a PlacedTask,
+    ) -> Self {
         Self {
             shared,
             control,
             start: Start {
                 attempt: launch.queued.task.attempt,
                 unix_millis: unix_millis(),
-                place: launch.placement.place.clone(),
+                place: control.place.clone(),
             },
             captures: Stream::BOTH.map(|_| Capture::new(launch.queued.profile.max_output)),
             files: OutputFiles::default(),

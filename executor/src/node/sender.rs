@@ -94,6 +94,8 @@ fn log_message(message: &ToCoordinator) {
         | ToCoordinator::Unusable(_)
         | ToCoordinator::NeedsRoom { .. }
         | ToCoordinator::Leaving(_)
+        | ToCoordinator::Part(..)
+        | ToCoordinator::StepLimit
         | ToCoordinator::Orphaned
         | ToCoordinator::TasksEnded => tracing::debug!("sending {message:?}"),
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use hqt_core::ids::JobId;
 use hqt_core::protocol::messages::{Settings, ToCoordinator};
 use hqt_core::storage::blockage::Blockage;
 use nix::sys::signal::Signal;
@@ -59,6 +60,7 @@ pub enum Sharing {
 
 /// The executor runs in a Slurm step, so Slurm may signal its tasks directly.
 pub struct SlurmStep {
+    pub job: Option<JobId>,
     pub daemon: Option<StepDaemon>,
 }
 
@@ -106,7 +108,7 @@ impl Shared {
     pub fn update<T>(&self, change: impl FnOnce(&mut NodeState) -> T) -> T {
         let mut table = self.table.lock();
         let result = change(&mut table.state);
-        let launched = table.launch_all();
+        let launched = table.launch_all(self.settings.grace);
         self.call_slots(&table, launched);
         if table.state.has_urgent_messages() {
             self.request_send(&mut table, SendRequest::Now);
@@ -118,17 +120,27 @@ impl Shared {
     /// As [`update`](Self::update), for a change that returns actions. They are carried out.
     pub fn act(&self, change: impl FnOnce(&mut NodeState) -> Vec<Action>) {
         for action in self.update(change) {
-            let (Action::Terminate(attempt, _) | Action::Signal(attempt, _)) = &action;
+            let (Action::Terminate(attempt, _)
+            | Action::Signal(attempt, _)
+            | Action::Order(attempt, _)) = &action;
+            let table = self.table.lock();
             // The task may have finished in the meantime.
-            let Some(control) = self.table.lock().controls.get(attempt).cloned() else {
+            let Some(control) = table.controls.get(attempt).cloned() else {
                 continue;
             };
-            match action {
-                Action::Terminate(_, outcome) => {
+            let crew = table.crews.get(attempt).cloned();
+            drop(table);
+            match (action, crew) {
+                (Action::Order(_, order), Some(crew)) => crew.obey(order, &self.monitor),
+                (Action::Order(..), None) => {}
+                (Action::Terminate(_, outcome), Some(crew)) => {
+                    crew.terminate(outcome, &self.monitor)
+                }
+                (Action::Terminate(_, outcome), None) => {
                     self.monitor
                         .terminate(&control, outcome, self.settings.grace);
                 }
-                Action::Signal(_, number) => match Signal::try_from(number) {
+                (Action::Signal(_, number), _) => match Signal::try_from(number) {
                     Ok(signal) => self.monitor.pass_on(&control, signal),
                     Err(_) => tracing::debug!(number, "there is no such signal"),
                 },
@@ -167,7 +179,9 @@ impl Shared {
     }
 
     pub fn running_tasks(&self) -> Vec<Arc<Control>> {
-        self.table.lock().controls.values().cloned().collect()
+        let table = self.table.lock();
+        let members = table.crews.values().flat_map(|crew| crew.controls());
+        table.controls.values().cloned().chain(members).collect()
     }
 
     pub fn set_blockage(&self, source: BlockageSource, blockage: Option<Blockage>) {

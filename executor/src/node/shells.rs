@@ -34,7 +34,7 @@ const STARTUP_VARIABLES: [&str; 4] = ["BASH_ENV", "BASHOPTS", "SHELLOPTS", "POSI
 const INHERITED: ShellKey = ShellKey(0);
 
 pub struct Shells {
-    node: NodeFacts,
+    pub node: NodeFacts,
     /// For the tasks that bring no environment of their own.
     inherited: Arc<Base>,
     cache: Mutex<Cache>,
@@ -100,6 +100,11 @@ impl Base {
 }
 
 impl Shells {
+    /// The environment of a rank whose proxy has these `entries`.
+    pub fn rank_environment(&self, entries: &[BString]) -> Environment {
+        self.inherited.shell.environment.of_rank(entries)
+    }
+
     pub fn new(node: NodeFacts) -> Self {
         let entries = std::env::vars_os()
             .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());

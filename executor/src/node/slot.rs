@@ -11,14 +11,17 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
+use hqt_core::protocol::parts::RankReport;
 use hqt_core::rundir::results::record::End;
 use hqt_core::task::{Failure, Interruption, Outcome, Stream};
 use nix::errno::Errno;
 use parking_lot::MutexGuard;
 
+use super::crew::STOPPED;
 use super::error::ExecutorError;
 use super::failure_check::{self, CheckRequest, UncheckedResult};
 use super::outbox::Urgency;
+use super::part;
 use super::recorder::Recorder;
 use super::shared::Shared;
 use super::shells::Preparer;
@@ -30,6 +33,7 @@ use crate::process::setup::SetupError;
 use crate::process::start::{StartingThread, TaskStart};
 use crate::process::start_error::StartError;
 use crate::process::watch::{Ended, Watch};
+use crate::shell::task_shell::TaskShell;
 
 /// How long a node without a lease goes on when it can run no task at all.
 const STARVATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,6 +44,12 @@ pub struct Slot<'a> {
     failure_check: SyncSender<CheckRequest>,
     thread: StartingThread,
     read_buffer: Vec<u8>,
+}
+
+enum Finished {
+    Task(Outcome),
+    /// This node has only held ranks of it.
+    Follower(RankReport),
 }
 
 /// The node could not give a task a process.
@@ -71,9 +81,9 @@ impl<'a> Slot<'a> {
             }
 
             match MutexGuard::unlocked(&mut table, || self.run_task(&task)) {
-                Ok(outcome) => {
+                Ok(finished) => {
                     table.idle_slots += 1;
-                    self.finish(&mut table, task.launch, &outcome);
+                    self.finish(&mut table, task.launch, finished);
                 }
                 Err(Shortage(cause)) => {
                     table.unclaimed.push_front(task);
@@ -92,15 +102,19 @@ impl<'a> Slot<'a> {
     }
 
     /// Frees the task's place, and fills it.
-    fn finish(&self, table: &mut SlotTable, launch: Launch, outcome: &Outcome) {
+    fn finish(&self, table: &mut SlotTable, launch: Launch, finished: Finished) {
         table.controls.remove(&launch.queued.task.attempt);
+        table.crews.remove(&launch.queued.task.attempt);
         table.starved_since = None;
-        table.state.finish(launch, outcome, clock::now());
+        match finished {
+            Finished::Task(outcome) => table.state.finish(launch, &outcome, clock::now()),
+            Finished::Follower(report) => table.state.finish_follower(launch, report),
+        }
 
         // This slot takes one of the new tasks itself.
-        let launched = table.launch_all();
+        let launched = table.launch_all(self.shared.settings.grace);
         self.shared.call_slots(table, launched.saturating_sub(1));
-        if table.unclaimed.is_empty() {
+        if table.unclaimed.is_empty() || table.state.has_urgent_messages() {
             self.shared.request_send(table, SendRequest::Now);
         }
         if table.state.should_store_now() {
@@ -122,10 +136,32 @@ impl<'a> Slot<'a> {
     }
 
     /// Runs a task to its end, and hands in its result.
-    fn run_task(&mut self, task: &PlacedTask) -> Result<Outcome, Shortage> {
+    fn run_task(&mut self, task: &PlacedTask) -> Result<Finished, Shortage> {
         let queued = &task.launch.queued;
+        if let Some(crew) = task
+            .crew
+            .as_ref()
+            .filter(|it| it.line.profile.is_follower())
+        {
+            let setup = match self.prepare_shell(task) {
+                Ok(_) => None,
+                // A setup that is called off has not failed.
+                _ if crew.line.termination().is_some() => None,
+                Err(SetupError::Failed(failure)) => {
+                    Some(Outcome::Failed(Failure::NodeSetup(failure.cause)))
+                }
+                Err(SetupError::NotRun(StartError::Shortage(cause))) => {
+                    return Err(Shortage(cause));
+                }
+                Err(SetupError::NotRun(StartError::Closed)) => Some(STOPPED),
+                Err(SetupError::NotRun(error)) => {
+                    Some(Outcome::Failed(Failure::CannotStart(error.to_string())))
+                }
+            };
+            return Ok(Finished::Follower(part::follow(self.shared, crew, setup)));
+        }
         let mut recorder = Recorder::new(self.shared, task);
-        let ended = match self.run_process(task, &mut recorder) {
+        let mut ended = match self.run_process(task, &mut recorder) {
             Ok(ended) => ended,
             Err(StartError::Shortage(cause)) => return Err(Shortage(cause)),
             Err(StartError::Closed) => match task.control.termination() {
@@ -138,29 +174,49 @@ impl<'a> Slot<'a> {
             }
         };
 
+        let crew = self
+            .shared
+            .table
+            .lock()
+            .crews
+            .get(&queued.task.attempt)
+            .cloned();
+        if let Some(crew) = crew {
+            part::conclude(self.shared, &crew, &mut ended, &mut recorder);
+        }
         let end = recorder.into_result(queued.task.fingerprint, ended);
         let outcome = end.outcome.clone();
         tracing::trace!(task = %task.control.task, ?outcome, usage = ?end.usage, "a task has ended");
         self.hand_in(end, queued);
-        Ok(outcome)
+        Ok(Finished::Task(outcome))
     }
 
-    fn run_process(
-        &mut self,
-        PlacedTask { launch, control }: &PlacedTask,
-        recorder: &mut Recorder<'_>,
-    ) -> Result<Ended, StartError> {
+    fn prepare_shell(&mut self, placed: &PlacedTask) -> Result<Arc<TaskShell>, SetupError> {
         let shared = self.shared;
-        let Queued { task, profile, .. } = &launch.queued;
-        let is_called_off = || control.termination().is_some();
+        let Queued { task, profile, .. } = &placed.launch.queued;
         let mut preparer = Preparer {
             starter: &shared.starter,
             thread: &mut self.thread,
             send: &|message| shared.send(message),
-            is_called_off: &is_called_off,
+            is_called_off: &|| placed.control.termination().is_some(),
         };
-        let shell = match shared.shells.for_task(task, profile, &mut preparer) {
-            _ if is_called_off() => return Err(StartError::Closed),
+        shared.shells.for_task(task, profile, &mut preparer)
+    }
+
+    fn run_process(
+        &mut self,
+        placed: &PlacedTask,
+        recorder: &mut Recorder<'_>,
+    ) -> Result<Ended, StartError> {
+        let shared = self.shared;
+        let PlacedTask {
+            launch,
+            control,
+            crew,
+        } = placed;
+        let Queued { task, profile, .. } = &launch.queued;
+        let shell = match self.prepare_shell(placed) {
+            _ if control.termination().is_some() => return Err(StartError::Closed),
             Ok(shell) => shell,
             Err(SetupError::NotRun(error)) => return Err(error),
             Err(SetupError::Failed(failure)) => {
@@ -169,6 +225,9 @@ impl<'a> Slot<'a> {
             }
         };
 
+        if let Some(crew) = crew {
+            part::begin(shared, crew)?;
+        }
         let watch = Watch {
             control,
             monitor: &shared.monitor,
@@ -180,7 +239,7 @@ impl<'a> Slot<'a> {
         if let Err(error) = control.during_start(watch.began, || recorder.begin()) {
             return Ok(Outcome::Failed(Failure::CannotStart(error.to_string())).into());
         }
-        let place = &launch.placement.place;
+        let place = &control.place;
         let start = TaskStart {
             task,
             profile,

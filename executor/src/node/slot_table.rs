@@ -9,6 +9,7 @@ use hqt_core::ids::TaskId;
 use hqt_core::task::Attempt;
 use nix::errno::Errno;
 
+use super::crew::Crew;
 use super::naming::name;
 use super::state::{Launch, NodeState};
 use crate::clock;
@@ -21,6 +22,8 @@ pub struct SlotTable {
     pub state: NodeState,
     /// For each task that the state has launched and that has not finished.
     pub controls: HashMap<Attempt, Arc<Control>>,
+    /// For those of them that have ranks, or have called `srun`.
+    pub crews: HashMap<Attempt, Arc<Crew>>,
     /// Launched tasks that no slot has taken yet.
     pub unclaimed: VecDeque<PlacedTask>,
     pub slots: usize,
@@ -36,6 +39,8 @@ pub struct SlotTable {
 pub struct PlacedTask {
     pub launch: Launch,
     pub control: Arc<Control>,
+    /// If it has ranks.
+    pub crew: Option<Arc<Crew>>,
 }
 
 /// What the sender has been asked to do.
@@ -53,6 +58,7 @@ impl SlotTable {
         Self {
             state,
             controls: HashMap::new(),
+            crews: HashMap::new(),
             unclaimed: VecDeque::new(),
             slots: 0,
             idle_slots: 0,
@@ -63,17 +69,38 @@ impl SlotTable {
     }
 
     /// Places every task that can start, and returns how many that was.
-    pub fn launch_all(&mut self) -> usize {
+    pub fn launch_all(&mut self, grace: Duration) -> usize {
         let mut count = 0;
-        while let Some(launch) = self.state.launch() {
+        while let Some(mut launch) = self.state.launch() {
             let attempt = launch.queued.task.attempt;
             let profile = Arc::clone(&launch.queued.profile);
-            let control = Arc::new(Control::new(attempt.task, profile));
+            let place = std::mem::take(&mut launch.placement.place);
+            let control = Arc::new(Control::new(attempt.task, profile, place));
+            let mut crew = None;
+            if control.profile.local_ranks().is_some() {
+                let places = launch.placement.rank_places().cloned().collect();
+                let new = Arc::new(Crew::new(attempt, Arc::clone(&control), places, grace));
+                self.crews.insert(attempt, Arc::clone(&new));
+                crew = Some(new);
+            }
             self.controls.insert(attempt, Arc::clone(&control));
-            self.unclaimed.push_back(PlacedTask { launch, control });
+            self.unclaimed.push_back(PlacedTask {
+                launch,
+                control,
+                crew,
+            });
             count += 1;
         }
         count
+    }
+
+    /// The crew of a task whose line is running. A task without ranks gets one now.
+    pub fn crew_of(&mut self, task: TaskId, grace: Duration) -> Option<Arc<Crew>> {
+        let mut controls = self.controls.iter();
+        let (&attempt, control) = controls
+            .find(|(_, it)| it.task == task && !it.has_ended() && !it.profile.is_follower())?;
+        let new = || Arc::new(Crew::new(attempt, Arc::clone(control), Vec::new(), grace));
+        Some(Arc::clone(self.crews.entry(attempt).or_insert_with(new)))
     }
 
     pub fn lacks_slots(&self) -> bool {

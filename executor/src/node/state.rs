@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use hqt_core::ids::TaskId;
 use hqt_core::protocol::messages::{Progress, Report, ToCoordinator, ToExecutor};
+use hqt_core::protocol::parts::{PartNews, PartOrder, RankReport};
 use hqt_core::storage::blockage::Blockage;
 use hqt_core::storage::pace::SHORTEST_GAP;
 use hqt_core::task::{Attempt, Batch, Interruption, Outcome, Resources};
@@ -53,6 +54,8 @@ pub enum Action {
     /// Send TERM now and KILL after the grace period. The attempt ends with this outcome.
     Terminate(Attempt, Outcome),
     Signal(Attempt, i32),
+    /// For this node's part of a task on several.
+    Order(Attempt, PartOrder),
 }
 
 /// Why an executor stops.
@@ -165,6 +168,13 @@ impl NodeState {
                 self.return_waiting(|task| tasks.contains(&task));
             }
             ToExecutor::Cancel(tasks) => return self.cancel(&tasks.into_iter().collect()),
+            ToExecutor::Part(attempt, order) if self.running.contains(&attempt) => {
+                return vec![Action::Order(attempt, order)];
+            }
+            ToExecutor::Part(attempt, PartOrder::End) => {
+                self.return_waiting(|task| task == attempt.task)
+            }
+            ToExecutor::Part(..) => {}
             ToExecutor::Pause(is_paused) => self.is_paused = is_paused,
             ToExecutor::Signal(signal) => return self.signal_all(signal),
             ToExecutor::Allowances(allowances) => self.allowances.replace(allowances),
@@ -289,6 +299,15 @@ impl NodeState {
         if matches!(outcome, Outcome::Failed(_)) {
             self.progress.failed.push(attempt);
         }
+    }
+
+    /// As [`finish`](Self::finish), for the part of a task that another node leads. It has no result.
+    pub fn finish_follower(&mut self, launch: Launch, report: RankReport) {
+        let attempt = launch.queued.task.attempt;
+        self.placer.release(launch.placement);
+        self.running.remove(&attempt);
+        self.unstored = self.unstored.saturating_sub(1);
+        self.send(ToCoordinator::Part(attempt, PartNews::Ended(report)));
     }
 
     pub fn is_idle(&self) -> bool {

@@ -33,13 +33,21 @@ use crate::topology::layout::Layout;
 use crate::topology::share::Share;
 
 /// What a running task holds. Give it back with [`Placer::release`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Placement {
     pub place: Place,
+    /// Those of its ranks, if it has any. Then `place` is all of theirs together.
+    ranks: Vec<Placement>,
     need: Resources,
     units: Vec<usize>,
     gpus: Vec<usize>,
     charges: Vec<Charge>,
+}
+
+impl Placement {
+    pub fn rank_places(&self) -> impl Iterator<Item = &Place> {
+        self.ranks.iter().map(|rank| &rank.place)
+    }
 }
 
 /// What is kept back for the tasks that wait further ahead in the queue.
@@ -103,6 +111,56 @@ impl Placer {
         Some(self.take(need, choice, Vec::new()))
     }
 
+    /// As [`Self::place`], for all of `count` ranks that each have this `need`, or for none.
+    pub fn place_ranks(
+        &mut self,
+        need: &Resources,
+        count: u32,
+        affinity: Affinity,
+        reserved: &Reservation,
+    ) -> Option<Placement> {
+        if !self
+            .available
+            .minus(&reserved.amount)
+            .covers(&need.times(count))
+        {
+            return None;
+        }
+        // Not every rank can have the best place, and an idle node will get no better.
+        let is_idle = self.available == self.capacity;
+        let mut whole = Placement::default();
+        for _ in 0..count {
+            let mut rank = self.place(need, affinity, reserved);
+            if is_idle && rank.is_none() {
+                rank = self.place(need, Affinity::Near, reserved);
+            }
+            let Some(rank) = rank else {
+                self.release(whole);
+                return None;
+            };
+            whole.place.add(&rank.place);
+            whole.ranks.push(rank);
+        }
+        Some(whole)
+    }
+
+    /// As [`Self::reserve`], for ranks.
+    pub fn reserve_ranks(
+        &mut self,
+        need: &Resources,
+        count: u32,
+        affinity: Affinity,
+        reserved: &mut Reservation,
+    ) {
+        if affinity == Affinity::Strict {
+            reserved.amount = self.capacity;
+            return;
+        }
+        for _ in 0..count {
+            self.reserve(need, affinity, reserved);
+        }
+    }
+
     fn place_strictly(&mut self, need: &Resources, mut open: FixedBitSet) -> Option<Placement> {
         let ideal = self.ideal(need)?;
         loop {
@@ -139,6 +197,7 @@ impl Placer {
         };
         Placement {
             place,
+            ranks: Vec::new(),
             need: *need,
             units: choice.units,
             gpus: choice.gpus,
@@ -147,6 +206,9 @@ impl Placer {
     }
 
     pub fn release(&mut self, placement: Placement) {
+        for rank in placement.ranks {
+            self.release(rank);
+        }
         for &unit in &placement.units {
             self.free_units.insert(unit);
         }

@@ -5,17 +5,22 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use hqt_core::ids::TaskId;
-use hqt_core::task::{Outcome, Profile};
+use hqt_core::task::{Outcome, Place, Profile};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 use super::recipients;
 use crate::clock;
+use crate::sys::spawn::Reaped;
 
 pub struct Control {
     pub task: TaskId,
+    /// 0 for the task's line. What its `srun` has had started for it counts from 1.
+    pub number: u32,
     pub profile: Arc<Profile>,
+    pub place: Place,
     pub memory_limit: Option<u64>,
     pub output_bytes: AtomicU64,
     state: Mutex<State>,
@@ -44,7 +49,7 @@ pub struct Termination {
     /// The awake time at which the grace period ends.
     kill_at: Duration,
     /// Its processes have had their signal from someone else, and get no TERM.
-    pub(super) is_signalled: bool,
+    pub is_signalled: bool,
 }
 
 impl Termination {
@@ -89,15 +94,33 @@ impl State {
 }
 
 impl Control {
-    pub fn new(task: TaskId, profile: Arc<Profile>) -> Self {
-        let memory = profile.need.memory;
+    /// For a task's line. Its memory limit covers the task's ranks on this node too.
+    pub fn new(task: TaskId, profile: Arc<Profile>, place: Place) -> Self {
+        let memory = profile.local_need().memory;
         Self {
             task,
+            number: 0,
             profile,
+            place,
             memory_limit: (memory > 0).then_some(memory),
             output_bytes: 0.into(),
             state: Mutex::default(),
         }
+    }
+
+    /// For a rank or a launcher of this task. A `memory` of 0 is no limit.
+    pub fn for_member(&self, number: u32, place: Place, memory: u64) -> Self {
+        Self {
+            number,
+            memory_limit: (memory > 0).then_some(memory),
+            ..Self::new(self.task, Arc::clone(&self.profile), place)
+        }
+    }
+
+    /// Whether its process has come and gone.
+    pub fn has_ended(&self) -> bool {
+        let state = self.state.lock();
+        state.last_group.is_some() && state.group.is_none()
     }
 
     /// Runs `start`, which may hang in any filesystem that holds the task's directory or program.
@@ -176,8 +199,20 @@ impl Control {
         state.peak_bytes = state.peak_bytes.max(bytes);
     }
 
-    /// The most memory that all the task's processes were seen to hold together.
-    pub fn peak_bytes(&self) -> u64 {
-        self.state.lock().peak_bytes
+    /// The child began in the executor's memory, so the kernel's figure starts from the executor's
+    /// own. Where it is no higher than that, the most that the monitor has seen is the better one.
+    pub(super) fn max_rss_kib(&self, reaped: &Reaped) -> u64 {
+        let from_kernel = reaped.usage.ru_maxrss.unsigned_abs();
+        let from_monitor = self.state.lock().peak_bytes >> 10;
+        if from_monitor == 0 {
+            return from_kernel;
+        }
+        let is_executors = getrusage(UsageWho::RUSAGE_SELF)
+            .is_ok_and(|own| from_kernel <= own.max_rss().unsigned_abs());
+        if is_executors {
+            from_monitor
+        } else {
+            from_kernel.max(from_monitor)
+        }
     }
 }

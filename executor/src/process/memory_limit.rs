@@ -43,16 +43,16 @@ pub struct CloseLooks {
 
 impl CloseLooks {
     /// Whether each task, given as its processes and its limit, is over it. Empty if it is too soon.
-    pub fn round(&mut self, in_doubt: &[(&[Descendant], u64)]) -> Vec<bool> {
+    pub fn round(&mut self, in_doubt: &[(Vec<Descendant>, u64)]) -> Vec<bool> {
         let began = clock::now();
         if began < self.next_round {
             return Vec::new();
         }
-        let is_over = |&(processes, limit): &(&[Descendant], u64)| {
+        let is_over = |(processes, limit): &(Vec<Descendant>, u64)| {
             let sizes = processes
                 .iter()
                 .filter_map(|it| tree::proportional_bytes(it.pid));
-            sizes.sum::<u64>() > limit
+            sizes.sum::<u64>() > *limit
         };
         let verdicts = in_doubt.iter().map(is_over).collect();
         self.next_round = clock::now() + clock::since(began) * REST_FACTOR;

@@ -8,7 +8,7 @@
 //! | `start`, `binding`, `paths` | create a task's process |
 //! | `setup` | runs bash for the whole node |
 //! | `control`, `monitor`, `recipients`, `memory_limit` | signal and end a task from other threads; memory limits |
-//! | `watch`, `pipes` | follow one process to its end |
+//! | `watch`, `pipes`, `member` | follow one process to its end |
 //! | `sweep`, `supervisor` | kill all that is left, also when the executor itself is killed |
 
 pub mod kernel;
@@ -29,6 +29,7 @@ pub mod binding;
 pub mod control;
 pub mod start;
 
+pub mod member;
 pub mod monitor;
 pub mod setup;
 

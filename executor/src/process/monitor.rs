@@ -5,7 +5,7 @@
 //! to the *strays*, which are the task's processes outside that group, and KILL to the group and the
 //! strays when the grace period is over.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -174,12 +174,16 @@ impl Monitor {
         let mut doubted = Vec::new();
         let mut in_doubt = Vec::new();
         for control in running {
-            let processes = processes_of(processes, control);
-            control.note_memory(processes.iter().map(|it| it.resident_bytes).sum());
+            let own = processes_of(processes, control);
+            control.note_memory(own.iter().map(|it| it.resident_bytes).sum());
             let Some(limit) = control.memory_limit else {
                 continue;
             };
-            match memory_limit::at_a_glance(processes, limit) {
+            let processes = match control.number {
+                0 => with_ranks(processes, control.task),
+                _ => own.to_vec(),
+            };
+            match memory_limit::at_a_glance(&processes, limit) {
                 Verdict::Within => {}
                 Verdict::Over => self.kill_for_memory(control, limit),
                 Verdict::InDoubt => {
@@ -196,15 +200,28 @@ impl Monitor {
     }
 
     fn kill_for_memory(&self, control: &Arc<Control>, limit: u64) {
-        let outcome = Outcome::Failed(Failure::MemoryLimit(limit));
+        // The user has given that of one rank.
+        let outcome = Outcome::Failed(Failure::MemoryLimit(limit.min(control.profile.need.memory)));
         self.terminate(control, outcome, Duration::ZERO);
     }
 }
 
-type ByTask = HashMap<TaskId, Vec<Descendant>>;
+/// A task, and the [number](Control::number) of a control of it.
+type Owner = (TaskId, u32);
+type ByTask = BTreeMap<Owner, Vec<Descendant>>;
+
+fn with_ranks(processes: &ByTask, task: TaskId) -> Vec<Descendant> {
+    let of_task = processes.range((task, 0)..=(task, u32::MAX));
+    of_task
+        .flat_map(|(_, processes)| processes)
+        .copied()
+        .collect()
+}
 
 fn processes_of<'a>(processes: &'a ByTask, control: &Control) -> &'a [Descendant] {
-    processes.get(&control.task).map_or(&[], Vec::as_slice)
+    processes
+        .get(&(control.task, control.number))
+        .map_or(&[], Vec::as_slice)
 }
 
 impl Ending {
@@ -229,7 +246,10 @@ impl Ending {
 
     fn strays(&self, running: &[Arc<Control>], processes: &[Descendant]) -> Vec<Pid> {
         // Once the task runs here again, the strays of its two attempts cannot be told apart.
-        let is_rerun = |other: &Arc<Control>| other.task == self.control.task && !self.is(other);
+        let is_rerun = |other: &Arc<Control>| {
+            (other.task, other.number) == (self.control.task, self.control.number)
+                && !self.is(other)
+        };
         if running.iter().any(is_rerun) {
             return Vec::new();
         }
@@ -261,18 +281,18 @@ fn deliver(signal: Signal, control: &Control, processes: &[Descendant]) {
 /// A process belongs to a task through its group, else through its parent, else through the
 /// `HQ_TASK_ID` in its environment.
 fn processes_by_task(running: &[Arc<Control>], descendants: Vec<Descendant>) -> ByTask {
-    let task_of_group: HashMap<Pid, TaskId> = running
+    let task_of_group: HashMap<Pid, Owner> = running
         .iter()
-        .filter_map(|control| Some((control.group()?, control.task)))
+        .filter_map(|control| Some((control.group()?, (control.task, control.number))))
         .collect();
-    let mut task_of_process: HashMap<Pid, TaskId> = HashMap::new();
+    let mut task_of_process: HashMap<Pid, Owner> = HashMap::new();
     let mut processes = ByTask::new();
     for process in descendants {
         let task = task_of_group
             .get(&process.group)
             .or_else(|| task_of_process.get(&process.parent))
             .copied()
-            .or_else(|| tree::task_in_environment(process.pid));
+            .or_else(|| Some((tree::task_in_environment(process.pid)?, 0)));
         if let Some(task) = task {
             task_of_process.insert(process.pid, task);
             processes.entry(task).or_default().push(process);

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
+use crate::topology::slurm_node::OUR_FOLDERS;
+
 /// Removed when dropped.
 pub struct Scratch {
     path: PathBuf,
@@ -14,7 +16,7 @@ pub struct Scratch {
 
 /// Folders are named after their executor, so that its supervisor can remove them after a crash.
 fn prefix(executor: Pid) -> String {
-    format!("hqt-scratch-{executor}-")
+    format!("{OUR_FOLDERS}{executor}-")
 }
 
 fn private() -> Permissions {

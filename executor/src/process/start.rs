@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,10 +22,11 @@ use super::paths::{find_program, redirection};
 use super::scratch::Scratch;
 use super::start_error::{StartError, errno_of};
 use crate::shell::direct::{self, DirectStart};
-use crate::shell::environment::Overrides;
+use crate::shell::environment::{Environment, Overrides};
 use crate::shell::script::{self, RESTORE_DESCRIPTOR, SETUP_DESCRIPTOR, SNAPSHOT_DESCRIPTOR};
 use crate::shell::task_shell::{TaskShell, is_posix};
-use crate::sys::inheritance::{self, OpenFilesLimit};
+use crate::srun::messages::{PMI_DESCRIPTOR, Program};
+use crate::sys::inheritance::{self, Bequest, OpenFilesLimit};
 use crate::sys::spawn::{Child, ExitWatch, Redirection, Request, SpawnError, Spawner};
 use crate::topology::layout::is_partition;
 
@@ -69,6 +70,16 @@ pub struct NodeScript<'a> {
     pub snapshot: BorrowedFd<'a>,
 }
 
+/// A program that a task's `srun`, or a rank's proxy, has asked for.
+pub struct CallersStart<'a> {
+    pub program: &'a Program,
+    pub descriptors: &'a [OwnedFd],
+    pub environment: &'a Environment,
+    pub overrides: &'a Overrides,
+    pub affinity: Affinity,
+    pub place: &'a Place,
+}
+
 pub struct Process {
     pub child: Child,
     /// Its stdout and its stderr, unless its line redirects them.
@@ -85,10 +96,12 @@ pub struct Process {
 struct Invocation<'a> {
     program: &'a Path,
     arguments: &'a [BString],
-    shell: &'a TaskShell,
+    environment: &'a Environment,
     overrides: &'a Overrides,
     directory: &'a [u8],
+    input: BorrowedFd<'a>,
     outputs: [BorrowedFd<'a>; 2],
+    bequest: Option<&'a Bequest>,
     extras: [Option<(BorrowedFd<'a>, i32)>; 3],
     redirections: &'a [Redirection],
     is_called_off: &'a AtomicBool,
@@ -242,7 +255,9 @@ impl TaskStarter {
             let invocation = Invocation {
                 program: &program,
                 arguments: &direct.arguments,
-                shell: start.shell,
+                environment: &start.shell.environment,
+                input: self.null.as_fd(),
+                bequest: None,
                 overrides: &direct.overrides,
                 directory: &direct.directory,
                 outputs: [&stdout, &stderr]
@@ -276,7 +291,9 @@ impl TaskStarter {
         let invocation = Invocation {
             program: &self.bash,
             arguments: &script::for_task(&restore.first_line, start.task, start.profile),
-            shell: start.shell,
+            environment: &start.shell.environment,
+            input: self.null.as_fd(),
+            bequest: None,
             overrides: &overrides,
             directory: start.directory(),
             outputs: [&stdout, &stderr].map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd())),
@@ -296,6 +313,51 @@ impl TaskStarter {
             lacks_oom_score: thread.follows_tiny_task,
             scratch: None,
         })
+    }
+
+    pub fn start_for_caller(
+        &self,
+        thread: &mut StartingThread,
+        start: &CallersStart<'_>,
+    ) -> Result<Child, StartError> {
+        let Program {
+            words,
+            directory,
+            bequest,
+            ..
+        } = start.program;
+        let name = words.first().map_or(&b""[..], |name| name);
+        let [input, stdout, stderr, pmi @ ..] = start.descriptors else {
+            return Err(StartError::failed("its standard streams", Errno::EBADF));
+        };
+        // As Slurm does, it looks in the working directory last.
+        let search_path = [
+            start.environment.get(b"PATH").unwrap_or(DEFAULT_PATH),
+            b":.",
+        ]
+        .concat();
+        let program = find_program(name, &search_path, path(directory))
+            .ok_or_else(|| StartError::failed(name.as_bstr(), Errno::ENOENT))?;
+        self.binding
+            .bind(&mut thread.binding, start.affinity, start.place)?;
+        let invocation = Invocation {
+            program: &program,
+            arguments: words,
+            environment: start.environment,
+            overrides: start.overrides,
+            directory,
+            input: input.as_fd(),
+            outputs: [stdout.as_fd(), stderr.as_fd()],
+            bequest: Some(bequest),
+            extras: [
+                pmi.first().map(|it| (it.as_fd(), PMI_DESCRIPTOR)),
+                None,
+                None,
+            ],
+            redirections: &[],
+            is_called_off: &self.is_closed,
+        };
+        self.spawn(thread, &invocation)
     }
 
     /// It may use all of the node's share, and starts even after [`close`](Self::close).
@@ -318,7 +380,9 @@ impl TaskStarter {
         let invocation = Invocation {
             program: &self.bash,
             arguments: &script::bash_arguments(command.into()),
-            shell: node.shell,
+            environment: &node.shell.environment,
+            input: self.null.as_fd(),
+            bequest: None,
             overrides: &overrides,
             directory: node.directory,
             outputs: [node.output; 2],
@@ -352,9 +416,10 @@ impl TaskStarter {
         let request = Request {
             program: &c_string(program.as_os_str().as_bytes())?,
             arguments: &arguments.iter().map(CString::as_c_str).collect::<Vec<_>>(),
-            environment: &invocation.shell.environment.whole(invocation.overrides),
+            environment: &invocation.environment.whole(invocation.overrides),
             directory: &c_string(directory)?,
-            streams: [self.null.as_fd(), stdout, stderr],
+            bequest: invocation.bequest,
+            streams: [invocation.input, stdout, stderr],
             extras: invocation.extras,
             redirections: invocation.redirections,
             open_files: self.users_open_files,

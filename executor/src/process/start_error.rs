@@ -4,13 +4,16 @@ use std::io;
 
 use nix::errno::Errno;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum StartError {
     /// The task cannot run.
+    #[error(transparent)]
     Failed(StartFailure),
     /// The node is short of processes, descriptors or memory. The task can wait.
+    #[error("the node cannot create a process: {}", .0.desc())]
     Shortage(Errno),
     /// The node is stopping, or the task is being ended.
+    #[error("its task is being ended")]
     Closed,
 }
 
@@ -28,7 +31,7 @@ impl StartError {
     }
 
     /// For `map_err`, as [`shortage_or_failed`](Self::shortage_or_failed).
-    pub(super) fn of(subject: &str) -> impl Fn(io::Error) -> Self {
+    pub fn of(subject: &str) -> impl Fn(io::Error) -> Self {
         move |error| Self::shortage_or_failed(subject, errno_of(&error))
     }
 

@@ -26,7 +26,7 @@ use procfs::process::Process;
 use socket2::Socket;
 
 use super::{scratch, sweep};
-use crate::sys::descriptors::receive_descriptor;
+use crate::sys::descriptors::receive_descriptors;
 use crate::sys::inheritance;
 
 /// The signals that the supervisor passes on, and that the executor acts on.
@@ -77,8 +77,12 @@ pub fn guard(mut executor: Command) -> io::Result<u8> {
     let status = wait_for(&mut executor, &signals)?;
     tracing::debug!(%status, "the executor has ended");
     match sweep::kill_descendants(Some(pid)) {
-        Ok(()) => match receive_descriptor(from_executor.as_fd()) {
-            Ok(connection) => hang_up(&Socket::from(connection)),
+        Ok(()) => match receive_descriptors(from_executor.as_fd(), MsgFlags::MSG_DONTWAIT) {
+            Ok(connections) => {
+                for connection in connections {
+                    hang_up(&Socket::from(connection));
+                }
+            }
             Err(error) => tracing::debug!(%error, "the executor shared no connection"),
         },
         Err(survivors) => tracing::warn!("the executor has ended, but {survivors}"),

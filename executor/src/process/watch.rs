@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bstr::{BString, ByteVec};
 use hqt_core::task::{Failure, Interruption, Outcome, Stream, Usage, Warning};
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
@@ -118,7 +117,12 @@ impl Watch<'_> {
             failure = Some(Failure::Exit(128 + signal));
         }
 
-        let mut usage = self.usage(wall, &reaped.usage);
+        let mut usage = Usage {
+            wall_micros: wall.as_micros() as u64,
+            cpu_micros: reaped.cpu_micros(),
+            max_rss_kib: self.control.max_rss_kib(&reaped),
+            setup_micros: 0,
+        };
         if let Setup::SucceededAt(moment) = pipes.setup
             && !self.control.profile.setup.is_empty()
         {
@@ -280,34 +284,6 @@ impl Watch<'_> {
             std::thread::sleep(LOOK_INTERVAL);
         }
         self.control.has_saved()
-    }
-
-    fn usage(&self, wall: Duration, used: &libc::rusage) -> Usage {
-        let micros = |time: libc::timeval| {
-            time.tv_sec.unsigned_abs() * 1_000_000 + time.tv_usec.unsigned_abs()
-        };
-        Usage {
-            wall_micros: wall.as_micros() as u64,
-            cpu_micros: micros(used.ru_utime) + micros(used.ru_stime),
-            max_rss_kib: self.max_rss_kib(used.ru_maxrss.unsigned_abs()),
-            setup_micros: 0,
-        }
-    }
-
-    /// The child began in the executor's memory, so the kernel's figure starts from the executor's
-    /// own. Where it is no higher than that, the monitor's figure is the better one.
-    fn max_rss_kib(&self, from_kernel: u64) -> u64 {
-        let from_monitor = self.control.peak_bytes() >> 10;
-        if from_monitor == 0 {
-            return from_kernel;
-        }
-        let is_executors = getrusage(UsageWho::RUSAGE_SELF)
-            .is_ok_and(|own| from_kernel <= own.max_rss().unsigned_abs());
-        if is_executors {
-            from_monitor
-        } else {
-            from_kernel.max(from_monitor)
-        }
     }
 }
 

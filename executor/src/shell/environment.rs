@@ -2,24 +2,44 @@
 //! those that describe its place.
 
 use std::ffi::{CStr, CString};
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::ids::TaskId;
+use hqt_core::paths::path;
 use hqt_core::task::{Place, Profile, Task};
 
 use crate::topology::share::{CUDA, HIP, LEVEL_ZERO, ROCR};
 
 /// Slurm's description of one rank of the executors' step, which no task is, and of the step's
 /// memory, which an srun inside a task would ask for again. A name that ends in `*` stands for all
-/// that start so.
-const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
+/// that start so. With the step's id, a program of Open MPI 4 would take itself for such a rank.
+const PER_RANK: &str = "SLURM_STEP_ID SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
     SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
     SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
     SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
     SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_OOM_KILL_STEP SLURM_HQT_* PMI_* PMIX_*";
 
 /// These two lists are set afresh, so that an enclosing run's variables never show through.
-const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA SLURM_CPUS_PER_TASK";
-const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RESUMED HQT_RUN HQT_NODE HQT_NODE_DIR PWD";
+const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE SLURM_CPUS_PER_TASK";
+const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RESUMED HQT_RUN HQT_NODE HQT_NODE_DIR HQT_ALLOCATION PWD";
+/// With these, MPICH's and Intel's launchers would make a step on all of the job's CPUs.
+const HYDRAS_STEPS: &str = "HYDRA_BOOTSTRAP HYDRA_LAUNCHER_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS";
+/// These keep Open MPI 4 and 5 from taking the job's nodes for theirs, and from binding ranks to CPUs
+/// of their own choice. The user's own values win.
+const OPEN_MPI: [(&str, &str); 6] = [
+    ("OMPI_MCA_ras", "^slurm"),
+    ("OMPI_MCA_plm", "^slurm"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_ras", "^slurm"),
+    ("PRTE_MCA_plm", "^slurm"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+];
+/// How many ranks `mpirun` starts without `-n`.
+pub const OPEN_MPIS_SLOTS: [&str; 2] = [
+    "OMPI_MCA_orte_set_default_slots",
+    "PRTE_MCA_prte_set_default_slots",
+];
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
 const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
@@ -37,6 +57,12 @@ pub struct NodeFacts {
     pub submit_dir: Vec<u8>,
     /// `$HQT_NODE_DIR`, if it could be made.
     pub folder: Option<Vec<u8>>,
+    /// `$HQT_ALLOCATION`, by which the executors of one allocation are found.
+    pub allocation: String,
+    /// The folder with the task's own `srun`, if it could be made.
+    pub programs: Option<Vec<u8>>,
+    /// In a step, every task has that `srun`. Elsewhere only those with ranks do.
+    pub is_in_step: bool,
     pub gpu_variables: Vec<&'static str>,
     /// The GPUs' indices are the management library's, which CUDA uses only if told to.
     pub gpus_in_bus_order: bool,
@@ -46,7 +72,7 @@ pub struct NodeFacts {
 pub struct Environment {
     inherited: Vec<Entry>,
     sets_threads: bool,
-    gpu_variables: Vec<&'static str>,
+    node: Arc<NodeFacts>,
 }
 
 /// `NAME=value`.
@@ -62,6 +88,27 @@ pub struct Overrides {
     entries: Vec<Entry>,
     /// The names that it does not have at all.
     pub hidden: &'static [&'static str],
+}
+
+impl NodeFacts {
+    /// `$HQT_HOSTFILE`.
+    pub fn host_file(&self, task: TaskId) -> Option<Vec<u8>> {
+        Some(
+            [
+                self.programs.as_deref()?,
+                format!("/hosts.{task}").as_bytes(),
+            ]
+            .concat(),
+        )
+    }
+
+    /// A `PATH` on which the task's own `srun` is found first, unless `search_path` is one.
+    fn path_with_srun(&self, search_path: &[u8]) -> Option<Vec<u8>> {
+        let programs = self.programs.as_deref()?;
+        let mut folders = search_path.split_str(":");
+        let first = folders.find(|&it| it == programs || path(it).join("srun").exists());
+        (first != Some(programs)).then(|| [programs, b":", search_path].concat())
+    }
 }
 
 impl Entry {
@@ -125,15 +172,14 @@ fn commas(items: &[impl ToString]) -> String {
 }
 
 fn is_withheld(name: &[u8]) -> bool {
-    let mut patterns = PER_RANK
-        .split(' ')
-        .chain(PER_TASK.split(' '))
-        .chain(PER_NODE.split(' '))
-        .chain(GPU_LISTS);
-    patterns.any(|pattern| match pattern.strip_suffix('*') {
-        Some(start) => name.starts_with(start.as_bytes()),
-        None => name == pattern.as_bytes(),
-    })
+    let lists = [PER_RANK, PER_TASK, PER_NODE, HYDRAS_STEPS];
+    let patterns = lists.into_iter().flat_map(|list| list.split(' '));
+    patterns
+        .chain(GPU_LISTS)
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.starts_with(start.as_bytes()),
+            None => name == pattern.as_bytes(),
+        })
 }
 
 /// What Slurm has set since then wins, as it would in a batch script.
@@ -160,6 +206,36 @@ impl Environment {
             entries.filter_map(|it| Entry::parse(it.as_ref())).collect();
         give_back_what_was_set_aside(&mut inherited);
         inherited.retain(|entry| !is_withheld(entry.name()));
+        for (name, value) in OPEN_MPI {
+            if value_among(&inherited, name.as_bytes()).is_none() {
+                inherited.push(Entry::new(name, value));
+            }
+        }
+        Self::on_node(inherited, Arc::new(node.clone()))
+    }
+
+    /// With exactly these entries.
+    pub fn verbatim(entries: &[BString]) -> Self {
+        Self::of(
+            entries.iter().filter_map(|it| Entry::parse(it)).collect(),
+            Arc::default(),
+        )
+    }
+
+    /// For a rank, whose proxy has these `entries`. What its launcher has set stays.
+    pub fn of_rank(&self, entries: &[BString]) -> Self {
+        let mut inherited: Vec<Entry> = entries.iter().filter_map(|it| Entry::parse(it)).collect();
+        give_back_what_was_set_aside(&mut inherited);
+        let unwanted: Vec<&str> = PER_NODE.split(' ').chain(GPU_LISTS).collect();
+        inherited.retain(|entry| {
+            !unwanted.iter().any(|name| entry.name() == name.as_bytes())
+                && !entry.name().starts_with(SET_ASIDE.as_bytes())
+        });
+        Self::on_node(inherited, Arc::clone(&self.node))
+    }
+
+    fn on_node(mut inherited: Vec<Entry>, node: Arc<NodeFacts>) -> Self {
+        inherited.push(Entry::new("HQT_ALLOCATION", &node.allocation));
         if node.gpus_in_bus_order && value_among(&inherited, b"CUDA_DEVICE_ORDER").is_none() {
             inherited.push(Entry::new("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
         }
@@ -169,21 +245,28 @@ impl Environment {
         if let Some(folder) = &node.folder {
             inherited.push(Entry::new("HQT_NODE_DIR", folder));
         }
-        Self::of(inherited, node.gpu_variables.clone())
+        Self::of(inherited, node)
     }
 
-    fn of(inherited: Vec<Entry>, gpu_variables: Vec<&'static str>) -> Self {
+    fn of(mut inherited: Vec<Entry>, node: Arc<NodeFacts>) -> Self {
+        // A module may have put the real srun ahead of ours again.
+        if node.is_in_step
+            && let Some(entry) = inherited.iter_mut().find(|entry| entry.name() == b"PATH")
+            && let Some(path) = node.path_with_srun(entry.value())
+        {
+            *entry = Entry::new("PATH", path);
+        }
         Self {
             sets_threads: value_among(&inherited, b"OMP_NUM_THREADS").is_none(),
             inherited,
-            gpu_variables,
+            node,
         }
     }
 
     /// For the same node, with exactly these entries.
     pub fn with_entries(&self, entries: &[BString]) -> Self {
         let inherited = entries.iter().filter_map(|it| Entry::parse(it)).collect();
-        Self::of(inherited, self.gpu_variables.clone())
+        Self::of(inherited, Arc::clone(&self.node))
     }
 
     pub fn with(&self, name: &str, value: &[u8]) -> Self {
@@ -212,12 +295,25 @@ impl Environment {
     pub fn overrides(&self, directory: &[u8], gpus: &[String]) -> Overrides {
         let mut overrides = Overrides::default();
         overrides.set("PWD", directory);
-        for name in &self.gpu_variables {
+        for name in &self.node.gpu_variables {
             if gpus.is_empty() && *name == LEVEL_ZERO {
                 overrides.set(name, NO_LEVEL_ZERO_GPU);
             } else {
                 overrides.set(name, gpus.join(","));
             }
+        }
+        overrides
+    }
+
+    /// The entries of a process in `directory` that is given `place`, and may run `threads`.
+    pub fn place_overrides(&self, place: &Place, threads: u32, directory: &[u8]) -> Overrides {
+        let threads = threads.max(1).to_string();
+        let mut overrides = self.overrides(directory, &place.gpus);
+        overrides.set("HQ_CPUS", commas(&place.cpus));
+        overrides.set("HQT_NUMA", commas(&place.numa));
+        overrides.set("SLURM_CPUS_PER_TASK", &threads);
+        if self.sets_threads {
+            overrides.set("OMP_NUM_THREADS", &threads);
         }
         overrides
     }
@@ -230,15 +326,28 @@ impl Environment {
         place: &Place,
         directory: &[u8],
     ) -> Overrides {
-        let cpus = profile.need.cpus.max(1).to_string();
-        let mut overrides = self.overrides(directory, &place.gpus);
+        let mut overrides = self.place_overrides(place, profile.need.cpus, directory);
         overrides.set("HQ_TASK_ID", task.attempt.task.to_string());
         overrides.set("HQ_INSTANCE_ID", task.attempt.number.to_string());
-        overrides.set("HQ_CPUS", commas(&place.cpus));
-        overrides.set("HQT_NUMA", commas(&place.numa));
-        overrides.set("SLURM_CPUS_PER_TASK", &cpus);
-        if self.sets_threads {
-            overrides.set("OMP_NUM_THREADS", &cpus);
+        let slots = profile
+            .local_ranks()
+            .unwrap_or(profile.need.cpus.max(1))
+            .to_string();
+        for name in OPEN_MPIS_SLOTS {
+            overrides.set(name, &slots);
+        }
+        if let Some(ranks) = profile.shape.ranks {
+            overrides.set("HQT_RANKS", ranks.to_string());
+            overrides.set("SLURM_NTASKS", ranks.to_string());
+            if let Some(file) = self.node.host_file(task.attempt.task) {
+                overrides.set("HQT_HOSTFILE", file);
+            }
+            if let Some(path) = self
+                .get(b"PATH")
+                .and_then(|it| self.node.path_with_srun(it))
+            {
+                overrides.set("PATH", path);
+            }
         }
         for (name, value) in &task.variables {
             // A task of a HyperQueue job file has that file's id, and must still be recognised.

@@ -9,7 +9,9 @@ use std::sync::OnceLock;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{getpid, getppid, setsid};
+use serde::{Deserialize, Serialize};
 
 /// The size of the kernel's signal set, which is smaller than libc's.
 const KERNEL_SIGSET_BYTES: usize = size_of::<u64>();
@@ -21,6 +23,55 @@ static USERS_OPEN_FILES: OnceLock<OpenFilesLimit> = OnceLock::new();
 pub struct OpenFilesLimit {
     pub soft: u64,
     pub hard: u64,
+}
+
+/// What one process has of its parent's settings, for another's child to get in its place.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bequest {
+    umask: u32,
+    /// Each resource's number, soft limit and hard limit.
+    limits: Vec<(u32, u64, u64)>,
+}
+
+impl Bequest {
+    /// Must not be called while another thread creates a file.
+    pub fn of_this_process() -> Self {
+        let mask = umask(Mode::empty());
+        umask(mask);
+        let mut limits = Vec::new();
+        for resource in [
+            Resource::RLIMIT_AS,
+            Resource::RLIMIT_CORE,
+            Resource::RLIMIT_CPU,
+            Resource::RLIMIT_DATA,
+            Resource::RLIMIT_FSIZE,
+            Resource::RLIMIT_MEMLOCK,
+            Resource::RLIMIT_NOFILE,
+            Resource::RLIMIT_NPROC,
+            Resource::RLIMIT_STACK,
+        ] {
+            if let Ok((soft, hard)) = getrlimit(resource) {
+                limits.push((resource as u32, soft, hard));
+            }
+        }
+        Self {
+            umask: mask.bits(),
+            limits,
+        }
+    }
+
+    /// It is async-signal-safe. A limit that cannot be had stays as it is.
+    pub(super) fn take_up(&self) {
+        umask(Mode::from_bits_truncate(self.umask));
+        for &(resource, soft, hard) in &self.limits {
+            let limit = libc::rlimit {
+                rlim_cur: soft,
+                rlim_max: hard,
+            };
+            // SAFETY: the kernel reads one `rlimit`, and refuses a resource that it does not know.
+            unsafe { libc::setrlimit(resource, &raw const limit) };
+        }
+    }
 }
 
 /// Raises this process's limit on open files as far as it goes, and returns the user's own.

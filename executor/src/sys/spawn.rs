@@ -20,7 +20,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::inheritance::{OpenFilesLimit, restore_default_actions, swap_signal_mask};
+use super::inheritance::{Bequest, OpenFilesLimit, restore_default_actions, swap_signal_mask};
 use super::waiter::{Waiter, wait_for_exit};
 
 /// Both are multiples of the largest page size.
@@ -47,6 +47,7 @@ pub struct Request<'a> {
     pub is_called_off: &'a AtomicBool,
     pub exit_watch: ExitWatch,
     pub sets_oom_score: bool,
+    pub bequest: Option<&'a Bequest>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -325,6 +326,9 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
         }
         libc::setrlimit(libc::RLIMIT_NOFILE, &raw const open_files);
 
+        if let Some(bequest) = request.bequest {
+            bequest.take_up();
+        }
         swap_signal_mask(0);
         libc::execve(
             request.program.as_ptr(),
@@ -379,6 +383,15 @@ pub struct Reaped {
     pub usage: libc::rusage,
 }
 
+impl Reaped {
+    pub fn cpu_micros(&self) -> u64 {
+        let micros = |time: libc::timeval| {
+            time.tv_sec.unsigned_abs() * 1_000_000 + time.tv_usec.unsigned_abs()
+        };
+        micros(self.usage.ru_utime) + micros(self.usage.ru_stime)
+    }
+}
+
 /// Waits for a child to end.
 pub fn reap(pid: Pid) -> io::Result<Reaped> {
     let mut wait_status = 0;
@@ -420,6 +433,7 @@ mod tests {
             is_called_off,
             exit_watch: ExitWatch::Pidfd,
             sets_oom_score: true,
+            bequest: None,
         })
     }
 

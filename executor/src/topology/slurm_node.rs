@@ -1,10 +1,14 @@
 //! Asks Slurm's controller about this node, where GPUs are in sight and the job was given none.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 /// The `PATH` under which the run was started. Its name survives any `--export`.
 pub const USERS_PATH: &str = "SLURM_HQT_PATH";
+/// How the names of an executor's folders start. The `srun` in one of those is not Slurm's.
+pub const OUR_FOLDERS: &str = "hqt-scratch-";
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
 
 /// Where Slurm's commands are looked for. `--export` may have taken them off `PATH` itself.
@@ -12,10 +16,19 @@ pub fn search_path() -> OsString {
     let paths = [std::env::var_os("PATH"), std::env::var_os(USERS_PATH)];
     let paths: Vec<OsString> = paths.into_iter().flatten().collect();
     if paths.is_empty() {
-        DEFAULT_PATH.into()
-    } else {
-        paths.join(":".as_ref())
+        return DEFAULT_PATH.into();
     }
+    let is_ours = |folder: &PathBuf| {
+        folder
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(OUR_FOLDERS.as_bytes()))
+    };
+    let folders = paths.iter().flat_map(std::env::split_paths);
+    let others: Vec<OsString> = folders
+        .filter(|folder| !is_ours(folder))
+        .map(PathBuf::into_os_string)
+        .collect();
+    others.join(":".as_ref())
 }
 
 #[derive(Debug, PartialEq)]

@@ -74,6 +74,7 @@ impl ScriptedCoordinator {
             settings: Settings {
                 quota_wait: Duration::from_secs(600),
                 node_gpus: None,
+                mpi: None,
                 run: run.id,
                 epoch: 2,
                 run_dir: path_bytes(&run.path),

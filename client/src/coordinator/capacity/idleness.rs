@@ -15,6 +15,9 @@ use crate::scheduler::{Scheduler, Service};
 /// In a run's tail, a node goes back to Slurm after this long without work.
 const TAIL_IDLE: Duration = Duration::from_secs(10);
 
+/// A pool's job that has too few nodes for the tasks that wait makes way for a wider one this soon.
+const NARROW_IDLE: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Idleness {
     idle_since: BTreeMap<NodeId, Duration>,
@@ -53,8 +56,18 @@ impl Idleness {
         scheduler: &mut Scheduler,
         turn: &mut Turn,
     ) {
+        if self.idle_since.is_empty() {
+            return;
+        }
+        let backlog = pool.backlog(scheduler);
         let mut released = Vec::new();
         for allocation in members.allocations() {
+            let is_too_narrow = allocation.members().count() < backlog.width as usize;
+            let period = if is_too_narrow {
+                period.min(NARROW_IDLE)
+            } else {
+                period
+            };
             let mut nodes = allocation.members().peekable();
             if allocation.provider() == Provider::Pool
                 && let Some(job) = allocation.id().job()
@@ -62,17 +75,17 @@ impl Idleness {
                 && nodes.all(|member| self.has_idled(member, period, turn.now()))
             {
                 turn.notify(Notice::IdleJobReleased(job, period));
-                released.extend(allocation.members().map(Member::node));
+                released.extend(
+                    allocation
+                        .members()
+                        .map(|member| (member.node(), is_too_narrow)),
+                );
             }
-        }
-        if released.is_empty() {
-            return;
         }
         // A job has not failed for having had nothing to do. But if it idles beside tasks that are
         // ready, as when it is too short for them, the next would do the same.
-        let ready_tasks = pool.backlog(scheduler).tasks;
-        for node in released {
-            if ready_tasks == 0 {
+        for (node, is_too_narrow) in released {
+            if backlog.tasks == 0 || (is_too_narrow && pool.widens()) {
                 members.note_achievement(node);
             }
             if let Some(member) = members.get_mut(node) {

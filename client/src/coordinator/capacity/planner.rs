@@ -220,6 +220,7 @@ mod tests {
     /// For allocations of 10 CPUs.
     fn planner(allocations: u32, max_queued: u32, min_utilization: f64) -> Planner {
         let limits = PoolLimits {
+            widths: crate::slurm::shape::Widths { fewest: 1, most: 1 },
             allocations,
             max_queued,
             min_utilization,

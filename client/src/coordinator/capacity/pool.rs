@@ -12,12 +12,14 @@ use super::planner::Planner;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::ending::{Halt, Setback};
 use crate::coordinator::input::PoolAnswer;
+use crate::coordinator::input::SubmitError;
 use crate::coordinator::members::Arrival;
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::PoolLimits;
 use crate::coordinator::status::PoolWait;
 use crate::coordinator::turn::Turn;
 use crate::scheduler::{Backlog, Prospect, Scheduler};
+use crate::slurm::shape::Widths;
 
 /// Slurm is asked about the jobs soon after a change, and less and less often while there is none.
 const FASTEST_POLL: Duration = Duration::from_secs(2);
@@ -35,6 +37,9 @@ pub struct Pool {
     planner: Planner,
     /// What a new allocation offers, once one has been seen.
     prospect: Option<Prospect>,
+    widths: Widths,
+    /// The nodes that the submission under way asks for, if those are more than the options give.
+    widened_to: Option<u32>,
     wait: Option<PoolWait>,
     is_asking: bool,
     /// Jobs that have achieved nothing, about which Slurm is yet to be asked.
@@ -48,6 +53,8 @@ impl Pool {
         Self {
             planner: Planner::new(limits, estimate),
             prospect: None,
+            widths: limits.widths,
+            widened_to: None,
             wait: None,
             is_asking: false,
             failed_jobs: VecDeque::new(),
@@ -57,7 +64,8 @@ impl Pool {
     }
 
     pub fn prospect(&self) -> Option<Prospect> {
-        self.prospect
+        let width = self.widths.most;
+        self.prospect.map(|prospect| Prospect { width, ..prospect })
     }
 
     /// Why nothing is being submitted.
@@ -70,6 +78,11 @@ impl Pool {
         self.planner.is_all_over() && !self.is_asking && self.backlog(scheduler).tasks == 0
     }
 
+    /// Whether it may ask for more nodes than its options give.
+    pub fn widens(&self) -> bool {
+        self.widths.most > self.widths.fewest
+    }
+
     pub fn is_asking(&self) -> bool {
         self.is_asking
     }
@@ -80,9 +93,11 @@ impl Pool {
 
     pub fn came_up(&mut self, job: JobId, arrival: &Arrival) {
         self.planner.came_up(job, arrival.capacity);
+        self.widths.most = self.widths.most.max(arrival.nodes.len() as u32);
         let longest_so_far = self.prospect.and_then(|prospect| prospect.length);
         self.prospect = Some(Prospect {
             node: arrival.largest_node,
+            width: self.widths.most,
             length: longest_so_far.max(arrival.time_left),
         });
     }
@@ -106,13 +121,23 @@ impl Pool {
         self.last_poll = self.last_poll.max(now.saturating_sub(FASTEST_POLL / 2));
     }
 
-    pub fn answered(&mut self, answer: PoolAnswer, turn: &mut Turn) {
+    pub fn answered(&mut self, answer: PoolAnswer, scheduler: &mut Scheduler, turn: &mut Turn) {
         self.is_asking = false;
         match answer {
             PoolAnswer::Submitted(outcome) => {
                 if let Ok(job) = outcome {
                     turn.notify(Notice::Submitted(job));
                 }
+                let outcome = match (outcome, self.widened_to) {
+                    // The other tasks can still have narrower jobs.
+                    (Err(SubmitError::Rejected(cause)), Some(nodes)) => {
+                        turn.notify(Notice::TooWideForSlurm(nodes, cause.clone()));
+                        self.widths.most = nodes - 1;
+                        scheduler.forget_fits();
+                        Err(SubmitError::NotNow(cause))
+                    }
+                    (outcome, _) => outcome,
+                };
                 self.planner.submitted(outcome, turn.now());
             }
             PoolAnswer::Queue(Ok(queue)) => self.failed_jobs.extend(self.planner.listed(&queue)),
@@ -146,7 +171,8 @@ impl Pool {
             None => {
                 self.wait = None;
                 self.note_change(turn.now());
-                self.ask(SlurmCall::Submit, turn);
+                self.widened_to = (ready.width > self.widths.fewest).then_some(ready.width);
+                self.ask(SlurmCall::Submit(self.widened_to), turn);
                 return None;
             }
         };
@@ -170,8 +196,16 @@ impl Pool {
 
     /// What the tasks that could start now on a new allocation would take, and how many they are.
     pub fn backlog(&self, scheduler: &Scheduler) -> Backlog {
-        let shape = self.prospect.map(|prospect| prospect.node);
-        scheduler.backlog(shape.as_ref())
+        let node = self.prospect.map(|prospect| prospect.node);
+        let backlog = scheduler.backlog(node.as_ref(), self.widths.most);
+        if backlog.tasks > 0 || node.is_some() {
+            return backlog;
+        }
+        // Only a first allocation shows how wide one is.
+        Backlog {
+            width: 1,
+            ..scheduler.backlog(None, u32::MAX)
+        }
     }
 
     fn poll_if_due(&mut self, turn: &mut Turn) {

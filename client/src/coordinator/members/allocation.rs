@@ -19,6 +19,7 @@ use crate::coordinator::input::{ErrorText, JobState};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::records::Serial;
 use crate::coordinator::turn::Turn;
+use crate::scheduler::AllocationKey;
 use crate::scheduler::Scheduler;
 
 /// How long the first node of an allocation waits for the last.
@@ -44,6 +45,15 @@ pub enum AllocationId {
 }
 
 impl AllocationId {
+    fn key(self) -> AllocationKey {
+        // No job has the number 0.
+        AllocationKey(match self {
+            Self::Local => 0,
+            Self::Step { job, step } => u64::from(job.0) << 32 | u64::from(step),
+            Self::Machine { file } => u64::from(file) + 1,
+        })
+    }
+
     pub fn job(self) -> Option<JobId> {
         match self {
             Self::Step { job, .. } => Some(job),
@@ -272,7 +282,7 @@ impl Allocation {
         let deadline = self.deadline();
         let mut admitted = Vec::new();
         for member in self.members.values_mut() {
-            if member.admit(deadline, scheduler, turn) {
+            if member.admit(self.id.key(), deadline, scheduler, turn) {
                 news.push(News::Admitted(member.node()));
                 admitted.push(member.node());
             }

@@ -15,6 +15,7 @@ use crate::coordinator::input::{Closure, PeerId};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::status::NodeCondition;
 use crate::coordinator::turn::Turn;
+use crate::scheduler::AllocationKey;
 use crate::scheduler::Scheduler;
 
 /// How long an executor may look at its node. Loading NVML can take minutes, and can hang.
@@ -248,6 +249,7 @@ impl Member {
     /// Makes it one of the scheduler's nodes, if it is ready. Returns whether it did.
     pub(super) fn admit(
         &mut self,
+        allocation: AllocationKey,
         deadline: Option<Duration>,
         scheduler: &mut Scheduler,
         turn: &mut Turn,
@@ -263,7 +265,13 @@ impl Member {
             capacity: description.capacity,
             unix_millis: turn.unix_millis(),
         });
-        scheduler.add_node(self.node, self.name.clone(), description, deadline);
+        scheduler.add_node(
+            self.node,
+            self.name.clone(),
+            allocation,
+            description,
+            deadline,
+        );
         self.stage = Stage::Working;
         self.admitted_at = Some(turn.now());
         true

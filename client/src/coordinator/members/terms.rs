@@ -68,6 +68,7 @@ impl Terms {
                 quota_wait: settings.quota_wait,
                 allotment: Allotment::default(),
                 node_gpus: settings.node_gpus.clone(),
+                mpi: settings.mpi.clone(),
             },
             spools: run.spools.clone(),
         }

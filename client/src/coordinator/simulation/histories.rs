@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hqt_core::ids::{IdRange, JobId, TaskId};
+use hqt_core::ranks::AllOf;
 use hqt_core::storage::blockage::BlockageKind;
 use hqt_core::task::Gpus;
 use hqt_core::workload::group::Wait;
@@ -128,6 +129,30 @@ fn random_group(odds_of_doom: f64, has_gpus: bool, random: &mut Rng) -> GroupScr
     group
 }
 
+/// Gives most groups ranks, and some a time limit.
+fn widen(setup: &mut Setup, random: &mut Rng) {
+    for group in setup.groups.iter_mut().take(4) {
+        if random.bool() {
+            group.time_limit = group.tasks.iter().map(|task| task.length + TICK).max();
+        }
+        if one_in(3, random) {
+            continue;
+        }
+        let ranks = random.u32(1..=6);
+        group.need.cpus = group.need.cpus.min(2);
+        group.shape.ranks = Some(ranks);
+        if one_in(8, random) {
+            group.shape.ranks = Some(ranks.div_ceil(3));
+            group.shape.takes_all = random.choice([AllOf::Cpus, AllOf::CpusAndGpus]);
+        } else if random.bool() {
+            group.shape.nodes = Some(random.u32(1..=ranks.min(3)));
+        }
+    }
+    if let Supply::Pool { limits, .. } = &mut setup.supply {
+        limits.widths.most += random.u32(0..=2);
+    }
+}
+
 /// Each task has a size of its own, and the first ones may be too large for any node.
 fn hundreds_of_sizes(has_gpus: bool, random: &mut Rng) -> Vec<GroupScript> {
     let awkward = random.u64(0..=200);
@@ -220,7 +245,10 @@ fn random_trouble(world: &World, random: &mut Rng) -> Option<Trouble> {
 
 fn live_through(seed: u64, is_traced: bool) {
     let mut random = Rng::with_seed(seed);
-    let setup = random_setup(&mut random);
+    let mut setup = random_setup(&mut random);
+    if seed % 3 == 1 && !RARE_SEEDS.contains(&seed) {
+        widen(&mut setup, &mut Rng::with_seed(!seed));
+    }
     let mut world = World::new(setup, random.fork());
     world.site.is_traced = is_traced;
     world.site.trace(format_args!("{:?}", world.site.setup));
@@ -253,7 +281,11 @@ fn live_through(seed: u64, is_traced: bool) {
         && site.setup.time_limit.is_none()
         && site.setup.settings.limits.max_fails.is_none()
         && site.setup.settings.keeps_nodes
-        && site.setup.groups.iter().all(|group| group.after.is_empty())
+        && site
+            .setup
+            .groups
+            .iter()
+            .all(|group| group.after.is_empty() && group.shape.is_plain())
         && matches!(site.setup.supply, Supply::Step { .. })
     {
         let capacity = site.nodes[broken - 1].capacity();

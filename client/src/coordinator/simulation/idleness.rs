@@ -69,7 +69,7 @@ impl IdlenessCheck {
         let low = site.script.group_of(started);
         for task in Vec::from_iter(self.long_startable(site.now)) {
             let high = site.script.group_of(task);
-            if high.need == low.need && high.priority > low.priority {
+            if high.size() == low.size() && high.shape.is_plain() && high.priority > low.priority {
                 let overtaking = Overtaking {
                     at: site.now,
                     was_sent: is_sent(task, scheduler),
@@ -89,7 +89,7 @@ impl IdlenessCheck {
         let mut held = if has_suspect {
             scheduler.reservation_count()
         } else {
-            0
+            scheduler.wide_tasks_waiting()
         };
         for (id, node) in scheduler.nodes() {
             held += node.attempts().count() as u32;
@@ -146,8 +146,14 @@ impl IdlenessCheck {
         let mut idle_nodes = Vec::new();
         for (id, known) in scheduler.nodes() {
             let node = &site.nodes[id.0 as usize];
-            let is_usable = is_sound(id) && known.service() != Service::SetAside;
-            let fits = |task: &TaskId| node.free().covers(&site.script.group_of(*task).need);
+            let is_usable = is_sound(id)
+                && known.service() != Service::SetAside
+                && !scheduler.is_gathering_on(id);
+            let fits = |task: &TaskId| {
+                let size = site.script.group_of(*task).size();
+                let ranks = size.ranks_within(&node.free(), &node.capacity());
+                ranks == size.shape.count() && size.shape.nodes.unwrap_or(1) == 1
+            };
             if known.service() == Service::SetAside {
                 self.admitted_at.remove(&id);
             }
@@ -160,7 +166,7 @@ impl IdlenessCheck {
             }
         }
         let is_held_for = |node: &VirtualNode, task: TaskId| {
-            let need = site.script.group_of(task).need;
+            let need = site.script.group_of(task).size().total();
             node.capacity().covers(&need) && !node.free().covers(&need)
         };
         ready.retain(|&task| idle_nodes.iter().any(|(node, _)| is_held_for(node, task)));

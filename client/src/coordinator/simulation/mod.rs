@@ -16,6 +16,8 @@ mod disk;
 mod link;
 mod setup;
 
+mod process;
+
 mod node;
 
 mod slurm;

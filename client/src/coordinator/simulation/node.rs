@@ -10,26 +10,27 @@ use hqt_core::protocol::messages::{
 };
 use hqt_core::storage::blockage::{Blockage, BlockageKind};
 use hqt_core::storage::headroom::Unit;
-use hqt_core::task::{Failure, Outcome, Resources, Task, Usage};
+use hqt_core::task::{Attempt, Outcome, Resources, Task};
 use hqt_executor::node::lease::{Delivery, Lease};
 use hqt_executor::node::stall;
-use hqt_executor::node::state::{Action, BlockageSource, Launch, NodeState, Permit, StopCause};
+use hqt_executor::node::state::{Action, BlockageSource, NodeState, Permit, StopCause};
 use hqt_executor::placement::Placer;
 use hqt_executor::topology::layout::{Gpu, Layout, MemoryNode};
 use hqt_executor::topology::share::Share;
 
 use super::disk::{Disk, StoredResult, run_dir};
 use super::link::{Link, Packet};
+use super::process::Process;
 use super::script::Script;
 use super::time::{Spell, TICK, millis, seconds};
 use crate::coordinator::input::{Closure, ErrorText};
+use hqt_core::protocol::parts::PartOrder;
 
 const MAX_RUNNING: u32 = 100;
 const HEARTBEAT: Duration = seconds(1);
 const RETRY_WRITE: Duration = millis(500);
 /// How long an executor that is stopping waits for a disk that hangs.
 const LAST_WRITE: Duration = seconds(20);
-const TIME_TO_FAIL_WHEN_BROKEN: Duration = millis(100);
 const PAGE_BYTES: u64 = 4096;
 
 /// What is wrong with a node.
@@ -60,20 +61,6 @@ enum Stage {
         since: Duration,
     },
     Exited,
-}
-
-pub struct Process {
-    launch: Launch,
-    /// On the node's clock.
-    started_at: Duration,
-    ends_at: Duration,
-    outcome: Outcome,
-}
-
-impl Process {
-    pub fn task(&self) -> &Task {
-        &self.launch.queued.task
-    }
 }
 
 /// What a node has done in a tick.
@@ -178,7 +165,7 @@ impl VirtualNode {
     pub fn free(&self) -> Resources {
         let mut free = self.capacity();
         for process in &self.processes {
-            free = free.minus(&process.launch.queued.profile.need);
+            free = free.minus(&process.profile().local_need());
         }
         free
     }
@@ -384,71 +371,54 @@ impl VirtualNode {
 
     fn carry_out(&mut self, actions: Vec<Action>, random: &mut Rng) {
         for action in actions {
-            let Action::Terminate(attempt, outcome) = action else {
-                continue;
+            let (attempt, outcome) = match action {
+                Action::Terminate(attempt, outcome) => (attempt, Some(outcome)),
+                Action::Order(attempt, PartOrder::End) => (attempt, None),
+                Action::Order(attempt, order) => {
+                    self.process(attempt).obey(order);
+                    continue;
+                }
+                Action::Signal(..) => continue,
             };
             // Some tasks ignore TERM, and take all of the grace period.
             let grace = self.settings.as_ref().unwrap().grace;
             let last_moment = self.clock + if random.bool() { grace } else { TICK };
-            let mut processes = self.processes.iter_mut();
-            let process = processes.find(|it| it.task().attempt == attempt).unwrap();
-            process.ends_at = process.ends_at.min(last_moment);
-            if matches!(process.outcome, Outcome::Succeeded | Outcome::Failed(_)) {
-                process.outcome = outcome;
-            }
+            self.process(attempt).terminate(outcome, last_moment);
         }
     }
 
+    fn process(&mut self, attempt: Attempt) -> &mut Process {
+        let mut processes = self.processes.iter_mut();
+        processes.find(|it| it.task().attempt == attempt).unwrap()
+    }
+
     fn run_tasks(&mut self, around: &mut Surroundings) {
-        while let Some(index) = self
-            .processes
-            .iter()
-            .position(|it| it.ends_at <= self.clock)
-        {
-            let Process {
-                launch,
-                outcome,
-                started_at,
-                ..
-            } = self.processes.swap_remove(index);
-            let attempt = launch.queued.task.attempt;
-            if launch.queued.awaited {
+        for process in &mut self.processes {
+            process.end_part_if_due(self.clock, &mut self.state);
+        }
+        while let Some(index) = self.processes.iter().position(|it| it.is_over(self.clock)) {
+            let process = self.processes.swap_remove(index);
+            self.last_change = around.now;
+            if process.is_awaited() {
                 self.next_write = self.clock;
             }
-            self.state.finish(launch, &outcome, self.clock);
-            self.last_change = around.now;
-            around
-                .deeds
-                .push(Deed::Ended(attempt.task, outcome.clone()));
-            self.unstored.push(Report {
-                attempt,
-                outcome,
-                unix_millis: 0,
-                usage: Usage {
-                    wall_micros: (self.clock - started_at).as_micros() as u64,
-                    ..Usage::default()
-                },
-                output_bytes: 0,
-                stderr_tail: "".into(),
-            });
+            if let Some(report) = process.finish(self.clock, &mut self.state) {
+                around
+                    .deeds
+                    .push(Deed::Ended(report.attempt.task, report.outcome.clone()));
+                self.unstored.push(report);
+            }
         }
         while let Some(launch) = self.state.launch() {
-            let script = around.script.task(launch.queued.task.attempt.task);
-            let mut process = Process {
-                launch,
-                started_at: self.clock,
-                ends_at: self.clock + script.length,
-                outcome: Outcome::Succeeded,
-            };
-            if self.ailments.is_broken {
-                process.ends_at = self.clock + TIME_TO_FAIL_WHEN_BROKEN;
-                process.outcome = Outcome::Failed(Failure::Exit(127));
-            } else if script.is_doomed {
-                process.outcome = Outcome::Failed(Failure::Exit(1));
-            }
             self.last_change = around.now;
-            around.deeds.push(Deed::Started(process.task().clone()));
-            self.processes.push(process);
+            self.processes.push(Process::new(launch, &mut self.state));
+        }
+        for process in self.processes.iter_mut().filter(|it| it.may_begin()) {
+            let script = around.script.task(process.task().attempt.task);
+            process.begin(script, self.ailments.is_broken, self.clock);
+            if !process.profile().is_follower() {
+                around.deeds.push(Deed::Started(process.task().clone()));
+            }
         }
         if self.state.is_stopping() && self.processes.is_empty() {
             self.state.tasks_ended();

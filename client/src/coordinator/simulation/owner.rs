@@ -417,10 +417,13 @@ impl Owner {
             SlurmCall::Allotments(job) => {
                 SlurmAnswer::Job(job, JobAnswer::Allotments(Default::default()))
             }
-            SlurmCall::Submit => {
+            SlurmCall::Submit(nodes) => {
                 let starts_at = now + seconds(site.random.u64(0..=4));
                 let job =
                     contact.map(|()| site.slurm.submit(self.epoch, Some(POOL_LAUNCH), starts_at));
+                if let Ok(job) = job {
+                    site.slurm.job_mut(job).width = nodes;
+                }
                 SlurmAnswer::Pool(PoolAnswer::Submitted(job.map_err(SubmitError::NotNow)))
             }
             SlurmCall::Queue => {

@@ -9,7 +9,7 @@ use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Ledger, Phase};
 use hqt_core::rundir::entry::Entry;
 use hqt_core::rundir::summary::{Executors, REFUSED, State, Summary, exit_status};
-use hqt_core::task::{Outcome, Task};
+use hqt_core::task::{Attempt, Outcome, Task};
 use hqt_core::workload::group::Wait;
 
 use super::idleness::IdlenessCheck;
@@ -67,7 +67,7 @@ impl Referee {
         if may_overlap(node) {
             return;
         }
-        self.check_exclusion(id, node, site);
+        self.check_exclusion(task.attempt, node, site);
         if let Some(step) = &node.hello.step
             && !node.link.is_closed
         {
@@ -110,20 +110,40 @@ impl Referee {
         }
     }
 
-    fn check_exclusion(&self, task: TaskId, starter: &VirtualNode, site: &Site) {
+    fn check_exclusion(&self, attempt: Attempt, starter: &VirtualNode, site: &Site) {
+        let task = attempt.task;
+        let mut ranks = 0;
         let mut attempts = 0;
         let mut licences = 0;
         for node in site.nodes.iter().filter(|node| !may_overlap(node)) {
             for process in node.processes() {
                 let running = process.task().attempt.task;
-                attempts += u32::from(running == task);
-                licences += u32::from(site.script.group_of(running).takes_licence);
+                let is_ours = process.task().attempt == attempt && node.epoch == starter.epoch;
+                let is_follower = process.profile().is_follower();
+                if is_ours {
+                    ranks += process.profile().local_ranks().unwrap_or(1);
+                }
+                attempts += u32::from(running == task && !(is_ours && is_follower));
+                licences += u32::from(site.script.group_of(running).takes_licence && !is_follower);
             }
         }
         assert!(
             attempts <= 1,
             "rule 2: task {task} starts on {} while it runs elsewhere",
             starter.name()
+        );
+        let wanted = site.script.group_of(task).shape.count();
+        let is_any_node_gone = site
+            .nodes
+            .iter()
+            .any(|node| !node.is_working() || node.ailments.is_broken || may_overlap(node));
+        assert!(
+            ranks == wanted
+                || (ranks < wanted
+                    && (is_any_node_gone
+                        || self.cancel_requested.contains(&task)
+                        || site.setup.settings.limits.max_fails.is_some())),
+            "task {task} starts with places for {ranks} of its {wanted} ranks"
         );
         assert!(
             licences <= LICENCES,
@@ -135,7 +155,11 @@ impl Referee {
         match outcome {
             Outcome::Succeeded => _ = self.completed.insert(task),
             Outcome::Failed(_) if !site.script.task(task).is_doomed => {
-                assert!(node.ailments.is_broken);
+                let has_others = !site.script.group_of(task).shape.is_plain();
+                assert!(
+                    node.ailments.is_broken
+                        || (has_others && site.nodes.iter().any(|it| it.ailments.is_broken))
+                );
                 self.failed_on_broken_node.insert(task);
             }
             _ => {}
@@ -331,7 +355,8 @@ impl Referee {
         let fits_everywhere = site
             .nodes
             .iter()
-            .all(|node| node.capacity().covers(&group.need));
+            .all(|node| node.capacity().covers(&group.size().total()))
+            && group.shape.nodes.is_none();
         is_called_so && (!fits_everywhere || group.time_request.is_some() || self.lost_nodes >= 3)
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::ledger::{Ledger, Phase};
+use hqt_core::ranks::Shape;
+use hqt_core::size::Size;
 use hqt_core::task::{Command, Profile, Resources};
 use hqt_core::workload::group::{Group, Line, Spec, Submission, Wait};
 
@@ -24,6 +26,8 @@ pub struct TaskScript {
 pub struct GroupScript {
     pub tasks: Vec<TaskScript>,
     pub need: Resources,
+    pub shape: Shape,
+    pub time_limit: Option<Duration>,
     pub priority: i32,
     pub retries: u32,
     pub takes_licence: bool,
@@ -56,6 +60,18 @@ impl GroupScript {
         self
     }
 
+    pub fn with_ranks(mut self, ranks: u32) -> Self {
+        self.shape.ranks = Some(ranks);
+        self
+    }
+
+    pub fn size(&self) -> Size {
+        Size {
+            each: self.need,
+            shape: self.shape,
+        }
+    }
+
     fn spec(&self) -> Spec {
         let mut pools = Vec::new();
         if self.takes_licence {
@@ -64,6 +80,8 @@ impl GroupScript {
         Spec {
             profile: Arc::new(Profile {
                 need: self.need,
+                shape: self.shape,
+                time_limit: self.time_limit,
                 priority: self.priority,
                 ..Profile::default()
             }),

@@ -7,6 +7,7 @@ use hqt_core::task::{Gpus, Resources};
 use super::script::{GroupScript, LICENCE, LICENCES};
 use super::time::{minutes, seconds};
 use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings, Supply};
+use crate::slurm::shape::Widths;
 
 pub const MEBIBYTE: u64 = 1 << 20;
 
@@ -80,6 +81,10 @@ impl Setup {
             allocations,
             max_queued: allocations,
             min_utilization: 0.0,
+            widths: Widths {
+                fewest: nodes_each as u32,
+                most: nodes_each as u32,
+            },
         };
         let estimate = node(2 * nodes_each as u32, 0);
         Self::new(Supply::Pool { limits, estimate }, nodes_each)

@@ -105,11 +105,14 @@ impl Site {
         let epoch = job.epoch;
         let launch = job.launch;
         let first = self.nodes.len();
-        for capacity in self.setup.nodes.clone() {
+        let width = job
+            .width
+            .map_or(self.setup.nodes.len(), |nodes| nodes as usize);
+        for capacity in self.setup.nodes.clone().into_iter().cycle().take(width) {
             let step = Step {
                 job: id,
                 number: 0,
-                nodes: self.setup.nodes.len() as u32,
+                nodes: width as u32,
                 is_first: self.nodes.len() == first,
                 has_plugin: self.setup.has_plugin,
             };

@@ -39,6 +39,8 @@ pub struct Job {
     pub stage: JobStage,
     /// Among the site's nodes, once it has started.
     pub nodes: Range<usize>,
+    /// If it has asked for more nodes than a job has otherwise.
+    pub width: Option<u32>,
     pub time_left: Option<Duration>,
     pub suspension: Spell,
     /// An srun has made it, and it outlasts its executors until that gives it back.
@@ -141,6 +143,7 @@ impl Slurm {
             launch,
             stage: JobStage::Pending { until: starts_at },
             nodes: 0..0,
+            width: None,
             time_left: None,
             suspension: Spell::default(),
             is_held: false,

@@ -10,14 +10,21 @@
 //! 3. **Queue ahead.** A node whose tasks end in quick succession gets a short queue, so that a freed
 //!    CPU never waits for the network.
 //!
+//! A task for several nodes has its turn between two such rounds: see `wide`.
+//!
 //! A task that does not start in a moment is recalled from such a queue. So every long wait is
 //! spent here, where any node can take the task and priorities hold across nodes.
 
 mod admission;
 mod parts;
 
+mod claims;
+
 mod offer;
 pub mod recall;
+mod survey;
+
+mod wide;
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -29,7 +36,7 @@ use self::offer::{Offer, Pass};
 use super::node::Node;
 use super::nodes::Load;
 use super::pace::MAX_QUEUE_WAIT;
-use super::ready::Seeker;
+use super::ready::{Place, Seeker};
 
 pub use self::admission::Admission;
 pub use self::parts::Parts;
@@ -38,11 +45,31 @@ pub use self::parts::Parts;
 pub fn dispatch(parts: &mut Parts<'_>, admission: &Admission<'_>) {
     let due = parts.nodes.take_due(admission.now);
 
-    // A node that loses a reservation to another node has changed, so this can take a few rounds.
+    wide::review_forming(parts, admission.now);
+    wide::review_gatherings(parts, admission);
     let mut has_offered = false;
-    while let Some(round) = Round::begin(parts, admission) {
-        round.run(parts, admission);
-        has_offered = true;
+    let mut had_their_turn = BTreeSet::new();
+    loop {
+        let horizon = wide::next(&had_their_turn, parts, admission);
+        // A node that loses a reservation to another node has changed, so this can take a few rounds.
+        let mut held_back = BTreeSet::new();
+        while let Some(round) = Round::begin(horizon, parts, admission) {
+            if horizon.is_some() {
+                held_back.extend(&round.changed);
+            }
+            round.run(parts, admission);
+            has_offered = true;
+        }
+        let Some(place) = horizon else {
+            break;
+        };
+        if !wide::serve(place, parts, admission) {
+            had_their_turn.insert(place);
+        }
+        parts.nodes.mark_those_with_room_changed();
+        for id in held_back {
+            parts.nodes.mark_changed(id);
+        }
     }
 
     for id in due {
@@ -59,6 +86,8 @@ struct Round {
     /// Tasks or licences have become available, so the nodes with room take part too.
     includes_room: bool,
     has_trials: bool,
+    /// No task that comes after this one is handed out.
+    horizon: Option<Place>,
 }
 
 /// The order in which nodes choose. Within a turn they go by their ids.
@@ -75,7 +104,11 @@ enum Turn {
 
 impl Round {
     /// `None` if nothing has happened since the last round.
-    fn begin(parts: &mut Parts<'_>, admission: &Admission<'_>) -> Option<Self> {
+    fn begin(
+        horizon: Option<Place>,
+        parts: &mut Parts<'_>,
+        admission: &Admission<'_>,
+    ) -> Option<Self> {
         let mut changed = parts.nodes.take_changed();
         for &id in &changed {
             Self::catch_up(id, parts, admission);
@@ -99,6 +132,7 @@ impl Round {
             changed,
             includes_room,
             has_trials: parts.tasks.ready().has_trials(),
+            horizon,
         })
     }
 
@@ -164,7 +198,7 @@ impl Round {
         if !takes_part {
             return None;
         }
-        let Some(mut offer) = Offer::new(id, parts, admission) else {
+        let Some(mut offer) = Offer::new(id, self.horizon, parts, admission) else {
             let load = Load {
                 has_room: false,
                 has_queue: false,

@@ -1,15 +1,16 @@
 //! Chooses the tasks for one node.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use hqt_core::ids::NodeId;
 use hqt_core::task::Resources;
 
 use super::admission::Admission;
+use super::claims::{self, Claim, Claimant};
 use super::parts::Parts;
 use crate::scheduler::class::{Class, ClassId, Lane};
 use crate::scheduler::effect::{Effect, Pick};
+use crate::scheduler::fit::Supply;
 use crate::scheduler::nodes::Load;
 use crate::scheduler::outlook::Outlook;
 use crate::scheduler::ready::{Place, Seeker, Ticket};
@@ -50,31 +51,32 @@ impl Choice {
     }
 }
 
-/// A task that waits for room on the node, and keeps later tasks from taking that room.
-struct Claim {
-    class: ClassId,
-    /// `None` for a task in the node's own queue.
-    reservation: Option<Reservation>,
-}
-
 /// One node's turn in a round of dispatch.
 pub struct Offer {
     seeker: Seeker,
     outlook: Outlook,
     picks: Vec<Pick>,
     is_blocked: bool,
+    /// The place of a task for several nodes that has its turn before any later task.
+    horizon: Option<Place>,
     now: Duration,
 }
 
 impl Offer {
     /// `None` if the node is to get nothing.
-    pub fn new(id: NodeId, parts: &Parts<'_>, admission: &Admission<'_>) -> Option<Self> {
+    pub fn new(
+        id: NodeId,
+        horizon: Option<Place>,
+        parts: &Parts<'_>,
+        admission: &Admission<'_>,
+    ) -> Option<Self> {
         let node = parts.nodes.get(id)?;
         Some(Self {
             seeker: admission.admit(id, node)?,
             outlook: node.outlook(parts.tasks.classes()),
             picks: Vec::new(),
             is_blocked: false,
+            horizon,
             now: admission.now,
         })
     }
@@ -94,11 +96,18 @@ impl Offer {
 
     /// Assigns tasks that the node can start at once.
     pub fn start_tasks(&mut self, pass: Pass, parts: &mut Parts<'_>) {
-        while let Some(choice) = self.choose(parts) {
-            match (self.overtaken_by(&choice, parts), pass) {
-                (None, _) => self.start(choice, parts),
-                (Some(earlier), Pass::Reserving) => self.reserve(earlier.class(), parts),
-                (Some(_), Pass::InOrder) => {
+        while self.has_room(parts) {
+            let choice = self.choose(parts);
+            let overtaken = match choice {
+                Some(Choice::Reserved(reservation)) if reservation.node == self.seeker.id => None,
+                Some(choice) => self.overtaken_by(choice.place(), parts),
+                None => self.horizon.and_then(|wide| self.overtaken_by(wide, parts)),
+            };
+            match (choice, overtaken, pass) {
+                (None, None, _) => return,
+                (Some(choice), None, _) => self.start(choice, parts),
+                (_, Some(earlier), Pass::Reserving) => self.reserve(earlier.class(), parts),
+                (_, Some(_), Pass::InOrder) => {
                     self.is_blocked = true;
                     return;
                 }
@@ -110,21 +119,18 @@ impl Offer {
     ///
     /// Before each claim, a task of a higher priority than the claim's may take what is available.
     /// Then a reserved task starts if it fits. Otherwise the claim takes its part, and what the last
-    /// claim leaves goes to the first task that fits it.
+    /// claim leaves goes to the first task that fits it. The rest may be lent until it is needed.
     fn choose(&self, parts: &Parts<'_>) -> Option<Choice> {
-        if !self.has_room(parts) {
-            return None;
-        }
-
         let mut available = self.free();
-        for claim in self.claims(parts) {
+        let claims = self.claims(parts);
+        for claim in &claims {
             let class = &parts.tasks.classes()[claim.class];
             if let Some(choice) = self.first_that_fits(available, parts)
                 && choice.place().priority() > class.priority
             {
                 return Some(choice);
             }
-            if let Some(reservation) = claim.reservation
+            if let Claimant::Reserved(reservation) = claim.claimant
                 && available.covers(class.need())
             {
                 return Some(Choice::Reserved(reservation));
@@ -132,6 +138,7 @@ impl Offer {
             available = class.leaves(available);
         }
         self.first_that_fits(available, parts)
+            .or_else(|| self.first_that_ends_in_time(&claims, parts))
     }
 
     /// Whether any task of the run could be small enough to start.
@@ -140,31 +147,39 @@ impl Offer {
         self.outlook.has_slot() && has_cpus
     }
 
-    /// By priority, and then by age.
     fn claims(&self, parts: &Parts<'_>) -> Vec<Claim> {
-        let mut claims = Vec::new();
-        for batch in self.outlook.waiting() {
-            claims.push(Claim {
-                class: batch.class,
-                reservation: None,
-            });
+        claims::on(self.seeker.id, &self.outlook, parts)
+    }
+
+    /// A task whose time limit ends before any of the `claims` needs its room.
+    fn first_that_ends_in_time(&self, claims: &[Claim], parts: &Parts<'_>) -> Option<Choice> {
+        if !parts.tasks.ready().has_time_limits() {
+            return None;
         }
-        for &reservation in parts.reservations.on(self.seeker.id) {
-            claims.push(Claim {
-                class: reservation.ticket.class,
-                reservation: Some(reservation),
-            });
-        }
-        claims.sort_by_key(|claim| Reverse(parts.tasks.classes()[claim.class].priority));
-        claims
+        let windows = claims
+            .iter()
+            .map(|claim| claim.window(self.seeker.id, parts, self.now));
+        let supply = Supply {
+            window: windows.min()?,
+            ..self.seeker.capacity.with(self.free())
+        };
+        Some(Choice::Ready {
+            place: self.first_ready(supply, parts)?,
+            available: self.free(),
+        })
+    }
+
+    fn first_ready(&self, supply: Supply, parts: &Parts<'_>) -> Option<Place> {
+        let ready = parts.tasks.ready();
+        let first = ready.first(&self.seeker, supply, &Lane::BOTH, parts.licences)?;
+        self.horizon
+            .is_none_or(|horizon| first < horizon)
+            .then_some(first)
     }
 
     fn first_that_fits(&self, available: Resources, parts: &Parts<'_>) -> Option<Choice> {
         let supply = self.seeker.capacity.with(available);
-        let ready = parts
-            .tasks
-            .ready()
-            .first(&self.seeker, supply, &Lane::BOTH, parts.licences);
+        let ready = self.first_ready(supply, parts);
         let reserved = self.first_reserved_that_fits(available, parts);
 
         let choices = [
@@ -188,14 +203,13 @@ impl Offer {
             .copied()
     }
 
-    /// An earlier task that the node could run once it had emptied, and that `choice` would delay.
-    /// A lane that has a claim is being emptied already, and is left out.
-    fn overtaken_by(&self, choice: &Choice, parts: &Parts<'_>) -> Option<Place> {
-        if matches!(choice, Choice::Reserved(reservation) if reservation.node == self.seeker.id) {
-            return None;
-        }
+    /// An earlier task that the node could run once it had emptied, and that the one at `place` would
+    /// delay. A lane that has a claim is being emptied already, and is left out. So is a node that is
+    /// claimed together with others, but for a higher priority.
+    fn overtaken_by(&self, place: Place, parts: &Parts<'_>) -> Option<Place> {
         let classes = parts.tasks.classes();
-        let claims = self.claims(parts);
+        let mut claims = self.claims(parts);
+        claims.retain(|claim| !matches!(claim.claimant, Claimant::Gathering(_)));
         let mut lanes = Lane::BOTH.to_vec();
         lanes.retain(|&lane| {
             claims
@@ -204,7 +218,7 @@ impl Offer {
         });
 
         // A task that lacks GPUs is delayed only by a task that takes one.
-        let supply = match classes[choice.place().class()].lane() {
+        let supply = match classes[place.class()].lane() {
             Lane::Gpu => self.seeker.capacity,
             Lane::Cpu => self.seeker.capacity.with_gpus(self.free().gpus),
         };
@@ -212,7 +226,9 @@ impl Offer {
             .tasks
             .ready()
             .first(&self.seeker, supply, &lanes, parts.licences)?;
-        (first < choice.place()).then_some(first)
+        let gathering = parts.gatherings.on(self.seeker.id);
+        let may_reserve = gathering.is_none_or(|it| it.place.priority() < first.priority());
+        (first < place && may_reserve).then_some(first)
     }
 
     fn start(&mut self, choice: Choice, parts: &mut Parts<'_>) {
@@ -222,7 +238,7 @@ impl Offer {
                 let details = &parts.tasks.classes()[class];
                 let fit_on_node = self.outlook.how_many_fit(details, available);
                 let most = fit_on_node.min(parts.licences.how_many_fit(&details.licences));
-                take_with_licences(class, most, parts)
+                parts.take_with_licences(class, most)
             }
             Choice::Reserved(reservation) => {
                 self.withdraw(&reservation, parts);
@@ -235,7 +251,7 @@ impl Offer {
     }
 
     fn reserve(&mut self, class: ClassId, parts: &mut Parts<'_>) {
-        for ticket in take_with_licences(class, 1, parts) {
+        for ticket in parts.take_with_licences(class, 1) {
             let classes = parts.tasks.classes();
             let reservation = Reservation {
                 node: self.seeker.id,
@@ -260,7 +276,7 @@ impl Offer {
     /// reservation was made has ended, while the reserved node is still not empty enough.
     pub fn take_over_reservation(&self, parts: &mut Parts<'_>) {
         let id = self.seeker.id;
-        if parts.reservations.is_empty() || !parts.reservations.on(id).is_empty() {
+        if parts.reservations.is_empty() || parts.is_claimed(id) {
             return;
         }
         let Some(node) = parts.nodes.get(id) else {
@@ -312,12 +328,7 @@ impl Offer {
         }
 
         let mut supply = self.seeker.capacity;
-        while let Some(place) =
-            parts
-                .tasks
-                .ready()
-                .first(&self.seeker, supply, &Lane::BOTH, parts.licences)
-        {
+        while let Some(place) = self.first_ready(supply, parts) {
             let class = &parts.tasks.classes()[place.class()];
             let room = self.room_in_queue(class, parts);
             if room > 0 {
@@ -364,11 +375,12 @@ impl Offer {
     /// Whether a queued task of this class would take the next place that the node frees from a task
     /// that is reserved here, or from one of a higher priority that is reserved elsewhere.
     fn would_delay_reserved_task(&self, class: &Class, parts: &Parts<'_>) -> bool {
-        let competes = |reservation: &Reservation| {
-            let reserved = &parts.tasks.classes()[reservation.ticket.class];
-            class.lane() == Lane::Gpu || reserved.need().gpus <= self.free().gpus
+        let competes = |claim: &Claim| {
+            let reserved = &parts.tasks.classes()[claim.class];
+            !matches!(claim.claimant, Claimant::Queued)
+                && (class.lane() == Lane::Gpu || reserved.need().gpus <= self.free().gpus)
         };
-        if parts.reservations.on(self.seeker.id).iter().any(competes) {
+        if parts.is_claimed(self.seeker.id) && self.claims(parts).iter().any(competes) {
             return true;
         }
 
@@ -403,13 +415,4 @@ impl Offer {
                 .push(Effect::Assign(self.seeker.id, self.picks));
         }
     }
-}
-
-/// Takes up to `most` tasks of a class from the ready queue, and their licences.
-fn take_with_licences(class: ClassId, most: u32, parts: &mut Parts<'_>) -> Vec<Ticket> {
-    let tickets = parts.tasks.take(class, most);
-    parts
-        .licences
-        .take(&parts.tasks.classes()[class].licences, tickets.len() as u32);
-    tickets
 }

@@ -26,7 +26,7 @@ struct IdleNode {
 impl IdleNode {
     fn new(id: NodeId, parts: &Parts<'_>, admission: &Admission<'_>) -> Option<Self> {
         let node = parts.nodes.get(id)?;
-        if node.is_stuck() || !parts.reservations.on(id).is_empty() {
+        if node.is_stuck() || parts.is_claimed(id) {
             return None;
         }
         let seeker = admission.admit(id, node)?;
@@ -38,7 +38,7 @@ impl IdleNode {
     }
 
     fn how_many_fit(&self, class: &Class) -> u32 {
-        if self.seeker.could_run(class) {
+        if class.role.is_none() && self.seeker.could_run(class) {
             self.outlook.how_many_fit(class, self.outlook.free())
         } else {
             0
@@ -118,6 +118,7 @@ fn overdue_in_lane(id: NodeId, lane: Lane, parts: &mut Parts<'_>, admission: &Ad
     let is_stuck =
         waiting.is_empty() && fits_elsewhere(&classes[oldest.ticket.class], id, parts, admission);
 
+    waiting.retain(|batch| classes[batch.class].role.is_none());
     let Some(node) = parts.nodes.get_mut(id) else {
         return;
     };

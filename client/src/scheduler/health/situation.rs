@@ -7,8 +7,8 @@ use std::time::Duration;
 use hqt_core::ids::{NodeId, TaskId};
 
 use crate::scheduler::class::Class;
-use crate::scheduler::fit::Supply;
-use crate::scheduler::node::Service;
+use crate::scheduler::fit::{self, Supply};
+use crate::scheduler::node::{AllocationKey, Service, by_allocation};
 use crate::scheduler::nodes::Nodes;
 use crate::scheduler::tasks::{AwaitedBy, Tasks};
 
@@ -27,6 +27,7 @@ pub struct Situation<'a> {
 /// A node that can show how another node's failed tasks fare elsewhere.
 struct SoundNode {
     id: NodeId,
+    allocation: AllocationKey,
     capacity: Supply,
 }
 
@@ -83,12 +84,15 @@ impl<'a> Situation<'a> {
         held.is_some_and(|held| held.state.is_running())
     }
 
-    /// Whether a sound node other than `suspect` could run a task of this class.
+    /// Whether sound nodes other than `suspect` could run a task of this class.
     pub fn has_sound_node(&self, class: &Class, suspect: NodeId) -> bool {
         let sound_nodes = self.sound_nodes.get_or_init(|| self.find_sound_nodes());
-        sound_nodes
-            .iter()
-            .any(|node| node.id != suspect && node.capacity.meets(&class.demand))
+        let mut others = sound_nodes.iter().filter(|node| node.id != suspect);
+        if class.size.shape.is_plain() {
+            return others.any(|node| node.capacity.meets(&class.demand));
+        }
+        let allocations = by_allocation(others.map(|node| (node.allocation, node.capacity)));
+        fit::check_ranks(&class.size, class.demand.time, &allocations).is_ok()
     }
 
     /// A node that is unavailable is waited for. It is soon either back or gone.
@@ -99,6 +103,7 @@ impl<'a> Situation<'a> {
             .filter(|(id, _)| !self.is_failing(*id))
             .map(|(id, node)| SoundNode {
                 id,
+                allocation: node.allocation(),
                 capacity: node.supply(self.now),
             })
             .collect()
@@ -110,9 +115,11 @@ impl<'a> Situation<'a> {
             return None;
         }
         let sound_nodes = self.sound_nodes.get_or_init(|| self.find_sound_nodes());
-        let able = sound_nodes
-            .iter()
-            .filter(|node| node.id != suspect && node.capacity.meets(&class.demand));
+        let able = sound_nodes.iter().filter(|node| {
+            node.id != suspect
+                && node.capacity.resources.covers(&class.size.each)
+                && node.capacity.time_left >= class.demand.time
+        });
         let longest = able.max_by_key(|node| node.capacity.time_left)?;
         self.nodes.get(longest.id)?.too_late_for(class.demand.time)
     }

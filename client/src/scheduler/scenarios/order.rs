@@ -69,7 +69,7 @@ fn the_backlog_has_the_tasks_that_more_nodes_would_start() {
         cpus: 4,
         ..Resources::default()
     };
-    let backlog = world.scheduler.backlog(Some(&shape));
+    let backlog = world.scheduler.backlog(Some(&shape), 1);
     assert_eq!((backlog.tasks, backlog.resources.cpus), (9, 14));
 }
 

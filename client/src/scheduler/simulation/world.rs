@@ -15,6 +15,7 @@ use hqt_core::workload::Workload;
 use super::node::{Machine, VirtualNode};
 use super::plan::{Plan, Tasks, seconds};
 use super::rules::Rules;
+use crate::scheduler::AllocationKey;
 use crate::scheduler::{Departure, Effect, Pick, Scheduler, Service};
 
 /// A run that takes more steps than this is taken to be endless.
@@ -93,8 +94,13 @@ impl World {
     pub fn join(&mut self, machine: Machine) -> NodeId {
         let id = NodeId(self.nodes.len() as u32 + 1);
         let node = VirtualNode::new(machine, self.epoch);
-        self.scheduler
-            .add_node(id, format!("n{id}"), &node.description(), machine.deadline);
+        self.scheduler.add_node(
+            id,
+            format!("n{id}"),
+            AllocationKey::default(),
+            &node.description(),
+            machine.deadline,
+        );
         self.nodes.insert(id, node);
         id
     }

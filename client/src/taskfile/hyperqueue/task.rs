@@ -7,6 +7,7 @@ use hqt_core::task::{Affinity, Command, Stream};
 use toml::Value;
 
 use super::file::{Output, Request, Task};
+use crate::taskfile::options::Cpus;
 use crate::taskfile::options::TaskOptions;
 use crate::taskfile::patterns::OrPattern;
 use crate::taskfile::values;
@@ -114,7 +115,11 @@ fn apply_request(
         let (amount, policy) = text.split_once(' ').unwrap_or((&text, ""));
         let named = |error| format!("the resource `{name}`: {error}");
         match name.as_str() {
-            "cpus" => options.cpus = Some(OrPattern::Value(values::number(amount).map_err(named)?)),
+            "cpus" => {
+                options.cpus = Some(Cpus::Count(OrPattern::Value(
+                    values::number(amount).map_err(named)?,
+                )))
+            }
             "gpus" | "gpus/nvidia" | "gpus/amd" => {
                 options.gpus = Some(values::gpus(amount).map_err(named)?)
             }

@@ -15,7 +15,8 @@ use hqt_core::rundir::history::{Event, History, fact};
 use hqt_core::rundir::journal::Entry;
 use hqt_core::rundir::layout::{RunDir, RunDirError};
 use hqt_core::rundir::results::record::{End, Record};
-use hqt_core::task::{Outcome, Resources};
+use hqt_core::size::Holding;
+use hqt_core::task::{Attempt, Gpus, Outcome, Resources};
 use hqt_core::workload::Workload;
 
 use super::standouts::Standouts;
@@ -237,6 +238,8 @@ struct Gatherer<'a> {
     row_of_node: HashMap<&'a str, usize>,
     draws_bars: bool,
     stays: HashMap<String, Stay>,
+    /// The attempts on several nodes whose results are yet to come.
+    spreads: HashMap<Attempt, Vec<Holding>>,
     figures: Figures,
 }
 
@@ -267,6 +270,7 @@ impl<'a> Gatherer<'a> {
             row_of_node,
             draws_bars: outline.attempts <= MAX_BARS && nodes_per_row == 1,
             stays: HashMap::new(),
+            spreads: HashMap::new(),
             figures,
         }
     }
@@ -287,6 +291,11 @@ impl<'a> Gatherer<'a> {
                 self.stays.insert(node.clone(), stay);
             }
             Entry::Left { node, unix_millis } => self.end_stay(node, *unix_millis),
+            Entry::Spread {
+                attempt, holdings, ..
+            } => {
+                self.spreads.insert(*attempt, holdings.clone());
+            }
             _ => {}
         }
     }
@@ -299,6 +308,15 @@ impl<'a> Gatherer<'a> {
     }
 
     fn add_attempt(&mut self, node: &str, end: &End) {
+        let Some(holdings) = self.spreads.remove(&end.start.attempt) else {
+            return self.add_holding(node, self.need_of(end), end);
+        };
+        for holding in holdings {
+            self.add_holding(&holding.node, holding.resources, end);
+        }
+    }
+
+    fn add_holding(&mut self, node: &str, need: Resources, end: &End) {
         // In a live run, a node may have stored its first result since the first pass.
         let Some(&row) = self.row_of_node.get(node) else {
             return;
@@ -307,7 +325,6 @@ impl<'a> Gatherer<'a> {
         let phase = Phase::of(&end.outcome);
         let millis = time_of(end);
         let time = self.axis.fraction(millis.start)..self.axis.fraction(millis.end);
-        let need = self.need_of(end);
 
         self.figures.held.add(&time, &need);
 
@@ -339,9 +356,18 @@ impl<'a> Gatherer<'a> {
 
     fn need_of(&self, end: &End) -> Resources {
         match self.workload.origin_of(end.start.attempt.task) {
-            Some(origin) => self.workload.groups[origin.group]
-                .spec
-                .need_of(origin.combination),
+            Some(origin) => {
+                let size = self.workload.groups[origin.group]
+                    .spec
+                    .size_of(origin.combination);
+                let place = &end.start.place;
+                size.each_on(&Resources {
+                    cpus: place.cpus.len() as u32,
+                    gpus: Gpus::whole(place.gpus.len() as u32),
+                    memory: 0,
+                })
+                .times(size.shape.count())
+            }
             // The task has been taken out of the file, and only its place tells its size.
             None => Resources {
                 cpus: end.start.place.cpus.len() as u32,

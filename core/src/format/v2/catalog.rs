@@ -126,6 +126,21 @@ pub struct Spec {
     /// For a group of a disBatch file, the `$DISBATCH_TASKID` of its first task.
     #[serde(skip_serializing_if = "is_default")]
     pub first_disbatch_id: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranks: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub nodes: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub takes_all: Option<AllOf>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mpi: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AllOf {
+    Cpus,
+    CpusAndGpus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -58,6 +58,19 @@ pub enum Entry {
         key: u64,
         script: BString,
     },
+    Spread {
+        epoch: u32,
+        task: u32,
+        attempt: u32,
+        holdings: Vec<Holding>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub node: String,
+    pub ranks: u32,
+    pub resources: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Varying {
     pub cpus: Option<Choice<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Choice<u32>>,
     pub memory: Option<Choice<Vec<u64>>>,
     pub time_limit: Option<Choice<Duration>>,
     pub cwd: Option<Path>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::each;
 use crate::format::v2::catalog as v2;
 use crate::ids::{Position, TaskId};
+use crate::ranks::{AllOf, Shape};
 use crate::task::{Affinity, Command, Gpus, Profile, Resources};
 use crate::workload::cells::Cells;
 use crate::workload::disbatch::DisBatch;
@@ -72,6 +73,8 @@ impl v2::Spec {
         } = spec;
         let Profile {
             need,
+            shape,
+            mpi,
             affinity,
             priority,
             time_limit,
@@ -83,6 +86,7 @@ impl v2::Spec {
             again_on_exit,
             // Only the profile of a single task has these.
             files: _,
+            part: _,
             setup_dir,
             node_setup,
             node_teardown,
@@ -118,6 +122,13 @@ impl v2::Spec {
             node_teardown,
             varying: varying.into(),
             first_disbatch_id: disbatch.map(|it| it.first_id),
+            ranks: shape.ranks,
+            nodes: shape.nodes,
+            takes_all: shape.takes_all.map(|all| match all {
+                AllOf::Cpus => v2::AllOf::Cpus,
+                AllOf::CpusAndGpus => v2::AllOf::CpusAndGpus,
+            }),
+            mpi,
         }
     }
 }
@@ -126,6 +137,16 @@ impl Spec {
     fn from_v2(spec: v2::Spec, tables: &[Cells]) -> Self {
         let profile = Profile {
             need: spec.need.into(),
+            shape: Shape {
+                ranks: spec.ranks,
+                nodes: spec.nodes,
+                takes_all: spec.takes_all.map(|all| match all {
+                    v2::AllOf::Cpus => AllOf::Cpus,
+                    v2::AllOf::CpusAndGpus => AllOf::CpusAndGpus,
+                }),
+            },
+            mpi: spec.mpi,
+            part: None,
             affinity: match spec.affinity {
                 v2::Affinity::Near => Affinity::Near,
                 v2::Affinity::Strict => Affinity::Strict,

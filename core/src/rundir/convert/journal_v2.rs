@@ -1,11 +1,13 @@
 //! Journal entries to and from format 2.
 
+use super::each;
 use crate::format::v2::journal as v2;
 use crate::ids::TaskId;
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
 use crate::rundir::entry::{Entry, Invocation};
-use crate::task::ValueKey;
+use crate::size::Holding;
+use crate::task::{Attempt, ValueKey};
 
 impl From<Entry> for v2::Entry {
     fn from(entry: Entry) -> Self {
@@ -35,6 +37,16 @@ impl From<Entry> for v2::Entry {
                 in_job: invocation.is_in_job,
             },
             Entry::Value(ValueKey(key), script) => Self::Value { key, script },
+            Entry::Spread {
+                epoch,
+                attempt,
+                holdings,
+            } => Self::Spread {
+                epoch,
+                task: attempt.task.0,
+                attempt: attempt.number,
+                holdings: each(holdings),
+            },
         }
     }
 }
@@ -72,6 +84,39 @@ impl From<v2::Entry> for Entry {
                 is_in_job: in_job,
             }),
             v2::Entry::Value { key, script } => Self::Value(ValueKey(key), script),
+            v2::Entry::Spread {
+                epoch,
+                task,
+                attempt,
+                holdings,
+            } => Self::Spread {
+                epoch,
+                attempt: Attempt {
+                    task: TaskId(task),
+                    number: attempt,
+                },
+                holdings: each(holdings),
+            },
+        }
+    }
+}
+
+impl From<Holding> for v2::Holding {
+    fn from(holding: Holding) -> Self {
+        Self {
+            node: holding.node,
+            ranks: holding.ranks,
+            resources: holding.resources.into(),
+        }
+    }
+}
+
+impl From<v2::Holding> for Holding {
+    fn from(holding: v2::Holding) -> Self {
+        Self {
+            node: holding.node,
+            ranks: holding.ranks,
+            resources: holding.resources.into(),
         }
     }
 }

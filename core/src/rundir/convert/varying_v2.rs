@@ -9,6 +9,7 @@ impl From<Varying> for v2::Varying {
         let [stdout, stderr] = varying.files;
         Self {
             cpus: varying.cpus.map(Into::into),
+            ranks: varying.ranks.map(Into::into),
             memory: varying.memory.map(Into::into),
             time_limit: varying.time_limit.map(Into::into),
             cwd: varying.cwd.map(Into::into),
@@ -22,6 +23,7 @@ impl From<v2::Varying> for Varying {
     fn from(varying: v2::Varying) -> Self {
         Self {
             cpus: varying.cpus.map(Into::into),
+            ranks: varying.ranks.map(Into::into),
             memory: varying.memory.map(Into::into),
             time_limit: varying.time_limit.map(Into::into),
             cwd: varying.cwd.map(Into::into),

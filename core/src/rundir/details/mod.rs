@@ -22,6 +22,7 @@ use super::results::record::{End, Page, Record, Start};
 use crate::ids::{IdRange, IdSet, TaskId};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Ledger, Phase, TaskStatus, overlap};
+use crate::size::Holding;
 use crate::task::{Outcome, Stream};
 
 /// Details are gathered for this many tasks at a time.
@@ -68,6 +69,8 @@ struct Gathered {
     attempts: BTreeMap<TaskId, LastAttempt>,
     /// The coordinators' last decision on each task.
     decisions: RangeMap<TaskId, (TaskStatus, Reason)>,
+    /// The nodes of each task's last attempt on several.
+    spreads: HashMap<TaskId, (AttemptId, Vec<Holding>)>,
     /// Since a user last started or continued the run.
     retries_used: HashMap<TaskId, u32>,
     /// The number of the one attempt that is wanted in place of the last.
@@ -187,6 +190,14 @@ impl Details {
         (status.began && last.id == AttemptId::of(status)).then_some(last)
     }
 
+    /// What the current attempt has held on each node, if it has several.
+    pub fn holdings(&self, task: TaskId) -> &[Holding] {
+        match self.gathered.spreads.get(&task) {
+            Some((id, holdings)) if *id == AttemptId::of(self.status(task)) => holdings,
+            _ => &[],
+        }
+    }
+
     /// A failure's output stays the task's own while it waits for another attempt.
     pub fn output(&self, task: TaskId) -> Output<'_> {
         let Some(last) = self.gathered.attempts.get(&task) else {
@@ -281,6 +292,17 @@ impl Gathered {
         match event {
             Event::Entry(Entry::Decided(decision)) => self.note_decision(decision),
             Event::Entry(Entry::Resubmitted) => self.retries_used.clear(),
+            Event::Entry(Entry::Spread {
+                epoch,
+                attempt,
+                holdings,
+            }) if self.wanted.contains(&attempt.task) => {
+                let id = AttemptId {
+                    epoch: *epoch,
+                    number: attempt.number,
+                };
+                self.spreads.insert(attempt.task, (id, holdings.clone()));
+            }
             Event::Entry(_) => {}
             Event::Page(file, page) => self.note_page(file, page),
         }

@@ -235,6 +235,7 @@ fn tasks_concerned(entry: &Entry) -> Option<RangeInclusive<TaskId>> {
         Entry::Decided(Decision { tasks, .. }) | Entry::Cancelling { tasks, .. } => {
             Some(tasks.start..=tasks.iter().next_back()?)
         }
+        Entry::Spread { attempt, .. } => Some(attempt.task..=attempt.task),
         Entry::Resubmitted => Some(TaskId::FIRST..=TaskId::MAX),
         Entry::Spool(_)
         | Entry::Joined { .. }

@@ -6,6 +6,7 @@ mod disks;
 mod ends;
 mod silence;
 mod steering;
+mod wide;
 
 use std::time::Duration;
 

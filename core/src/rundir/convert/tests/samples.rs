@@ -8,8 +8,10 @@ use std::time::Duration;
 use crate::ids::{Position, TaskId};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
+use crate::ranks::{AllOf, Shape};
 use crate::rundir::entry::{Entry, Invocation};
 use crate::rundir::results::record::{End, Page, Piece, Record, Span, Start, Tally};
+use crate::size::Holding;
 use crate::task::{
     Affinity, Attempt, Command, Failure, Gpus, Interruption, Outcome, Place, Profile, Resources,
     Stream, Usage,
@@ -173,6 +175,12 @@ pub fn scripted_submission() -> Samples<Submission> {
                 before: Duration::from_secs(60),
             }),
             again_on_exit: Some(99),
+            shape: Shape {
+                ranks: Some(4),
+                nodes: Some(2),
+                takes_all: Some(AllOf::CpusAndGpus),
+            },
+            mpi: Some("pmix".into()),
             setup_dir: Some("/data".into()),
             node_setup: vec![setup(0, "stage")],
             node_teardown: vec!["unstage".into()],
@@ -180,6 +188,7 @@ pub fn scripted_submission() -> Samples<Submission> {
         }),
         varying: Varying {
             cpus: choice(&pattern, 2),
+            ranks: choice(&pattern, 4),
             memory: choice(&pattern, vec![1 << 30, 4 << 30]),
             time_limit: choice(&pattern, Duration::from_secs(90)),
             cwd: path.clone(),
@@ -419,6 +428,24 @@ pub fn entries_since_format_2() -> Samples<Entry> {
                 run: "/a/t.hq".into(),
                 is_in_job: true,
             }),
+        ),
+        (
+            "entry.spread",
+            Entry::Spread {
+                epoch: 2,
+                attempt: Attempt {
+                    task: TaskId(7),
+                    number: 1,
+                },
+                holdings: vec![Holding {
+                    node: "n1".into(),
+                    ranks: 2,
+                    resources: Resources {
+                        cpus: 4,
+                        ..Resources::default()
+                    },
+                }],
+            },
         ),
         ("entry.values-dropped", Entry::ValuesDropped),
         ("entry.value", Entry::Value(ValueKey(7), "a=1".into())),

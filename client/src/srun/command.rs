@@ -1,0 +1,173 @@
+//! A task's own `srun`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use bstr::{BString, ByteSlice};
+use hqt_core::paths::path;
+use hqt_executor::srun::line::Line;
+use hqt_executor::srun::messages::{Event, Grant, Greeting, Refusal};
+use hqt_slurm_syntax as syntax;
+
+use super::error::SrunError;
+use super::executor;
+use super::launcher::{Launcher, THREADS, has_our_thread_count};
+use super::proxy::Proxy;
+use super::request::{self, Request};
+use super::streams::{self, Streams};
+use crate::slurm::options::SlurmOptions;
+use crate::slurm::programs;
+
+/// Slurm's words for a job that has made `MaxStepCount` steps, and how early srun prints them.
+const STEP_LIMIT: &str = "Step limit reached for this job";
+const FIRST_WORDS_BYTES: usize = 8 << 10;
+
+pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
+    let (options, program) = SlurmOptions::before_command(words.clone(), syntax::Command::Srun);
+    let variable = |name| std::env::var(name).ok();
+    let task = variable("HQT_TASK_ID")
+        .or(variable("HQ_TASK_ID"))
+        .and_then(|id| id.parse().ok());
+    let (Some(allocation), Some(node), Some(task)) =
+        (variable("HQT_ALLOCATION"), variable("HQT_NODE"), task)
+    else {
+        return Err(become_slurms(&words));
+    };
+    if request::is_for_slurm(&options) || variable("SLURM_OVERLAP").is_some() {
+        return Err(become_slurms(&words));
+    }
+    if program.is_empty() {
+        return Err(SrunError::NoProgram);
+    }
+    if program.iter().any(|word| word == ":") {
+        return Err(SrunError::Unsupported("`:`".to_owned()));
+    }
+
+    let mut line = Line::to_executor(&allocation, &node)?;
+    line.send(&Greeting::Srun(task))?;
+    let grant = line.receive::<Result<Grant, Refusal>>()??;
+    let request = Request::of(&options, &grant)?;
+    let named = options.value("mpi").map(ToString::to_string);
+    let mpi = named.or(variable("SLURM_MPI_TYPE")).or(grant.mpi.clone());
+    let proxy = Proxy {
+        allocation,
+        task,
+        attempt: grant.srun.attempt.number,
+        srun: grant.srun.number,
+        step: false,
+        all: None,
+        cpus: request.portion.cpus,
+        gpus: request.portion.gpus,
+        program: program.iter().map(|word| path(word).into()).collect(),
+    };
+
+    match (grant.job, request.option_for_a_step()) {
+        (Some(job), option) if option.is_some() || request.ranks() > 1 => {
+            return run_step(line, Launcher::step(job, &request, &grant, mpi, proxy)?);
+        }
+        (_, Some(option)) => return Err(SrunError::NeedsStep(option.to_owned())),
+        (_, None) => {}
+    }
+    if let Some(folder) = options.value("chdir").map(|it| path(it)) {
+        std::env::set_current_dir(folder)
+            .map_err(|error| SrunError::File(folder.to_owned(), error))?;
+    }
+    let streams = streams::open(&options, &grant)?;
+    if request.ranks() == 1 && !grant.has_ranks {
+        return Err(become_program(&program, &request, streams));
+    }
+    let launcher = if request.ranks() == 1 || mpi.is_some_and(|name| name == "none") {
+        Launcher::none(&request, proxy)?
+    } else {
+        Launcher::mpiexec(&request, proxy)?
+    };
+    let signals = executor::take_signals()?;
+    launch(&mut line, &launcher, streams)?;
+    executor::wait(vec![&mut line], &signals)
+}
+
+/// Returns only on failure.
+fn become_slurms(words: &[BString]) -> SrunError {
+    let srun = programs::find("srun");
+    // A bare name would be this program again.
+    if srun == Path::new("srun") {
+        return SrunError::Execute(srun, io::ErrorKind::NotFound.into());
+    }
+    let error = Command::new(&srun)
+        .args(words.iter().map(|word| path(word)))
+        .exec();
+    SrunError::Execute(srun, error)
+}
+
+/// One rank of a task that has no others is the task. Returns only on failure.
+fn become_program(
+    words: &[BString],
+    request: &Request,
+    [input, output, errors]: Streams,
+) -> SrunError {
+    let name = path(&words[0]);
+    // As Slurm does, it looks in the working directory last.
+    let is_only_here = which::which(name).is_err() && name.is_file();
+    let mut command = Command::new(if is_only_here {
+        Path::new(".").join(name)
+    } else {
+        name.to_owned()
+    });
+    command.args(words[1..].iter().map(|word| path(word)));
+    command.stdin(input).stdout(output).stderr(errors);
+    command.envs([
+        ("SLURM_NTASKS", "1"),
+        ("SLURM_PROCID", "0"),
+        ("SLURM_LOCALID", "0"),
+    ]);
+    if let Some(cpus) = request.portion.cpus {
+        command.env("SLURM_CPUS_PER_TASK", cpus.to_string());
+        if has_our_thread_count() {
+            command.env(THREADS, cpus.to_string());
+        }
+    }
+    SrunError::Execute(name.to_owned(), command.exec())
+}
+
+fn launch(line: &mut Line, launcher: &Launcher, streams: Streams) -> io::Result<()> {
+    let variables = launcher.variables.clone().into_iter();
+    line.send(&executor::program(launcher.words.clone(), variables)?)?;
+    line.send_descriptors(&streams.each_ref().map(AsFd::as_fd))
+}
+
+fn run_step(mut line: Line, launcher: Launcher) -> Result<u8, SrunError> {
+    let signals = executor::take_signals()?;
+    let [input, output, errors] = streams::own()?;
+    let (from_srun, sruns_errors) = io::pipe()?;
+    launch(&mut line, &launcher, [input, output, sruns_errors.into()])?;
+    let copier = std::thread::Builder::new().spawn(move || pass_on(from_srun, errors))?;
+    let status = executor::wait(vec![&mut line], &signals)?;
+
+    let first_words = copier.join().unwrap_or_default();
+    if status != 0 && first_words.contains_str(STEP_LIMIT) {
+        line.send(&Event::StepLimit)?;
+        line.receive::<Result<i32, Refusal>>()??;
+    }
+    Ok(status)
+}
+
+/// Copies all of `source`, and returns its start.
+fn pass_on(source: impl Read, destination: OwnedFd) -> Vec<u8> {
+    let mut source = BufReader::new(source);
+    let mut destination = File::from(destination);
+    let mut start = Vec::new();
+    while let Ok(bytes @ [_, ..]) = source.fill_buf() {
+        if start.len() < FIRST_WORDS_BYTES {
+            start.extend_from_slice(bytes);
+        }
+        // srun must be able to go on writing, even if nobody reads it.
+        let _ = destination.write_all(bytes);
+        let length = bytes.len();
+        source.consume(length);
+    }
+    start
+}
