@@ -32,7 +32,7 @@ impl Size {
             each.cpus = each.cpus.max(capacity.cpus);
         }
         if self.shape.takes_all == Some(AllOf::CpusAndGpus) {
-            each.gpus = Gpus::whole(capacity.gpus.0 / Gpus::ONE.0);
+            each.gpus = each.gpus.max(Gpus::whole(capacity.gpus.0 / Gpus::ONE.0));
         }
         each
     }

@@ -2,7 +2,7 @@
 
 use hqt_tests::Cluster;
 
-use crate::bench::{Bench, median, row};
+use crate::bench::{Bench, compare, median, row};
 
 pub fn start(bench: &Bench) {
     first_of_very_many(bench);
@@ -81,4 +81,41 @@ pub fn chain(bench: &Bench) {
         format!("{millis:.1} ms"),
         "5 ms",
     );
+}
+
+/// Both sides start one step after another, each of which takes all its nodes' CPUs.
+pub fn ranks(_: &Bench) {
+    const STEPS: u32 = 40;
+    let bench = Bench::on(&Cluster {
+        with_host_names: true,
+        ..Cluster::default()
+    });
+    for (nodes, plugin) in [(1, "pmi2"), (3, "pmi2"), (3, "pmix")] {
+        let ranks = 2 * nodes;
+        bench.write(
+            "t",
+            format!("#HQ --ranks={ranks} --mpi={plugin} --for i=1..{STEPS}\nsrun /bin/true\n"),
+        );
+        let job = format!("-N{nodes} --exclusive");
+        let bare =
+            format!("for i in {{1..{STEPS}}}; do srun -n{ranks} --mpi={plugin} /bin/true; done");
+        let times = compare(
+            5,
+            || bench.seconds(&format!("srun {job} --hq-tasks=t")),
+            || bench.seconds(&format!("salloc {job} bash -ec '{bare}'")),
+        );
+        let millis = |seconds: f64| seconds * 1e3 / f64::from(STEPS);
+        row(
+            format!(
+                "A task of {ranks} ranks on {nodes} of the nodes with {plugin}, against a bare step"
+            ),
+            format!(
+                "{:.2} times ({:.0} and {:.0} ms)",
+                times.ratio,
+                millis(times.first),
+                millis(times.second)
+            ),
+            "1.2 times",
+        );
+    }
 }

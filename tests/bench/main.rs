@@ -29,7 +29,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 23] = [
+const BENCHMARKS: [Benchmark; 24] = [
     ("lmod", scripts::under_lmod),
     ("bash", scripts::with_bash),
     ("checked", scripts::checked_lines),
@@ -39,6 +39,7 @@ const BENCHMARKS: [Benchmark; 23] = [
     ("peers", throughput::peers),
     ("start", latency::start),
     ("chain", latency::chain),
+    ("ranks", latency::ranks),
     ("placement", placement::serial_work),
     ("threads", scale::single_threads),
     ("slots", scale::slots),

@@ -78,22 +78,41 @@ impl Backlog {
 }
 
 /// The nodes that an on-demand run can still ask Slurm for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Prospect {
-    pub node: Resources,
+    /// Those of the last allocation, largest first. A wider one is taken to have the same mixture.
+    pub nodes: Vec<Resources>,
     /// The most nodes that one allocation can have.
     pub width: u32,
     /// The time limit of a new allocation, if it is known.
     pub length: Option<Duration>,
 }
 
-impl From<Prospect> for Supply {
-    fn from(prospect: Prospect) -> Self {
-        Self {
-            resources: prospect.node,
-            time_left: prospect.length.unwrap_or(Duration::MAX),
+impl Prospect {
+    fn first(&self, count: u32) -> impl Iterator<Item = Resources> {
+        self.nodes.iter().copied().cycle().take(count as usize)
+    }
+
+    /// The nodes of the widest allocation.
+    pub fn supplies(&self) -> Vec<Supply> {
+        let supply = |resources| Supply {
+            resources,
+            time_left: self.length.unwrap_or(Duration::MAX),
             window: Duration::MAX,
+        };
+        self.first(self.width).map(supply).collect()
+    }
+
+    /// What a task would take in all, and how many nodes its allocation needs.
+    pub fn fit(&self, size: &Size) -> Option<(Resources, u32)> {
+        let largest = self.nodes.first()?;
+        let fewest = size.nodes_like(largest)?;
+        let holds = |&count: &u32| count == 1 || size.split_over(self.first(count)).is_some();
+        if fewest > 1 && !holds(&self.width) {
+            return None;
         }
+        let count = (fewest..=self.width).find(holds)?;
+        Some((size.each_on(largest).for_ranks(size.shape.count()), count))
     }
 }
 

@@ -66,20 +66,19 @@ use rangemap::RangeMap;
 use self::class::Role;
 use self::dispatch::{Admission, Parts, recall};
 use self::failure_limit::{FailureCounts, FailureLimit};
-use self::fit::Supply;
+use self::gatherings::Gatherings;
 use self::health::{Ended, Finding, Health, LimitAtStake};
 use self::licences::Licences;
 use self::node::{Held, HeldState, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
 use self::tasks::{Failures, Tasks};
+use self::teams::{LeadEnd, Loss, Over, Teams};
 
 pub use self::effect::{Effect, Pick};
 pub use self::fit::{Backlog, Prospect, too_large, too_wide};
-use self::gatherings::Gatherings;
 pub use self::licences::{Licence, Limits, check as check_pools};
 pub use self::node::{AllocationKey, Departure, Node, Service};
-use self::teams::{LeadEnd, Loss, Over, Teams};
 
 const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// A node's disk has stalled if its results are this much later than the sync interval allows.
@@ -224,16 +223,9 @@ impl Scheduler {
         self.teams.get(task).map(|team| team.resources())
     }
 
-    /// The tasks that could start now, if there were enough allocations of up to `width` nodes that
-    /// each have `capacity`.
-    pub fn backlog(&self, capacity: Option<&Resources>, width: u32) -> Backlog {
-        let fitted = |size: &Size| {
-            let (each, nodes) = match capacity {
-                Some(capacity) => (size.each_on(capacity), size.nodes_like(capacity)?),
-                None => (size.each, size.shape.nodes.unwrap_or(1)),
-            };
-            (nodes <= width).then_some((each.for_ranks(size.shape.count()), nodes))
-        };
+    /// The tasks that could start now, if there were enough allocations. `fitted` says what a task
+    /// would take in one, and of how many nodes, if it fits.
+    pub fn backlog(&self, fitted: impl Fn(&Size) -> Option<(Resources, u32)>) -> Backlog {
         let mut backlog = Backlog::default();
         let reserved = self.reservations.iter().map(|it| it.ticket);
         for ticket in reserved.chain(self.gatherings.iter().map(|it| it.ticket)) {
@@ -542,7 +534,7 @@ impl Scheduler {
 
     /// Fails the tasks that could run neither on the present nodes nor on the `prospect`. Each task
     /// is checked once, by the first call after it came at which there is a node or a prospect.
-    pub fn fail_unfit(&mut self, now: Duration, prospect: Option<Prospect>) {
+    pub fn fail_unfit(&mut self, now: Duration, prospect: Option<&Prospect>) {
         let groups = self.unchecked..self.workload().group_ids().end;
         if groups.is_empty() {
             return;
@@ -551,7 +543,7 @@ impl Scheduler {
             .nodes()
             .map(|(_, node)| (node.allocation(), node.supply(now)));
         let mut allocations = node::by_allocation(present);
-        allocations.extend(prospect.map(|it| vec![Supply::from(it); it.width as usize]));
+        allocations.extend(prospect.map(Prospect::supplies));
         let mut nodes = allocations.concat();
         nodes.dedup();
         if nodes.is_empty() {

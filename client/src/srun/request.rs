@@ -152,9 +152,12 @@ impl Request {
             require("nodes", count.into(), nodes.len() as u32, "--nodes")?;
             nodes.truncate(count as usize);
         }
-        if let Some(cpus) = portion
-            .cpus
-            .filter(|&cpus| grant.has_ranks && grant.each.cpus > 0 && cpus != grant.each.cpus)
+        // Smaller ranks are more only if their number is given.
+        let has_number = options.has("ntasks") || per_node.is_some();
+        if let Some(cpus) = portion.cpus
+            && grant.has_ranks
+            && grant.each.cpus > 0
+            && (cpus > grant.each.cpus || has_number)
         {
             for node in &mut nodes {
                 node.ranks = (grant.each.times(node.ranks).cpus / cpus).max(1);
@@ -165,12 +168,6 @@ impl Request {
         let mut left = match (count(options, "ntasks")?, per_node) {
             (Some(ranks), _) => ranks,
             (None, Some(each)) => each.saturating_mul(width),
-            (None, None) if portion.cpus.is_some_and(|cpus| cpus < grant.each.cpus) => grant
-                .nodes
-                .iter()
-                .take(nodes.len())
-                .map(|node| node.ranks)
-                .sum(),
             (None, None) => held,
         };
         if grant.has_ranks {

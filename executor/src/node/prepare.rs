@@ -181,6 +181,7 @@ fn node_facts(
         allocation,
         programs: None,
         is_in_step: step.is_some(),
+        has_srun: Some(|folder| path(folder).join("srun").exists()),
         submit_dir: settings.submit_dir.to_vec(),
         folder: folder.map(|it| path_bytes(it.path()).into()),
         gpus_in_bus_order: has_numbered_gpus && node.gpu_variables == [CUDA],

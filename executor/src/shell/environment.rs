@@ -6,19 +6,22 @@ use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::ids::TaskId;
-use hqt_core::paths::path;
-use hqt_core::task::{Place, Profile, Task};
+use hqt_core::task::{Command, Place, Profile, Task};
 
 use crate::topology::share::{CUDA, HIP, LEVEL_ZERO, ROCR};
 
 /// Slurm's description of one rank of the executors' step, which no task is, and of the step's
 /// memory, which an srun inside a task would ask for again. A name that ends in `*` stands for all
-/// that start so. With the step's id, a program of Open MPI 4 would take itself for such a rank.
-const PER_RANK: &str = "SLURM_STEP_ID SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
+/// that start so.
+const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_NTASKS* \
     SLURM_NPROCS SLURM_TASKS_PER_NODE SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE \
     SLURM_DISTRIBUTION SLURM_CPU_BIND* SLURM_MEM_BIND* SLURM_GPU_BIND SLURM_TRES_BIND \
     SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_MPI_TYPE SLURM_PMI* \
     SLURM_STEP_RESV_PORTS SLURM_MEM_PER_* SLURM_OOM_KILL_STEP SLURM_HQT_* PMI_* PMIX_*";
+
+/// With this, a program of Open MPI 4 would take itself for such a rank. So only a line that names it
+/// has it.
+const STEP_ID: &str = "SLURM_STEP_ID";
 
 /// These two lists are set afresh, so that an enclosing run's variables never show through.
 const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE SLURM_CPUS_PER_TASK";
@@ -63,6 +66,8 @@ pub struct NodeFacts {
     pub programs: Option<Vec<u8>>,
     /// In a step, every task has that `srun`. Elsewhere only those with ranks do.
     pub is_in_step: bool,
+    /// Tells whether a folder on `PATH` has an `srun`.
+    pub has_srun: Option<fn(&[u8]) -> bool>,
     pub gpu_variables: Vec<&'static str>,
     /// The GPUs' indices are the management library's, which CUDA uses only if told to.
     pub gpus_in_bus_order: bool,
@@ -106,7 +111,8 @@ impl NodeFacts {
     fn path_with_srun(&self, search_path: &[u8]) -> Option<Vec<u8>> {
         let programs = self.programs.as_deref()?;
         let mut folders = search_path.split_str(":");
-        let first = folders.find(|&it| it == programs || path(it).join("srun").exists());
+        let first =
+            folders.find(|&it| it == programs || self.has_srun.is_some_and(|test| test(it)));
         (first != Some(programs)).then(|| [programs, b":", search_path].concat())
     }
 }
@@ -172,7 +178,7 @@ fn commas(items: &[impl ToString]) -> String {
 }
 
 fn is_withheld(name: &[u8]) -> bool {
-    let lists = [PER_RANK, PER_TASK, PER_NODE, HYDRAS_STEPS];
+    let lists = [PER_RANK, STEP_ID, PER_TASK, PER_NODE, HYDRAS_STEPS];
     let patterns = lists.into_iter().flat_map(|list| list.split(' '));
     patterns
         .chain(GPU_LISTS)
@@ -335,6 +341,12 @@ impl Environment {
             .to_string();
         for name in OPEN_MPIS_SLOTS {
             overrides.set(name, &slots);
+        }
+        if let Command::Shell(line) = &task.command
+            && line.contains_str(STEP_ID)
+            && let Some(number) = self.get(b"SLURM_STEPID")
+        {
+            overrides.set(STEP_ID, number);
         }
         if let Some(ranks) = profile.shape.ranks {
             overrides.set("HQT_RANKS", ranks.to_string());

@@ -11,8 +11,7 @@ use hqt_core::task::Resources;
 use super::planner::Planner;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::ending::{Halt, Setback};
-use crate::coordinator::input::PoolAnswer;
-use crate::coordinator::input::SubmitError;
+use crate::coordinator::input::{PoolAnswer, SubmitError};
 use crate::coordinator::members::Arrival;
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::PoolLimits;
@@ -63,9 +62,8 @@ impl Pool {
         }
     }
 
-    pub fn prospect(&self) -> Option<Prospect> {
-        let width = self.widths.most;
-        self.prospect.map(|prospect| Prospect { width, ..prospect })
+    pub fn prospect(&self) -> Option<&Prospect> {
+        self.prospect.as_ref()
     }
 
     /// Why nothing is being submitted.
@@ -94,9 +92,9 @@ impl Pool {
     pub fn came_up(&mut self, job: JobId, arrival: &Arrival) {
         self.planner.came_up(job, arrival.capacity);
         self.widths.most = self.widths.most.max(arrival.nodes.len() as u32);
-        let longest_so_far = self.prospect.and_then(|prospect| prospect.length);
+        let longest_so_far = self.prospect().and_then(|prospect| prospect.length);
         self.prospect = Some(Prospect {
-            node: arrival.largest_node,
+            nodes: arrival.sizes.clone(),
             width: self.widths.most,
             length: longest_so_far.max(arrival.time_left),
         });
@@ -133,6 +131,9 @@ impl Pool {
                     (Err(SubmitError::Rejected(cause)), Some(nodes)) => {
                         turn.notify(Notice::TooWideForSlurm(nodes, cause.clone()));
                         self.widths.most = nodes - 1;
+                        if let Some(prospect) = &mut self.prospect {
+                            prospect.width = self.widths.most;
+                        }
                         scheduler.forget_fits();
                         Err(SubmitError::NotNow(cause))
                     }
@@ -196,16 +197,14 @@ impl Pool {
 
     /// What the tasks that could start now on a new allocation would take, and how many they are.
     pub fn backlog(&self, scheduler: &Scheduler) -> Backlog {
-        let node = self.prospect.map(|prospect| prospect.node);
-        let backlog = scheduler.backlog(node.as_ref(), self.widths.most);
-        if backlog.tasks > 0 || node.is_some() {
-            return backlog;
+        if let Some(prospect) = &self.prospect {
+            return scheduler.backlog(|size| prospect.fit(size));
         }
-        // Only a first allocation shows how wide one is.
-        Backlog {
-            width: 1,
-            ..scheduler.backlog(None, u32::MAX)
-        }
+        // Only a first allocation shows what one has.
+        scheduler.backlog(|size| {
+            let nodes = size.shape.nodes.filter(|&nodes| nodes <= self.widths.most);
+            Some((size.total(), nodes.unwrap_or(1)))
+        })
     }
 
     fn poll_if_due(&mut self, turn: &mut Turn) {

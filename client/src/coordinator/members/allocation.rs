@@ -332,17 +332,18 @@ impl Allocation {
             job: self.id.job(),
             nodes: Vec::new(),
             capacity: Resources::default(),
-            largest_node: Resources::default(),
+            sizes: Vec::new(),
             time_left: self.deadline().map(|end| end.saturating_sub(now)),
         };
-        let size = |node: Resources| (node.gpus, node.cpus, node.memory);
+
         for node in nodes.iter().filter_map(|&node| scheduler.node(node)) {
-            if size(node.capacity()) > size(arrival.largest_node) {
-                arrival.largest_node = node.capacity();
-            }
+            arrival.sizes.push(node.capacity());
             arrival.nodes.push(node.name().to_owned());
             arrival.capacity = arrival.capacity.plus(&node.capacity());
         }
+        arrival
+            .sizes
+            .sort_by_key(|node| std::cmp::Reverse((node.gpus, node.cpus, node.memory)));
         arrival
     }
 

@@ -73,8 +73,8 @@ pub struct Arrival {
     pub nodes: Vec<String>,
     /// Of all the nodes together.
     pub capacity: Resources,
-    /// By GPUs first, then by CPUs, then by memory.
-    pub largest_node: Resources,
+    /// Of each node, the largest first: by GPUs, then by CPUs, then by memory.
+    pub sizes: Vec<Resources>,
     pub time_left: Option<Duration>,
 }
 

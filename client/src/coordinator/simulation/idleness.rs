@@ -154,7 +154,7 @@ impl IdlenessCheck {
                 let ranks = size.ranks_within(&node.free(), &node.capacity());
                 ranks == size.shape.count() && size.shape.nodes.unwrap_or(1) == 1
             };
-            if known.service() == Service::SetAside {
+            if known.service() == Service::SetAside || scheduler.is_gathering_on(id) {
                 self.admitted_at.remove(&id);
             }
             let admitted_at = *self.admitted_at.entry(id).or_insert(site.now);

@@ -69,7 +69,9 @@ fn the_backlog_has_the_tasks_that_more_nodes_would_start() {
         cpus: 4,
         ..Resources::default()
     };
-    let backlog = world.scheduler.backlog(Some(&shape), 1);
+    let backlog = world
+        .scheduler
+        .backlog(|size| shape.covers(&size.each).then_some((size.each, 1)));
     assert_eq!((backlog.tasks, backlog.resources.cpus), (9, 14));
 }
 

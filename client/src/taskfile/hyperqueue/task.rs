@@ -7,8 +7,7 @@ use hqt_core::task::{Affinity, Command, Stream};
 use toml::Value;
 
 use super::file::{Output, Request, Task};
-use crate::taskfile::options::Cpus;
-use crate::taskfile::options::TaskOptions;
+use crate::taskfile::options::{Cpus, TaskOptions};
 use crate::taskfile::patterns::OrPattern;
 use crate::taskfile::values;
 
@@ -100,7 +99,7 @@ fn apply_request(
 ) -> Result<(), String> {
     if request.n_nodes > 0 {
         return Err(
-            "`n_nodes` cannot be honoured: a task has a part of one node. Ask for `cpus`"
+            "`n_nodes` cannot be honoured: there is no $HQ_NODE_FILE here. In a task file, write --nodes and --cpus=all, and start the ranks with srun"
                 .to_owned(),
         );
     }
@@ -115,6 +114,7 @@ fn apply_request(
         let (amount, policy) = text.split_once(' ').unwrap_or((&text, ""));
         let named = |error| format!("the resource `{name}`: {error}");
         match name.as_str() {
+            "cpus" if amount == "all" => options.cpus = Some(Cpus::All),
             "cpus" => {
                 options.cpus = Some(Cpus::Count(OrPattern::Value(
                     values::number(amount).map_err(named)?,

@@ -82,7 +82,7 @@ fn tasks_whose_limits_end_in_time_fill_in_and_delay_nothing() {
 
 #[test]
 fn a_broken_node_does_not_fail_every_task_that_it_joins() {
-    let mut world = start(Setup::srun(5).with(GroupScript::of(40, seconds(2)).with_ranks(4)));
+    let mut world = under_way(Setup::srun(5).with(GroupScript::of(40, seconds(2)).with_ranks(4)));
     world.cause(Trouble::Broken(2));
     assert_ends_with(&mut world, 0);
     assert_says(&world, "n2");
