@@ -12,7 +12,11 @@ use nix::unistd::Pid;
 use crate::Outcome;
 
 /// Far longer than anything takes on a busy machine. It bounds a failure, and measures nothing.
-const DEADLINE: Duration = Duration::from_secs(240);
+/// `HQT_TEST_DEADLINE=SECONDS` shortens the wait for a test that is being mended.
+fn deadline() -> Duration {
+    let given = std::env::var("HQT_TEST_DEADLINE").map(|text| text.parse().unwrap());
+    Duration::from_secs(given.unwrap_or(240))
+}
 
 /// Waits for `condition`, and fails with `what` if it never comes.
 #[track_caller]
@@ -23,10 +27,12 @@ pub fn until(what: &str, condition: impl FnMut() -> bool) {
 fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !condition() {
-        if began.elapsed() > DEADLINE {
+        if began.elapsed() > deadline() {
             return false;
         }
-        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), DEADLINE / 1000));
+        std::thread::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(2), deadline() / 1000),
+        );
     }
     true
 }

@@ -91,6 +91,8 @@ impl Launcher {
             request,
         )?;
         launcher.set_sizes_aside();
+        // srun would pass this one of the executors' step on, in place of the line's own umask.
+        launcher.variables.remove(&OsString::from("SLURM_UMASK"));
         launcher
             .variables
             .insert("SLURM_HOSTFILE".into(), host_file.path().into());

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use hqt_core::ledger::Counts;
+use hqt_core::ledger::causes::{OF_A_RANK, is_slurms_aftermath};
 use hqt_core::size::Size;
 use hqt_core::task::{Command, Gpus, Resources, Task, Variable};
 
@@ -145,11 +146,12 @@ fn short_line(text: &str, width: usize) -> String {
 
 /// The last `count` lines of a task's stderr that are not empty, made safe for a terminal.
 pub fn last_lines(stderr_tail: &str, count: usize) -> Vec<String> {
+    let has_rank = stderr_tail.contains(OF_A_RANK);
     let mut lines = Vec::new();
     for line in console::strip_ansi_codes(stderr_tail).lines() {
         // A progress bar redraws itself after a carriage return.
         let visible = line.trim_end().rsplit('\r').next().unwrap_or_default();
-        if !visible.is_empty() {
+        if !visible.is_empty() && !(has_rank && is_slurms_aftermath(visible)) {
             lines.push(shortened(&printable(visible.as_bytes()), 200));
         }
     }

@@ -148,7 +148,9 @@ fn a_rank_that_aborts_hangs_or_outgrows_its_memory_fails_its_task_alone() {
         assert_eq!(cause(1), "out of memory: over its --mem of 200m");
         assert_eq!(cause(3), "over its time limit of 3s");
     }
-    lab.ok("hqt why t 2").says("rank 2 on n3 failed first");
+    lab.ok("hqt why t 2")
+        .shows("rank 2 on n")
+        .shows("failed first: out of memory");
     // Only the executors' own step was there when the next task started.
     lab.ok("cat steps left").prints("1\n0\n");
     assert_nothing_is_left(&lab);
@@ -156,7 +158,7 @@ fn a_rank_that_aborts_hangs_or_outgrows_its_memory_fails_its_task_alone() {
 
 #[test]
 fn a_lost_node_reruns_the_task_whether_it_led_or_followed() {
-    for lost in ["n1", "n2"] {
+    for rank in [0, 2] {
         let lab = lab();
         lab.write(
             "t",
@@ -164,6 +166,9 @@ fn a_lost_node_reruns_the_task_whether_it_led_or_followed() {
         );
         let run = lab.start(RUN);
         lab.until_lines("ranks", 4);
+        let lost = &lab
+            .ok(&format!("awk '$2 == {rank} {{ print $3 }}' ranks"))
+            .lines()[0];
         lab.ok(&format!(
             "for pid in $(pgrep -f '^hqt executor'); do ! grep -qzx SLURMD_NODENAME={lost} /proc/$pid/environ || kill -9 $pid; done"
         ));
@@ -187,7 +192,7 @@ fn ranks_get_their_grace_period_and_the_run_continues() {
         .ok("sbatch --parsable -N3 --exclusive -o log --hq-tasks=t --hq-jobs=1 --hq-grace=20s")
         .number();
     lab.until_lines("started", 3);
-    lab.until("hqt status t | grep -q 'Task 1 (3 ranks) runs on n1, n2'");
+    lab.until("hqt status t | grep -q 'Task 1 (3 ranks) runs on n., n.'");
     lab.ok("hqt cancel t 1");
     lab.until_lines("started", 6);
     lab.run(&format!("scancel {job}; hqt wait t")).exits(3);
@@ -303,7 +308,7 @@ fn without_slurm_srun_and_mpirun_both_start_the_ranks() {
             "t",
             format!("#HQ --ranks=2\nsrun ./{mpi} 2\nmpirun.{mpi} -n $HQT_RANKS ./{mpi} 2\n"),
         );
-        lab.ok(&format!("mkdir -p bin; ln -sf /usr/bin/mpiexec.{mpi} bin/mpiexec; PATH=$PWD/bin:$PATH hqt run t --fresh"));
+        lab.ok(&format!("mkdir -p bin; echo 'exec mpiexec.{mpi} \"$@\"' | sed '1i#!/bin/sh' >bin/mpiexec; chmod +x bin/mpiexec; PATH=$PWD/bin:$PATH hqt run t --fresh"));
         let ranks = ranks(&lab);
         assert!(
             ranks[0].cpus != ranks[1].cpus && !ranks[0].cpus.contains(','),
@@ -316,4 +321,23 @@ fn without_slurm_srun_and_mpirun_both_start_the_ranks() {
         .says("rank 1 on")
         .says("exit status 5");
     lab.until_no_process_is_left();
+}
+
+#[test]
+fn the_example_runs_as_it_is() {
+    let lab = lab();
+    lab.bring("examples/mpi");
+    // The clean Debian has no compiler.
+    if lab.run("command -v mpicc").status == 0 && lab.run("command -v cc").status == 0 {
+        lab.ok("cd mpi; srun -N3 --exclusive --hq-tasks=tasks.txt --hq-print")
+            .shows("2 ranks, 1000 steps: 3.141593");
+    }
+    lab.ok("hqt plan mpi/tasks.txt").shows("4 tasks");
+}
+
+#[test]
+fn a_line_that_names_the_steps_id_has_it() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo $SLURM_STEP_ID\necho \"$SLURM_STEP_ID\" | cat\n");
+    lab.ok("srun --hq-tasks=t --hq-print").prints("0\n0\n");
 }
