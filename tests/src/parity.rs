@@ -15,7 +15,7 @@ until (($(ls "$1" | grep -c cpus) >= $2)); do ((SECONDS < 200)) || exit 1; sleep
 /// The variables that the manual says may differ, by the starts of their names. Those that list GPUs
 /// are compared apart. PAM or a shell sets the next four, and the last is the tasks' own.
 const MAY_DIFFER: &str = "SLURM SRUN_DEBUG HQ_ HQT_ OMP_NUM_THREADS ENVIRONMENT HOSTNAME HYDRA_ \
-    I_MPI_HYDRA_ OMPI_MCA_plm_ PRTE_MCA_plm_ CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES MAIL _ SHLVL OLDPWD probe";
+    I_MPI_HYDRA_ OMPI_MCA_ PRTE_MCA_ CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES MAIL _ SHLVL OLDPWD probe";
 /// Those of Slurm's that must agree all the same.
 const OF_THE_JOB: [&str; 4] = [
     "SLURM_JOB_NODELIST",
@@ -171,6 +171,12 @@ impl Sight {
             if !may_differ || OF_THE_JOB.contains(&name.as_str()) || is_users {
                 compared.insert(name.as_str(), value.as_str());
             }
+        }
+        // A task's PATH starts with the folder of its own srun.
+        if self.variables.contains_key("HQT_ALLOCATION")
+            && let Some(path) = compared.get_mut("PATH")
+        {
+            *path = path.split_once(':').unwrap().1;
         }
         compared
     }

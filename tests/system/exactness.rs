@@ -10,7 +10,7 @@ use crate::rounds;
 const PROBE: &str = r#"#!/usr/bin/perl
 $| = 1;
 print "argument <$_>\n" for @ARGV;
-print "$_=$ENV{$_}\n" for grep { !/^(HQ|SLURM_|OMP_|CUDA_|ROCR_|ZE_)/ } sort keys %ENV;
+print "$_=$ENV{$_}\n" for grep { !/^(HQ|SLURM_|OMP_|OMPI_MCA_|PRTE_MCA_|CUDA_|ROCR_|ZE_)/ } sort keys %ENV;
 print "in ", readlink("/proc/self/cwd"), "\n", "input <", <STDIN>, ">\n";
 opendir(my $open, "/proc/self/fd");
 print "descriptors ", join(" ", sort readdir($open)), "\n";

@@ -151,7 +151,8 @@ pub fn last_lines(stderr_tail: &str, count: usize) -> Vec<String> {
     for line in console::strip_ansi_codes(stderr_tail).lines() {
         // A progress bar redraws itself after a carriage return.
         let visible = line.trim_end().rsplit('\r').next().unwrap_or_default();
-        if !visible.is_empty() && !(has_rank && is_slurms_aftermath(visible)) {
+        let is_noise = has_rank && is_slurms_aftermath(visible);
+        if !visible.is_empty() && !is_noise {
             lines.push(shortened(&printable(visible.as_bytes()), 200));
         }
     }

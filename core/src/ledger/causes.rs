@@ -27,6 +27,8 @@ pub const IN_SETUP: &[u8] = b"\n(in its setup)\n";
 const LMOD_ERROR: &str = "Lmod has detected the following error:";
 /// An executor names the rank that has failed first in a line that starts so.
 pub const OF_A_RANK: &str = "hqt: rank ";
+/// That line ends so if the rank has aborted.
+pub const CALLED_ABORT: &str = "called MPI_Abort";
 /// Open MPI says this, and then explains it at length.
 const OPEN_MPI_ABORT: &str = "MPI_ABORT was invoked";
 const PUNCTUATION: [char; 6] = [':', ',', ';', '.', ')', ']'];
@@ -165,7 +167,9 @@ pub fn last_line(stderr_tail: &[u8]) -> Option<String> {
     };
     let lines = text.rsplit(['\n', '\r']).map(str::trim);
     let mut lines = lines.filter(says_something);
-    let abort = lines.clone().find(|line| line.starts_with(OPEN_MPI_ABORT));
+    let abort = lines
+        .clone()
+        .find(|line| line.starts_with(OPEN_MPI_ABORT) || line.ends_with(CALLED_ABORT));
     let own = lines
         .clone()
         .find(|line| !is_slurms_aftermath(line) && !line.starts_with(OF_A_RANK));

@@ -9,6 +9,8 @@
 //!
 //! So the failure that a lost node causes on the others is never stored as the task's.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 
 use crate::task::{Failure, Interruption, Outcome};
@@ -60,11 +62,14 @@ pub struct FailedRank {
     pub node: String,
     pub unix_micros: u64,
     pub failure: Failure,
+    /// It has said that it calls `MPI_Abort`, so the others have only followed.
+    pub has_aborted: bool,
 }
 
 impl FailedRank {
     fn goes_before(&self, other: &Self) -> bool {
-        (other.srun, self.unix_micros) < (self.srun, other.unix_micros)
+        let order = |rank: &Self| (Reverse(rank.srun), !rank.has_aborted, rank.unix_micros);
+        order(self) < order(other)
     }
 }
 
@@ -141,6 +146,7 @@ mod tests {
                 node: "n1".to_owned(),
                 unix_micros,
                 failure: Failure::Exit(status),
+                has_aborted: false,
             }),
             ..RankReport::default()
         }

@@ -14,6 +14,7 @@ use nix::sys::signal::Signal;
 use super::crew::{Crew, Kind, STOPPED, is_for_ending};
 use super::naming::name;
 use super::shared::Shared;
+use crate::process::abort::AbortWatch;
 use crate::process::control::Control;
 use crate::process::member::{self, MemberEnd};
 use crate::process::start::{CallersStart, StartingThread};
@@ -115,6 +116,7 @@ impl Caller<'_> {
             descriptors,
             environment,
             overrides: Overrides::default(),
+            errors: None,
         };
         let mut is_cut_short = false;
         let ended = self.run(launch, &control, |event| match event {
@@ -158,7 +160,7 @@ impl Caller<'_> {
     ) -> io::Result<Answer> {
         let shared = self.shared;
         let program: Program = self.line.receive()?;
-        let descriptors = self.line.receive_descriptors()?;
+        let mut descriptors = self.line.receive_descriptors()?;
         let Some(crew) = shared.table.lock().crews.get(&srun.attempt).cloned() else {
             return Ok(Err(Refusal::NoSuchTask));
         };
@@ -169,7 +171,11 @@ impl Caller<'_> {
         let environment = shared.shells.rank_environment(&program.environment);
         let mut overrides =
             environment.place_overrides(&place, place.cpus.len() as u32, &program.directory);
-        if environment.get(b"PMI_FD").is_some() {
+        let mut errors = None;
+        if environment.get(b"PMI_FD").is_some()
+            && let [_, _, stderr, ..] = &mut descriptors[..]
+        {
+            errors = Some(AbortWatch::between(stderr)?);
             overrides.set("PMI_FD", PMI_DESCRIPTOR.to_string());
         }
         // The ranks of a task without `--ranks` have only the limit that they share with its line.
@@ -187,6 +193,7 @@ impl Caller<'_> {
             descriptors,
             environment,
             overrides,
+            errors,
         };
         let ended = self.run(launch, &control, |event| {
             // Slurm also sends the other signals to the task's line, which passes them on.
@@ -208,6 +215,7 @@ impl Caller<'_> {
             node: name(),
             unix_micros: unix_micros(),
             failure,
+            has_aborted: false,
         };
         let (report, answer) = match ended {
             Ok(ended) => judge(&ended, is_ended_by_launcher, profile, failed),
@@ -247,9 +255,9 @@ impl Caller<'_> {
         let mut thread = StartingThread::default();
         let started = self.shared.starter.start_for_caller(&mut thread, &start);
         // Whoever reads the other ends waits for ours to close too.
-        drop(launch);
+        drop(launch.descriptors);
         let child = started.map_err(|error| Refusal::CannotStart(error.to_string()))?;
-        member::until_exit(&child, control, &mut self.line, hear)
+        member::until_exit(&child, control, &mut self.line, launch.errors, hear)
             .map_err(|error| Refusal::CannotStart(format!("its exit status is lost: {error}")))
     }
 }
@@ -259,6 +267,7 @@ struct Launch {
     descriptors: Vec<std::os::fd::OwnedFd>,
     environment: Environment,
     overrides: Overrides,
+    errors: Option<AbortWatch>,
 }
 
 /// What a rank's end means for its task, and the status with which its proxy is to exit.
@@ -282,7 +291,7 @@ fn judge(
             report.verdict = Some(verdict.clone());
             report.failed_rank = Some(failed(failure.clone()));
         }
-        (None, failure) => report.failed_rank = failure.clone().map(failed),
+        (None, failure) => report.failed_rank = failure.clone().map(&failed),
         // An abort has the launcher kill the proxies, which can be quicker than the rank's own exit.
         (Some(_), Some(failure @ Failure::Exit(..128))) if is_ended_by_launcher => {
             report.failed_rank = Some(failed(failure.clone()));
@@ -290,6 +299,12 @@ fn judge(
         (Some(_), _) if is_ended_by_launcher => {}
         // For a failure the launcher would kill the other proxies, and cut their ranks' output off.
         (Some(_), _) => status = 0,
+    }
+    if let (Some(status), None) = (ended.abort, &report.verdict) {
+        report.failed_rank = Some(FailedRank {
+            has_aborted: true,
+            ..failed(Failure::Exit(status))
+        });
     }
     report.has_saved = ended.termination.is_some() && profile.again_on_exit == Some(ended.status());
     (report, Ok(status))

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use hqt_core::ledger::causes::OF_A_RANK;
+use hqt_core::ledger::causes::{CALLED_ABORT, OF_A_RANK};
 use hqt_core::paths::path;
 use hqt_core::protocol::messages::ToCoordinator;
 use hqt_core::protocol::parts::{PartNews, RankReport};
@@ -89,10 +89,12 @@ pub fn conclude(shared: &Shared, crew: &Crew, ended: &mut Ended, output: &mut im
     if let (Outcome::Failed(failure), Some(failed)) = (&ended.outcome, &report.failed_rank)
         && *failure == failed.failure
     {
-        let line = format!(
-            "{OF_A_RANK}{} on {} failed first: {failure}\n",
-            failed.rank, failed.node
-        );
+        let what = if failed.has_aborted {
+            CALLED_ABORT.to_owned()
+        } else {
+            format!("failed first: {failure}")
+        };
+        let line = format!("{OF_A_RANK}{} on {} {what}\n", failed.rank, failed.node);
         output.record_output(Stream::Stderr, line.as_bytes());
     }
 }

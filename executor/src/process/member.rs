@@ -1,12 +1,13 @@
 //! Follows a rank, or the launcher of ranks, until it ends. Its output is its caller's business.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use hqt_core::task::Failure;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::abort::AbortWatch;
 use super::control::{Control, Termination};
 use super::start::failure_in;
 use crate::srun::line::Line;
@@ -18,6 +19,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct MemberEnd {
     pub failure: Option<Failure>,
+    /// The status that it has given to `MPI_Abort`.
+    pub abort: Option<i32>,
     pub termination: Option<Termination>,
     pub cpu_micros: u64,
     pub max_rss_kib: u64,
@@ -35,27 +38,39 @@ impl MemberEnd {
     }
 }
 
+/// Says which of the `sources` can be read. If a signal interrupts the wait, that is none.
+fn wait_for_input<const N: usize>(sources: [Option<BorrowedFd<'_>>; N]) -> [bool; N] {
+    let open = sources.iter().flatten();
+    let mut polled = Vec::from_iter(open.map(|&it| PollFd::new(it, PollFlags::POLLIN)));
+    let _ = poll(&mut polled, PollTimeout::NONE);
+    let mut answers = polled.iter().map(PollFd::any);
+    sources.map(|source| source.is_some() && answers.next() == Some(Some(true)))
+}
+
 /// `hear` is given what the caller says meanwhile, and `None` when it has gone.
 pub fn until_exit(
     child: &Child,
     control: &Control,
     caller: &mut Line,
+    mut errors: Option<AbortWatch>,
     mut hear: impl FnMut(Option<Event>),
 ) -> io::Result<MemberEnd> {
     control.attach(child.pid);
     let mut has_caller = true;
+    let mut has_errors = true;
     loop {
-        let mut sources = vec![PollFd::new(child.exited.as_fd(), PollFlags::POLLIN)];
-        if has_caller {
-            sources.push(PollFd::new(caller.as_fd(), PollFlags::POLLIN));
+        let [has_exited, has_spoken, has_written] = wait_for_input([
+            Some(child.exited.as_fd()),
+            has_caller.then(|| caller.as_fd()),
+            errors.as_ref().map(AsFd::as_fd).take_if(|_| has_errors),
+        ]);
+        if has_written && let Some(errors) = &mut errors {
+            has_errors = errors.pass_on();
         }
-        // An interrupted wait reports no events.
-        let _ = poll(&mut sources, PollTimeout::NONE);
-        let is_ready = |index: usize| sources.get(index).and_then(PollFd::any) == Some(true);
-        if is_ready(0) {
+        if has_exited {
             break;
         }
-        if is_ready(1) {
+        if has_spoken {
             let event = caller.receive().ok();
             has_caller = event.is_some();
             hear(event);
@@ -70,11 +85,15 @@ pub fn until_exit(
             .is_some_and(|it| it.grace_left().is_some())
     {
         std::thread::sleep(LOOK_INTERVAL);
+        if let Some(errors) = &mut errors {
+            errors.pass_on();
+        }
     }
     control.detach();
     let reaped = reap(child.pid)?;
     Ok(MemberEnd {
         failure: failure_in(reaped.wait_status),
+        abort: errors.and_then(|errors| errors.status()),
         termination,
         cpu_micros: reaped.cpu_micros(),
         max_rss_kib: control.max_rss_kib(&reaped),

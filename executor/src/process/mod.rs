@@ -29,6 +29,8 @@ pub mod binding;
 pub mod control;
 pub mod start;
 
+pub mod abort;
+
 pub mod member;
 pub mod monitor;
 pub mod setup;

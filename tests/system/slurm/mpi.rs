@@ -145,6 +145,7 @@ fn a_rank_that_aborts_hangs_or_outgrows_its_memory_fails_its_task_alone() {
                 .to_lowercase()
         };
         assert!(cause(0).contains("mpi_abort"), "{}", cause(0));
+        assert_eq!(tasks[0]["exit_code"], 7);
         assert_eq!(cause(1), "out of memory: over its --mem of 200m");
         assert_eq!(cause(3), "over its time limit of 3s");
     }
@@ -221,7 +222,9 @@ fn a_warning_reaches_every_rank_once_and_their_use_is_counted() {
     lab.ok(RUN);
     lab.ok("sort warned | xargs; hqt cat t | sort | xargs")
         .prints("0 1 2\n2 4321 0027 n1 staged 2 4321 0027 n2 staged 2 4321 0027 n3 staged\n");
-    assert!(lab.list("t")[0]["cpu_seconds"].as_f64().unwrap() >= 0.9);
+    // The kernel holds the limit against clock ticks, which overstate a process that shares its CPU.
+    let seconds = lab.list("t")[0]["cpu_seconds"].as_f64().unwrap();
+    assert!(seconds >= 0.5, "{seconds}");
 }
 
 #[test]
