@@ -14,9 +14,9 @@ use nix::sys::signal::Signal;
 use super::crew::{Crew, Kind, STOPPED, is_for_ending};
 use super::naming::name;
 use super::shared::Shared;
-use crate::process::abort::AbortWatch;
 use crate::process::control::Control;
 use crate::process::member::{self, MemberEnd};
+use crate::process::relay::Relay;
 use crate::process::start::{CallersStart, StartingThread};
 use crate::shell::environment::{Environment, Overrides};
 use crate::srun::line::Line;
@@ -116,7 +116,7 @@ impl Caller<'_> {
             descriptors,
             environment,
             overrides: Overrides::default(),
-            errors: None,
+            relays: [None, None],
         };
         let mut is_cut_short = false;
         let ended = self.run(launch, &control, |event| match event {
@@ -171,11 +171,15 @@ impl Caller<'_> {
         let environment = shared.shells.rank_environment(&program.environment);
         let mut overrides =
             environment.place_overrides(&place, place.cpus.len() as u32, &program.directory);
-        let mut errors = None;
-        if environment.get(b"PMI_FD").is_some()
-            && let [_, _, stderr, ..] = &mut descriptors[..]
+        let has_pmi = environment.get(b"PMI_FD").is_some();
+        let is_of_step = environment.get(b"SLURM_TASK_PID").is_some();
+        let mut relays = [None, None];
+        if (has_pmi || is_of_step)
+            && let [_, output, errors, ..] = &mut descriptors[..]
         {
-            errors = Some(AbortWatch::between(stderr)?);
+            relays = [Relay::between(output)?, Relay::between(errors)?];
+        }
+        if has_pmi {
             overrides.set("PMI_FD", PMI_DESCRIPTOR.to_string());
         }
         // The ranks of a task without `--ranks` have only the limit that they share with its line.
@@ -193,7 +197,7 @@ impl Caller<'_> {
             descriptors,
             environment,
             overrides,
-            errors,
+            relays,
         };
         let ended = self.run(launch, &control, |event| {
             // Slurm also sends the other signals to the task's line, which passes them on.
@@ -257,7 +261,7 @@ impl Caller<'_> {
         // Whoever reads the other ends waits for ours to close too.
         drop(launch.descriptors);
         let child = started.map_err(|error| Refusal::CannotStart(error.to_string()))?;
-        member::until_exit(&child, control, &mut self.line, launch.errors, hear)
+        member::until_exit(&child, control, &mut self.line, launch.relays, hear)
             .map_err(|error| Refusal::CannotStart(format!("its exit status is lost: {error}")))
     }
 }
@@ -267,7 +271,7 @@ struct Launch {
     descriptors: Vec<std::os::fd::OwnedFd>,
     environment: Environment,
     overrides: Overrides,
-    errors: Option<AbortWatch>,
+    relays: [Option<Relay>; 2],
 }
 
 /// What a rank's end means for its task, and the status with which its proxy is to exit.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use hqt_core::task::Failure;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::abort::AbortWatch;
 use super::control::{Control, Termination};
+use super::relay::Relay;
 use super::start::failure_in;
 use crate::srun::line::Line;
 use crate::srun::messages::Event;
@@ -52,20 +52,21 @@ pub fn until_exit(
     child: &Child,
     control: &Control,
     caller: &mut Line,
-    mut errors: Option<AbortWatch>,
+    mut relays: [Option<Relay>; 2],
     mut hear: impl FnMut(Option<Event>),
 ) -> io::Result<MemberEnd> {
     control.attach(child.pid);
     let mut has_caller = true;
-    let mut has_errors = true;
+
     loop {
-        let [has_exited, has_spoken, has_written] = wait_for_input([
+        let [has_exited, has_spoken, has_output, has_errors] = wait_for_input([
             Some(child.exited.as_fd()),
             has_caller.then(|| caller.as_fd()),
-            errors.as_ref().map(AsFd::as_fd).take_if(|_| has_errors),
+            relays[0].as_ref().and_then(Relay::source),
+            relays[1].as_ref().and_then(Relay::source),
         ]);
-        if has_written && let Some(errors) = &mut errors {
-            has_errors = errors.pass_on();
+        if has_output || has_errors {
+            relays.iter_mut().flatten().for_each(Relay::pass_on);
         }
         if has_exited {
             break;
@@ -85,15 +86,13 @@ pub fn until_exit(
             .is_some_and(|it| it.grace_left().is_some())
     {
         std::thread::sleep(LOOK_INTERVAL);
-        if let Some(errors) = &mut errors {
-            errors.pass_on();
-        }
+        relays.iter_mut().flatten().for_each(Relay::pass_on);
     }
     control.detach();
     let reaped = reap(child.pid)?;
     Ok(MemberEnd {
         failure: failure_in(reaped.wait_status),
-        abort: errors.and_then(|errors| errors.status()),
+        abort: relays[1].as_ref().and_then(Relay::abort_status),
         termination,
         cpu_micros: reaped.cpu_micros(),
         max_rss_kib: control.max_rss_kib(&reaped),

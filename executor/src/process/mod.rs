@@ -29,7 +29,7 @@ pub mod binding;
 pub mod control;
 pub mod start;
 
-pub mod abort;
+pub mod relay;
 
 pub mod member;
 pub mod monitor;

@@ -186,7 +186,7 @@ fn ranks_get_their_grace_period_and_the_run_continues() {
     let lab = lab();
     lab.write(
         "rank",
-        "#!/bin/bash\n[ -e go ] && exec echo done\ntrap 'sleep $((SLURM_PROCID % 2)); echo saved; exit 1' TERM\necho >>started\nsleep 1000 & wait\n",
+        "#!/bin/bash\n[ -e go ] && exec echo done\ntrap 'sleep $((SLURM_PROCID % 2)); echo saved; echo >>saved; exit 1' TERM\necho >>started\nsleep 1000 & wait\n",
     );
     lab.write("t", "#HQ --ranks=3 --mpi=none --for i=1..3\nsrun ./rank\n");
     let job = lab
@@ -197,8 +197,8 @@ fn ranks_get_their_grace_period_and_the_run_continues() {
     lab.ok("hqt cancel t 1");
     lab.until_lines("started", 6);
     lab.run(&format!("scancel {job}; hqt wait t")).exits(3);
-    lab.ok("hqt cat t 1,2 | xargs")
-        .prints("saved saved saved saved saved saved\n");
+    lab.ok("hqt cat t 1 | xargs; wc -l <saved")
+        .prints("saved saved saved\n6\n");
     assert_nothing_is_left(&lab);
 
     lab.ok(&format!("touch go; {RUN}")).says("3 succeeded");
