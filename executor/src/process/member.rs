@@ -47,6 +47,12 @@ fn wait_for_input<const N: usize>(sources: [Option<BorrowedFd<'_>>; N]) -> [bool
     sources.map(|source| source.is_some() && answers.next() == Some(Some(true)))
 }
 
+fn pass_on(relays: &mut [Option<Relay>; 2]) {
+    for relay in relays.iter_mut().flatten() {
+        relay.pass_on();
+    }
+}
+
 /// `hear` is given what the caller says meanwhile, and `None` when it has gone.
 pub fn until_exit(
     child: &Child,
@@ -66,7 +72,7 @@ pub fn until_exit(
             relays[1].as_ref().and_then(Relay::source),
         ]);
         if has_output || has_errors {
-            relays.iter_mut().flatten().for_each(Relay::pass_on);
+            pass_on(&mut relays);
         }
         if has_exited {
             break;
@@ -86,7 +92,7 @@ pub fn until_exit(
             .is_some_and(|it| it.grace_left().is_some())
     {
         std::thread::sleep(LOOK_INTERVAL);
-        relays.iter_mut().flatten().for_each(Relay::pass_on);
+        pass_on(&mut relays);
     }
     control.detach();
     let reaped = reap(child.pid)?;
