@@ -86,6 +86,8 @@ pub struct Prospect {
     pub width: u32,
     /// The time limit of a new allocation, if it is known.
     pub length: Option<Duration>,
+    /// Why Slurm has refused a wider one, if it has.
+    pub refusal: Option<String>,
 }
 
 impl Prospect {
@@ -101,6 +103,14 @@ impl Prospect {
             window: Duration::MAX,
         };
         self.first(self.width).map(supply).collect()
+    }
+
+    /// Slurm's words, if it is only for its refusal that a task does not fit.
+    pub fn refusal_of(&self, size: &Size) -> Option<String> {
+        let nodes = size.nodes_like(self.nodes.first()?)?;
+        let refusal = self.refusal.as_ref()?;
+        (nodes > self.width)
+            .then(|| format!("needs {nodes} nodes in one job, which Slurm refuses: {refusal}"))
     }
 
     /// What a task would take in all, and how many nodes its allocation needs.

@@ -7,7 +7,7 @@ use hqt_core::ids::{GroupId, IdSet};
 use hqt_core::size::Size;
 use rangemap::RangeSet;
 
-use super::fit::{self, Demand, Supply};
+use super::fit::{self, Demand, Prospect, Supply};
 use super::licences::{self, Limits};
 use super::tasks::Tasks;
 
@@ -19,6 +19,7 @@ pub fn of_group(
     limits: &Limits,
     nodes: &[Supply],
     allocations: &[Vec<Supply>],
+    prospect: Option<&Prospect>,
 ) -> BTreeMap<String, IdSet> {
     let workload = tasks.workload();
     let spec = &workload.groups[group].spec;
@@ -42,10 +43,16 @@ pub fn of_group(
             fit::check_ranks(&size, time, allocations)
         }
     };
+    let check = |size: Size| {
+        check(size).map_err(|misfit| {
+            let refusal = prospect.and_then(|it| it.refusal_of(&size));
+            refusal.unwrap_or_else(|| misfit.to_string())
+        })
+    };
     match check(spec.largest_size()) {
         Ok(()) => return BTreeMap::new(),
         Err(misfit) if spec.largest_size() == spec.smallest_size() => {
-            return all(misfit.to_string());
+            return all(misfit);
         }
         Err(_) => {}
     }
@@ -54,7 +61,7 @@ pub fn of_group(
     for combination in 0..spec.sweep.count() {
         if let Err(misfit) = check(spec.size_of(combination)) {
             misfits
-                .entry(misfit.to_string())
+                .entry(misfit)
                 .or_default()
                 .insert(combination..combination + 1);
         }

@@ -18,7 +18,8 @@
 //! | `node` | queued or running on a node, or its result is being stored |
 //! | `health` | failed, but the node may be to blame |
 //!
-//! `tasks` keeps the ledger and the first two of these. `dispatch` moves tasks on to nodes.
+//! `tasks` keeps the ledger and the first two of these. `dispatch` moves tasks on to nodes, and
+//! `aftermath` off them.
 
 mod effect;
 mod failure_limit;
@@ -45,6 +46,7 @@ mod teams;
 
 mod health;
 
+mod aftermath;
 mod dispatch;
 
 use std::collections::{BTreeSet, HashMap};
@@ -55,25 +57,25 @@ use hqt_core::ledger::causes::Causes;
 use hqt_core::ledger::decision::{Reason, Setbacks};
 use hqt_core::ledger::{Counts, Ledger, Phase, overlap};
 use hqt_core::protocol::messages::{Description, Progress, Report};
-use hqt_core::protocol::parts::{PartNews, RankReport};
+use hqt_core::protocol::parts::PartNews;
 use hqt_core::rundir::summary::WideTask;
 use hqt_core::size::Size;
-use hqt_core::task::{Attempt, Failure, Interruption, Outcome, Resources};
+use hqt_core::task::{Attempt, Resources};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::Submission;
 use rangemap::RangeMap;
 
-use self::class::Role;
+use self::aftermath::Aftermath;
 use self::dispatch::{Admission, Parts, recall};
 use self::failure_limit::{FailureCounts, FailureLimit};
 use self::gatherings::Gatherings;
-use self::health::{Ended, Finding, Health, LimitAtStake};
+use self::health::{Finding, Health, LimitAtStake};
 use self::licences::Licences;
-use self::node::{Held, HeldState, NodeHealth};
+use self::node::{Held, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
 use self::tasks::{Failures, Tasks};
-use self::teams::{LeadEnd, Loss, Over, Teams};
+use self::teams::{LeadEnd, Loss, Teams};
 
 pub use self::effect::{Effect, Pick};
 pub use self::fit::{Backlog, Prospect, too_large, too_wide};
@@ -306,6 +308,20 @@ impl Scheduler {
             teams: &mut self.teams,
             licences: &mut self.licences,
             effects: &mut self.effects,
+        }
+    }
+
+    fn aftermath(&mut self) -> Aftermath<'_> {
+        Aftermath {
+            tasks: &mut self.tasks,
+            nodes: &mut self.nodes,
+            teams: &mut self.teams,
+            health: &mut self.health,
+            setup_failures: &mut self.setup_failures,
+            effects: &mut self.effects,
+            trusts_nodes: self.limits.trusts_nodes,
+            is_draining: self.is_draining,
+            now: self.now,
         }
     }
 
@@ -559,6 +575,7 @@ impl Scheduler {
                 &self.limits,
                 &nodes,
                 &allocations,
+                prospect,
             ));
         }
         if unfit.is_empty() {
@@ -640,7 +657,8 @@ impl Scheduler {
                 node: name.clone(),
                 departure,
             };
-            self.left_node(id, attempt.task, held, LeadEnd::Lost(loss));
+            self.aftermath()
+                .left_node(id, attempt.task, held, LeadEnd::Lost(loss));
         }
         self.parts()
             .cancel_gatherings(|gathering, _| gathering.nodes.contains_key(&id));
@@ -648,6 +666,7 @@ impl Scheduler {
             .cancel_reservations(|reservation| reservation.node == id);
         self.nodes.remove(id);
         self.health.remove_node(id);
+        self.act_on_findings();
     }
 }
 
@@ -689,9 +708,11 @@ impl Scheduler {
     pub fn returned(&mut self, id: NodeId, tasks: &[TaskId]) {
         for &task in tasks {
             if let Some(held) = self.release(id, task) {
-                self.left_node(id, task, held, LeadEnd::Returned);
+                self.aftermath()
+                    .left_node(id, task, held, LeadEnd::Returned);
             }
         }
+        self.act_on_findings();
     }
 
     pub fn part_news(&mut self, id: NodeId, attempt: Attempt, news: PartNews) {
@@ -718,7 +739,8 @@ impl Scheduler {
                     }
                 }
                 self.teams.note_end(task, id, report, &mut self.effects);
-                self.follow_if_over(task);
+                self.aftermath().follow_if_over(task);
+                self.act_on_findings();
             }
         }
     }
@@ -731,88 +753,17 @@ impl Scheduler {
             let task = report.attempt.task;
             match self.take_result(id, report) {
                 Some(held) if self.teams.get(task).is_some() => {
-                    self.left_node(id, task, held, LeadEnd::Stored(Box::new(report.clone())));
+                    self.aftermath().left_node(
+                        id,
+                        task,
+                        held,
+                        LeadEnd::Stored(Box::new(report.clone())),
+                    );
                 }
-                Some(held) => self.follow_result(id, &held, report),
+                Some(held) => self.aftermath().follow_result(id, &held, report),
                 None => {}
             }
-        }
-    }
-
-    /// A node holds a task, or its part of one, no more.
-    fn left_node(&mut self, id: NodeId, task: TaskId, held: Held, end: LeadEnd) {
-        match (self.tasks.classes()[held.ticket.class].role, end) {
-            (None, end) => return self.follow_end(Over::alone(task, id, held, end)),
-            (Some(Role::Lead), end) => self.teams.note_lead_end(task, held, end, &mut self.effects),
-            (Some(Role::Follower), LeadEnd::Lost(loss)) => {
-                self.teams
-                    .note_lost_follower(task, id, loss, &mut self.effects);
-            }
-            (Some(Role::Follower), _) => {
-                self.teams
-                    .note_end(task, id, RankReport::interrupted(), &mut self.effects);
-            }
-        }
-        self.follow_if_over(task);
-    }
-
-    fn follow_if_over(&mut self, task: TaskId) {
-        if let Some(over) = self.teams.take_if_over(task) {
-            self.follow_end(over);
-        }
-    }
-
-    fn follow_end(&mut self, over: Over) {
-        let Over {
-            attempt, mut held, ..
-        } = over;
-        let report = match over.end {
-            LeadEnd::Returned => return self.put_back(&held),
-            LeadEnd::Lost(loss) => {
-                return self.follow_loss(attempt, &held, loss, held.state.is_running());
-            }
-            LeadEnd::Stored(report) => report,
-        };
-        if let (Outcome::Interrupted(Interruption::Stopped), Some(loss)) =
-            (&report.outcome, over.lost_follower)
-        {
-            return self.follow_loss(attempt, &held, loss, true);
-        }
-        // A success speaks for all of the task's nodes, and a failure only against one.
-        let mut node = over.lead;
-        for (follower, lifetime) in over.followers {
-            if report.outcome == Outcome::Succeeded {
-                let duration = Duration::from_micros(report.usage.wall_micros);
-                let ended = Ended {
-                    task: attempt.task,
-                    node: follower,
-                    lifetime,
-                    duration,
-                    trial_of: None,
-                };
-                self.health.note_success(&ended, self.now);
-            } else if over.culprit == Some(follower) && self.nodes.get(follower).is_some() {
-                node = follower;
-                held.state = HeldState::Exited(lifetime);
-            }
-        }
-        self.follow_result(node, &held, &report);
-    }
-
-    fn follow_loss(&mut self, attempt: Attempt, held: &Held, loss: Loss, was_running: bool) {
-        let may_be_the_cause =
-            loss.departure == Departure::Unexpected && was_running && !held.is_cancelled;
-        if may_be_the_cause {
-            self.tasks.give_up(
-                attempt,
-                Reason::LostWhileRunning(loss.node),
-                &mut self.effects,
-            );
-            self.tasks.count_lost_node(held.ticket, &mut self.effects);
-        } else {
-            self.tasks
-                .give_up(attempt, Reason::NodeLost(loss.node), &mut self.effects);
-            self.put_back(held);
+            self.act_on_findings();
         }
     }
 
@@ -835,111 +786,6 @@ impl Scheduler {
         Some(held)
     }
 
-    fn follow_result(&mut self, node: NodeId, held: &Held, report: &Report) {
-        let Some(lifetime) = held.state.lifetime() else {
-            return;
-        };
-        let ended = &Ended {
-            task: report.attempt.task,
-            node,
-            lifetime,
-            duration: Duration::from_micros(report.usage.wall_micros),
-            trial_of: self.tasks.classes()[held.ticket.class].trial_of,
-        };
-        let now = self.now;
-        self.tasks.record(&held.ticket, report);
-        match &report.outcome {
-            Outcome::Succeeded => {
-                self.health.note_success(ended, now);
-                self.tasks.finish(&held.ticket, report, &mut self.effects);
-            }
-            Outcome::Cancelled => self.tasks.finish(&held.ticket, report, &mut self.effects),
-            Outcome::Failed(failure) => self.follow_failure(held, ended, report, failure, now),
-            Outcome::Interrupted(Interruption::Saved) if !held.is_cancelled => {
-                self.tasks
-                    .go_on_later(held.ticket, report, &mut self.effects);
-            }
-            Outcome::Interrupted(Interruption::Stopped | Interruption::Saved) => {
-                self.put_back(held)
-            }
-            Outcome::Interrupted(Interruption::Full(folder)) => {
-                self.tasks
-                    .count_full_folder(ended.task, folder.to_string(), &mut self.effects);
-                self.put_back(held);
-            }
-        }
-        self.act_on_findings();
-    }
-
-    fn count_failed_task(&mut self, id: NodeId) {
-        if let Some(node) = self.nodes.change(id) {
-            node.count_failed_task();
-        }
-    }
-
-    fn follow_failure(
-        &mut self,
-        held: &Held,
-        ended: &Ended,
-        report: &Report,
-        failure: &Failure,
-        now: Duration,
-    ) {
-        let is_out_of_memory = matches!(failure, Failure::MemoryLimit(_) | Failure::OutOfMemory);
-        let fits = |each: Resources| {
-            let size = Size {
-                each,
-                ..self.tasks.classes()[held.ticket.class].size
-            };
-            let nodes = self
-                .nodes()
-                .map(|(_, node)| (node.allocation(), node.supply(now)));
-            fit::check_ranks(&size, Duration::ZERO, &node::by_allocation(nodes)).is_ok()
-        };
-        if is_out_of_memory
-            && !held.is_cancelled
-            && self.tasks.larger_need(&held.ticket).is_some_and(fits)
-        {
-            return self.tasks.give_more_memory(held.ticket, &mut self.effects);
-        }
-
-        let name = self.nodes.get(ended.node).map_or("", Node::name);
-        let may_be_the_nodes = !self.limits.trusts_nodes
-            && !held.is_cancelled
-            && !matches!(failure, Failure::MemoryLimit(_));
-        let has_other_node = self.nodes.len() > 1 || ended.trial_of.is_some();
-        if !has_other_node {
-            self.health.end_notice(ended.node);
-        }
-        if may_be_the_nodes {
-            self.health.note_failure(ended, now);
-        }
-
-        if may_be_the_nodes && self.health.is_set_aside(ended.node) {
-            let reason = Reason::NodeSetAside(name.to_owned());
-            self.tasks.requeue(held.ticket, &reason, &mut self.effects);
-            self.count_failed_task(ended.node);
-        } else if !held.is_cancelled && self.tasks.has_retry_left(&held.ticket) {
-            self.tasks.retry(held.ticket, &mut self.effects);
-        } else {
-            let failures = self
-                .tasks
-                .fail(&held.ticket, report, failure, name, &mut self.effects);
-            self.count_failed_task(ended.node);
-            if may_be_the_nodes && has_other_node && !self.is_draining {
-                if matches!(failure, Failure::NodeSetup(_))
-                    && !self.tasks.has_been_tried(ended.task)
-                {
-                    self.setup_failures.insert(ended.task.alone(), ended.node);
-                }
-                self.health
-                    .hold(ended, failures, self.tasks.awaited_by(held.ticket.group));
-            } else {
-                self.tasks.confirm(&failures, &mut self.effects);
-            }
-        }
-    }
-
     /// Takes a task that has no stored result off its node.
     fn release(&mut self, id: NodeId, task: TaskId) -> Option<Held> {
         let classes = self.tasks.classes();
@@ -950,21 +796,6 @@ impl Scheduler {
                 .give_back(&classes[held.ticket.class].licences);
         }
         Some(held)
-    }
-
-    /// Has a task that a node held wait again, unless it was cancelled in the meantime.
-    fn put_back(&mut self, held: &Held) {
-        if held.is_cancelled {
-            let task = ids::only(self.tasks.id_of(&held.ticket));
-            self.tasks.end_waiting(
-                &task,
-                Phase::Cancelled,
-                &Reason::Cancelled,
-                &mut self.effects,
-            );
-        } else {
-            self.tasks.put_back(held.ticket);
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::process::Command;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
+use hqt_executor::shell::environment::STARTED_IN;
 use hqt_executor::srun::line::Line;
 use hqt_executor::srun::messages::{Event, Grant, Greeting, Refusal};
 use hqt_slurm_syntax as syntax;
@@ -37,7 +38,9 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     else {
         return Err(become_slurms(&words));
     };
-    if request::is_for_slurm(&options) || variable("SLURM_OVERLAP").is_some() {
+    let is_in_other_job =
+        variable("SLURM_JOB_ID").unwrap_or_default() != variable(STARTED_IN).unwrap_or_default();
+    if is_in_other_job || request::is_for_slurm(&options) || variable("SLURM_OVERLAP").is_some() {
         return Err(become_slurms(&words));
     }
     if program.is_empty() {
@@ -60,6 +63,7 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
         srun: grant.srun.number,
         step: false,
         all: None,
+        may_save: grant.ranks_may_save,
         cpus: request.portion.cpus,
         gpus: request.portion.gpus,
         program: program.iter().map(|word| path(word).into()).collect(),
@@ -80,14 +84,14 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     if request.ranks() == 1 && !grant.has_ranks {
         return Err(become_program(&program, &request, streams));
     }
-    let launcher = if request.ranks() == 1 || mpi.is_some_and(|name| name == "none") {
+    let launcher = if request.ranks() == 1 || mpi.as_deref() == Some("none") {
         Launcher::none(&request, proxy)?
     } else {
-        Launcher::mpiexec(&request, proxy)?
+        Launcher::mpiexec(&request, mpi.as_deref(), proxy)?
     };
     let signals = executor::take_signals()?;
     launch(&mut line, &launcher, streams)?;
-    executor::wait(vec![&mut line], &signals)
+    executor::wait(vec![&mut line], &signals, false)
 }
 
 /// Returns only on failure.
@@ -145,7 +149,7 @@ fn run_step(mut line: Line, launcher: Launcher) -> Result<u8, SrunError> {
     let (from_srun, sruns_errors) = io::pipe()?;
     launch(&mut line, &launcher, [input, output, sruns_errors.into()])?;
     let copier = std::thread::Builder::new().spawn(move || pass_on(from_srun, errors))?;
-    let status = executor::wait(vec![&mut line], &signals)?;
+    let status = executor::wait(vec![&mut line], &signals, false)?;
 
     let first_words = copier.join().unwrap_or_default();
     if status != 0 && first_words.contains_str(STEP_LIMIT) {

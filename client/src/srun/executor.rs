@@ -52,9 +52,13 @@ pub fn program(
     })
 }
 
-/// Passes `signals` on until the program on each of `lines` has ended. The first to fail has the others
-/// ended, and gives the exit status.
-pub fn wait(mut lines: Vec<&mut Line>, signals: &SignalFd) -> Result<u8, SrunError> {
+/// Passes `signals` on until the program on each of `lines` has ended. The first to fail gives the exit
+/// status.
+pub fn wait(
+    mut lines: Vec<&mut Line>,
+    signals: &SignalFd,
+    failure_ends_others: bool,
+) -> Result<u8, SrunError> {
     let mut outcome = Ok(0);
     while !lines.is_empty() {
         let descriptors = lines
@@ -80,7 +84,7 @@ pub fn wait(mut lines: Vec<&mut Line>, signals: &SignalFd) -> Result<u8, SrunErr
             let answer: Result<i32, Refusal> = lines.remove(index).receive()?;
             if matches!(outcome, Ok(0)) && !matches!(answer, Ok(0)) {
                 outcome = answer;
-                signal = Some(Signal::SIGTERM as i32);
+                signal = failure_ends_others.then_some(Signal::SIGTERM as i32);
             }
         }
         if let Some(signal) = signal {

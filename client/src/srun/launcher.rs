@@ -21,14 +21,13 @@ use crate::slurm::{commands as slurm, programs};
 
 /// The step holds nothing, since the ranks run on what the executors' step has. `--distribution` puts
 /// each proxy on the node that its line of the host file names.
-const STEP_OPTIONS: [&str; 8] = [
+const STEP_OPTIONS: [&str; 7] = [
     "--overlap",
     "--overcommit",
     "--mem=0",
     "--gres=none",
     "--cpu-bind=none",
     "--distribution=arbitrary",
-    "--kill-on-bad-exit=1",
     "--wait=0",
 ];
 /// Where the cluster's MpiDefault is kept, so that Slurm is asked once on each node.
@@ -77,6 +76,7 @@ impl Launcher {
             .into(),
         );
         words.extend(STEP_OPTIONS.map(BString::from));
+        words.push(format!("--kill-on-bad-exit={}", u8::from(!grant.ranks_may_save)).into());
         words.push(format!("--jobid={job}").into());
         words.push(format!("--ntasks={}", request.ranks()).into());
         words.push(format!("--mpi={mpi}").into());
@@ -100,8 +100,16 @@ impl Launcher {
         Ok(launcher)
     }
 
-    pub fn mpiexec(request: &Request, proxy: Proxy) -> Result<Self, SrunError> {
-        let mpiexec = which::which("mpiexec").map_err(|_| SrunError::NoMpiexec)?;
+    pub fn mpiexec(request: &Request, mpi: Option<&str>, proxy: Proxy) -> Result<Self, SrunError> {
+        // Where both libraries are installed, `mpiexec` may be Open MPI's, which does not speak PMI-2.
+        let name = if mpi == Some("pmi2") {
+            "mpiexec.hydra"
+        } else {
+            "mpiexec"
+        };
+        let mpiexec = which::which(name)
+            .or_else(|_| which::which("mpiexec"))
+            .map_err(|_| SrunError::NoMpiexec)?;
         let words = vec![
             path_bytes(&mpiexec),
             "-n".into(),

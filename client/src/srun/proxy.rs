@@ -33,6 +33,9 @@ pub struct Proxy {
     /// It is a task of a Slurm step
     #[arg(long)]
     pub step: bool,
+    /// A rank that exits with a status other than 0 does not end the others
+    #[arg(long)]
+    pub may_save: bool,
     /// There is no launcher, and this one process stands for so many ranks
     #[arg(long)]
     pub all: Option<u32>,
@@ -56,6 +59,9 @@ impl Proxy {
         ];
         if self.step {
             words.push("--step".to_owned());
+        }
+        if self.may_save {
+            words.push("--may-save".to_owned());
         }
         for (name, value) in [("all", self.all), ("cpus", self.cpus), ("gpus", self.gpus)] {
             if let Some(value) = value {
@@ -129,5 +135,5 @@ pub fn main(words: Vec<OsString>) -> Result<u8, SrunError> {
             .ok_or(SrunError::NoRank)?;
         lines.push(proxy.start(rank, rank)?);
     }
-    executor::wait(lines.iter_mut().collect(), &signals)
+    executor::wait(lines.iter_mut().collect(), &signals, !proxy.may_save)
 }

@@ -75,6 +75,17 @@ fn require(
     Ok(())
 }
 
+/// The CPUs of each rank, if more ranks are asked for than the task has, and its CPUs will do for them.
+fn cpus_of_more_ranks(options: &SlurmOptions, grant: &Grant) -> Option<u32> {
+    let held: u32 = grant.nodes.iter().map(|node| node.ranks).sum();
+    let on_each_node = options
+        .number("ntasks-per-node")
+        .map(|each| each.saturating_mul(grant.nodes.len() as u32));
+    let asked = options.number("ntasks").or(on_each_node)?;
+    let cpus = grant.each.cpus / asked.div_ceil(held).max(1);
+    (grant.has_ranks && asked > held && cpus > 0).then_some(cpus)
+}
+
 impl Request {
     pub fn of(options: &SlurmOptions, grant: &Grant) -> Result<Self, SrunError> {
         if let Some(name) = options.names().find(|name| is_among(UNSUPPORTED, name)) {
@@ -97,6 +108,7 @@ impl Request {
                 .and(shape.gpus_per_task)
                 .map(Gpus::devices),
         };
+        portion.cpus = portion.cpus.or_else(|| cpus_of_more_ranks(options, grant));
         let nodes = Self::ranks_by_node(options, portion, grant)?;
         // Snakemake gives the number of CPUs also to a task that only waits.
         if grant.each.cpus == 0 {
@@ -235,6 +247,7 @@ mod tests {
                 .map(node)
                 .collect(),
             mpi: None,
+            ranks_may_save: false,
             job: None,
             folder: "".into(),
         };

@@ -23,6 +23,7 @@ use super::value_files::ValueFiles;
 
 const SHARED_FILE: &str = "several tasks would write over each other in the file of --stdout or \
     --stderr. Put {#} in its path, or each {NAME} that tells the tasks apart";
+const MPIRUN_WITH_RANKS: &str = "mpirun starts ranks on a task's first node only, and does not bind them. With --ranks, write `srun PROGRAM`";
 const SHARED_VALUE: &str = "this value is worked out once, and all tasks get the same. For one of \
     each task's own, join the line to its command with &&; --scratch gives each a folder";
 
@@ -56,6 +57,7 @@ pub struct Builder {
     noted_overrides: HashSet<&'static str>,
     has_noted_case: bool,
     has_noted_slurms: bool,
+    has_noted_mpirun: bool,
     /// The text of the `#SBATCH` lines at the top.
     pub sbatch_lines: Vec<BString>,
     /// The file's own `--max-fails`.
@@ -87,6 +89,7 @@ impl Builder {
             noted_overrides: HashSet::new(),
             has_noted_case: false,
             has_noted_slurms: false,
+            has_noted_mpirun: false,
             sbatch_lines: Vec::new(),
             max_fails: None,
             srun_without_plugin: None,
@@ -263,13 +266,23 @@ impl Builder {
             .ranks
             .clone()
             .or(options.nodes.map(OrPattern::Value));
-        if let (Some(ranks), Command::Shell(line)) = (ranks, command)
-            && ranks != OrPattern::Value(1)
+        let (Some(ranks), Command::Shell(line)) = (ranks, command) else {
+            return;
+        };
+        if ranks != OrPattern::Value(1)
             && options.mpi.is_none()
             && pitfalls::has_plain_srun(line)
             && !self.is_set("SLURM_MPI_TYPE")
         {
             self.srun_without_plugin.get_or_insert(number);
+        }
+        if !self.has_noted_mpirun
+            && !line.contains_str("HQT_HOSTFILE")
+            && (line.contains_str("mpirun") || line.contains_str("mpiexec"))
+        {
+            self.has_noted_mpirun = true;
+            self.notes
+                .push(format!("{}:{number}: {MPIRUN_WITH_RANKS}", self.source));
         }
     }
 

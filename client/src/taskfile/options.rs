@@ -168,7 +168,8 @@ fn is_for_a_shell_or_slurm(path: &[u8]) -> bool {
 }
 
 /// Names that people bring from Slurm and HyperQueue.
-const SYNONYMS: [(&str, &str); 14] = [
+const SYNONYMS: [(&str, &str); 15] = [
+    ("ntasks-per-node", "ranks"),
     ("ntasks", "ranks"),
     ("np", "ranks"),
     ("signal", "warn"),

@@ -314,7 +314,10 @@ pub fn width(text: &str) -> Result<u32, ValueError> {
 /// One of Slurm's MPI plugins.
 pub fn plugin(text: &str) -> Result<String, ValueError> {
     let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
-    if text.is_empty() || text == "list" || !text.bytes().all(is_plain) {
+    if text.is_empty()
+        || ["list", "openmpi", "mpich", "intel"].contains(&text)
+        || !text.bytes().all(is_plain)
+    {
         return Err(ValueError::NotAPlugin(text.to_owned()));
     }
     Ok(text.to_owned())

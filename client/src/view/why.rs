@@ -347,8 +347,13 @@ fn shortage(spec: &Spec, size: Size, summary: &Summary) -> String {
         1 => "; 1 node is suspect".to_owned(),
         count => format!("; {count} nodes are suspect"),
     };
+    let hold = if summary.tasks.running == 1 {
+        "holds"
+    } else {
+        "hold"
+    };
     format!(
-        "it needs {}{time}; {} hold {} of the run's {}, and {} are waiting in all{doubt}",
+        "it needs {}{time}; {} {hold} {} of the run's {}, and {} are waiting in all{doubt}",
         words::size(&size),
         counted(summary.tasks.running, "running task"),
         words::resources(&in_use),

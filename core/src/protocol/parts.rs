@@ -97,7 +97,15 @@ impl RankReport {
             self.failed_rank = Some(failed);
             explains = self.verdict.is_none();
         }
-        if self.verdict.is_none() && later.verdict.is_some() {
+        // A task that has lost a node hangs, and its time may be up before the loss is known.
+        let is_overruled = matches!(
+            (&self.verdict, &later.verdict),
+            (
+                Some(Outcome::Failed(Failure::TimeLimit(_))),
+                Some(Outcome::Interrupted(_))
+            ) | (None, Some(_))
+        );
+        if is_overruled {
             self.verdict = later.verdict;
             explains = true;
         }
@@ -109,7 +117,6 @@ impl RankReport {
         const SAVED: Outcome = Outcome::Interrupted(Interruption::Saved);
         let outcome = match (line, &self.verdict) {
             (line @ (Outcome::Cancelled | SAVED), _) => return line,
-            // A task that has lost a node hangs until its time is up.
             (_, Some(verdict @ Outcome::Interrupted(_))) => verdict.clone(),
             (line @ Outcome::Failed(Failure::TimeLimit(_)), _) => line,
             (_, Some(verdict)) => verdict.clone(),
@@ -174,8 +181,13 @@ mod tests {
     fn a_lost_node_outweighs_what_the_line_says() {
         let stopped = Outcome::Interrupted(Interruption::Stopped);
         let late = Outcome::Failed(Failure::TimeLimit(std::time::Duration::ZERO));
+        let mut report = RankReport {
+            verdict: Some(late.clone()),
+            ..RankReport::default()
+        };
+        report.add(RankReport::interrupted());
         for line in [Outcome::Succeeded, exit(1), late] {
-            assert_eq!(RankReport::interrupted().outcome(line, 0, None), stopped);
+            assert_eq!(report.outcome(line, 0, None), stopped);
         }
     }
 }

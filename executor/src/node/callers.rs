@@ -94,6 +94,7 @@ impl Caller<'_> {
             has_ranks: profile.shape.ranks.is_some(),
             each: profile.need,
             nodes: nodes_of(profile),
+            ranks_may_save: profile.again_on_exit.is_some(),
             mpi: profile.mpi.clone().or_else(|| shared.settings.mpi.clone()),
             job: shared.slurm.as_ref().and_then(|step| step.job),
             folder: shared
@@ -192,6 +193,7 @@ impl Caller<'_> {
         };
 
         let mut is_ended_by_launcher = false;
+        let oom_mark = shared.monitor.oom_mark();
         let launch = Launch {
             program,
             descriptors,
@@ -222,7 +224,15 @@ impl Caller<'_> {
             has_aborted: false,
         };
         let (report, answer) = match ended {
-            Ok(ended) => judge(&ended, is_ended_by_launcher, profile, failed),
+            Ok(mut ended) => {
+                if ended.termination.is_none()
+                    && ended.status() == 128 + libc::SIGKILL
+                    && shared.monitor.has_oom_kill_since(oom_mark)
+                {
+                    ended.failure = Some(Failure::OutOfMemory);
+                }
+                judge(&ended, is_ended_by_launcher, profile, failed)
+            }
             Err(refusal) => {
                 let failed_rank = Some(failed(Failure::Exit(CANNOT_START)));
                 (
@@ -295,7 +305,13 @@ fn judge(
             report.verdict = Some(verdict.clone());
             report.failed_rank = Some(failed(failure.clone()));
         }
-        (None, failure) => report.failed_rank = failure.clone().map(&failed),
+        (None, failure) => {
+            report.failed_rank = failure.clone().map(&failed);
+            // The launcher lets the others run on, in case they are saving too.
+            if profile.again_on_exit.is_some_and(|saved| saved != status) {
+                report.verdict = failure.clone().map(Outcome::Failed);
+            }
+        }
         // An abort has the launcher kill the proxies, which can be quicker than the rank's own exit.
         (Some(_), Some(failure @ Failure::Exit(..128))) if is_ended_by_launcher => {
             report.failed_rank = Some(failed(failure.clone()));

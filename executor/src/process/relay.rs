@@ -5,8 +5,9 @@
 //!   never exits by itself, and Slurm often drops the line.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, PipeReader, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 
 use bstr::ByteSlice;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -25,13 +26,16 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Puts a pipe in place of `stream`, unless that is the terminal of `srun --unbuffered`.
+    /// Puts a pipe in place of `stream`. A file or a terminal stays, so that the rank sees its errors.
     pub fn between(stream: &mut OwnedFd) -> io::Result<Option<Self>> {
-        if stream.is_terminal() {
+        let kind = File::from(stream.try_clone()?).metadata()?.file_type();
+        if !kind.is_fifo() && !kind.is_socket() {
             return Ok(None);
         }
         let (source, ranks_end) = io::pipe()?;
         fcntl(&source, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        // It is larger where pages are. A user who has too many pipes gets a smaller one.
+        let _ = fcntl(&source, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
         Ok(Some(Self {
             source,
             launcher: std::mem::replace(stream, ranks_end.into()).into(),

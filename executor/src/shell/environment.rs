@@ -24,13 +24,15 @@ const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SL
 const STEP_ID: &str = "SLURM_STEP_ID";
 
 /// These two lists are set afresh, so that an enclosing run's variables never show through.
-const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE SLURM_CPUS_PER_TASK";
+const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE HQT_STARTED_IN SLURM_CPUS_PER_TASK";
 const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RESUMED HQT_RUN HQT_NODE HQT_NODE_DIR HQT_ALLOCATION PWD";
 /// With these, MPICH's and Intel's launchers would make a step on all of the job's CPUs.
 const HYDRAS_STEPS: &str = "HYDRA_BOOTSTRAP HYDRA_LAUNCHER_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS";
 /// These keep Open MPI 4 and 5 from taking the job's nodes for theirs, and from binding ranks to CPUs
-/// of their own choice. The user's own values win.
-const OPEN_MPI: [(&str, &str); 6] = [
+/// of their own choice, and let them start more ranks than the task has CPUs. The user's own values win.
+const OPEN_MPI: [(&str, &str); 8] = [
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("OMPI_MCA_ras", "^slurm"),
     ("OMPI_MCA_plm", "^slurm"),
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
@@ -46,6 +48,10 @@ pub const OPEN_MPIS_SLOTS: [&str; 2] = [
 
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
 const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
+
+/// The `$SLURM_JOB_ID` that a task has at its start. A process that has another is in a job that the task
+/// has submitted, or is about to make one.
+pub const STARTED_IN: &str = "HQT_STARTED_IN";
 
 /// With this before its name, a variable gets past srun unread and under any `--export`.
 pub const SET_ASIDE: &str = "SLURM_HQT_ASIDE_";
@@ -351,6 +357,7 @@ impl Environment {
         if let Some(ranks) = profile.shape.ranks {
             overrides.set("HQT_RANKS", ranks.to_string());
             overrides.set("SLURM_NTASKS", ranks.to_string());
+            self.name_nodes(profile, &mut overrides);
             if let Some(file) = self.node.host_file(task.attempt.task) {
                 overrides.set("HQT_HOSTFILE", file);
             }
@@ -368,7 +375,20 @@ impl Environment {
             }
             overrides.set(name, value);
         }
+        let job = overrides.get(b"SLURM_JOB_ID").or(self.get(b"SLURM_JOB_ID"));
+        overrides.set(STARTED_IN, Vec::from(job.unwrap_or_default()));
         overrides
+    }
+
+    /// Leaves `$SLURM_NODELIST` alone, since MPICH's launcher hangs on one that is not the job's.
+    fn name_nodes(&self, profile: &Profile, overrides: &mut Overrides) {
+        let nodes = match &profile.part {
+            Some(part) => part.nodes.iter().map(|it| &it.node).collect(),
+            None => vec![&self.node.name],
+        };
+        overrides.set("SLURM_NNODES", nodes.len().to_string());
+        overrides.set("SLURM_JOB_NUM_NODES", nodes.len().to_string());
+        overrides.set("SLURM_JOB_NODELIST", commas(&nodes));
     }
 
     /// The whole environment of a process.

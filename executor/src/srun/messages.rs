@@ -46,6 +46,8 @@ pub struct Grant {
     /// This node is the first.
     pub nodes: Vec<NodeRanks>,
     pub mpi: Option<String>,
+    /// Its ranks may exit one by one for `--again-on-exit`, so the launcher must not end the others.
+    pub ranks_may_save: bool,
     /// The job in which steps can be made.
     pub job: Option<JobId>,
     /// The executor's folder for small files.

@@ -212,7 +212,7 @@ fn a_warning_reaches_every_rank_once_and_their_use_is_counted() {
     let lab = lab();
     lab.write(
         "rank",
-        "#!/bin/bash\nif [ $HQ_INSTANCE_ID = 0 ]; then trap 'echo $SLURM_PROCID >>warned; until [ $(wc -l <warned) -ge 3 ]; do sleep 0.1; done; exit 99' USR1; sleep 1000 & wait; fi\n\
+        "#!/bin/bash\nif [ $HQ_INSTANCE_ID = 0 ]; then trap 'sleep $SLURM_PROCID; echo $SLURM_PROCID >>warned; exit 99' USR1; sleep 1000 & wait; fi\n\
          echo $OMP_NUM_THREADS $(ulimit -s) $(umask) $HQT_NODE $(cat $HQT_NODE_DIR/staged)\n\
          [ $SLURM_PROCID != 2 ] || { ulimit -St 1; bash -c 'while :; do :; done'; true; } 2>/dev/null\n",
     );
@@ -236,6 +236,8 @@ fn a_request_that_can_never_fit_fails_at_once_with_both_numbers() {
     lab.run(RUN)
         .exits(2)
         .says("4 nodes, and Slurm's options give at most 3");
+    lab.write("t", "#HQ --nodes=2 --cpus=all --mpi=none\nsrun -N $SLURM_NNODES -n4 printenv HQ_CPUS | sort | uniq -c | wc -l\n");
+    lab.ok(&format!("{RUN} --hq-print")).prints("2\n");
     lab.write("t", "#HQ --ranks=7\ntrue\n#HQ --ranks=2 --mpi=none\nsrun -n3 true\n#HQ --cpus=all\necho $HQ_CPUS\n");
     lab.run(RUN)
         .exits(1)
@@ -274,6 +276,14 @@ fn a_plain_srun_stays_in_its_task_and_makes_no_step() {
 }
 
 #[test]
+fn a_job_that_a_task_makes_has_slurms_own_srun() {
+    let lab = Lab::slurm();
+    lab.write("t", "salloc -Q -N2 -n2 -w n2,n3 env -u SLURM_CPUS_PER_TASK srun -N2 -n2 printenv SLURMD_NODENAME | sort | xargs\n");
+    lab.ok("srun -w n1 --hq-tasks=t --hq-print")
+        .prints("n2 n3\n");
+}
+
+#[test]
 fn the_limit_on_steps_stops_the_run_and_fails_no_task() {
     let lab = Lab::with(&Cluster {
         settings: "MaxStepCount=4",
@@ -289,19 +299,23 @@ fn the_limit_on_steps_stops_the_run_and_fails_no_task() {
 
 #[test]
 fn a_pool_asks_for_as_many_nodes_as_a_task_needs_or_says_why_it_cannot() {
-    let lab = Lab::with(&Cluster {
-        settings: "EnforcePartLimits=ALL",
-        ..Cluster::default()
-    });
-    lab.write(
-        "t",
-        "#HQ --mpi=none --ranks=6\nsrun printenv HQT_NODE\n#HQ --nodes=9\ntrue\n",
-    );
-    lab.run("hqt run t --allocations=1 --slurm=--exclusive")
-        .exits(1)
-        .says("tasks need 9 nodes in one job, which Slurm refuses")
-        .says("1 succeeded, 1 failed");
-    lab.ok("hqt cat t 1 | sort -u | xargs").prints("n1 n2 n3\n");
+    for settings in ["EnforcePartLimits=ALL", "EnforcePartLimits=NO"] {
+        let lab = Lab::with(&Cluster {
+            settings,
+            ..Cluster::default()
+        });
+        lab.write(
+            "t",
+            "#HQ --mpi=none --ranks=6\nsrun printenv HQT_NODE\n#HQ --nodes=9\ntrue\n",
+        );
+        lab.run("hqt run t --allocations=1 --slurm=--exclusive")
+            .exits(1)
+            .says("tasks need 9 nodes in one job, which Slurm refuses")
+            .says("1 succeeded, 1 failed");
+        lab.ok("hqt cat t 1 | sort -u | xargs").prints("n1 n2 n3\n");
+        lab.ok("hqt why t 2")
+            .shows("needs 9 nodes in one job, which Slurm refuses");
+    }
 }
 
 #[test]
@@ -320,6 +334,8 @@ fn without_slurm_srun_and_mpirun_both_start_the_ranks() {
             "{ranks:?}"
         );
     }
+    lab.write("t", "mpirun.openmpi -n 2 ./openmpi 2\n");
+    lab.ok("hqt run t --fresh");
     lab.write("t", "#HQ --ranks=2 --mpi=none\nsrun sh -c 'test $SLURM_PROCID = 0 && exec sleep 1000; exit 5'\n");
     lab.run("hqt run t --fresh")
         .exits(1)

@@ -75,17 +75,18 @@ impl Idleness {
                 && nodes.all(|member| self.has_idled(member, period, turn.now()))
             {
                 turn.notify(Notice::IdleJobReleased(job, period));
+                let makes_way = is_too_narrow && pool.widens(job, backlog.width);
                 released.extend(
                     allocation
                         .members()
-                        .map(|member| (member.node(), is_too_narrow)),
+                        .map(|member| (member.node(), makes_way)),
                 );
             }
         }
         // A job has not failed for having had nothing to do. But if it idles beside tasks that are
         // ready, as when it is too short for them, the next would do the same.
-        for (node, is_too_narrow) in released {
-            if backlog.tasks == 0 || (is_too_narrow && pool.widens()) {
+        for (node, makes_way) in released {
+            if backlog.tasks == 0 || makes_way {
                 members.note_achievement(node);
             }
             if let Some(member) = members.get_mut(node) {

@@ -2,7 +2,7 @@
 //!
 //! One call to Slurm is under way at a time, so that no list of jobs can predate a submission.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
 use hqt_core::ids::JobId;
@@ -11,7 +11,7 @@ use hqt_core::task::Resources;
 use super::planner::Planner;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::ending::{Halt, Setback};
-use crate::coordinator::input::{PoolAnswer, SubmitError};
+use crate::coordinator::input::{ErrorText, PoolAnswer, QueueEntry, SubmitError};
 use crate::coordinator::members::Arrival;
 use crate::coordinator::notice::Notice;
 use crate::coordinator::settings::PoolLimits;
@@ -39,12 +39,21 @@ pub struct Pool {
     widths: Widths,
     /// The nodes that the submission under way asks for, if those are more than the options give.
     widened_to: Option<u32>,
+    /// The same for each job that has not ended.
+    widened_jobs: BTreeMap<JobId, u32>,
+    /// Why Slurm has refused a job wider than `widths` allows.
+    refusal: Option<String>,
     wait: Option<PoolWait>,
     is_asking: bool,
     /// Jobs that have achieved nothing, about which Slurm is yet to be asked.
     failed_jobs: VecDeque<JobId>,
     last_change: Duration,
     last_poll: Duration,
+}
+
+fn is_about_width(reason: &str) -> bool {
+    matches!(reason, "PartitionNodeLimit" | "PartitionConfig")
+        || reason.ends_with("MaxNodePerJobLimit")
 }
 
 impl Pool {
@@ -54,6 +63,8 @@ impl Pool {
             prospect: None,
             widths: limits.widths,
             widened_to: None,
+            widened_jobs: BTreeMap::new(),
+            refusal: None,
             wait: None,
             is_asking: false,
             failed_jobs: VecDeque::new(),
@@ -76,9 +87,10 @@ impl Pool {
         self.planner.is_all_over() && !self.is_asking && self.backlog(scheduler).tasks == 0
     }
 
-    /// Whether it may ask for more nodes than its options give.
-    pub fn widens(&self) -> bool {
-        self.widths.most > self.widths.fewest
+    /// Whether a job for tasks of this `width` would have more nodes than `job` has asked for.
+    pub fn widens(&self, job: JobId, width: u32) -> bool {
+        let asked = self.widened_jobs.get(&job).unwrap_or(&self.widths.fewest);
+        width.min(self.widths.most) > *asked
     }
 
     pub fn is_asking(&self) -> bool {
@@ -97,16 +109,19 @@ impl Pool {
             nodes: arrival.sizes.clone(),
             width: self.widths.most,
             length: longest_so_far.max(arrival.time_left),
+            refusal: self.refusal.clone(),
         });
     }
 
     pub fn job_served(&mut self, job: JobId, now: Duration) {
         self.planner.ended(job);
         self.planner.succeeded();
+        self.widened_jobs.remove(&job);
         self.note_change(now);
     }
 
     pub fn job_failed(&mut self, job: JobId, now: Duration) {
+        self.widened_jobs.remove(&job);
         if self.planner.ended(job) {
             self.failed_jobs.push_back(job);
         }
@@ -125,25 +140,63 @@ impl Pool {
             PoolAnswer::Submitted(outcome) => {
                 if let Ok(job) = outcome {
                     turn.notify(Notice::Submitted(job));
+                    if let Some(nodes) = self.widened_to {
+                        self.widened_jobs.insert(job, nodes);
+                    }
                 }
                 let outcome = match (outcome, self.widened_to) {
                     // The other tasks can still have narrower jobs.
                     (Err(SubmitError::Rejected(cause)), Some(nodes)) => {
-                        turn.notify(Notice::TooWideForSlurm(nodes, cause.clone()));
-                        self.widths.most = nodes - 1;
-                        if let Some(prospect) = &mut self.prospect {
-                            prospect.width = self.widths.most;
-                        }
-                        scheduler.forget_fits();
+                        self.give_up_width(nodes, &cause, scheduler, turn);
                         Err(SubmitError::NotNow(cause))
                     }
                     (outcome, _) => outcome,
                 };
                 self.planner.submitted(outcome, turn.now());
             }
-            PoolAnswer::Queue(Ok(queue)) => self.failed_jobs.extend(self.planner.listed(&queue)),
+            PoolAnswer::Queue(Ok(queue)) => {
+                self.failed_jobs.extend(self.planner.listed(&queue));
+                self.cancel_too_wide(&queue, scheduler, turn);
+            }
             PoolAnswer::Queue(Err(cause)) => turn.notify(Notice::QueueUnknown(cause)),
             PoolAnswer::Fate(fate) => self.planner.failed(Setback::Ended(fate), turn.now()),
+        }
+    }
+
+    fn give_up_width(
+        &mut self,
+        nodes: u32,
+        cause: &ErrorText,
+        scheduler: &mut Scheduler,
+        turn: &mut Turn,
+    ) {
+        turn.notify(Notice::TooWideForSlurm(nodes, cause.clone()));
+        self.widths.most = self.widths.most.min(nodes - 1);
+        self.refusal = Some(cause.0.clone());
+        if let Some(prospect) = &mut self.prospect {
+            prospect.width = self.widths.most;
+            prospect.refusal.clone_from(&self.refusal);
+        }
+        scheduler.forget_fits();
+    }
+
+    /// By default Slurm takes a job that is wider than its limits allow, and leaves it in the queue for ever.
+    fn cancel_too_wide(
+        &mut self,
+        queue: &HashMap<JobId, QueueEntry>,
+        scheduler: &mut Scheduler,
+        turn: &mut Turn,
+    ) {
+        for (job, nodes) in std::mem::take(&mut self.widened_jobs) {
+            match queue.get(&job) {
+                Some(QueueEntry::Pending(Some(reason))) if is_about_width(reason) => {
+                    self.give_up_width(nodes, &ErrorText::of(reason), scheduler, turn);
+                    self.planner.ended(job);
+                    turn.ask_slurm(SlurmCall::Cancel(vec![job]));
+                }
+                Some(_) => drop(self.widened_jobs.insert(job, nodes)),
+                None => {}
+            }
         }
     }
 
