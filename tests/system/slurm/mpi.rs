@@ -82,10 +82,14 @@ fn an_ensemble_of_mixed_width_runs_among_small_tasks_and_no_cpu_is_held_twice() 
                  echo $HQ_TASK_ID 0 $HQT_NODE $cpus [] $t $EPOCHREALTIME; done </proc/self/status; true";
     let mut file = String::new();
     for (mpi, plugin) in MPIS.into_iter().cycle().take(10) {
-        // About one start in a hundred crashes in `MPI_Init`, under a bare srun too. See docs/mpi.md.
-        let retries = if mpi == "openmpi" { 2 } else { 0 };
+        // A few starts in a hundred crash or hang, under a bare srun too. See docs/mpi.md.
+        let retries = if mpi == "openmpi" {
+            "--retries=4 --time-limit=20s"
+        } else {
+            ""
+        };
         file += &format!(
-            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} --retries={retries} --env round={}\n",
+            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} {retries} --env round={}\n",
             file.len()
         );
         file += &format!(
@@ -146,7 +150,12 @@ fn a_rank_that_aborts_hangs_or_outgrows_its_memory_fails_its_task_alone() {
                 .unwrap_or_default()
                 .to_lowercase()
         };
-        assert!(cause(0).contains("mpi_abort"), "{}", cause(0));
+        // Open MPI 5 aborts without a word.
+        assert!(
+            cause(0).contains("mpi_abort") || cause(0).contains("failed first"),
+            "{}",
+            cause(0)
+        );
         assert_eq!(tasks[0]["exit_code"], 7);
         assert_eq!(cause(1), "out of memory: over its --mem of 200m");
         assert_eq!(cause(3), "over its time limit of 3s");
