@@ -527,7 +527,7 @@ impl Coordinator {
         if let (Provider::Pool, Some(job), Some(pool)) =
             (arrival.provider, arrival.job, self.capacity.pool_mut())
         {
-            pool.came_up(job, &arrival);
+            pool.came_up(job, &arrival, &mut self.scheduler);
         }
         let is_awaited = arrival.provider == Provider::Launcher || self.capacity.pool().is_some();
         if !(self.lifecycle.is_gathering() && is_awaited) {

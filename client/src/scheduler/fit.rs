@@ -105,9 +105,18 @@ impl Prospect {
         self.first(self.width).map(supply).collect()
     }
 
+    /// The kind of node of which a task takes the fewest, and how many.
+    fn best_for(&self, size: &Size) -> Option<(&Resources, u32)> {
+        let counts = self
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node, size.nodes_like(node)?)));
+        counts.min_by_key(|&(_, count)| count)
+    }
+
     /// Slurm's words, if it is only for its refusal that a task does not fit.
     pub fn refusal_of(&self, size: &Size) -> Option<String> {
-        let nodes = size.nodes_like(self.nodes.first()?)?;
+        let (_, nodes) = self.best_for(size)?;
         let refusal = self.refusal.as_ref()?;
         (nodes > self.width)
             .then(|| format!("needs {nodes} nodes in one job, which Slurm refuses: {refusal}"))
@@ -115,8 +124,7 @@ impl Prospect {
 
     /// What a task would take in all, and how many nodes its allocation needs.
     pub fn fit(&self, size: &Size) -> Option<(Resources, u32)> {
-        let largest = self.nodes.first()?;
-        let fewest = size.nodes_like(largest)?;
+        let (largest, fewest) = self.best_for(size)?;
         let holds = |&count: &u32| count == 1 || size.split_over(self.first(count)).is_some();
         if fewest > 1 && !holds(&self.width) {
             return None;

@@ -102,6 +102,8 @@ pub struct Scheduler {
     sync_interval: Duration,
     /// The first group that [`Self::fail_unfit`] has not checked.
     unchecked: GroupId,
+    /// It is to check the earlier groups that have ranks again too.
+    rechecks_ranks: bool,
     is_draining: bool,
     /// When results were last reported.
     now: Duration,
@@ -132,6 +134,7 @@ impl Scheduler {
             limits: limits.clone(),
             sync_interval: DEFAULT_SYNC_INTERVAL,
             unchecked: GroupId(0),
+            rechecks_ranks: false,
             is_draining: false,
             now: Duration::ZERO,
             effects,
@@ -543,16 +546,16 @@ impl Scheduler {
         tasks
     }
 
-    /// Has the next [`Self::fail_unfit`] check every task again.
+    /// Has the next [`Self::fail_unfit`] check every task with ranks again.
     pub fn forget_fits(&mut self) {
-        self.unchecked = GroupId(0);
+        self.rechecks_ranks = true;
     }
 
     /// Fails the tasks that could run neither on the present nodes nor on the `prospect`. Each task
     /// is checked once, by the first call after it came at which there is a node or a prospect.
     pub fn fail_unfit(&mut self, now: Duration, prospect: Option<&Prospect>) {
-        let groups = self.unchecked..self.workload().group_ids().end;
-        if groups.is_empty() {
+        let all = self.workload().group_ids();
+        if self.unchecked == all.end && !self.rechecks_ranks {
             return;
         }
         let present = self
@@ -565,10 +568,29 @@ impl Scheduler {
         if nodes.is_empty() {
             return;
         }
-        self.unchecked = groups.end;
+        let earlier = if self.rechecks_ranks {
+            all.start
+        } else {
+            self.unchecked
+        }..self.unchecked;
+        let has_ranks = |&group: &GroupId| {
+            self.workload().groups[group]
+                .spec
+                .profile
+                .shape
+                .ranks
+                .is_some()
+        };
+        let groups: Vec<GroupId> = earlier
+            .iter()
+            .filter(has_ranks)
+            .chain((self.unchecked..all.end).iter())
+            .collect();
+        self.unchecked = all.end;
+        self.rechecks_ranks = false;
 
         let mut unfit = Vec::new();
-        for group in groups.iter() {
+        for group in groups {
             unfit.extend(misfits::of_group(
                 group,
                 &self.tasks,

@@ -293,7 +293,13 @@ mod tests {
             (&[3, 2], 2, "-c1", "[3, 2] Some(1)"),
             (&[3, 2], 2, "-n10 -c1", "[6, 4] Some(1)"),
             (&[2, 2], 2, "-c4", "[1, 1] Some(4)"),
-            (&[3, 2], 2, "-n6", "it asks for 6 ranks, and the task has 5"),
+            (&[3, 2], 2, "-n7", "[6, 1] Some(1)"),
+            (
+                &[3, 2],
+                2,
+                "-n11",
+                "it asks for 11 ranks, and the task has 5",
+            ),
         ] {
             let answer = answer(ranks, cpus, &format!("{options} ./x -n9"));
             assert!(answer.starts_with(expected), "{options}: {answer}");

@@ -101,7 +101,11 @@ impl Pool {
         self.planner.pending()
     }
 
-    pub fn came_up(&mut self, job: JobId, arrival: &Arrival) {
+    pub fn came_up(&mut self, job: JobId, arrival: &Arrival, scheduler: &mut Scheduler) {
+        // Its nodes may be of another mixture than was expected, and the next job's would be too.
+        if self.widened_jobs.contains_key(&job) {
+            scheduler.forget_fits();
+        }
         self.planner.came_up(job, arrival.capacity);
         self.widths.most = self.widths.most.max(arrival.nodes.len() as u32);
         let longest_so_far = self.prospect().and_then(|prospect| prospect.length);

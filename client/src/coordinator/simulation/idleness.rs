@@ -69,7 +69,15 @@ impl IdlenessCheck {
         let low = site.script.group_of(started);
         for task in Vec::from_iter(self.long_startable(site.now)) {
             let high = site.script.group_of(task);
-            if high.size() == low.size() && high.shape.is_plain() && high.priority > low.priority {
+            // One that ends sooner may fill in where room is held for a third.
+            let may_fill_in = low
+                .time_limit
+                .is_some_and(|limit| high.time_limit.is_none_or(|it| it > limit));
+            if high.size() == low.size()
+                && high.shape.is_plain()
+                && high.priority > low.priority
+                && !may_fill_in
+            {
                 let overtaking = Overtaking {
                     at: site.now,
                     was_sent: is_sent(task, scheduler),
@@ -124,6 +132,8 @@ impl IdlenessCheck {
                 && !self.touched.contains(&task)
                 && !out_of_reach.contains(&task)
                 && !group.takes_licence
+// A task with ranks does not take the share of --jobs that an earlier task is keeping.
+&& (limits.jobs.is_none() || group.shape.is_plain())
                 && group.time_request.is_none();
             if is_startable {
                 self.startable_since.entry(task).or_insert(site.now);

@@ -356,7 +356,8 @@ impl Referee {
             .nodes
             .iter()
             .all(|node| node.capacity().covers(&group.size().total()))
-            && group.shape.nodes.is_none();
+            && group.shape.nodes.is_none()
+            && group.shape.takes_all.is_none();
         is_called_so && (!fits_everywhere || group.time_request.is_some() || self.lost_nodes >= 3)
     }
 }
