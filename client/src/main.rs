@@ -8,6 +8,7 @@ mod taskfile;
 
 mod slurm;
 
+mod batch;
 mod srun;
 
 mod scheduler;
@@ -18,10 +19,15 @@ mod view;
 
 mod runtime;
 
+mod api;
 mod doctor;
+mod lookalike;
 
 mod cli;
 
 fn main() -> std::process::ExitCode {
-    srun::main_if_called().unwrap_or_else(cli::main).into()
+    lookalike::main_if_called()
+        .or_else(srun::main_if_called)
+        .unwrap_or_else(cli::main)
+        .into()
 }

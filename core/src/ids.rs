@@ -12,7 +12,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 /// Chosen at random when a run is created.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunId(pub u64);
 
 /// What the standard library gives only to ranges of plain numbers.

@@ -8,6 +8,9 @@ pub mod ids;
 pub mod paths;
 pub mod ranks;
 
+pub mod file_names;
+pub mod job;
+
 pub mod format;
 pub mod shell;
 pub mod task;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::ids::TaskId;
+use crate::job::Job;
 use crate::ranks::{Part, Shape};
 
 /// One try at running a task. Attempts count from 0, across resumes.
@@ -223,6 +224,8 @@ pub struct Profile {
     pub setup_dir: Option<BString>,
     pub node_setup: Vec<SetupLine>,
     pub node_teardown: Vec<BString>,
+    /// For the tasks of a batch script.
+    pub job: Option<Arc<Job>>,
     /// The whole environment, for a task that does not take the executor's own.
     pub environment: Option<Environment>,
 }
@@ -262,6 +265,8 @@ pub struct Task {
     /// A hash of what the task is. Stored with the result, it identifies it without the catalog.
     pub fingerprint: u64,
     pub command: Command,
+    /// The text of a job's script. Its command is then the script's name and arguments.
+    pub script: Option<BString>,
     pub variables: Vec<Variable>,
     /// The last of the file's steps that its node runs for it.
     pub node_step: Option<StepKey>,

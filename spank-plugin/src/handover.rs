@@ -144,7 +144,9 @@ fn check_origin(
 ) -> Result<(), Refusal> {
     match client {
         Client::Other => Err(Refusal::WithSalloc),
-        Client::Sbatch if typed.ours.is_empty() || is_batch_script(command) => {
+        Client::Sbatch
+            if typed.ours.is_empty() || (is_batch_script(command) && !typed.has("pack")) =>
+        {
             Err(Refusal::WithBatchScript)
         }
         Client::Srun if typed.ours.is_empty() => Err(Refusal::Inherited),

@@ -66,7 +66,7 @@ fn subcommand(
         };
     }
     let is_sweep = !command.is_empty() && ["for", "glob", "table"].iter().any(|it| options.has(it));
-    if !options.has("tasks") && !options.has("open") && !is_sweep {
+    if !options.has("tasks") && !options.has("open") && !options.has("pack") && !is_sweep {
         return Err(Refusal::NoTasks);
     }
     match client {

@@ -162,6 +162,16 @@ const OPTIONS: &[OptionInfo] = &[
     switch("dry-run", "Say what would run and why, and change nothing"),
     switch("null", "The file's entries end in NUL"),
     valued("colsep", "SEP", "Split each entry into {1}, {2} and so on"),
+    valued(
+        "array",
+        "INDICES",
+        "FILE is a batch script, to run for each index",
+    ),
+    switch("pack", "Run COMMAND, and the jobs that it submits as tasks"),
+    switch(
+        "real-job-id",
+        "Give such jobs the allocation's $SLURM_JOB_ID",
+    ),
 ];
 
 pub fn register(spank: &mut SpankHandle) -> crate::Outcome {

@@ -42,6 +42,7 @@ fn micros(need: Resources) -> f64 {
         variables: Vec::new(),
         node_step: None,
         own_steps: Vec::new(),
+        script: None,
     };
     let profile = Arc::new(Profile {
         need,

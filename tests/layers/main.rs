@@ -55,7 +55,7 @@ fn the_client_has_its_layers_and_the_modules_that_decide_are_pure() {
     };
     assert_eq!(
         module("hqt").children.join(" "),
-        "logging taskfile slurm srun scheduler coordinator view runtime doctor cli"
+        "logging taskfile slurm batch srun scheduler coordinator view runtime api doctor lookalike cli"
     );
     for path in [
         "hqt::coordinator",

@@ -197,6 +197,7 @@ fn addition(lab: &Lab, command: &str) -> Addition {
         spec: 0,
         lines: 1,
         after: Vec::new(),
+        after_tasks: Vec::new(),
     };
     Addition {
         submission: Submission {
@@ -209,6 +210,8 @@ fn addition(lab: &Lab, command: &str) -> Addition {
             command: Command::Shell(command.into()),
         }],
         wants_end: false,
+        is_tied: false,
+        must_fit: false,
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hqt_core::api::request::{Addition, Event, Reply, Request};
 use hqt_core::ids::{IdRange, TaskId};
 use hqt_core::workload::template::command_of;
-use serde::Serialize;
 
 use super::error::{CliError, Exit, STOPPED, usage};
 use super::slurm_args::bytes;
@@ -17,9 +15,6 @@ use crate::runtime::reach::{Route, reach};
 use crate::taskfile::builder::Builder;
 use crate::taskfile::spec::Defaults;
 use crate::view::console::tell;
-
-/// One request has to fit in one message.
-const MAX_REQUEST: usize = 24 << 20;
 
 #[derive(clap::Args)]
 #[command(mut_arg("command", |command| command.help("The task; with --file, what to run for each of its lines").required_unless_present("file")))]
@@ -83,40 +78,12 @@ impl Arguments {
                 builder
             }
         };
-        let environment: Vec<_> = std::env::vars_os()
-            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into())
-            .collect();
-        let (submission, mut draft) = builder.finish(
-            &Defaults {
-                cwd: current_dir()?,
-                environment: Some(environment.into()),
-                ..Defaults::default()
-            },
-            tell,
-        )?;
-
-        let mut lines = Vec::new();
-        let mut size = encoded_size(&submission);
-        for index in 0..submission.groups.iter().map(|group| group.lines).sum() {
-            let line = draft.lines.get(index)?;
-            size += encoded_size(line);
-            if size > MAX_REQUEST {
-                return usage(
-                    "one `hqt add` takes at most 24 MiB of tasks. Split the file, or use --for",
-                );
-            }
-            lines.push(line.clone());
-        }
+        let defaults = Defaults::of_caller(current_dir()?, |_| true);
         Ok(Addition {
-            submission,
-            lines,
             wants_end: self.wait,
+            ..builder.into_addition(&defaults, tell)?
         })
     }
-}
-
-fn encoded_size(value: &impl Serialize) -> usize {
-    postcard::to_stdvec(value).map_or(0, |bytes| bytes.len())
 }
 
 fn print_ids(ids: &Range<TaskId>) -> io::Result<()> {

@@ -18,7 +18,7 @@ use super::selection::IdsArg;
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::loss::Completeness;
-use crate::view::output::{Omissions, Sink, follow, tag_of};
+use crate::view::output::{Omissions, Sink, follow, own_file, tag_of};
 use crate::view::words::counted;
 
 const BUFFER_SIZE: usize = 64 << 10;
@@ -130,7 +130,7 @@ fn require_attempt(
             ));
         }
         if attempt < attempts
-            && let Some(file) = workload.file_of(task, stream)
+            && let Some(file) = own_file(details, workload, task, stream)
         {
             return usage(format!(
                 "the output of task {task} went to {file}, which a later attempt has emptied"

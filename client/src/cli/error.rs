@@ -6,6 +6,7 @@ use hqt_core::api::client::CallError;
 use hqt_core::rundir::layout::RunDirError;
 use hqt_core::workload::template::DataAsCode;
 
+use crate::batch::error::BatchError;
 use crate::runtime::StartError;
 use crate::runtime::reach::ReachError;
 use crate::slurm::options::OptionError;
@@ -35,6 +36,8 @@ pub enum CliError {
     TaskFile(#[from] TaskFileError),
     #[error(transparent)]
     Mistake(#[from] Diagnostic),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
     #[error(transparent)]
     Template(#[from] DataAsCode),
     #[error(transparent)]

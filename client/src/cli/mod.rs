@@ -19,12 +19,14 @@ mod run_args;
 mod steer;
 mod wait;
 
+mod engine;
 mod order;
 mod run;
 
 mod batch_job;
 
 mod add;
+mod api;
 mod cancel;
 mod cat;
 mod doctor;
@@ -45,6 +47,7 @@ mod survivor;
 mod why;
 
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -54,6 +57,7 @@ use nix::unistd::{AccessFlags, access};
 use self::error::{CliError, Exit, REFUSED};
 use crate::logging;
 use crate::slurm::step::ExecutorArgs;
+use crate::slurm::variables;
 use crate::view::console::tell;
 
 /// Runs very many small commands in one Slurm allocation, or on this machine.
@@ -73,6 +77,8 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Queue a task file as a Slurm batch job
     Submit(Box<submit::Arguments>),
+    /// Run a workflow engine, and all the jobs that it gives to sbatch as tasks
+    Pack(Box<run::Arguments>),
     /// Continue a run with the command that last ran it, from any folder
     Resume(resume::Arguments),
     /// List your runs, newest first
@@ -95,6 +101,8 @@ enum Command {
     Report(report::Arguments),
     /// Add tasks to a live run, and print their ids
     Add(Box<add::Arguments>),
+    /// Add, cancel and follow tasks with JSON Lines on the standard streams
+    Api(api::Arguments),
     /// Cancel tasks, whether they run or wait
     Cancel(cancel::Arguments),
     /// Let the running tasks finish, and stop
@@ -132,6 +140,9 @@ enum Internal {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
+    if variables::has_own_job_id() {
+        return start_again_with_real_job_id();
+    }
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let role = role(matches.subcommand_name().unwrap_or_default());
@@ -167,6 +178,16 @@ pub fn main() -> u8 {
     status
 }
 
+/// So that no id of ours reaches Slurm. Returns only on failure.
+fn start_again_with_real_job_id() -> u8 {
+    let mut words = std::env::args_os();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap_or_default());
+    command.arg0(words.next().unwrap_or_default()).args(words);
+    variables::hide_own_job_id(&mut command);
+    tell(format_args!("cannot start hqt again: {}", command.exec()));
+    REFUSED
+}
+
 /// As Slurm does, falls back to /tmp if `$TMPDIR` is of no use, as when it was another job's.
 fn choose_temporary_folder() {
     let folder = std::env::temp_dir();
@@ -180,7 +201,7 @@ fn choose_temporary_folder() {
 /// What events and panics call the process that runs this command.
 fn role(command: &str) -> &str {
     match command {
-        "run" | "continue" => "coordinator",
+        "run" | "pack" | "continue" => "coordinator",
         "guardian" => "supervisor",
         other => other,
     }
@@ -206,6 +227,8 @@ fn dispatch(command: Command) -> Exit {
     match command {
         Command::Run(arguments) => run::main(*arguments),
         Command::Submit(arguments) => submit::main(*arguments),
+        Command::Pack(arguments) => run::pack(*arguments),
+        Command::Api(arguments) => api::main(&arguments),
         Command::Resume(arguments) => resume::main(&arguments),
         Command::Runs(arguments) => runs::main(&arguments),
         Command::Plan(arguments) => plan::main(*arguments),

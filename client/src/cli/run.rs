@@ -8,10 +8,11 @@ use hqt_core::rundir::summary::{self, State, Summary};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use hqt_slurm_syntax::Command;
 
+use super::engine::Engine;
 use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::order::note;
-use super::run_args::{RunArgs, take_directory};
-use super::slurm_args::{is_in_allocation, program, shape_step};
+use super::run_args::{RunArgs, require_size, take_directory};
+use super::slurm_args::{is_in_allocation, program, sbatch_lines, shape_step};
 use crate::coordinator::ending::Ending;
 use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings};
 use crate::runtime::coordinate;
@@ -54,6 +55,11 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
     }
 }
 
+pub fn pack(mut arguments: Arguments) -> Exit {
+    arguments.run.pack = true;
+    main(arguments)
+}
+
 pub fn main(arguments: Arguments) -> Exit {
     let run = &arguments.run;
     let mut settings = run.settings()?;
@@ -61,16 +67,28 @@ pub fn main(arguments: Arguments) -> Exit {
         Some(_) => Command::Sbatch,
         None => Command::Srun,
     };
-    let mut options = run.slurm.options(command)?;
-    let asked = with_variables(&options, command);
+    let mut options = run.slurm_options(command)?;
+    let mut asked = with_variables(&options, command);
     asked.require_one_job()?;
     let directory = take_directory(&mut options)?;
-    let builder = run.read()?;
-    let has_sbatch_lines = builder
-        .as_ref()
-        .is_some_and(|it| !it.sbatch_lines.is_empty());
-    if has_sbatch_lines && !is_in_allocation() && !settings.is_quiet {
-        tell("the file's #SBATCH lines count only for `hqt submit` and `sbatch --hq-tasks`");
+    let builder = run.read(command)?;
+    let makes_job =
+        run.slurm.is_given() && (command == Command::Sbatch || makes_allocation(&options));
+    match &builder {
+        Some(array) if array.suggested_size.is_some() && makes_job => {
+            require_size(Some(array), &asked)?;
+            options = sbatch_lines(array)?.without_those_of(&asked).then(&options);
+            asked = with_variables(&options, command);
+        }
+        Some(file)
+            if file.suggested_size.is_none()
+                && !file.sbatch_lines.is_empty()
+                && !is_in_allocation()
+                && !settings.is_quiet =>
+        {
+            tell("the file's #SBATCH lines count only for `hqt submit` and `sbatch --hq-tasks`")
+        }
+        _ => {}
     }
 
     let plan = arguments.plan(options)?;
@@ -204,6 +222,19 @@ pub fn conduct(
                     .spawn_scoped(scope, print)
                     .map_err(trying("start to print"))?,
             );
+        }
+        if let Some(pack) = &settings.pack {
+            let engine = Engine {
+                pack,
+                run: &run,
+                epoch: claim.epoch,
+                is_over: &is_over,
+            };
+            let thread = std::thread::Builder::new().name("engine".into());
+            if let Err(error) = thread.spawn_scoped(scope, move || engine.run()) {
+                is_over.store(true, Ordering::Release);
+                return Err(trying("start the COMMAND")(error));
+            }
         }
         let outcome = coordinate(owned, settings, plan, &program);
         is_over.store(true, Ordering::Release);

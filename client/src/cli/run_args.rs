@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::BString;
@@ -15,6 +15,7 @@ use hqt_core::rundir::journal;
 use hqt_core::rundir::layout::{RunDir, beside};
 use hqt_core::rundir::takeover::{Owned, Rerun, Takeover};
 use hqt_core::workload::group::Submission;
+use hqt_slurm_syntax::Command;
 
 use super::by_value::hint;
 use super::continuation::{compare_with_last_time, unless_finished};
@@ -24,7 +25,8 @@ use super::selection::Selector;
 use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use super::{dry_run, oversize, run_index};
-use crate::coordinator::settings::RunSettings;
+use crate::batch::options::has_size;
+use crate::coordinator::settings::{Pack, RunSettings};
 use crate::scheduler::Limits;
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
@@ -98,6 +100,12 @@ pub struct RunArgs {
     /// Wait for tasks from `hqt add` until `hqt close`
     #[arg(long)]
     open: bool,
+    /// COMMAND is a workflow engine, whose jobs become tasks, as with `hqt pack`
+    #[arg(long, requires = "command", conflicts_with = "rerun")]
+    pub pack: bool,
+    /// Give the jobs of an array or an engine the allocation's $SLURM_JOB_ID, in place of one of their own
+    #[arg(long)]
+    real_job_id: bool,
     /// How long an open run [default: 10m], or an allocation of --allocations [default: 1m], may be idle
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     idle: Option<Duration>,
@@ -165,6 +173,16 @@ pub fn take_directory(options: &mut SlurmOptions) -> Result<PathBuf, CliError> {
     }
 }
 
+/// An array's script describes one element, so its allocation's size has to be `asked` for.
+pub fn require_size(builder: Option<&Builder>, asked: &SlurmOptions) -> Result<(), CliError> {
+    match builder.and_then(|it| Some((&it.source, it.suggested_size.as_ref()?))) {
+        Some((script, size)) if !has_size(asked) => usage(format!(
+            "the #SBATCH lines of {script} describe one element. Give Slurm the size of the whole allocation on the command line, such as: {size}"
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl RunArgs {
     fn folder(&self) -> Result<PathBuf, CliError> {
         match (&self.dir, &self.file) {
@@ -206,7 +224,7 @@ impl RunArgs {
             spools: self.spool.iter().chain(&site.spool).map(absolute).collect(),
             quota_paths: self.quota_path.iter().map(absolute).collect(),
             max_output: site.max_output,
-            is_open: self.open,
+            is_open: self.open || self.pack,
             idle: self.idle,
             keeps_nodes: self.keep_nodes,
             node_gpus: self.node_gpus.clone(),
@@ -222,7 +240,48 @@ impl RunArgs {
                 self.slurm.again()
             },
             name,
+            pack: self.engine(&here)?,
         })
+    }
+
+    fn engine(&self, here: &Path) -> Result<Option<Pack>, CliError> {
+        if !self.pack {
+            return Ok(None);
+        }
+        if self.file.is_some() || self.tasks.command.is_empty() {
+            return usage(
+                "pack needs a COMMAND after `--`, and no task file: hqt pack -- snakemake --executor slurm",
+            );
+        }
+        if self.tasks.has_options() || !self.rerun.is_empty() {
+            return usage(
+                "task options and --rerun do not go with pack: the engine says what each job needs, and which run again",
+            );
+        }
+        let chdir = self
+            .slurm
+            .options(Command::Sbatch)?
+            .take("chdir")
+            .unwrap_or_default();
+        Ok(Some(Pack {
+            command: bytes(&self.tasks.command),
+            folder: path_bytes(&here.join(path(&chdir))),
+            gives_real_job_id: self.real_job_id,
+        }))
+    }
+
+    /// Those that the user has typed, less the `--array` that is a batch script's.
+    pub fn slurm_options(&self, command: Command) -> Result<SlurmOptions, CliError> {
+        let mut options = self.slurm.options(command)?;
+        if options.has("array")
+            && self
+                .file
+                .as_ref()
+                .is_some_and(|file| self.tasks.is_array(file, &options))
+        {
+            options.take("array");
+        }
+        Ok(options)
     }
 
     fn is_resumed(&self) -> bool {
@@ -230,8 +289,9 @@ impl RunArgs {
         run.is_some() && run == std::env::var_os(RESUMED_VARIABLE).map(PathBuf::from)
     }
 
-    pub fn read(&self) -> Result<Option<Builder>, CliError> {
+    pub fn read(&self, command: Command) -> Result<Option<Builder>, CliError> {
         match &self.file {
+            None if self.pack => Ok(None),
             Some(file) if is_stream(file) && self.is_resumed() => {
                 let run = RunDir::find(&self.folder()?)?;
                 if journal::last_invocation(&run)?.is_some_and(|last| path(&last.run) != run.path) {
@@ -241,7 +301,15 @@ impl RunArgs {
                 }
                 Ok(None)
             }
-            Some(file) => self.tasks.read(file).map(Some),
+            Some(file) => {
+                let mut builder = self.tasks.read_for(file, &self.slurm.options(command)?)?;
+                if self.real_job_id && !builder.give_real_job_id() {
+                    return usage(
+                        "--real-job-id is for a job array, or for pack. The tasks of a task file have that id anyway",
+                    );
+                }
+                Ok(Some(builder))
+            }
             None if self.tasks.command.is_empty() => Ok(None),
             None if self.tasks.has_sweep() => self.tasks.read_command().map(Some),
             None => usage(
@@ -255,7 +323,10 @@ impl RunArgs {
         let groups = submission.iter().flat_map(|submission| &submission.groups);
         let names: HashSet<&str> = groups.filter_map(|group| group.name.as_deref()).collect();
         let selector = Selector::of(&self.rerun, |name| names.contains(name));
-        let mut rerun = Rerun::default();
+        let mut rerun = Rerun {
+            keeps_failures: self.pack,
+            ..Rerun::default()
+        };
         rerun
             .ids
             .extend(selector.ids.iter().flat_map(IdSet::iter).cloned());
@@ -289,6 +360,7 @@ impl RunArgs {
         Ok(Rerun {
             ids: selector.narrow(candidates, &mut catalog)?,
             groups: Vec::new(),
+            keeps_failures: false,
         })
     }
 

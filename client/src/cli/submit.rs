@@ -4,7 +4,7 @@ use hqt_core::paths::path_bytes;
 
 use super::error::Exit;
 use super::order::Order;
-use super::run_args::{RunArgs, take_directory};
+use super::run_args::{RunArgs, require_size, take_directory};
 use super::slurm_args::{print_job_id, program, sbatch_lines};
 use super::wait::until_ended;
 use crate::slurm::programs;
@@ -32,8 +32,8 @@ pub struct Arguments {
 
 pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     let mut settings = run.settings()?;
-    let typed = run.slurm.options(Command::Sbatch)?;
-    let builder = run.read()?;
+    let typed = run.slurm_options(Command::Sbatch)?;
+    let builder = run.read(Command::Sbatch)?;
     // As in a batch script, variables win over the file's lines, and the command line over both.
     let variables = InputVariables::of_this_process(Command::Sbatch);
     let of_variables = variables.as_options(Command::Sbatch);
@@ -45,6 +45,7 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     let mut options = of_file.without_those_of(&of_variables).then(&typed);
     let asked = of_variables.then(&options);
     asked.require_one_job()?;
+    require_size(builder.as_ref(), &typed)?;
     let directory = take_directory(&mut options)?;
     // sbatch would wait for one job, and the user wants the run's end.
     let waits = asked.has("wait");
@@ -75,11 +76,17 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
     let queued = order.queue_first_job(owned)?;
 
     if !order.settings.is_quiet && !order.options.has("parsable") {
-        tell(format_args!(
-            "{} queued; follow them with: hqt status {}",
-            counted(tasks_left, "task"),
-            order.settings.name
-        ));
+        let name = &order.settings.name;
+        if order.settings.pack.is_some() {
+            tell(format_args!(
+                "the COMMAND is queued; follow its jobs with: hqt status {name}"
+            ));
+        } else {
+            tell(format_args!(
+                "{} queued; follow them with: hqt status {name}",
+                counted(tasks_left, "task")
+            ));
+        }
     }
     print_job_id(&queued, &order.options)?;
     if waits { until_ended(&run_path) } else { Ok(0) }

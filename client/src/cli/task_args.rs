@@ -19,7 +19,9 @@ use regex::bytes::Regex;
 use super::error::{CliError, trying, usage};
 use super::one_liner;
 use super::slurm_args::bytes;
+use crate::batch::array_file::{self, Header};
 use crate::scheduler::{Limits, check_pools};
+use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::JobShape;
 use crate::taskfile::builder::Builder;
 use crate::taskfile::diagnostic::Diagnostic;
@@ -91,6 +93,9 @@ pub struct TaskArgs {
     /// The file's format, if its name does not tell
     #[arg(long, help_heading = "Task options")]
     format: Option<Format>,
+    /// The file is a batch script, to run for each index of 1-500, 0,6,16-32, 0-15:4 or 1-500%20
+    #[arg(long, value_name = "INDICES", conflicts_with_all = ["format", "command"], help_heading = "Task options")]
+    array: Option<String>,
     /// The file's entries end in NUL, as from find -print0
     #[arg(short = '0', long, requires = "command", help_heading = "Task options")]
     null: bool,
@@ -132,6 +137,10 @@ impl TaskArgs {
         Ok(options)
     }
 
+    pub fn has_options(&self) -> bool {
+        !self.options.0.is_empty() || self.format.is_some() || self.null || self.colsep.is_some()
+    }
+
     pub fn has_sweep(&self) -> bool {
         self.options
             .0
@@ -141,7 +150,27 @@ impl TaskArgs {
 
     /// Reads the whole of `file`.
     pub fn read(&self, file: &Path) -> Result<Builder, CliError> {
-        let mut builder = if self.command.is_empty() {
+        self.read_for(file, &SlurmOptions::default())
+    }
+
+    /// Whether `file` is a batch script for an array, if Slurm has been given these options.
+    pub fn is_array(&self, file: &Path, slurms: &SlurmOptions) -> bool {
+        if self.format.is_some() || !self.command.is_empty() {
+            return false;
+        }
+        let header = Header::of(file);
+        self.array.is_some() || header.is_array || (header.is_script && slurms.has("array"))
+    }
+
+    /// As [`Self::read`]. Of Slurm's options, an array goes by `--array` and `--chdir`.
+    pub fn read_for(&self, file: &Path, slurms: &SlurmOptions) -> Result<Builder, CliError> {
+        let mut builder = if self.is_array(file, slurms) {
+            let mut typed = slurms.only(|name| name == "array" || name == "chdir");
+            if let Some(indices) = &self.array {
+                typed.push("array", indices);
+            }
+            array_file::read(file, &typed, self.options()?, &current_dir()?)?
+        } else if self.command.is_empty() {
             let mut builder = Builder::new(file, self.options()?, None)?;
             taskfile::read(file, self.format, &mut builder)?;
             builder

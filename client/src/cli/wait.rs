@@ -98,7 +98,7 @@ fn look(name: &Path, reader: &mut Option<StatusReader>) -> Result<Option<Summary
     Ok(Some(with_findings(&status)))
 }
 
-fn is_ready(summary: &Summary) -> bool {
+pub fn is_ready(summary: &Summary) -> bool {
     match summary.state {
         State::Starting => summary.is_on_demand,
         State::Running | State::Paused | State::Finished => true,

@@ -220,7 +220,7 @@ impl RunMessage {
 
     fn push(&mut self, task: Task, pick: &Pick, profile: Arc<Profile>) {
         self.tasks += 1;
-        self.bytes += text_bytes(&task.command);
+        self.bytes += text_bytes(&task.command) + task.script.as_ref().map_or(0, |it| it.len());
         for (name, value) in &task.variables {
             self.bytes += name.len() + value.len();
         }

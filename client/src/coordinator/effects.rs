@@ -7,6 +7,7 @@ use hqt_core::protocol::messages::ToExecutor;
 use hqt_core::protocol::parts::PartOrder;
 use hqt_core::rundir::journal::Entry;
 
+use super::chronicle::Chronicle;
 use super::commands::Commands;
 use super::ending::Halt;
 use super::lifecycle::Lifecycle;
@@ -29,6 +30,7 @@ pub struct Effects<'a> {
     pub lifecycle: &'a mut Lifecycle,
     pub progress: &'a mut Progress,
     pub submissions: &'a mut Submissions,
+    pub chronicle: &'a mut Chronicle,
 }
 
 impl Effects<'_> {
@@ -64,20 +66,32 @@ impl Effects<'_> {
                 self.take_back_unsent(node, &tasks, turn);
                 turn.send(node, ToExecutor::Cancel(tasks));
             }
+            Effect::Interrupt(node, task) => turn.send(node, ToExecutor::Cancel(vec![task])),
             Effect::Order(node, attempt, order) => {
                 if order == PartOrder::End {
                     self.take_back_unsent(node, &[attempt.task], turn);
                 }
                 turn.send(node, ToExecutor::Part(attempt, order));
             }
-            Effect::Spread(attempt, holdings) => turn.record(Entry::Spread {
-                epoch: self.epoch,
-                attempt,
-                holdings,
-            }),
-            Effect::Record(decision) => turn.record(Entry::Decided(decision)),
+            Effect::Spread(attempt, holdings) => {
+                self.chronicle.note_spread(attempt, &holdings, turn);
+                turn.record(Entry::Spread {
+                    epoch: self.epoch,
+                    attempt,
+                    holdings,
+                });
+            }
+            Effect::Record(decision) => {
+                self.chronicle
+                    .note_decision(&decision, self.scheduler.workload(), turn);
+                turn.record(Entry::Decided(decision));
+            }
             Effect::NewCause(index) => self.progress.note_cause(index, self.scheduler),
-            Effect::AddedTaskEnded(task, outcome) => self.submissions.note_outcome(task, &outcome),
+            Effect::AddedTaskEnded(task, outcome) => {
+                self.submissions.note_outcome(task, &outcome);
+                self.chronicle
+                    .note_end(task, &outcome, self.scheduler.workload(), turn);
+            }
             Effect::SetAside(node, failures) => {
                 let node = self.members.name_of(node);
                 turn.notify(Notice::SetAside { node, failures });

@@ -54,6 +54,8 @@ pub struct Lifecycle {
     /// Tasks have been added or cancelled at someone's request.
     has_changed_run: bool,
     last_fault: Option<NodeFault>,
+    is_pack: bool,
+    command_status: Option<u8>,
 }
 
 impl Lifecycle {
@@ -61,13 +63,18 @@ impl Lifecycle {
         Self {
             stage: Stage::Gathering,
             is_open: settings.is_open,
-            idle_limit: settings.idle.unwrap_or(DEFAULT_OPEN_IDLE),
+            idle_limit: match settings.pack {
+                Some(_) => Duration::MAX,
+                None => settings.idle.unwrap_or(DEFAULT_OPEN_IDLE),
+            },
             idle_since: None,
             started_millis: None,
             cancelled: IdSet::new(),
             is_all_cancelled: false,
             has_changed_run: false,
             last_fault: None,
+            is_pack: settings.pack.is_some(),
+            command_status: None,
         }
     }
 
@@ -111,6 +118,19 @@ impl Lifecycle {
 
     pub fn close(&mut self) {
         self.is_open = false;
+    }
+
+    pub fn is_pack(&self) -> bool {
+        self.is_pack
+    }
+
+    pub fn command_status(&self) -> Option<u8> {
+        self.command_status
+    }
+
+    pub fn note_command_end(&mut self, status: u8) {
+        self.command_status = Some(status);
+        self.close();
     }
 
     pub fn note_all_cancelled(&mut self) {

@@ -13,6 +13,7 @@
 //! | `storage` | whether a node that cannot write pauses the run or is set aside |
 //! | `disk_space`, `sync_gap` | how much and how often each node may write |
 //! | `submissions` | how added tasks reach the catalog and the scheduler |
+//! | `chronicle`, `job_table` | what `hqt api` and the look-alikes are told of added tasks |
 //! | `commands` | how the scheduler's picks become messages |
 //! | `values` | which node runs a step that is run once for all |
 //! | `records` | when the journal and the summary are written |
@@ -43,6 +44,11 @@ mod records;
 mod sync_gap;
 mod values;
 
+mod caller;
+
+mod chronicle;
+
+mod job_table;
 mod members;
 mod progress;
 mod submissions;
@@ -63,8 +69,9 @@ mod simulation;
 
 use std::time::Duration;
 
-use hqt_core::ids::NodeId;
+use hqt_core::ids::{self, NodeId};
 use hqt_core::ledger::Phase;
+use hqt_core::ledger::decision::Reason;
 use hqt_core::protocol::messages::{Report, ToCoordinator, ToExecutor};
 use hqt_core::task::{self, Interruption};
 use nix::sys::signal::Signal;
@@ -72,6 +79,7 @@ use nix::sys::signal::Signal;
 use self::action::{Action, SlurmCall};
 use self::beginning::Beginning;
 use self::capacity::{Capacity, Demand};
+use self::chronicle::Chronicle;
 use self::clock::{Clock, Now};
 use self::commands::Commands;
 use self::disk_space::DiskSpace;
@@ -116,6 +124,7 @@ pub struct Coordinator {
     disk_space: DiskSpace,
     sync_gap: SyncGap,
     submissions: Submissions,
+    chronicle: Chronicle,
     commands: Commands,
     values: Values,
     records: Records,
@@ -138,6 +147,11 @@ impl Coordinator {
         if settings.is_open || groups.any(|group| group.spec.time_needed().is_some()) {
             members.want_deadlines();
         }
+        let chronicle = Chronicle::new(run.epoch, scheduler.workload());
+        if settings.pack.is_some() {
+            // The engine submits anew whatever it still needs.
+            scheduler.cancel(&ids::everything(), &Reason::Cancelled);
+        }
         let mut records = Records::default();
         // Executors and a later owner look in the summary for the way here.
         records.hurry();
@@ -155,6 +169,7 @@ impl Coordinator {
             disk_space: DiskSpace::new(run),
             sync_gap: SyncGap::new(settings),
             submissions: Submissions::default(),
+            chronicle,
             commands: Commands::new(settings.max_output),
             values: Values::new(run.values.clone()),
             records,
@@ -211,6 +226,8 @@ impl Coordinator {
                     members: &mut self.members,
                     submissions: &mut self.submissions,
                     records: &mut self.records,
+                    chronicle: &mut self.chronicle,
+                    prospect: self.capacity.pool().and_then(|pool| pool.prospect()),
                 };
                 requests.receive(peer, &version, &body, turn);
             }
@@ -221,7 +238,11 @@ impl Coordinator {
             }
             Input::Message(peer, message) => self.on_message(peer.node(), message, turn),
             Input::Closed(peer, closure) => {
-                self.submissions.forget_peer(peer);
+                self.chronicle.forget_peer(peer);
+                let tied = self.submissions.forget_peer(peer);
+                if !tied.is_empty() {
+                    self.scheduler.cancel(&tied, &Reason::Cancelled);
+                }
                 if self.members.get_mut(peer.node()).is_some() {
                     self.members
                         .closed(peer.node(), closure, &mut self.scheduler, turn);
@@ -238,8 +259,11 @@ impl Coordinator {
                 self.lifecycle.halt(Halt::CatalogUnreadable(cause));
             }
             Input::Committed(Ok(())) => {
-                self.submissions
-                    .committed(&mut self.scheduler, &mut self.records);
+                self.submissions.committed(
+                    &mut self.scheduler,
+                    &mut self.chronicle,
+                    &mut self.records,
+                );
                 self.lifecycle.note_addition();
             }
             Input::Committed(Err(cause)) => self.submissions.commit_failed(&cause, turn),
@@ -285,7 +309,8 @@ impl Coordinator {
             return shutdown.signalled();
         }
         match (signal, self.lifecycle.stage()) {
-            (Signal::SIGINT, Stage::Working) => {
+            // The engine has had it too, and would wait for jobs that never start.
+            (Signal::SIGINT, Stage::Working) if !self.lifecycle.is_pack() => {
                 turn.notify(Notice::DrainingOnInterrupt);
                 self.lifecycle.drain(Halt::Interrupted, &mut self.scheduler);
                 self.records.hurry();
@@ -315,7 +340,15 @@ impl Coordinator {
                 let fault = NodeFaultKind::Unusable(ErrorText(cause));
                 member.reject(fault, &mut self.scheduler, turn);
             }
-            ToCoordinator::Progress(progress) => self.scheduler.progress(node, &progress),
+            ToCoordinator::Progress(progress) => {
+                if !self.chronicle.added().is_empty() {
+                    for &attempt in &progress.started {
+                        self.chronicle
+                            .note_start(node, attempt, &self.scheduler, turn);
+                    }
+                }
+                self.scheduler.progress(node, &progress);
+            }
             ToCoordinator::Stored(reports) => self.on_stored(node, &reports, turn),
             ToCoordinator::Returned(tasks) => self.scheduler.returned(node, &tasks),
             ToCoordinator::NeedsRoom { spool, bytes } => {
@@ -349,6 +382,9 @@ impl Coordinator {
     fn on_stored(&mut self, node: NodeId, reports: &[Report], turn: &Turn) {
         let workload = self.scheduler.workload();
         for report in reports {
+            if !self.chronicle.added().is_empty() {
+                self.chronicle.note_report(node, report, &self.scheduler);
+            }
             self.storage
                 .note_output(report.output_bytes, report.attempt.task);
             if let Some(origin) = workload.origin_of(report.attempt.task) {
@@ -461,6 +497,8 @@ impl Coordinator {
         self.review_end(turn);
         self.submissions
             .tell_waiters(self.scheduler.ledger(), &mut self.records);
+        self.chronicle
+            .answer_followers(&self.scheduler, &mut self.records, turn);
         self.progress
             .announce_causes(&mut self.commands, &self.scheduler, turn);
     }
@@ -595,6 +633,7 @@ impl Coordinator {
             lifecycle: &mut self.lifecycle,
             progress: &mut self.progress,
             submissions: &mut self.submissions,
+            chronicle: &mut self.chronicle,
         };
         effects.carry_out_all(turn);
     }
@@ -694,6 +733,7 @@ impl Coordinator {
         let rolls_back = matches!(ending, Ending::Refused(_)) && !self.lifecycle.has_changed_run();
         let outcome = Outcome {
             exit_status: ending.exit_status(&self.scheduler.ledger().counts()),
+            command_status: self.lifecycle.command_status(),
             ending,
             usage: self.usage.report(),
             unix_millis: turn.unix_millis(),

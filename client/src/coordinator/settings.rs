@@ -32,6 +32,7 @@ pub struct RunSettings {
     pub max_output: Option<u64>,
     /// The run starts open for `hqt add`.
     pub is_open: bool,
+    pub pack: Option<Pack>,
     pub idle: Option<Duration>,
     pub keeps_nodes: bool,
     pub node_gpus: Option<NodeGpus>,
@@ -47,6 +48,15 @@ pub struct RunSettings {
     /// The run, and the command that continues it, as the user would type them.
     pub name: String,
     pub again: String,
+}
+
+/// `hqt pack`: the run is open for as long as a COMMAND runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pack {
+    pub command: Vec<BString>,
+    pub folder: BString,
+    pub gives_real_job_id: bool,
 }
 
 /// The run that a coordinator owns.

@@ -55,7 +55,11 @@ impl Status {
 /// The run-wide pools of `--pool`.
 pub fn pools_of(scheduler: &Scheduler) -> Vec<PoolSummary> {
     let mut pools = Vec::new();
-    for licence in scheduler.licences() {
+    for licence in scheduler
+        .licences()
+        .iter()
+        .take_while(|it| !it.name.is_empty())
+    {
         pools.push(PoolSummary {
             name: licence.name.clone(),
             size: licence.size,
@@ -88,6 +92,8 @@ pub enum Activity {
 pub struct Outcome {
     pub ending: Ending,
     pub exit_status: u8,
+    /// That of the COMMAND of `hqt pack`, if it has ended.
+    pub command_status: Option<u8>,
     pub usage: UsageReport,
     pub unix_millis: u64,
 }

@@ -5,11 +5,12 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 
 use hqt_core::api::error::ApiError;
-use hqt_core::api::request::{Addition, Event, Reply, RequestId, Response};
+use hqt_core::api::request::{Addition, Event, Reply};
 use hqt_core::api::validation::check_addition;
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{IdSet, TaskId};
 use hqt_core::ledger::{Counts, Ledger, Phase};
 use hqt_core::task::{Failure, Outcome};
 use hqt_core::workload::MAX_TASKS;
@@ -17,6 +18,8 @@ use hqt_core::workload::check::check;
 use hqt_core::workload::group::Submission;
 
 use super::action::Action;
+use super::caller::Caller;
+use super::chronicle::Chronicle;
 use super::input::{ErrorText, PeerId};
 use super::records::Records;
 use super::turn::Turn;
@@ -24,33 +27,6 @@ use crate::scheduler::{Limits, Scheduler, check_pools};
 
 /// Of requests that wait for the disk.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
-
-/// Whom to answer.
-#[derive(Clone, Copy, Debug)]
-pub struct Caller {
-    pub peer: PeerId,
-    pub request: RequestId,
-}
-
-impl Caller {
-    pub fn reply(self, reply: Reply, turn: &mut Turn) {
-        let response = Response::Answer(self.request, Ok(reply));
-        turn.act(Action::Respond(self.peer, response));
-    }
-
-    pub fn refuse(self, error: ApiError, turn: &mut Turn) {
-        let response = Response::Answer(self.request, Err(error));
-        turn.act(Action::Respond(self.peer, response));
-    }
-
-    pub fn reply_when_written(self, reply: Reply, records: &mut Records) {
-        records.respond_when_written(self.peer, Response::Answer(self.request, Ok(reply)));
-    }
-
-    fn tell_when_written(self, event: Event, records: &mut Records) {
-        records.respond_when_written(self.peer, Response::Event(self.request, event));
-    }
-}
 
 struct Queued {
     caller: Caller,
@@ -64,6 +40,7 @@ struct Committing {
     submission: Submission,
     ids: Range<TaskId>,
     wants_end: bool,
+    is_tied: bool,
 }
 
 /// An `hqt add --wait`.
@@ -72,6 +49,7 @@ struct Waiter {
     /// From the first of its tasks that has not ended.
     tasks: Range<TaskId>,
     exit_status: u8,
+    is_tied: bool,
 }
 
 #[derive(Default)]
@@ -125,13 +103,30 @@ impl Submissions {
         let mut total = workload.count();
         let mut additions = Vec::new();
         let mut new_names = HashSet::new();
+        let mut new_requests = HashSet::new();
         while let Some(mut queued) = self.queued.pop_front() {
             // Names are checked against the workload, which lacks the earlier additions of this commit.
-            if mentions_any(&queued.addition.submission, &new_names) {
+            let request = &queued.addition.submission.request;
+            let is_repeat = request
+                .as_ref()
+                .is_some_and(|it| !new_requests.insert(it.name.clone()));
+            if is_repeat || mentions_any(&queued.addition.submission, &new_names) {
                 self.queued.push_front(queued);
                 break;
             }
             self.queued_bytes -= queued.bytes;
+            if let Some(request) = request
+                && let Some((hash, ids)) = workload.request(&request.name)
+            {
+                if *hash == request.hash {
+                    queued.caller.reply(Reply::Added(ids.clone()), turn);
+                } else {
+                    queued
+                        .caller
+                        .refuse(ApiError::IdTaken(request.name.clone()), turn);
+                }
+                continue;
+            }
             if let Err(flaw) = check(&queued.addition.submission, workload) {
                 queued
                     .caller
@@ -150,18 +145,28 @@ impl Submissions {
                 submission: queued.addition.submission.clone(),
                 ids: next_id..next_id + queued.tasks,
                 wants_end: queued.addition.wants_end,
+                is_tied: queued.addition.is_tied,
             });
             additions.push((queued.addition.submission, queued.addition.lines));
             next_id += queued.tasks;
             total += queued.tasks;
         }
-        if !additions.is_empty() {
+        if additions.is_empty() && !self.queued.is_empty() {
+            // Nothing is stored, so no input will follow for those that are left.
+            turn.has_waited(turn.now(), Duration::from_millis(1));
+        } else if !additions.is_empty() {
             turn.act(Action::Commit(additions));
         }
     }
 
-    pub fn committed(&mut self, scheduler: &mut Scheduler, records: &mut Records) {
+    pub fn committed(
+        &mut self,
+        scheduler: &mut Scheduler,
+        chronicle: &mut Chronicle,
+        records: &mut Records,
+    ) {
         for added in self.committing.drain(..) {
+            chronicle.note_added(added.ids.clone());
             scheduler.append(added.submission);
             let reply = Reply::Added(added.ids.clone());
             added.caller.reply_when_written(reply, records);
@@ -173,6 +178,7 @@ impl Submissions {
                     caller: added.caller,
                     tasks: added.ids,
                     exit_status: 0,
+                    is_tied: added.is_tied,
                 });
             }
         }
@@ -194,8 +200,14 @@ impl Submissions {
         }
     }
 
-    pub fn forget_peer(&mut self, peer: PeerId) {
-        self.waiters.retain(|waiter| waiter.caller.peer != peer);
+    /// Returns the tasks that were tied to it.
+    pub fn forget_peer(&mut self, peer: PeerId) -> IdSet {
+        let gone = self
+            .waiters
+            .extract_if(.., |waiter| waiter.caller.peer == peer);
+        gone.filter(|waiter| waiter.is_tied)
+            .map(|waiter| waiter.tasks)
+            .collect()
     }
 
     /// Keeps the exit status of the first of a waiter's tasks to fail with one.
@@ -263,6 +275,7 @@ fn mentions_any(submission: &Submission, names: &HashSet<String>) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use hqt_core::api::request::{RequestId, Response};
     use std::time::Duration;
 
     use hqt_core::ledger::causes::Causes;
@@ -280,6 +293,7 @@ mod tests {
             spec: 0,
             lines: 1,
             after: Vec::from_iter(input.map(|input| (Wait::Success, input.to_owned()))),
+            after_tasks: Vec::new(),
         };
         Addition {
             submission: Submission {
@@ -292,6 +306,8 @@ mod tests {
                 command: Command::Shell("true".into()),
             }],
             wants_end: false,
+            is_tied: false,
+            must_fit: false,
         }
     }
 
@@ -324,7 +340,8 @@ mod tests {
         let mut turn = Turn::new(Duration::ZERO, 0);
         while submissions.is_busy() {
             submissions.commit(&scheduler, &mut turn);
-            submissions.committed(&mut scheduler, &mut Records::default());
+            let mut chronicle = Chronicle::new(1, scheduler.workload());
+            submissions.committed(&mut scheduler, &mut chronicle, &mut Records::default());
         }
         let actions = turn.into_decisions().actions;
         let [

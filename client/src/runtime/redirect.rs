@@ -5,10 +5,10 @@ use std::io;
 use std::path::PathBuf;
 
 use bstr::BString;
+use hqt_core::file_names::NameFacts;
 use hqt_core::protocol::messages::Step;
 use hqt_slurm_syntax::Command;
 
-use crate::slurm::file_names::NameFacts;
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::variables::with_variables;
 

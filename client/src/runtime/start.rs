@@ -195,7 +195,8 @@ fn facts_of(owned: &Owned, settings: &RunSettings) -> RunFacts {
 }
 
 fn progress_display(settings: &RunSettings) -> ProgressDisplay {
-    if settings.is_quiet {
+    // An engine shows its own progress.
+    if settings.is_quiet || settings.pack.is_some() {
         ProgressDisplay::None
     } else if settings.prints || logging::is_verbose() {
         // Tasks' output and events would garble a bar.

@@ -1,5 +1,6 @@
 //! What follows when an attempt has left its nodes: the task ends, runs again, or waits for a verdict.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use hqt_core::ids::{self, NodeId, TaskId};
@@ -27,6 +28,7 @@ pub struct Aftermath<'a> {
     pub teams: &'a mut Teams,
     pub health: &'a mut Health,
     pub setup_failures: &'a mut RangeMap<TaskId, NodeId>,
+    pub requeued: &'a mut HashSet<Attempt>,
     pub effects: &'a mut Vec<Effect>,
     pub trusts_nodes: bool,
     pub is_draining: bool,
@@ -94,6 +96,7 @@ impl Aftermath<'_> {
     }
 
     fn follow_loss(&mut self, attempt: Attempt, held: &Held, loss: Loss, was_running: bool) {
+        self.requeued.remove(&attempt);
         let may_be_the_cause =
             loss.departure == Departure::Unexpected && was_running && !held.is_cancelled;
         if may_be_the_cause {
@@ -120,7 +123,11 @@ impl Aftermath<'_> {
         };
         let now = self.now;
         self.tasks.record(&held.ticket, report);
+        let is_requeued = self.requeued.remove(&report.attempt) && !held.is_cancelled;
         match &report.outcome {
+            _ if is_requeued => self
+                .tasks
+                .requeue(held.ticket, &Reason::Saved, self.effects),
             Outcome::Succeeded => {
                 self.health.note_success(ended, now);
                 self.tasks.finish(&held.ticket, report, self.effects);

@@ -9,9 +9,12 @@
 //!   that both groups share: the *key*. A link counts the successes for each key that is half done.
 //!   When a key is complete, one link of each of its consumers is met.
 //!
+//! - A group may also wait for single tasks of a larger one. Each such task has a list of its *watchers*.
+//!
 //! A task may run once all its links and all its group's inputs are met. The graph only reports
 //! [`Consequence`]s. A skip is an end too, which the caller reports back in turn.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hqt_core::ids::{GroupId, IdRange, IdSet, Position, TaskId, all_in};
@@ -53,6 +56,17 @@ struct Dependant {
     wait: Wait,
 }
 
+impl Dependant {
+    fn skip(self, workload: &Workload, cause: TaskId) -> Consequence {
+        let positions = workload.groups[self.group].positions.clone();
+        Consequence::Skip { positions, cause }
+    }
+}
+
+fn first_task_of(workload: &Workload, group: GroupId) -> TaskId {
+    workload.ids_of(group).next().unwrap_or_default().start
+}
+
 #[derive(Default)]
 struct Vertex {
     rank: u32,
@@ -79,6 +93,7 @@ struct Vertex {
 #[derive(Default)]
 pub struct Graph {
     vertices: Vec<Vertex>,
+    watchers: BTreeMap<Position, Vec<Dependant>>,
     indexes: RowIndexes,
     has_after_any: bool,
 }
@@ -147,6 +162,12 @@ impl Graph {
         !vertex.dependants.is_empty() || !vertex.links.is_empty()
     }
 
+    /// Whether some of its tasks may still be waiting for others.
+    pub fn is_blocked(&self, group: GroupId) -> bool {
+        let vertex = &self.vertices[group];
+        vertex.unmet_inputs > 0 || vertex.incoming_links > 0
+    }
+
     /// Whether a failure can let a task run.
     pub fn has_after_any(&self) -> bool {
         self.has_after_any
@@ -213,6 +234,16 @@ impl Graph {
             }
         }
 
+        for &(wait, task) in &workload.groups[group].after_tasks {
+            self.add_watcher(
+                workload,
+                known,
+                task,
+                Dependant { group, wait },
+                consequences,
+            );
+        }
+
         let linked = &mut self.vertices[group].linked;
         if !linked.is_empty() {
             let statuses = known.statuses(workload, group);
@@ -234,20 +265,65 @@ impl Graph {
         dependant: Dependant,
         consequences: &mut Vec<Consequence>,
     ) {
-        self.has_after_any |= dependant.wait == Wait::End;
-        let input = &mut self.vertices[input];
+        self.has_after_any |= dependant.wait != Wait::Success;
+        let group = input;
+        let input = &mut self.vertices[group];
         input.dependants.push(dependant);
 
         let mut is_met = input.left == 0;
         if dependant.wait == Wait::Success
             && let Some(cause) = input.first_cause
         {
-            let positions = workload.groups[dependant.group].positions.clone();
-            consequences.push(Consequence::Skip { positions, cause });
+            consequences.push(dependant.skip(workload, cause));
+            is_met = false;
+        }
+        if is_met && dependant.wait == Wait::Failure && input.first_cause.is_none() {
+            consequences.push(dependant.skip(workload, first_task_of(workload, group)));
             is_met = false;
         }
         if !is_met {
             self.vertices[dependant.group].unmet_inputs += 1;
+        }
+    }
+
+    /// A task that an edit has removed is not waited for.
+    fn add_watcher(
+        &mut self,
+        workload: &Workload,
+        known: Known<'_>,
+        task: TaskId,
+        watcher: Dependant,
+        consequences: &mut Vec<Consequence>,
+    ) {
+        let Some(position) = workload.ids.position(task) else {
+            return;
+        };
+        self.has_after_any |= watcher.wait != Wait::Success;
+        self.vertices[watcher.group].unmet_inputs += 1;
+        let end = match known.ledger.status(task).phase {
+            phase if !phase.has_ended() || known.provisional.contains(&task) => {
+                return self.watchers.entry(position).or_default().push(watcher);
+            }
+            Phase::Succeeded => End::Succeeded,
+            _ => End::Unsuccessful { cause: task },
+        };
+        self.tell_watcher(workload, task, end, watcher, consequences);
+    }
+
+    fn tell_watcher(
+        &mut self,
+        workload: &Workload,
+        task: TaskId,
+        end: End,
+        watcher: Dependant,
+        consequences: &mut Vec<Consequence>,
+    ) {
+        match (watcher.wait, end) {
+            (Wait::Success | Wait::Each, End::Unsuccessful { cause }) => {
+                consequences.push(watcher.skip(workload, cause))
+            }
+            (Wait::Failure, End::Succeeded) => consequences.push(watcher.skip(workload, task)),
+            _ => self.meet_input(watcher.group, consequences),
         }
     }
 
@@ -298,6 +374,18 @@ impl Graph {
         end: End,
         consequences: &mut Vec<Consequence>,
     ) {
+        while let Some((&position, _)) = self.watchers.range(positions.clone()).next() {
+            for watcher in self.watchers.remove(&position).unwrap_or_default() {
+                self.tell_watcher(
+                    workload,
+                    workload.ids.id(position),
+                    end,
+                    watcher,
+                    consequences,
+                );
+            }
+        }
+
         let mut links = std::mem::take(&mut self.vertices[group].links);
         for link in &mut links {
             if self.left(link.consumers) > 0 {
@@ -319,8 +407,7 @@ impl Graph {
             vertex.first_cause = Some(cause);
             for dependant in &vertex.dependants {
                 if dependant.wait == Wait::Success {
-                    let positions = workload.groups[dependant.group].positions.clone();
-                    consequences.push(Consequence::Skip { positions, cause });
+                    consequences.push(dependant.skip(workload, cause));
                 }
             }
         }
@@ -328,8 +415,12 @@ impl Graph {
         if vertex.left == 0 {
             let has_succeeded = vertex.first_cause.is_none();
             for dependant in vertex.dependants.clone() {
-                if has_succeeded || dependant.wait == Wait::End {
-                    self.meet_input(dependant.group, consequences);
+                match (dependant.wait, has_succeeded) {
+                    (Wait::Success | Wait::Each, false) => {}
+                    (Wait::Failure, true) => {
+                        consequences.push(dependant.skip(workload, first_task_of(workload, group)))
+                    }
+                    _ => self.meet_input(dependant.group, consequences),
                 }
             }
         }

@@ -29,6 +29,8 @@ pub enum Effect {
     /// The node is to return those of these tasks that it has not started.
     Recall(NodeId, Vec<TaskId>),
     Cancel(NodeId, Vec<TaskId>),
+    /// The node is to end the attempt as for a cancel, but the task will run again.
+    Interrupt(NodeId, TaskId),
     Order(NodeId, Attempt, PartOrder),
     /// An attempt begins on these nodes.
     Spread(Attempt, Vec<Holding>),

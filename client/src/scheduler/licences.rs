@@ -109,6 +109,25 @@ impl Licences {
         &self.licences
     }
 
+    /// As [`Self::requests_of`], for a new group. An array's `%N` is a licence of its own, without a name.
+    pub fn admit(&mut self, spec: &Spec) -> Vec<Request> {
+        let mut requests = self.requests_of(spec);
+        if let Some(size) = spec.profile.job.as_ref().and_then(|job| job.throttle)
+            && size < spec.sweep.count()
+        {
+            requests.push(Request {
+                licence: self.licences.len(),
+                amount: 1,
+            });
+            self.licences.push(Licence {
+                name: String::new(),
+                size,
+                in_use: 0,
+            });
+        }
+        requests
+    }
+
     /// What a task with this `spec` takes. A licence that is not declared is left out.
     pub fn requests_of(&self, spec: &Spec) -> Vec<Request> {
         let named = spec

@@ -161,6 +161,7 @@ mod tests {
             spec: 0,
             lines,
             after: Vec::new(),
+            after_tasks: Vec::new(),
         };
         let mut submission = Submission {
             specs: vec![Spec {

@@ -5,50 +5,70 @@ use std::time::Duration;
 
 use hqt_core::ids::{GroupId, IdSet};
 use hqt_core::size::Size;
+use hqt_core::workload::Workload;
+use hqt_core::workload::group::Spec;
 use rangemap::RangeSet;
 
 use super::fit::{self, Demand, Prospect, Supply};
 use super::licences::{self, Limits};
-use super::tasks::Tasks;
 
-/// The tasks of `group` that none of `allocations` can run, by their cause of failure.
-/// `nodes` has each kind of node in them.
-pub fn of_group(
-    group: GroupId,
-    tasks: &Tasks,
-    limits: &Limits,
-    nodes: &[Supply],
-    allocations: &[Vec<Supply>],
-    prospect: Option<&Prospect>,
-) -> BTreeMap<String, IdSet> {
-    let workload = tasks.workload();
-    let spec = &workload.groups[group].spec;
-    let all = |cause: String| BTreeMap::from([(cause, workload.ids_of(group).collect())]);
-    // The run may have been continued with smaller limits since the group was added.
-    if let Err(error) = licences::check(spec, limits) {
-        return all(error.to_string());
+/// All that the run has, or can get.
+pub struct Offer<'a> {
+    allocations: Vec<Vec<Supply>>,
+    /// Each kind of node in them.
+    nodes: Vec<Supply>,
+    prospect: Option<&'a Prospect>,
+}
+
+impl<'a> Offer<'a> {
+    /// `None` while nothing is known of any node.
+    pub fn of(mut allocations: Vec<Vec<Supply>>, prospect: Option<&'a Prospect>) -> Option<Self> {
+        allocations.extend(prospect.map(Prospect::supplies));
+        let mut nodes = allocations.concat();
+        nodes.dedup();
+        (!nodes.is_empty()).then_some(Self {
+            allocations,
+            nodes,
+            prospect,
+        })
     }
-    let time = tasks.ready().class_of(group).demand.time;
-    let check = |size: Size| {
-        if size.shape.is_plain() {
+
+    /// The error is the cause of failure of a task of `spec` that has this `size`.
+    pub fn check(&self, spec: &Spec, size: Size) -> Result<(), String> {
+        let time = spec.time_needed().unwrap_or_default();
+        let fits = if size.shape.is_plain() {
             fit::check(
                 &Demand {
                     resources: size.each,
                     time,
                     limit: Duration::MAX,
                 },
-                nodes,
+                &self.nodes,
             )
         } else {
-            fit::check_ranks(&size, time, allocations)
-        }
-    };
-    let check = |size: Size| {
-        check(size).map_err(|misfit| {
-            let refusal = prospect.and_then(|it| it.refusal_of(&size));
+            fit::check_ranks(&size, time, &self.allocations)
+        };
+        fits.map_err(|misfit| {
+            let refusal = self.prospect.and_then(|it| it.refusal_of(&size));
             refusal.unwrap_or_else(|| misfit.to_string())
         })
-    };
+    }
+}
+
+/// The tasks of `group` that the `offer` cannot run, by their cause of failure.
+pub fn of_group(
+    group: GroupId,
+    workload: &Workload,
+    limits: &Limits,
+    offer: &Offer<'_>,
+) -> BTreeMap<String, IdSet> {
+    let spec = &workload.groups[group].spec;
+    let all = |cause: String| BTreeMap::from([(cause, workload.ids_of(group).collect())]);
+    // The run may have been continued with smaller limits since the group was added.
+    if let Err(error) = licences::check(spec, limits) {
+        return all(error.to_string());
+    }
+    let check = |size| offer.check(spec, size);
     match check(spec.largest_size()) {
         Ok(()) => return BTreeMap::new(),
         Err(misfit) if spec.largest_size() == spec.smallest_size() => {

@@ -49,7 +49,7 @@ mod health;
 mod aftermath;
 mod dispatch;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use hqt_core::ids::{self, GroupId, IdRange, IdSet, NodeId, TaskId};
@@ -62,7 +62,7 @@ use hqt_core::rundir::summary::WideTask;
 use hqt_core::size::Size;
 use hqt_core::task::{Attempt, Resources};
 use hqt_core::workload::Workload;
-use hqt_core::workload::group::Submission;
+use hqt_core::workload::group::{Group, Spec, Submission};
 use rangemap::RangeMap;
 
 use self::aftermath::Aftermath;
@@ -71,6 +71,7 @@ use self::failure_limit::{FailureCounts, FailureLimit};
 use self::gatherings::Gatherings;
 use self::health::{Finding, Health, LimitAtStake};
 use self::licences::Licences;
+use self::misfits::Offer;
 use self::node::{Held, NodeHealth};
 use self::nodes::Nodes;
 use self::reservations::{Reservation, Reservations};
@@ -96,6 +97,8 @@ pub struct Scheduler {
     health: Health,
     /// The provisional failures that a node's setup has caused, each with that node.
     setup_failures: RangeMap<TaskId, NodeId>,
+    /// The attempts that are being ended for `scontrol requeue`.
+    requeued: HashSet<Attempt>,
     failure_limit: FailureLimit,
 
     limits: Limits,
@@ -119,10 +122,10 @@ impl Scheduler {
         epoch: u32,
         limits: &Limits,
     ) -> Self {
-        let licences = Licences::new(limits);
+        let mut licences = Licences::new(limits);
         let mut effects = Vec::new();
         Self {
-            tasks: Tasks::new(workload, ledger, causes, epoch, &licences, &mut effects),
+            tasks: Tasks::new(workload, ledger, causes, epoch, &mut licences, &mut effects),
             nodes: Nodes::default(),
             reservations: Reservations::default(),
             gatherings: Gatherings::default(),
@@ -130,6 +133,7 @@ impl Scheduler {
             licences,
             health: Health::default(),
             setup_failures: RangeMap::new(),
+            requeued: HashSet::new(),
             failure_limit: FailureLimit::new(limits.max_fails),
             limits: limits.clone(),
             sync_interval: DEFAULT_SYNC_INTERVAL,
@@ -192,7 +196,24 @@ impl Scheduler {
         !self.nodes.are_all_idle() || self.tasks.provisional_failures() > 0
     }
 
-    /// Each `--pool`, and `--jobs`.
+    /// Whether some of a group's tasks may be waiting for others.
+    pub fn is_blocked(&self, group: GroupId) -> bool {
+        self.tasks.graph().is_blocked(group)
+    }
+
+    /// Whether its tasks wait for a licence, such as the `%N` of an array.
+    pub fn is_throttled(&self, group: GroupId) -> bool {
+        self.licences
+            .how_many_fit(&self.tasks.ready().class_of(group).licences)
+            == 0
+    }
+
+    /// Whether an added task has failed, but may yet run again since its node may be to blame.
+    pub fn is_in_doubt(&self, task: TaskId) -> bool {
+        self.tasks.is_unannounced(task)
+    }
+
+    /// Each `--pool`, then `--jobs`, and then those of arrays.
     pub fn licences(&self) -> &[Licence] {
         self.licences.all()
     }
@@ -321,6 +342,7 @@ impl Scheduler {
             teams: &mut self.teams,
             health: &mut self.health,
             setup_failures: &mut self.setup_failures,
+            requeued: &mut self.requeued,
             effects: &mut self.effects,
             trusts_nodes: self.limits.trusts_nodes,
             is_draining: self.is_draining,
@@ -452,11 +474,7 @@ impl Scheduler {
     /// Takes in added tasks.
     pub fn append(&mut self, submission: Submission) {
         let mut provisional = IdSet::new();
-        if submission
-            .groups
-            .iter()
-            .any(|group| !group.after.is_empty())
-        {
+        if submission.groups.iter().any(Group::waits) {
             self.health.note_new_dependants();
             provisional.extend(
                 self.health
@@ -466,8 +484,12 @@ impl Scheduler {
         }
 
         let had_class_without_cpus = self.tasks.ready().has_class_without_cpus();
-        self.tasks
-            .append(submission, &provisional, &self.licences, &mut self.effects);
+        self.tasks.append(
+            submission,
+            &provisional,
+            &mut self.licences,
+            &mut self.effects,
+        );
         if self.tasks.ready().has_class_without_cpus() != had_class_without_cpus {
             self.nodes.mark_all_changed();
         }
@@ -546,6 +568,36 @@ impl Scheduler {
         tasks
     }
 
+    /// Ends a task's attempt, and has it wait again. Returns false if it is not running.
+    pub fn requeue(&mut self, attempt: Attempt) -> bool {
+        for (id, node) in self.nodes.iter() {
+            if node.holds(&attempt) {
+                self.requeued.insert(attempt);
+                self.effects.push(Effect::Interrupt(id, attempt.task));
+            }
+        }
+        self.requeued.contains(&attempt)
+    }
+
+    fn offer<'a>(&self, now: Duration, prospect: Option<&'a Prospect>) -> Option<Offer<'a>> {
+        let present = self
+            .nodes()
+            .map(|(_, node)| (node.allocation(), node.supply(now)));
+        Offer::of(node::by_allocation(present), prospect)
+    }
+
+    /// Why [`Self::fail_unfit`] would fail some task of `spec`, if it would.
+    pub fn misfit(
+        &self,
+        spec: &Spec,
+        now: Duration,
+        prospect: Option<&Prospect>,
+    ) -> Option<String> {
+        self.offer(now, prospect)?
+            .check(spec, spec.largest_size())
+            .err()
+    }
+
     /// Has the next [`Self::fail_unfit`] check every task with ranks again.
     pub fn forget_fits(&mut self) {
         self.rechecks_ranks = true;
@@ -558,16 +610,9 @@ impl Scheduler {
         if self.unchecked == all.end && !self.rechecks_ranks {
             return;
         }
-        let present = self
-            .nodes()
-            .map(|(_, node)| (node.allocation(), node.supply(now)));
-        let mut allocations = node::by_allocation(present);
-        allocations.extend(prospect.map(Prospect::supplies));
-        let mut nodes = allocations.concat();
-        nodes.dedup();
-        if nodes.is_empty() {
+        let Some(offer) = self.offer(now, prospect) else {
             return;
-        }
+        };
         let earlier = if self.rechecks_ranks {
             all.start
         } else {
@@ -593,11 +638,9 @@ impl Scheduler {
         for group in groups {
             unfit.extend(misfits::of_group(
                 group,
-                &self.tasks,
+                self.workload(),
                 &self.limits,
-                &nodes,
-                &allocations,
-                prospect,
+                &offer,
             ));
         }
         if unfit.is_empty() {

@@ -199,7 +199,12 @@ pub struct Ready {
 
 impl Ready {
     /// Learns the classes of new groups.
-    pub fn classify(&mut self, workload: &Workload, groups: Range<GroupId>, licences: &Licences) {
+    pub fn classify(
+        &mut self,
+        workload: &Workload,
+        groups: Range<GroupId>,
+        licences: &mut Licences,
+    ) {
         for group in groups.iter() {
             let spec = &workload.groups[group].spec;
             let size = spec.smallest_size();
@@ -212,7 +217,7 @@ impl Ready {
                     time: spec.time_needed().unwrap_or_default(),
                     limit: spec.profile.time_limit.unwrap_or(Duration::MAX),
                 },
-                licences: licences.requests_of(spec),
+                licences: licences.admit(spec),
                 trial_of: None,
             });
             self.class_of_group.push(class);

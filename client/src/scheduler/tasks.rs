@@ -86,7 +86,7 @@ impl Tasks {
         ledger: Ledger,
         causes: Causes,
         epoch: u32,
-        licences: &Licences,
+        licences: &mut Licences,
         effects: &mut Vec<Effect>,
     ) -> Self {
         let groups = workload.group_ids();
@@ -116,7 +116,7 @@ impl Tasks {
         &mut self,
         submission: Submission,
         provisional: &IdSet,
-        licences: &Licences,
+        licences: &mut Licences,
         effects: &mut Vec<Effect>,
     ) {
         let groups = self.workload.append_added(submission);
@@ -129,7 +129,7 @@ impl Tasks {
         &mut self,
         groups: Range<GroupId>,
         provisional: &IdSet,
-        licences: &Licences,
+        licences: &mut Licences,
         effects: &mut Vec<Effect>,
     ) {
         self.ready
@@ -192,6 +192,10 @@ impl Tasks {
     /// The added tasks that have failed provisionally, which the ledger shows as waiting.
     pub fn unannounced_failures(&self) -> impl Iterator<Item = TaskId> {
         self.unannounced.keys().copied()
+    }
+
+    pub fn is_unannounced(&self, task: TaskId) -> bool {
+        self.unannounced.contains_key(&task)
     }
 
     pub fn id_of(&self, ticket: &Ticket) -> TaskId {
@@ -604,14 +608,15 @@ impl Tasks {
         effects: &mut Vec<Effect>,
     ) {
         let tasks: Vec<Range<TaskId>> = self.workload.ids.ids_in(positions).collect();
+        let reason = match self.ledger.status(cause).phase {
+            Phase::Succeeded => Reason::Impossible(format!(
+                "it was to run only if task {cause} did not succeed"
+            )),
+            _ => Reason::Because(cause),
+        };
         let mut skipped = IdSet::new();
         for tasks in tasks {
-            skipped.extend(self.decide_end(
-                tasks,
-                Phase::Skipped,
-                &Reason::Because(cause),
-                effects,
-            ));
+            skipped.extend(self.decide_end(tasks, Phase::Skipped, &reason, effects));
         }
         if !skipped.is_empty() {
             self.first_obstacle.get_or_insert(cause);

@@ -1,6 +1,5 @@
 //! All dealings with Slurm: its options, its commands, and the steps and jobs that run executors.
 
-pub mod file_names;
 pub mod options;
 pub mod outage;
 pub mod programs;

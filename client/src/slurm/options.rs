@@ -39,8 +39,8 @@ const UNSUPPORTED: [(&str, &str); 4] = [
         "the task file takes the place of the script; leave it out",
     ),
 ];
-const INSTEAD_OF_ARRAY: &str = "each of its jobs would claim the same run. Use `#HQ --for i=1..N` \
-    for the tasks, and --hq-join (`hqt join`) to add an array's jobs to a live run";
+const INSTEAD_OF_ARRAY: &str = "each of its jobs would claim the same run. For a batch script, give --hq-array. For a task file, use `#HQ --for i=1..N`, \
+    or --hq-join (`hqt join`) to add an array's jobs to a live run";
 
 /// One option. Queued jobs have these fields in their scripts, as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -271,6 +271,18 @@ impl SlurmOptions {
             self.take("no-requeue");
         }
         self
+    }
+
+    /// Those whose name `is_wanted`.
+    #[must_use]
+    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|option| is_wanted(&option.name))
+                .cloned()
+                .collect(),
+        )
     }
 
     /// These options and then `later`, which win.

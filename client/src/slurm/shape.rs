@@ -186,7 +186,7 @@ impl Ceiling {
 
 /// The sum of the counts in a list of resources. In `2`, `a100:2` and `gres/gpu=2` the count comes
 /// last, and in `gpu` it is 1.
-fn count_in(list: &str) -> u32 {
+pub fn count_in(list: &str) -> u32 {
     let mut total = 0u32;
     for entry in list.split(',') {
         let last_field = entry.rsplit([':', '=']).next().unwrap_or(entry);

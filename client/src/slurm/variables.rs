@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::process;
 
 use bstr::BString;
+use hqt_core::job::{OWN_ID, REAL_ID};
 use hqt_core::paths::path;
 use hqt_executor::shell::environment::SET_ASIDE;
 use hqt_slurm_syntax::Command;
@@ -27,7 +28,7 @@ const OF_A_JOB: &str = "SLURM_ACCTG_FREQ SLURM_ARBITRARY_ SLURM_ARRAY_ SLURM_CLU
     SLURM_THREADS_PER_CORE SLURM_TOPOLOGY_ SLURM_TRES_ SLURM_WORKING_CLUSTER SLURMD_ \
     _SLURM_SPANK_OPTION_ SBATCH_MEM_BIND_ SRUN_DEBUG PMI_ PMIX_ CUDA_VISIBLE_DEVICES \
     CUDA_MPS_ACTIVE_THREAD_PERCENTAGE ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ZE_AFFINITY_MASK \
-    GPU_DEVICE_ORDINAL HQT_RUN";
+    GPU_DEVICE_ORDINAL HQT_RUN HQT_JOB_ID HQT_SLURM_JOB_ID";
 
 /// The variables that a command would read as options, by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,7 +79,7 @@ pub fn with_variables(typed: &SlurmOptions, command: Command) -> SlurmOptions {
     variables.as_options(command).then(typed)
 }
 
-fn describes_a_job(name: &str) -> bool {
+pub fn describes_a_job(name: &str) -> bool {
     let mut starts = OF_A_JOB.split_whitespace();
     starts.any(|start| name.starts_with(start))
 }
@@ -89,6 +90,24 @@ pub fn drop_this_jobs(command: &mut process::Command) {
         if describes_a_job(&name.to_string_lossy()) {
             command.env_remove(name);
         }
+    }
+}
+
+/// Whether `$SLURM_JOB_ID` is that of a job which is a task, and so unknown to Slurm.
+pub fn has_own_job_id() -> bool {
+    std::env::var_os(OWN_ID).is_some_and(|own| std::env::var_os("SLURM_JOB_ID") == Some(own))
+}
+
+/// Gives `command` the allocation's id in place of such a one.
+pub fn hide_own_job_id(command: &mut process::Command) {
+    if !has_own_job_id() {
+        return;
+    }
+    for name in ["SLURM_JOB_ID", "SLURM_JOBID"] {
+        match std::env::var_os(REAL_ID) {
+            Some(real) => command.env(name, real),
+            None => command.env_remove(name),
+        };
     }
 }
 

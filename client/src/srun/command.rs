@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::job::OWN_ID;
 use hqt_core::paths::path;
 use hqt_executor::shell::environment::STARTED_IN;
 use hqt_executor::srun::line::Line;
@@ -16,19 +17,19 @@ use hqt_slurm_syntax as syntax;
 
 use super::error::SrunError;
 use super::executor;
-use super::launcher::{Launcher, THREADS, has_our_thread_count};
+use super::launcher::{self, Launcher, THREADS, has_our_thread_count};
 use super::proxy::Proxy;
 use super::request::{self, Request};
 use super::streams::{self, Streams};
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::programs;
+use crate::slurm::{programs, variables};
 
 /// Slurm's words for a job that has made `MaxStepCount` steps, and how early srun prints them.
 const STEP_LIMIT: &str = "Step limit reached for this job";
 const FIRST_WORDS_BYTES: usize = 8 << 10;
 
 pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
-    let (options, program) = SlurmOptions::before_command(words.clone(), syntax::Command::Srun);
+    let (mut options, program) = SlurmOptions::before_command(words.clone(), syntax::Command::Srun);
     let variable = |name| std::env::var(name).ok();
     let task = variable("HQT_TASK_ID")
         .or(variable("HQ_TASK_ID"))
@@ -40,7 +41,15 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     };
     let is_in_other_job =
         variable("SLURM_JOB_ID").unwrap_or_default() != variable(STARTED_IN).unwrap_or_default();
-    if is_in_other_job || request::is_for_slurm(&options) || variable("SLURM_OVERLAP").is_some() {
+    // A job's `--overlap` and `--jobid` mean the job, and not the allocation.
+    let is_in_job = variable(OWN_ID).is_some() && !is_in_other_job;
+    if is_in_job {
+        keep_to_the_job(&mut options);
+    }
+    if is_in_other_job
+        || request::is_for_slurm(&options)
+        || (variable("SLURM_OVERLAP").is_some() && !is_in_job)
+    {
         return Err(become_slurms(&words));
     }
     if program.is_empty() {
@@ -53,9 +62,12 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     let mut line = Line::to_executor(&allocation, &node)?;
     line.send(&Greeting::Srun(task))?;
     let grant = line.receive::<Result<Grant, Refusal>>()??;
-    let request = Request::of(&options, &grant)?;
+    let mut request = Request::of(&options, &grant)?;
     let named = options.value("mpi").map(ToString::to_string);
-    let mpi = named.or(variable("SLURM_MPI_TYPE")).or(grant.mpi.clone());
+    let mut mpi = named.or(variable("SLURM_MPI_TYPE")).or(grant.mpi.clone());
+    if is_in_job && mpi.is_none() && request.ranks() > 1 {
+        mpi = launcher::plugin_for_a_job(&grant)?;
+    }
     let proxy = Proxy {
         allocation,
         task,
@@ -69,11 +81,14 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
         program: program.iter().map(|word| path(word).into()).collect(),
     };
 
-    match (grant.job, request.option_for_a_step()) {
+    match (grant.job, request.option_for_a_step().map(str::to_owned)) {
         (Some(job), option) if option.is_some() || request.ranks() > 1 => {
+            if is_in_job {
+                streams::fill_in_the_jobs_part(&mut request.others, &grant);
+            }
             return run_step(line, Launcher::step(job, &request, &grant, mpi, proxy)?);
         }
-        (_, Some(option)) => return Err(SrunError::NeedsStep(option.to_owned())),
+        (_, Some(option)) => return Err(SrunError::NeedsStep(option)),
         (_, None) => {}
     }
     if let Some(folder) = options.value("chdir").map(|it| path(it)) {
@@ -94,6 +109,13 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     executor::wait(vec![&mut line], &signals, false)
 }
 
+fn keep_to_the_job(options: &mut SlurmOptions) {
+    options.take("overlap");
+    if options.value("jobid").map(ToString::to_string) == std::env::var("SLURM_JOB_ID").ok() {
+        options.take("jobid");
+    }
+}
+
 /// Returns only on failure.
 fn become_slurms(words: &[BString]) -> SrunError {
     let srun = programs::find("srun");
@@ -101,9 +123,9 @@ fn become_slurms(words: &[BString]) -> SrunError {
     if srun == Path::new("srun") {
         return SrunError::Execute(srun, io::ErrorKind::NotFound.into());
     }
-    let error = Command::new(&srun)
-        .args(words.iter().map(|word| path(word)))
-        .exec();
+    let mut command = Command::new(&srun);
+    variables::hide_own_job_id(&mut command);
+    let error = command.args(words.iter().map(|word| path(word))).exec();
     SrunError::Execute(srun, error)
 }
 

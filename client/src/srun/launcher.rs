@@ -165,6 +165,19 @@ pub fn has_our_thread_count() -> bool {
     std::env::var_os(THREADS) == std::env::var_os("SLURM_CPUS_PER_TASK")
 }
 
+/// A batch script gets what it would get from Slurm, even where that is no plugin at all.
+pub fn plugin_for_a_job(grant: &Grant) -> Result<Option<String>, SrunError> {
+    if grant.job.is_none() && which::which("mpiexec").is_ok() {
+        return Ok(None);
+    }
+    let of_cluster = if grant.job.is_some() {
+        clusters_plugin(grant)?
+    } else {
+        None
+    };
+    Ok(Some(of_cluster.unwrap_or_else(|| "none".to_owned())))
+}
+
 fn clusters_plugin(grant: &Grant) -> Result<Option<String>, SrunError> {
     let file = path(&grant.folder).join(MPI_DEFAULT);
     if let Ok(name) = std::fs::read_link(&file) {

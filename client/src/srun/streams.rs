@@ -5,10 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
+use hqt_core::file_names::NameFacts;
+use hqt_core::job::OWN_ID;
 use hqt_executor::srun::messages::Grant;
 
 use super::error::SrunError;
-use crate::slurm::file_names::NameFacts;
 use crate::slurm::options::SlurmOptions;
 
 /// Input, output and errors.
@@ -59,11 +60,21 @@ pub fn open(options: &SlurmOptions, grant: &Grant) -> Result<Streams, SrunError>
     Ok([input, output, errors])
 }
 
+/// Slurm's own srun would put the allocation's id and name into the names of these files.
+pub fn fill_in_the_jobs_part(options: &mut SlurmOptions, grant: &Grant) {
+    let facts = name_facts(options, grant);
+    for name in ["input", "output", "error"] {
+        if let Some(pattern) = options.take(name) {
+            options.push(name, facts.expand_jobs_part(&pattern));
+        }
+    }
+}
+
 fn name_facts(options: &SlurmOptions, grant: &Grant) -> NameFacts {
     let text = |name: &str| std::env::var(name).unwrap_or_default();
     let number = |name: &str| text(name).parse::<u32>().ok();
     NameFacts {
-        job: number("SLURM_JOB_ID").unwrap_or(0),
+        job: number(OWN_ID).or(number("SLURM_JOB_ID")).unwrap_or(0),
         step: grant.srun.number.saturating_sub(1),
         array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
         node: text("HQT_NODE"),

@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::api::request::Addition;
 use hqt_core::ids::TaskId;
 use hqt_core::rundir::catalog::{CatalogDraft, DraftLines};
 use hqt_core::task::{Command, Gpus};
 use hqt_core::workload::MAX_TASKS;
-use hqt_core::workload::group::{Group, Line, Submission, Wait};
+use hqt_core::workload::group::{Group, Line, Submission, TaskInput, Wait};
 use hqt_core::workload::prelude::{Prelude, Scope};
 use hqt_core::workload::template::Template;
+use serde::Serialize;
 
 use super::diagnostic::{Diagnostic, TaskFileError};
 use super::options::TaskOptions;
@@ -24,6 +26,10 @@ use super::value_files::ValueFiles;
 const SHARED_FILE: &str = "several tasks would write over each other in the file of --stdout or \
     --stderr. Put {#} in its path, or each {NAME} that tells the tasks apart";
 const MPIRUN_WITH_RANKS: &str = "mpirun starts ranks on a task's first node only, and does not bind them. With --ranks, write `srun PROGRAM`";
+/// One request has to fit in one message.
+pub const MAX_ADDITION: usize = 24 << 20;
+const TOO_MUCH_TO_ADD: &str =
+    "one `hqt add` takes at most 24 MiB of tasks. Split the file, or use --for";
 const SHARED_VALUE: &str = "this value is worked out once, and all tasks get the same. For one of \
     each task's own, join the line to its command with &&; --scratch gives each a folder";
 
@@ -60,6 +66,8 @@ pub struct Builder {
     has_noted_mpirun: bool,
     /// The text of the `#SBATCH` lines at the top.
     pub sbatch_lines: Vec<BString>,
+    /// For a job array, Slurm's options for an allocation that would suit it.
+    pub suggested_size: Option<String>,
     /// The file's own `--max-fails`.
     pub max_fails: Option<u32>,
     /// The first line that starts several ranks with `srun`, and names no MPI plugin.
@@ -91,6 +99,7 @@ impl Builder {
             has_noted_slurms: false,
             has_noted_mpirun: false,
             sbatch_lines: Vec::new(),
+            suggested_size: None,
             max_fails: None,
             srun_without_plugin: None,
             notes: Vec::new(),
@@ -108,6 +117,18 @@ impl Builder {
             .iter()
             .flat_map(|spec| &spec.options.pools)
             .map(|(name, _)| name.as_str())
+    }
+
+    /// `--real-job-id`. Returns false if the tasks are no jobs.
+    pub fn give_real_job_id(&mut self) -> bool {
+        for job in self
+            .specs
+            .iter_mut()
+            .filter_map(|spec| spec.options.job.as_mut())
+        {
+            Arc::make_mut(job).has_real_id = true;
+        }
+        self.base.job.is_some()
     }
 
     pub fn has_lines(&self) -> bool {
@@ -163,12 +184,26 @@ impl Builder {
         after: Vec<(Wait, String)>,
         line_number: u32,
     ) {
+        self.open_group_after_tasks(spec, name, after, Vec::new(), line_number);
+    }
+
+    pub fn open_group_after_tasks(
+        &mut self,
+        spec: SpecId,
+        name: Option<String>,
+        after: Vec<(Wait, String)>,
+        after_tasks: Vec<TaskInput>,
+        line_number: u32,
+    ) {
         // The command line's --name is for the first group that has none.
         let name = name.or_else(|| self.base.name.take());
         let after = without_repeats(self.base.after.iter().cloned().chain(after));
         let continues_last = name.is_none()
             && self.groups.last().is_some_and(|last| {
-                last.spec == spec.0 && last.name.is_none() && last.after == after
+                last.spec == spec.0
+                    && last.name.is_none()
+                    && last.after == after
+                    && last.after_tasks == after_tasks
             });
         if !continues_last {
             self.groups.push(Group {
@@ -177,6 +212,7 @@ impl Builder {
                 spec: spec.0,
                 lines: 0,
                 after,
+                after_tasks,
             });
         }
     }
@@ -348,6 +384,31 @@ impl Builder {
         })
     }
 
+    /// The request that adds the tasks to a live run.
+    pub fn into_addition(
+        self,
+        defaults: &Defaults,
+        tell: impl Fn(String),
+    ) -> Result<Addition, TaskFileError> {
+        let too_large = Diagnostic::new(&self.source, TOO_MUCH_TO_ADD);
+        let (submission, mut draft) = self.finish(defaults, tell)?;
+        let mut lines = Vec::new();
+        let mut size = encoded_size(&submission);
+        for index in 0..submission.groups.iter().map(|group| group.lines).sum() {
+            let line = draft.lines.get(index)?;
+            size += encoded_size(line);
+            if size > MAX_ADDITION {
+                return Err(too_large.into());
+            }
+            lines.push(line.clone());
+        }
+        Ok(Addition {
+            submission,
+            lines,
+            ..Addition::default()
+        })
+    }
+
     /// `tell` is given the notes that come up only now.
     pub fn finish(
         self,
@@ -402,10 +463,15 @@ impl Builder {
             groups: self.groups,
             ids: Vec::new(),
             weaves: Vec::new(),
+            request: None,
         };
         submission.number_from(TaskId::FIRST);
         Ok((submission, self.draft.finish()?))
     }
+}
+
+fn encoded_size(value: &impl Serialize) -> usize {
+    postcard::to_stdvec(value).map_or(0, |bytes| bytes.len())
 }
 
 fn without_repeats(edges: impl Iterator<Item = (Wait, String)>) -> Vec<(Wait, String)> {

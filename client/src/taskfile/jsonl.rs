@@ -6,6 +6,7 @@ use bstr::{BString, ByteSlice};
 use hqt_core::shell;
 use hqt_core::task::Command;
 use hqt_core::workload::check::nearest;
+use hqt_core::workload::group::TaskInput;
 use hqt_core::workload::sweep::Dimension;
 use serde_json::{Map, Value};
 
@@ -24,9 +25,47 @@ use super::values::variable_name;
 const OWN_KEYS: [&str; 4] = ["name", "after", "after_any", "after_each"];
 
 /// What is wrong with one key of a task's object.
-struct KeyMistake {
+pub struct KeyMistake {
     key: String,
-    message: String,
+    pub message: String,
+}
+
+/// Reads tasks' objects into one builder. Options that several share are kept once.
+#[derive(Default)]
+pub struct TaskObjects {
+    specs: HashMap<Map<String, Value>, SpecId>,
+}
+
+impl TaskObjects {
+    /// Opens the group for the task with this `number`, and returns the command to push onto it.
+    pub fn open(
+        &mut self,
+        mut object: Map<String, Value>,
+        after_tasks: Vec<TaskInput>,
+        number: u32,
+        builder: &mut Builder,
+    ) -> Result<Command, KeyMistake> {
+        let command = object.remove("cmd");
+        let mut own_keys = Map::new();
+        for key in OWN_KEYS {
+            if let Some((key, value)) = object.remove_entry(key) {
+                own_keys.insert(key, value);
+            }
+        }
+
+        let spec = match self.specs.get(&object) {
+            Some(&spec) => spec,
+            None => {
+                let options = options(&object, &mut builder.value_files)?;
+                let spec = builder.spec(options, number);
+                self.specs.insert(object, spec);
+                spec
+            }
+        };
+        let own = options(&own_keys, &mut builder.value_files)?;
+        builder.open_group_after_tasks(spec, own.name, own.after, after_tasks, number);
+        command_of(command)
+    }
 }
 
 impl KeyMistake {
@@ -39,8 +78,7 @@ impl KeyMistake {
 }
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
-    // Options that several tasks share are kept once.
-    let mut specs: HashMap<Map<String, Value>, SpecId> = HashMap::new();
+    let mut objects = TaskObjects::default();
     while let Some(line) = text.next(MAX_JSON_LINE)? {
         let line = line.trim_ascii();
         if line.starts_with(b"#HQ") {
@@ -56,30 +94,15 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
             continue;
         }
 
-        let mut object = parse_object(text, line)?;
+        let object = parse_object(text, line)?;
         let mistake = |KeyMistake { key, message }| {
             text.mistake(message)
                 .showing(line, format!("\"{key}\"").as_bytes())
         };
-        let command = object.remove("cmd");
-        let mut own_keys = Map::new();
-        for key in OWN_KEYS {
-            if let Some((key, value)) = object.remove_entry(key) {
-                own_keys.insert(key, value);
-            }
-        }
-        let spec = match specs.get(&object) {
-            Some(&spec) => spec,
-            None => {
-                let options = options(&object, &mut builder.value_files).map_err(mistake)?;
-                let spec = builder.spec(options, text.number);
-                specs.insert(object, spec);
-                spec
-            }
-        };
-        let own = options(&own_keys, &mut builder.value_files).map_err(mistake)?;
-        builder.open_group(spec, own.name, own.after, text.number);
-        builder.push(text.number, command_of(command).map_err(mistake)?)?;
+        let command = objects
+            .open(object, Vec::new(), text.number, builder)
+            .map_err(mistake)?;
+        builder.push(text.number, command)?;
     }
     Ok(())
 }

@@ -29,7 +29,7 @@ pub mod builder;
 mod disbatch;
 pub mod entries;
 mod hyperqueue;
-mod jsonl;
+pub mod jsonl;
 mod lines;
 
 use std::path::Path;

@@ -1,8 +1,11 @@
 //! The options of a task, which are the same on the command line, on `#HQ` lines and in JSON.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
+use hqt_core::environment::Environment;
+use hqt_core::job::Job;
 use hqt_core::paths::path;
 use hqt_core::shell::mentions;
 use hqt_core::task::{Affinity, Gpus, SetupLine, Variable, Warning};
@@ -279,8 +282,10 @@ pub struct TaskOptions {
     pub scratch: Option<bool>,
     pub name: Option<String>,
     pub after: Vec<(Wait, String)>,
-    /// No option gives this.
+    /// No option gives these.
     pub disbatch: Option<DisBatch>,
+    pub job: Option<Arc<Job>>,
+    pub environment: Option<Environment>,
 }
 
 fn bash(text: &[u8]) -> Result<BString, OptionError> {
@@ -409,6 +414,8 @@ impl TaskOptions {
             scratch: merge.values("scratch", self.scratch, &base.scratch),
             name: self.name,
             disbatch: self.disbatch,
+            job: self.job.or_else(|| base.job.clone()),
+            environment: self.environment.or_else(|| base.environment.clone()),
             after: [base.after.clone(), self.after].concat(),
         };
         (merged, merge.overridden)

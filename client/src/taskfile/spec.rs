@@ -1,6 +1,7 @@
 //! Makes a group's spec from its options, by filling in all that was not given.
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -34,6 +35,20 @@ pub struct Defaults {
     pub cwd: PathBuf,
     /// The whole environment, if it is not the executors'.
     pub environment: Option<Environment>,
+}
+
+impl Defaults {
+    /// For added tasks, which get this process's variables, or those of them whose name `is_wanted`.
+    pub fn of_caller(cwd: PathBuf, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let variables = std::env::vars_os().filter(|(name, _)| is_wanted(&name.to_string_lossy()));
+        let entries = variables
+            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat().into());
+        Self {
+            cwd,
+            environment: Some(Vec::from_iter(entries).into()),
+            ..Self::default()
+        }
+    }
 }
 
 /// What all the groups of a file have in common.
@@ -275,7 +290,8 @@ impl FileFacts<'_> {
             setup_dir: has_setup.then(|| self.setup_dir.clone()),
             node_setup: options.node_setup,
             node_teardown: options.node_teardown,
-            environment: defaults.environment.clone(),
+            environment: options.environment.or_else(|| defaults.environment.clone()),
+            job: options.job,
         };
         Ok(Spec {
             profile: Arc::new(profile),

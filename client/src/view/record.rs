@@ -106,7 +106,11 @@ fn add_outcome(summary: &mut Summary, outcome: &Outcome, status: &Status, title:
         summary.state = State::Stopped;
         summary.reason = Some(ending::reason(&outcome.ending, status, &title.source));
     }
-    summary.exit_status = Some(outcome.exit_status);
+    // The failures of jobs are their engine's business.
+    summary.exit_status = match outcome.command_status {
+        Some(status) if status != 0 || outcome.exit_status <= 1 => Some(status),
+        _ => Some(outcome.exit_status),
+    };
     summary.finished_millis = Some(outcome.unix_millis);
     summary.tasks = summary.tasks.with_running(0);
     summary.advice = usage::advice(&outcome.usage);

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{JobId, TaskId};
+use hqt_core::job::JobIds;
 use hqt_core::ledger::Phase;
 use hqt_core::ledger::causes::describe;
 use hqt_core::ledger::decision::Reason;
@@ -24,6 +25,9 @@ const SAVED: &str = "it has saved its state, and is not finished";
 pub struct TaskRow {
     pub id: TaskId,
     pub name: Option<String>,
+    /// These two only for a task that stands for a batch job.
+    pub job_id: Option<JobId>,
+    pub job_name: Option<String>,
     pub line: u32,
     pub ranks: Option<u32>,
     pub command: String,
@@ -86,9 +90,12 @@ impl TaskRow {
         };
         let (task, line) = catalog.lines.task(workload, position, 0)?;
         let group = &workload.groups[workload.origin(position).group];
+        let job = group.spec.profile.job.as_ref();
         let phase = phase_of(details, run, id);
         let mut row = Self {
             name: group.name.clone(),
+            job_id: job.and(Some(JobIds::of(details.run_id()).job(id))),
+            job_name: job.map(|job| job.labels.name.clone()),
             line,
             ranks: group
                 .spec
@@ -152,15 +159,12 @@ impl TaskRow {
         let [stdout, stderr] = end.streams;
         self.dropped = stdout.dropped.saturating_add(stderr.dropped);
         self.cause = outcome_text(end);
-        match end.outcome {
-            Outcome::Succeeded => self.exit_code = Some(0),
-            Outcome::Failed(Failure::Exit(code)) => self.exit_code = Some(code),
-            Outcome::Failed(Failure::Signal(signal)) => self.signal = Some(signal),
-            Outcome::Failed(Failure::MemoryLimit(_) | Failure::OutOfMemory) => {
-                self.signal = Some(nix::libc::SIGKILL);
-            }
-            _ => {}
-        }
+        let failure = match &end.outcome {
+            Outcome::Failed(failure) => Some(failure),
+            _ => None,
+        };
+        (self.exit_code, self.signal) =
+            exit_code_and_signal(end.outcome == Outcome::Succeeded, failure);
     }
 
     /// The command and the variables, in `width` characters if that can be done.
@@ -197,7 +201,19 @@ impl TaskRow {
     }
 }
 
-fn reason_text(reason: &Reason) -> Option<String> {
+pub fn exit_code_and_signal(
+    has_succeeded: bool,
+    failure: Option<&Failure>,
+) -> (Option<i32>, Option<i32>) {
+    match failure {
+        Some(Failure::Exit(code)) => (Some(*code), None),
+        Some(Failure::Signal(signal)) => (None, Some(*signal)),
+        Some(Failure::MemoryLimit(_) | Failure::OutOfMemory) => (None, Some(nix::libc::SIGKILL)),
+        _ => (has_succeeded.then_some(0), None),
+    }
+}
+
+pub fn reason_text(reason: &Reason) -> Option<String> {
     Some(match reason {
         Reason::Continued | Reason::Rerun => return None,
         Reason::Retry => "it failed, and has a retry left".to_owned(),

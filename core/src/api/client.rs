@@ -22,6 +22,14 @@ pub struct Client {
     last_id: RequestId,
 }
 
+pub fn message_for(id: RequestId, request: Request) -> io::Result<ToCoordinator> {
+    let body = postcard::to_stdvec(&Call { id, request }).map_err(io::Error::other)?;
+    Ok(ToCoordinator::Request {
+        version: VERSION.to_owned(),
+        body: body.into(),
+    })
+}
+
 impl Client {
     pub fn new(connection: Connection) -> Self {
         Self {
@@ -33,24 +41,21 @@ impl Client {
     /// Sends a request, and waits for its answer for as long as the coordinator shows that it lives.
     pub fn ask(&mut self, request: Request) -> Result<Reply, CallError> {
         self.last_id.0 += 1;
-        let call = Call {
-            id: self.last_id,
-            request,
-        };
-        let body = postcard::to_stdvec(&call).map_err(io::Error::other)?;
-        self.connection.send(&ToCoordinator::Request {
-            version: VERSION.to_owned(),
-            body: body.into(),
-        })?;
+        self.connection.send(&message_for(self.last_id, request)?)?;
         loop {
             match self.connection.receive()? {
                 Response::OtherVersion(message) => return Err(CallError::OtherVersion(message)),
-                Response::Answer(id, Ok(reply)) if id == call.id => return Ok(reply),
+                Response::Answer(id, Ok(reply)) if id == self.last_id => return Ok(reply),
                 // A request that cannot be decoded has no id to be answered by.
                 Response::Answer(_, Err(error)) => return Err(error.into()),
                 Response::Answer(..) | Response::Event(..) | Response::Heartbeat => {}
             }
         }
+    }
+
+    /// For a caller that has several requests under way at once.
+    pub fn into_connection(self) -> Connection {
+        self.connection
     }
 
     /// Waits for the next event, however long that takes: the run may be suspended for hours.

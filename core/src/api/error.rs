@@ -21,6 +21,12 @@ pub enum ApiError {
     /// A name is taken, or a dependency could never be met.
     #[error("{0}")]
     Dependency(String),
+    #[error("no node of the run could run it: it {0}")]
+    TooLarge(String),
+    #[error("the run has had another request with the id `{0}`. Give each its own")]
+    IdTaken(String),
+    #[error("it is not running")]
+    NotRunning,
     /// The tasks could not be written to the catalog.
     #[error("{0}")]
     NotStored(String),

@@ -5,6 +5,10 @@
 //! trusts nothing about a request until [`validation`] has passed it.
 
 pub mod error;
+pub mod events;
+
+pub mod jobs;
+
 pub mod request;
 
 pub mod validation;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::events::{Cursor, EventPage};
+use super::jobs::{JobPage, JobQuery};
 use crate::ids::TaskId;
 use crate::protocol::messages::VERSION;
 use crate::workload::group::{Line, Submission};
@@ -27,6 +29,13 @@ pub enum Request {
     Cancel(Vec<Range<TaskId>>),
     Drain,
     Close,
+    /// Is answered once there is an event after this cursor.
+    Events(Cursor),
+    Jobs(JobQuery),
+    /// Ends a running task's attempt, and has the task wait again.
+    Requeue(TaskId),
+    /// The COMMAND of `hqt pack` has ended with this status, which closes the run.
+    CommandEnded(u8),
 }
 
 /// The refusal of a peer of another `version`. It travels as text, which every version can read.
@@ -39,12 +48,16 @@ pub fn other_version(who: &str, version: &str) -> String {
 }
 
 /// Tasks for a live run, which gives them their ids.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Addition {
     pub submission: Submission,
     pub lines: Vec<Line>,
     /// Send [`Event::TasksEnded`] when they have all ended.
     pub wants_end: bool,
+    /// Refuse them if no node could run them.
+    pub must_fit: bool,
+    /// Cancel them if the caller, who `wants_end`, goes away before that.
+    pub is_tied: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +75,8 @@ pub enum Response {
 pub enum Reply {
     Done,
     Added(Range<TaskId>),
+    Events(EventPage),
+    Jobs(JobPage),
     Cancelled {
         count: u32,
         /// False if the journal cannot be written just now. The cancellation holds, but a later job

@@ -85,6 +85,7 @@ mod tests {
             spec: 0,
             lines: 2,
             after: Vec::new(),
+            after_tasks: Vec::new(),
         };
         let line = Line {
             number: 1,
@@ -98,6 +99,8 @@ mod tests {
             },
             lines: vec![line; 2],
             wants_end: false,
+            is_tied: false,
+            must_fit: false,
         }
     }
 

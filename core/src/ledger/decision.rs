@@ -8,7 +8,7 @@ use super::{Ledger, Phase, TaskStatus};
 use crate::ids::TaskId;
 
 /// Why the coordinator gave a task its status.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     /// It had not succeeded, or its output was damaged, when the run was continued.
     Continued,

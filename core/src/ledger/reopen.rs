@@ -12,10 +12,10 @@ use rangemap::RangeSet;
 use super::decision::{Decision, Reason};
 use super::{Ledger, Phase};
 use crate::ids::{GroupId, IdRange, IdSet, TaskId};
-use crate::workload::Workload;
 use crate::workload::group::Wait;
 use crate::workload::pairing::Pairing;
 use crate::workload::row_index::RowIndexes;
+use crate::workload::{TaskGroup, Workload};
 
 pub struct Reopening<'a> {
     pub epoch: u32,
@@ -104,7 +104,17 @@ fn outdated(
     group: GroupId,
     indexes: &mut RowIndexes,
 ) -> IdSet {
-    let inputs = &workload.groups[group].after;
+    let TaskGroup {
+        after: inputs,
+        after_tasks,
+        ..
+    } = &workload.groups[group];
+    if after_tasks
+        .iter()
+        .any(|&(_, task)| !ledger.status(task).phase.has_ended())
+    {
+        return workload.ids_of(group).collect();
+    }
     if inputs.is_empty() || tasks_in(workload, ledger, group, rests_on_inputs).is_empty() {
         return IdSet::new();
     }
@@ -126,7 +136,7 @@ fn lasting_skips(
     }
 
     let mut inputs = workload.groups[group].after.clone();
-    inputs.retain(|&(wait, _)| wait != Wait::End);
+    inputs.retain(|&(wait, _)| matches!(wait, Wait::Success | Wait::Each));
     let is_unsuccessful = |phase: Phase| phase.has_ended() && phase != Phase::Succeeded;
     let blocked = dependants(workload, ledger, group, &inputs, is_unsuccessful, indexes);
     skipped.intersection(&blocked).collect()
@@ -208,6 +218,7 @@ mod tests {
                 .iter()
                 .map(|&(wait, name)| (wait, name.into()))
                 .collect(),
+            after_tasks: Vec::new(),
         }
     }
 

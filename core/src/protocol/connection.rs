@@ -61,8 +61,7 @@ impl Connection {
 
     /// Fails with `UnexpectedEof` at the end of the stream, and with `WouldBlock` at a timeout.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let MessageReceiver { socket, opener } = &mut self.receiver;
-        opener.receive(&mut Stream::blocking(socket))
+        self.receiver.receive()
     }
 
     /// From now on, waits for an answer however long it takes.
@@ -97,6 +96,11 @@ pub struct MessageReceiver {
 }
 
 impl MessageReceiver {
+    /// Waits for the next message.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        self.opener.receive(&mut Stream::blocking(&self.socket))
+    }
+
     /// The next message, if all of it has arrived. Fails with `UnexpectedEof` at the end of the stream.
     pub fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         match self.opener.receive(&mut Stream::nonblocking(&self.socket)) {

@@ -7,6 +7,7 @@ use super::Workload;
 use super::group::{Group, Submission, Wait};
 use super::pairing::{Key, Pairing};
 use super::row_index::RowIndexes;
+use crate::ids::TaskId;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -28,6 +29,8 @@ pub enum Cause {
     MisspeltName { name: String, nearest: String },
     #[error("nothing is named `{0}`; name what it waits for with --name")]
     UnknownName(String),
+    #[error("the run has no task {0} to wait for")]
+    UnknownTask(TaskId),
     #[error(
         "--after-each pairs tasks by their variables, and this group shares none with `{0}`; give both the same --for or --table, or use --after"
     )]
@@ -49,13 +52,27 @@ type Named<'a> = HashMap<&'a str, &'a Group>;
 /// Checks `submission`, whose groups may also wait for those of `earlier`.
 pub fn check(submission: &Submission, earlier: &Workload) -> Result<(), Flaw> {
     let named = check_names(submission, earlier)?;
-    if submission.groups.iter().all(|group| group.after.is_empty()) {
+    if !submission.groups.iter().any(Group::waits) {
         return Ok(());
     }
 
     let mut indexes = RowIndexes::default();
     let sweep_of = |group: &Group| &submission.specs[group.spec as usize].sweep;
     for group in &submission.groups {
+        for input in &group.after_tasks {
+            let origin = earlier
+                .origin_of(input.task)
+                .ok_or_else(|| Cause::UnknownTask(input.task).in_group(group))?;
+            if input.wait == Wait::Each {
+                let pairing = Pairing::new(
+                    &earlier.groups[origin.group].spec.sweep,
+                    sweep_of(group),
+                    &mut indexes,
+                );
+                check_pairing(&format!("task {}", input.task), &pairing)
+                    .map_err(|cause| cause.in_group(group))?;
+            }
+        }
         for (wait, input) in &group.after {
             let producers = match (earlier.named(input), named.get(input.as_str())) {
                 (Some(id), _) => &earlier.groups[id].spec.sweep,

@@ -118,6 +118,7 @@ mod tests {
                     .into_iter()
                     .map(|wait| (wait, "a".to_owned()))
                     .collect(),
+                after_tasks: Vec::new(),
             });
         }
         let mut workload = Workload::default();

@@ -16,6 +16,7 @@ use super::varying::{PathPattern, Varying};
 use super::weave::Weave;
 use crate::format::fingerprint::{self, LineIdentity};
 use crate::ids::{IdRange, IdSet, Position, TaskId};
+use crate::job;
 use crate::size::Size;
 use crate::task::{Command, Profile, Resources, Stream, Task, Variable};
 
@@ -45,6 +46,25 @@ pub enum Wait {
     End,
     /// For those of a group's tasks that have the same variables to succeed.
     Each,
+    /// For all of a group to end, and not all of it well.
+    Failure,
+}
+
+/// A dependency on what the run has already, by id.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskInput {
+    pub wait: Wait,
+    pub task: TaskId,
+    /// It stands for its whole group, as an array's id does.
+    pub is_for_group: bool,
+}
+
+/// Recognises a request to add tasks when it is repeated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestKey {
+    pub name: String,
+    /// Of all that it says.
+    pub hash: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +76,7 @@ pub struct Group {
     pub spec: u32,
     pub lines: u32,
     pub after: Vec<(Wait, String)>,
+    pub after_tasks: Vec<TaskInput>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +106,13 @@ pub struct Submission {
     pub ids: Vec<IdRun>,
     /// The ids of the positions that `ids` leaves out.
     pub weaves: Vec<Weave>,
+    pub request: Option<RequestKey>,
+}
+
+impl Group {
+    pub fn waits(&self) -> bool {
+        !self.after.is_empty() || !self.after_tasks.is_empty()
+    }
 }
 
 impl LineBlock {
@@ -104,8 +132,12 @@ fn identifying(command: &Command) -> fingerprint::Command<'_> {
 impl Spec {
     /// A hash of a line's command, folder and `--env`.
     pub(super) fn line_hash(&self, line: &Line) -> u64 {
+        let of_job = self.script_and_words(line).map(|(script, words)| {
+            // The script's name is left out, since it is as the user has typed it.
+            Command::Words([&[job::body_of(script)], words.get(1..).unwrap_or_default()].concat())
+        });
         fingerprint::of_line(&LineIdentity {
-            command: identifying(&line.command),
+            command: identifying(of_job.as_ref().unwrap_or(&line.command)),
             template: self
                 .template
                 .as_ref()
@@ -113,6 +145,17 @@ impl Spec {
             cwd: self.profile.cwd.as_ref(),
             variables: &self.variables,
         })
+    }
+
+    /// For a job, the text of its script, and the script's name and arguments.
+    pub(super) fn script_and_words<'a>(
+        &self,
+        line: &'a Line,
+    ) -> Option<(&'a BString, &'a [BString])> {
+        match &line.command {
+            Command::Words(words) if self.profile.job.is_some() => words.split_first(),
+            Command::Words(_) | Command::Shell(_) => None,
+        }
     }
 
     /// How much time an allocation must have left for one of these tasks to start there.
@@ -317,6 +360,7 @@ mod tests {
                 spec: 0,
                 lines: 2,
                 after: Vec::new(),
+                after_tasks: Vec::new(),
             }],
             ..Submission::default()
         };

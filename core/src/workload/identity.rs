@@ -317,6 +317,7 @@ mod tests {
                 spec,
                 lines: 1,
                 after: Vec::new(),
+                after_tasks: Vec::new(),
             });
         }
         submission.number_from(TaskId::FIRST);

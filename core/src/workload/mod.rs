@@ -37,14 +37,15 @@ use std::sync::Arc;
 use bstr::BString;
 use rangemap::RangeSet;
 
-use self::group::{Line, Spec, Submission, Wait};
+use self::group::{Line, Spec, Submission, TaskInput, Wait};
 use self::id_map::IdMap;
 use self::prelude::Prelude;
 use self::sharing::Shared;
 use self::varying::PathPattern;
 use crate::format::fingerprint;
-use crate::ids::{GroupId, IdRange, IdSet, Position, TaskId};
-use crate::task::{Attempt, Command, Stream, Task, is_listed};
+use crate::ids::{GroupId, IdRange, IdSet, Position, RunId, TaskId};
+use crate::job::{FIRST_ELEMENT, JobIds};
+use crate::task::{Attempt, Command, Stream, Task, Variable, is_listed};
 
 pub const MAX_TASKS: u32 = 100_000_000;
 
@@ -59,6 +60,8 @@ pub struct TaskGroup {
     /// Its lines' indices among all lines.
     pub lines: Range<u32>,
     pub after: Vec<(Wait, GroupId)>,
+    /// Single tasks of larger groups that it waits for.
+    pub after_tasks: Vec<(Wait, TaskId)>,
     /// It came from `hqt add`, not from the task file.
     pub added: bool,
 }
@@ -102,6 +105,24 @@ impl TaskGroup {
         )
     }
 
+    /// An edit of a file's array may remove its first element, and its id stays all the same.
+    fn add_array_variable(&self, origin: Origin, task: TaskId, variables: &mut Vec<Variable>) {
+        if self
+            .spec
+            .profile
+            .job
+            .as_ref()
+            .is_some_and(|job| job.is_array)
+        {
+            let first = if self.added {
+                task - TaskId(origin.combination)
+            } else {
+                TaskId::FIRST.0
+            };
+            variables.push((FIRST_ELEMENT.to_owned(), first.to_string().into()));
+        }
+    }
+
     pub fn task(&self, line: &Line, origin: Origin, attempt: Attempt) -> Task {
         let spec = &self.spec;
         let swept = spec.sweep.variables(origin.combination);
@@ -117,6 +138,11 @@ impl TaskGroup {
             }
             (_, command) => command.clone(),
         };
+        let (script, command) = match spec.script_and_words(line) {
+            Some((script, words)) => (Some(script.clone()), Command::Words(words.to_vec())),
+            None => (None, command),
+        };
+        self.add_array_variable(origin, attempt.task, &mut variables);
         if let Some(disbatch) = spec.disbatch {
             let index = (origin.line - self.lines.start) * spec.sweep.count() + origin.combination;
             disbatch.add_variables(
@@ -130,6 +156,7 @@ impl TaskGroup {
             attempt,
             fingerprint,
             command,
+            script,
             node_step: self.prelude.node_step_above(line.number),
             own_steps: self.prelude.task_steps_above(line.number, &variables),
             variables,
@@ -158,6 +185,8 @@ pub struct Workload {
     pub groups: Vec<TaskGroup>,
     pub ids: IdMap,
     names: HashMap<String, GroupId>,
+    /// The hash of each request that may be repeated, and the tasks that it has added.
+    requests: HashMap<String, (u64, Range<TaskId>)>,
     /// Added tasks mostly have the same options and environment, which are then kept once.
     last_spec: Option<Arc<Spec>>,
     shared: Shared,
@@ -197,6 +226,10 @@ impl Workload {
         let first = self.group_ids().end;
         self.ids
             .append(self.positions().end, &submission.ids, &submission.weaves);
+        if let (Some(request), Some(ids)) = (submission.request, submission.ids.first()) {
+            self.requests
+                .insert(request.name, (request.hash, ids.id..ids.id + ids.length));
+        }
         let specs = self.share(submission.specs);
         // A group may wait for one further down, so all names come first.
         for (id, group) in (first..GroupId::MAX).iter().zip(&submission.groups) {
@@ -213,20 +246,46 @@ impl Workload {
             });
             let position = self.positions().end;
             let line = self.line_count();
-            let inputs = group.after.iter();
+            let mut after = Vec::new();
+            let mut after_tasks = Vec::new();
+            for (wait, name) in &group.after {
+                if let Some(input) = self.named(name) {
+                    after.push((*wait, input));
+                }
+            }
+            for input in &group.after_tasks {
+                match self.group_meant_by(input) {
+                    Some(whole) => after.push((input.wait, whole)),
+                    None => after_tasks.push((input.wait, input.task)),
+                }
+            }
             self.groups.push(TaskGroup {
                 name: group.name,
                 positions: position..position + group.lines * spec.sweep.count(),
                 lines: line..line + group.lines,
-                after: inputs
-                    .filter_map(|(wait, name)| Some((*wait, self.named(name)?)))
-                    .collect(),
+                after,
+                after_tasks,
                 spec,
                 prelude: Arc::clone(&submission.prelude),
                 added: source == Source::Addition,
             });
         }
         first..self.group_ids().end
+    }
+
+    /// The group that `input` waits for, if that is all of one.
+    pub fn group_meant_by(&self, input: &TaskInput) -> Option<GroupId> {
+        let position = self
+            .ids
+            .position(input.task)
+            .filter(|&it| it < self.positions().end)?;
+        let group = self.origin(position).group;
+        (input.is_for_group || self.groups[group].positions.size() == 1).then_some(group)
+    }
+
+    /// The hash of the request with this name, and the tasks that it has added.
+    pub fn request(&self, name: &str) -> Option<&(u64, Range<TaskId>)> {
+        self.requests.get(name)
     }
 
     fn share(&mut self, specs: Vec<Spec>) -> Vec<Arc<Spec>> {
@@ -305,15 +364,17 @@ impl Workload {
             .map(|position| self.origin(position))
     }
 
-    /// The file of a task's `--stdout` or `--stderr`, if it has one.
-    pub fn file_of(&self, task: TaskId, stream: Stream) -> Option<BString> {
+    /// The file that a task of `run` writes `stream` to when it is on `node`, if it has one.
+    pub fn file_of(&self, task: TaskId, stream: Stream, run: RunId, node: &str) -> Option<BString> {
         let origin = self.origin_of(task)?;
-        let spec = &self.groups[origin.group].spec;
-        Some(
-            spec.varying
-                .file(stream)?
-                .fill(task, &spec.variables_of(origin.combination)),
-        )
+        let group = &self.groups[origin.group];
+        let mut variables = group.spec.variables_of(origin.combination);
+        if let Some(pattern) = group.spec.varying.file(stream) {
+            return Some(pattern.fill(task, &variables));
+        }
+        group.add_array_variable(origin, task, &mut variables);
+        let identity = JobIds::of(run).identity(task, &variables);
+        group.spec.profile.job.as_ref()?.files_of(identity, node)[stream as usize].take()
     }
 
     pub fn ids_of(&self, group: GroupId) -> impl Iterator<Item = Range<TaskId>> {
@@ -324,6 +385,12 @@ impl Workload {
     pub fn ids_with(&self, group: GroupId, combinations: &RangeSet<u32>) -> IdSet {
         let positions = self.groups[group].positions_with(combinations).into_iter();
         positions.flat_map(|range| self.ids.ids_in(range)).collect()
+    }
+
+    pub fn added_ids(&self) -> IdSet {
+        let first = self.groups.iter().find(|group| group.added);
+        let start = first.map_or(self.positions().end, |group| group.positions.start);
+        self.ids.ids_in(start..self.positions().end).collect()
     }
 
     pub fn all_ids(&self) -> IdSet {

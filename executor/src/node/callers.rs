@@ -19,6 +19,7 @@ use crate::process::member::{self, MemberEnd};
 use crate::process::relay::Relay;
 use crate::process::start::{CallersStart, StartingThread};
 use crate::shell::environment::{Environment, Overrides};
+use crate::shell::job_variables;
 use crate::srun::line::Line;
 use crate::srun::messages::{Event, Grant, Greeting, PMI_DESCRIPTOR, Program, Refusal, SrunId};
 use crate::srun::places::Portion;
@@ -165,13 +166,27 @@ impl Caller<'_> {
         let Some(crew) = shared.table.lock().crews.get(&srun.attempt).cloned() else {
             return Ok(Err(Refusal::NoSuchTask));
         };
-        let Some((place, places)) = portion.place_of(index_on_node, &crew.places) else {
+        let Some(seat) = crew.seat(portion, index_on_node) else {
             return Ok(Err(Refusal::NoPlace));
         };
+        let mut place = seat.place.clone();
+        if portion.gpus.is_none()
+            && crew
+                .line
+                .profile
+                .job
+                .as_ref()
+                .is_some_and(|job| job.ranks_share_gpus())
+        {
+            place.gpus.clone_from(&crew.line.place.gpus);
+        }
         let profile = &crew.line.profile;
         let environment = shared.shells.rank_environment(&program.environment);
         let mut overrides =
             environment.place_overrides(&place, place.cpus.len() as u32, &program.directory);
+        if let Some(job) = &profile.job {
+            job_variables::restore_in_rank(job, &environment, &mut overrides);
+        }
         let has_pmi = environment.get(b"PMI_FD").is_some();
         let is_of_step = environment.get(b"SLURM_TASK_PID").is_some();
         let mut relays = [None, None];
@@ -183,11 +198,13 @@ impl Caller<'_> {
         if has_pmi {
             overrides.set("PMI_FD", PMI_DESCRIPTOR.to_string());
         }
-        // The ranks of a task without `--ranks` have only the limit that they share with its line.
-        let memory = profile
-            .shape
-            .ranks
-            .map_or(0, |_| profile.need.times(places).memory);
+        // The ranks of a job, or of a task without `--ranks`, have only the limit that they share with its line.
+        let has_own_limit = profile.shape.ranks.is_some() && profile.job.is_none();
+        let memory = if has_own_limit {
+            profile.need.times(seat.places).memory
+        } else {
+            0
+        };
         let Some(control) = crew.enlist(srun.number, Kind::Rank, place, memory) else {
             return Ok(Err(Refusal::NoSuchTask));
         };
@@ -245,6 +262,7 @@ impl Caller<'_> {
             }
         };
         let verdict = report.verdict.clone();
+        drop(seat);
         crew.discharge(&control, report);
         if let Some(verdict) = verdict {
             crew.terminate(verdict, &shared.monitor);

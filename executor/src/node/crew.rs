@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::clock;
 use crate::process::control::Control;
 use crate::process::monitor::Monitor;
+use crate::srun::places::Portion;
 
 pub const STOPPED: Outcome = Outcome::Interrupted(Interruption::Stopped);
 /// How long a launcher gets to end by itself once its ranks have. If it is ended instead, Slurm
@@ -32,6 +33,8 @@ pub struct Crew {
 struct State {
     members: Vec<Member>,
     members_ever: u32,
+    /// The CPUs of the ranks that run, each as often as it is held.
+    seated: Vec<u32>,
     sruns: u32,
     /// The `srun`s whose ranks have had TERM. None of theirs starts any more.
     ended_sruns: BTreeSet<u32>,
@@ -48,6 +51,25 @@ struct Member {
     srun: u32,
     kind: Kind,
     control: Arc<Control>,
+}
+
+/// A rank's place, which other `srun`s of the task avoid until this is dropped.
+pub struct Seat<'a> {
+    crew: &'a Crew,
+    pub place: Place,
+    /// How many of the task's places it touches.
+    pub places: u32,
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let seated = &mut self.crew.state.lock().seated;
+        for cpu in &self.place.cpus {
+            if let Some(index) = seated.iter().position(|it| it == cpu) {
+                seated.swap_remove(index);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,6 +116,26 @@ impl Crew {
         let mut state = self.state.lock();
         state.sruns += 1;
         state.sruns
+    }
+
+    /// The place of the node's rank with this `index`. If another rank has that, it is the next that is free.
+    pub fn seat(&self, portion: Portion, index: u32) -> Option<Seat<'_>> {
+        let seated = &mut self.state.lock().seated;
+        let own = portion.place_of(index, &self.places)?;
+        let others = (0..self.line.place.cpus.len() as u32)
+            .filter_map(|other| portion.place_of(other, &self.places));
+        let is_free =
+            |(place, _): &(Place, u32)| !place.cpus.iter().any(|cpu| seated.contains(cpu));
+        let (place, places) = std::iter::once(own.clone())
+            .chain(others)
+            .find(is_free)
+            .unwrap_or(own);
+        seated.extend(&place.cpus);
+        Some(Seat {
+            crew: self,
+            place,
+            places,
+        })
     }
 
     /// `None` if it comes too late.

@@ -123,7 +123,12 @@ fn find_excuse(
     } else {
         TRIAL_SIZE
     };
-    let files = result.profile.files.iter().flatten();
+    let files = result
+        .profile
+        .job
+        .as_ref()
+        .map_or(&result.profile.files, |job| &job.files);
+    let files = files.iter().flatten();
     let nearest_folders =
         files.filter_map(|file| path(file).ancestors().skip(1).find(|it| it.is_dir()));
     let mut own: Vec<BString> = shared.trial_calls.during(path(&result.profile.cwd), || {

@@ -29,6 +29,7 @@
 //! Messages for the coordinator wait in the [`state`], so no thread but `sender` waits to send one.
 
 mod allowances;
+mod batch_scripts;
 pub mod lease;
 mod pace;
 mod queue;

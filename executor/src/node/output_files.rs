@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 
 use bstr::BString;
 use hqt_core::paths::path;
 use hqt_core::task::Stream;
+use nix::libc;
 
 #[derive(Default)]
 pub struct OutputFiles {
@@ -27,16 +29,22 @@ fn at(path: &BString) -> impl Fn(io::Error) -> FileError {
     }
 }
 
-fn create(file: &BString) -> io::Result<File> {
+fn create(file: &BString, appends: bool) -> io::Result<File> {
     if let Some(folder) = path(file).parent() {
         fs::create_dir_all(folder)?;
     }
-    File::create(path(file))
+    // As Slurm does, so that jobs which share a file do not write over each other.
+    let flags = if appends { 0 } else { libc::O_TRUNC };
+    File::options()
+        .create(true)
+        .append(true)
+        .custom_flags(flags)
+        .open(path(file))
 }
 
 impl OutputFiles {
-    /// Makes the files and their folders. An earlier attempt's are emptied.
-    pub fn create(paths: &[Option<BString>; 2]) -> Result<Self, FileError> {
+    /// Makes the files and their folders. Unless it `appends`, an earlier attempt's are emptied.
+    pub fn create(paths: &[Option<BString>; 2], appends: bool) -> Result<Self, FileError> {
         let mut files = [None, None];
         for (index, path) in paths.iter().enumerate() {
             let Some(path) = path else {
@@ -44,7 +52,7 @@ impl OutputFiles {
             };
             let file = match &files[0] {
                 Some((stdout, file)) if stdout == path => File::try_clone(file),
-                _ => create(path),
+                _ => create(path, appends),
             };
             files[index] = Some((path.clone(), file.map_err(at(path))?));
         }

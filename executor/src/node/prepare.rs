@@ -1,9 +1,11 @@
 //! What an executor finds out about itself and its node before it can take tasks.
 
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::symlink;
 
 use hqt_core::ids::JobId;
+use hqt_core::job::LOOKALIKES;
 use hqt_core::paths::{path, path_bytes};
 use hqt_core::protocol::messages::{Description, ExecutorOrigin, Hello, Settings, Step, VERSION};
 
@@ -22,6 +24,7 @@ use crate::process::start::TaskStarter;
 use crate::process::step_daemon::StepDaemon;
 use crate::quota::probe;
 use crate::shell::environment::NodeFacts;
+use crate::shell::job_variables::LOOKALIKES_FOLDER;
 use crate::spool::writer::Author;
 use crate::srun::line::Listener;
 use crate::sys::inheritance::hide_inherited_descriptors;
@@ -134,7 +137,13 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
 
 fn provide_srun(facts: &NodeFacts) -> io::Result<(Scratch, Listener)> {
     let programs = Scratch::create()?;
-    symlink(std::env::current_exe()?, programs.path().join("srun"))?;
+    let hqt = std::env::current_exe()?;
+    symlink(&hqt, programs.path().join("srun"))?;
+    let lookalikes = programs.path().join(LOOKALIKES_FOLDER);
+    std::fs::create_dir(&lookalikes)?;
+    for name in LOOKALIKES {
+        symlink(&hqt, lookalikes.join(name))?;
+    }
     Ok((programs, Listener::open(&facts.allocation, &facts.name)?))
 }
 
@@ -177,6 +186,9 @@ fn node_facts(
         .any(|gpu| gpu.location.is_some() && gpu.id.parse::<u32>().is_ok());
     NodeFacts {
         run: settings.run_dir.to_vec(),
+        run_id: settings.run,
+        job: step.map(|step| step.job),
+        slurm_conf: std::env::var_os("SLURM_CONF").map(OsStringExt::into_vec),
         name: name(),
         allocation,
         programs: None,

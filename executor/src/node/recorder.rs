@@ -5,17 +5,20 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
+use hqt_core::job::JobIds;
 use hqt_core::ledger::causes::IN_SETUP;
 use hqt_core::rundir::results::record::{End, Record, Start};
 use hqt_core::task::{Failure, Outcome, Stream};
 
 use super::output_files::{FileError, OutputFiles};
+use super::queue::Queued;
 use super::shared::Shared;
 use super::slot_table::PlacedTask;
 use crate::clock;
 use crate::process::control::Control;
 use crate::process::pipes::Observer;
 use crate::process::watch::Ended;
+use crate::shell::environment::NodeFacts;
 use crate::spool::capture::{Capture, Part};
 
 /// A task whose file cannot be written ends as a program would that had written the file itself.
@@ -27,6 +30,7 @@ pub struct Recorder<'a> {
     start: Start,
     /// By stream.
     captures: [Capture; 2],
+    paths: [Option<BString>; 2],
     files: OutputFiles,
     file_error: Option<FileError>,
 }
@@ -34,6 +38,16 @@ pub struct Recorder<'a> {
 fn unix_millis() -> u64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_millis() as u64
+}
+
+fn paths_of(Queued { task, profile, .. }: &Queued, node: &NodeFacts) -> [Option<BString>; 2] {
+    match &profile.job {
+        Some(job) => job.files_of(
+            JobIds::of(node.run_id).identity(task.attempt.task, &task.variables),
+            &node.name,
+        ),
+        None => profile.files.clone(),
+    }
 }
 
 impl<'a> Recorder<'a> {
@@ -52,6 +66,7 @@ impl<'a> Recorder<'a> {
                 place: control.place.clone(),
             },
             captures: Stream::BOTH.map(|_| Capture::new(launch.queued.profile.max_output)),
+            paths: paths_of(&launch.queued, &shared.shells.node),
             files: OutputFiles::default(),
             file_error: None,
         }
@@ -60,12 +75,18 @@ impl<'a> Recorder<'a> {
     /// The attempt starts now, after any wait for its node's setup.
     pub fn begin(&mut self) -> Result<(), FileError> {
         self.start.unix_millis = unix_millis();
-        self.files = OutputFiles::create(&self.control.profile.files)?;
+        let appends = self
+            .control
+            .profile
+            .job
+            .as_ref()
+            .is_some_and(|job| job.appends);
+        self.files = OutputFiles::create(&self.paths, appends)?;
         Ok(())
     }
 
     fn has_file(&self, stream: Stream) -> bool {
-        self.control.profile.files[stream as usize].is_some()
+        self.paths[stream as usize].is_some()
     }
 
     /// Returns how long it waited for room.

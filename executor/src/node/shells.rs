@@ -14,6 +14,7 @@ use hqt_core::shell::mentions;
 use hqt_core::task::{Command, NodeStep, Profile, SetupLine, StepKey, Task, ValueKey};
 use parking_lot::{Condvar, Mutex};
 
+use super::batch_scripts::BatchScripts;
 use super::recipe::{Item, Recipe, ShellKey, Stretch};
 use super::values::{Answer, Values};
 use crate::clock;
@@ -40,6 +41,7 @@ pub struct Shells {
     cache: Mutex<Cache>,
     has_new_shell: Condvar,
     pub values: Values,
+    pub scripts: BatchScripts,
 }
 
 /// An environment as a task brings it.
@@ -114,6 +116,7 @@ impl Shells {
             cache: Mutex::default(),
             has_new_shell: Condvar::new(),
             values: Values::default(),
+            scripts: BatchScripts::default(),
         }
     }
 

@@ -239,9 +239,14 @@ impl<'a> Slot<'a> {
         if let Err(error) = control.during_start(watch.began, || recorder.begin()) {
             return Ok(Outcome::Failed(Failure::CannotStart(error.to_string())).into());
         }
+        let scripted = shared
+            .shells
+            .scripts
+            .prepare(task, shared.shells.node.programs.as_deref());
+        let scripted = scripted.map_err(StartError::of("a file for its script"))?;
         let place = &control.place;
         let start = TaskStart {
-            task,
+            task: scripted.as_ref().map_or(task, |it| &it.task),
             profile,
             place,
             shell: &shell,

@@ -23,6 +23,7 @@ use super::scratch::Scratch;
 use super::start_error::{StartError, errno_of};
 use crate::shell::direct::{self, DirectStart};
 use crate::shell::environment::{Environment, Overrides};
+use crate::shell::job_variables;
 use crate::shell::script::{self, RESTORE_DESCRIPTOR, SETUP_DESCRIPTOR, SNAPSHOT_DESCRIPTOR};
 use crate::shell::task_shell::{TaskShell, is_posix};
 use crate::srun::messages::{PMI_DESCRIPTOR, Program};
@@ -138,6 +139,13 @@ impl TaskStart<'_> {
         }
     }
 
+    fn merges_streams(&self) -> bool {
+        self.profile
+            .job
+            .as_ref()
+            .is_some_and(|job| job.merges_streams())
+    }
+
     /// How to start the task without bash, if bash would do no more than that.
     fn without_bash(&self, overrides: &Overrides) -> Option<DirectStart> {
         if script::has_setup(self.task, self.profile) {
@@ -215,6 +223,9 @@ impl TaskStarter {
             shell
                 .environment
                 .task_overrides(task, profile, place, start.directory());
+        if let Some(job) = &profile.job {
+            job_variables::add(task, profile, job, &shell.environment, &mut overrides);
+        }
         if let Some(folder) = &scratch {
             overrides.set("HQ_TASK_DIR", folder.path().as_os_str().as_bytes());
         }
@@ -250,7 +261,7 @@ impl TaskStarter {
         }
 
         let mut spawn = || {
-            let stdout = Pipe::new(direct.uses(1))?;
+            let stdout = Pipe::new(direct.uses(1) && !start.merges_streams())?;
             let stderr = Pipe::new(direct.uses(2))?;
             let invocation = Invocation {
                 program: &program,
@@ -260,8 +271,7 @@ impl TaskStarter {
                 bequest: None,
                 overrides: &direct.overrides,
                 directory: &direct.directory,
-                outputs: [&stdout, &stderr]
-                    .map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd())),
+                outputs: self.outputs(start, &stdout, &stderr),
                 extras: [None; 3],
                 redirections: &redirections,
                 is_called_off: &self.is_closed,
@@ -278,6 +288,21 @@ impl TaskStarter {
         Some(spawn())
     }
 
+    /// Streams that are merged count as errors, so that a failure has their end for its cause.
+    fn outputs<'a>(
+        &'a self,
+        start: &TaskStart<'_>,
+        stdout: &'a Pipe,
+        stderr: &'a Pipe,
+    ) -> [BorrowedFd<'a>; 2] {
+        let stdout = if start.merges_streams() {
+            stderr
+        } else {
+            stdout
+        };
+        [stdout, stderr].map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd()))
+    }
+
     fn start_bash(
         &self,
         thread: &mut StartingThread,
@@ -285,7 +310,7 @@ impl TaskStarter {
         mut overrides: Overrides,
     ) -> Result<Process, StartError> {
         let restore = Restore::new(start.shell, &mut overrides)?;
-        let stdout = Pipe::new(true)?;
+        let stdout = Pipe::new(!start.merges_streams())?;
         let stderr = Pipe::new(true)?;
         let setup = Pipe::new(script::has_setup(start.task, start.profile))?;
         let invocation = Invocation {
@@ -296,7 +321,7 @@ impl TaskStarter {
             bequest: None,
             overrides: &overrides,
             directory: start.directory(),
-            outputs: [&stdout, &stderr].map(|pipe| pipe.for_child().unwrap_or(self.null.as_fd())),
+            outputs: self.outputs(start, &stdout, &stderr),
             extras: [
                 restore.for_child(),
                 setup.for_child().map(|it| (it, SETUP_DESCRIPTOR)),

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{JobId, RunId, TaskId};
 use hqt_core::task::{Command, Place, Profile, Task};
 
 use crate::topology::share::{CUDA, HIP, LEVEL_ZERO, ROCR};
@@ -24,7 +24,7 @@ const PER_RANK: &str = "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SL
 const STEP_ID: &str = "SLURM_STEP_ID";
 
 /// These two lists are set afresh, so that an enclosing run's variables never show through.
-const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE HQT_STARTED_IN SLURM_CPUS_PER_TASK";
+const PER_TASK: &str = "HQ_TASK_ID HQT_TASK_ID HQ_INSTANCE_ID HQ_CPUS HQ_ENTRY HQ_ENTRY_* HQ_TASK_DIR HQT_NUMA HQT_RANKS HQT_HOSTFILE HQT_STARTED_IN HQT_JOB_ID HQT_FIRST_ELEMENT SLURM_CPUS_PER_TASK";
 const PER_NODE: &str = "HQ_SUBMIT_DIR HQT_RESUMED HQT_RUN HQT_NODE HQT_NODE_DIR HQT_ALLOCATION PWD";
 /// With these, MPICH's and Intel's launchers would make a step on all of the job's CPUs.
 const HYDRAS_STEPS: &str = "HYDRA_BOOTSTRAP HYDRA_LAUNCHER_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS";
@@ -62,6 +62,10 @@ const NO_LEVEL_ZERO_GPU: &str = "9999";
 #[derive(Clone, Debug, Default)]
 pub struct NodeFacts {
     pub run: Vec<u8>,
+    pub run_id: RunId,
+    /// The allocation's.
+    pub job: Option<JobId>,
+    pub slurm_conf: Option<Vec<u8>>,
     pub name: String,
     pub submit_dir: Vec<u8>,
     /// `$HQT_NODE_DIR`, if it could be made.
@@ -295,6 +299,10 @@ impl Environment {
         environment
     }
 
+    pub(super) fn node(&self) -> &NodeFacts {
+        &self.node
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         self.inherited.iter().map(Entry::name)
     }
@@ -338,7 +346,14 @@ impl Environment {
         place: &Place,
         directory: &[u8],
     ) -> Overrides {
-        let mut overrides = self.place_overrides(place, profile.need.cpus, directory);
+        // A batch script with `-n8` may well run one program with eight threads.
+        let threads = if profile.job.is_some() {
+            profile.local_need()
+        } else {
+            profile.need
+        };
+        let mut overrides = self.place_overrides(place, threads.cpus, directory);
+        overrides.set("SLURM_CPUS_PER_TASK", profile.need.cpus.max(1).to_string());
         overrides.set("HQ_TASK_ID", task.attempt.task.to_string());
         overrides.set("HQ_INSTANCE_ID", task.attempt.number.to_string());
         let slots = profile
@@ -361,12 +376,13 @@ impl Environment {
             if let Some(file) = self.node.host_file(task.attempt.task) {
                 overrides.set("HQT_HOSTFILE", file);
             }
-            if let Some(path) = self
+        }
+        if (profile.shape.ranks.is_some() || profile.job.is_some())
+            && let Some(path) = self
                 .get(b"PATH")
                 .and_then(|it| self.node.path_with_srun(it))
-            {
-                overrides.set("PATH", path);
-            }
+        {
+            overrides.set("PATH", path);
         }
         for (name, value) in &task.variables {
             // A task of a HyperQueue job file has that file's id, and must still be recognised.
@@ -381,7 +397,7 @@ impl Environment {
     }
 
     /// Leaves `$SLURM_NODELIST` alone, since MPICH's launcher hangs on one that is not the job's.
-    fn name_nodes(&self, profile: &Profile, overrides: &mut Overrides) {
+    pub(super) fn name_nodes(&self, profile: &Profile, overrides: &mut Overrides) {
         let nodes = match &profile.part {
             Some(part) => part.nodes.iter().map(|it| &it.node).collect(),
             None => vec![&self.node.name],

@@ -8,6 +8,8 @@
 //! started `direct`ly.
 
 pub mod environment;
+
+pub mod job_variables;
 pub mod script;
 pub mod snapshot;
 

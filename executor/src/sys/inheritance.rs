@@ -142,9 +142,15 @@ pub fn is_ignored(signal: Signal) -> bool {
 /// Makes `command` start in a session of its own, out of the terminal's reach and with the user's
 /// own limits, and get TERM when the *thread* that starts it ends.
 pub fn detach_until_parent_dies(command: &mut Command) {
+    // SAFETY: `setsid` is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+    end_with_parent(command);
+}
+
+/// Makes `command` start with the user's own limits, and get TERM when the *thread* that starts it ends.
+pub fn end_with_parent(command: &mut Command) {
     let parent = getpid();
     let prepare = move || {
-        setsid()?;
         SigSet::empty().thread_set_mask()?;
         prctl::set_pdeathsig(Signal::SIGTERM)?;
         if let Some(limit) = USERS_OPEN_FILES.get() {

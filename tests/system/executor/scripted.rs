@@ -139,6 +139,7 @@ impl ScriptedCoordinator {
             variables: Vec::new(),
             node_step: None,
             own_steps: Vec::new(),
+            script: None,
         };
         let first = self.tasks_sent + 1;
         self.tasks_sent += count;

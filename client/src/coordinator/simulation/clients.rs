@@ -41,6 +41,8 @@ impl Clients {
             submission,
             lines,
             wants_end: true,
+            is_tied: false,
+            must_fit: false,
         };
         self.call(Request::Add(addition), Awaited::Ids(number), owner);
     }

@@ -123,6 +123,7 @@ impl Script {
                 spec: submission.specs.len() as u32,
                 lines: group.tasks.len() as u32,
                 after: after.collect(),
+                after_tasks: Vec::new(),
             });
             submission.specs.push(group.spec());
             for place in 0..group.tasks.len() {

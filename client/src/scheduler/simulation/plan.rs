@@ -239,6 +239,7 @@ impl Plan {
                     .iter()
                     .map(|(wait, input)| (*wait, input.to_string()))
                     .collect(),
+                after_tasks: Vec::new(),
             });
             submission.specs.push(group.spec());
         }
@@ -279,6 +280,7 @@ impl Plan {
                 Wait::Success => inputs.iter().all(|input| phase(input) == Phase::Succeeded),
                 Wait::End => inputs.iter().all(|input| phase(input).has_ended()),
                 Wait::Each => phase(inputs.start + self.value_of(task)) == Phase::Succeeded,
+                Wait::Failure => unreachable!("no plan has one"),
             }
         })
     }

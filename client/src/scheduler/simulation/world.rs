@@ -383,6 +383,7 @@ impl World {
                 variables: Vec::new(),
                 node_step: None,
                 own_steps: Vec::new(),
+                script: None,
             }],
         }
     }

@@ -47,7 +47,7 @@ pub fn own_file(
     if has_not_run {
         return None;
     }
-    workload.file_of(task, stream)
+    workload.file_of(task, stream, details.run_id(), &attempt.node)
 }
 
 impl<'a> Sink<'a> {

@@ -77,6 +77,8 @@ pub struct Submission {
     /// The ids of the positions that `ids` leaves out.
     #[serde(skip_serializing_if = "is_default")]
     pub weaves: Vec<Weave>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub request: Option<RequestKey>,
 }
 
 /// A file can have as many specs and groups as tasks, so their fields are left out when empty.
@@ -134,6 +136,8 @@ pub struct Spec {
     pub takes_all: Option<AllOf>,
     #[serde(skip_serializing_if = "is_default")]
     pub mpi: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<Job>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -220,6 +224,8 @@ pub struct Group {
     pub lines: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<Dependency>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_tasks: Vec<TaskInput>,
 }
 
 /// What is waited for, and the name of the group.
@@ -229,6 +235,54 @@ pub enum Dependency {
     Success(String),
     End(String),
     Each(String),
+    Failure(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    #[default]
+    Success,
+    End,
+    Each,
+    Failure,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskInput {
+    pub wait: Wait,
+    pub task: u32,
+    pub is_for_group: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RequestKey {
+    pub name: String,
+    pub hash: u64,
+}
+
+/// The line of a group that has this holds a batch script's text, its name and its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub name: String,
+    pub user: String,
+    pub account: String,
+    pub partition: String,
+    pub qos: String,
+    pub comment: String,
+    pub dependency: String,
+    pub submitted_millis: u64,
+    pub is_array: bool,
+    pub throttle: Option<u32>,
+    pub stdout: Option<BString>,
+    pub stderr: Option<BString>,
+    pub appends: bool,
+    pub variables: Vec<Variable>,
+    pub is_packed: bool,
+    pub has_real_id: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -49,6 +49,7 @@ impl From<v1::Submission> for Submission {
             groups: each(submission.groups),
             ids: each(submission.ids),
             weaves: Vec::new(),
+            request: None,
         }
     }
 }
@@ -135,6 +136,7 @@ impl From<v1::Group> for Group {
             spec: group.spec,
             lines: group.lines,
             after: after.map(|(wait, name)| (wait.into(), name)).collect(),
+            after_tasks: Vec::new(),
         }
     }
 }

@@ -26,6 +26,7 @@ impl From<Submission> for v2::Submission {
             groups,
             ids,
             weaves,
+            request,
         } = submission;
         let mut tables = TableNumbers::default();
         let specs = specs
@@ -39,6 +40,7 @@ impl From<Submission> for v2::Submission {
             groups: each(groups),
             ids: each(ids),
             weaves: each(weaves),
+            request: request.map(Into::into),
         }
     }
 }
@@ -54,6 +56,7 @@ impl From<v2::Submission> for Submission {
             groups: each(submission.groups),
             ids: each(submission.ids),
             weaves: each(submission.weaves),
+            request: submission.request.map(Into::into),
         }
     }
 }
@@ -90,6 +93,7 @@ impl v2::Spec {
             setup_dir,
             node_setup,
             node_teardown,
+            job,
             environment,
         } = Arc::unwrap_or_clone(profile);
         let variable = |(name, value)| v2::Variable { name, value };
@@ -129,6 +133,7 @@ impl v2::Spec {
                 AllOf::CpusAndGpus => v2::AllOf::CpusAndGpus,
             }),
             mpi,
+            job: job.map(|job| Arc::unwrap_or_clone(job).into()),
         }
     }
 }
@@ -146,6 +151,7 @@ impl Spec {
                 }),
             },
             mpi: spec.mpi,
+            job: spec.job.map(|job| Arc::new(job.into())),
             part: None,
             affinity: match spec.affinity {
                 v2::Affinity::Near => Affinity::Near,
@@ -300,11 +306,13 @@ impl From<Group> for v2::Group {
             spec,
             lines,
             after,
+            after_tasks,
         } = group;
         let dependency = |(wait, input)| match wait {
             Wait::Success => v2::Dependency::Success(input),
             Wait::End => v2::Dependency::End(input),
             Wait::Each => v2::Dependency::Each(input),
+            Wait::Failure => v2::Dependency::Failure(input),
         };
         Self {
             name,
@@ -312,6 +320,7 @@ impl From<Group> for v2::Group {
             spec,
             lines,
             after: after.into_iter().map(dependency).collect(),
+            after_tasks: each(after_tasks),
         }
     }
 }
@@ -322,6 +331,7 @@ impl From<v2::Group> for Group {
             v2::Dependency::Success(input) => (Wait::Success, input),
             v2::Dependency::End(input) => (Wait::End, input),
             v2::Dependency::Each(input) => (Wait::Each, input),
+            v2::Dependency::Failure(input) => (Wait::Failure, input),
         };
         Self {
             name: group.name,
@@ -329,6 +339,7 @@ impl From<v2::Group> for Group {
             spec: group.spec,
             lines: group.lines,
             after: group.after.into_iter().map(dependency).collect(),
+            after_tasks: each(group.after_tasks),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod catalog_v1;
 mod catalog_v2;
+mod job_v2;
 mod journal_v1;
 mod journal_v2;
 mod results;

@@ -19,7 +19,7 @@ use super::journal::Entry;
 use super::layout::{RunDir, RunDirError};
 use super::output::{FrameCache, FrameId, StoredPiece};
 use super::results::record::{End, Page, Record, Start};
-use crate::ids::{IdRange, IdSet, TaskId};
+use crate::ids::{IdRange, IdSet, RunId, TaskId};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Ledger, Phase, TaskStatus, overlap};
 use crate::size::Holding;
@@ -144,6 +144,10 @@ impl Details {
     pub fn reload(&mut self) -> Result<(), RunDirError> {
         *self = Self::load(&self.history.run, self.gathered.wanted.clone())?;
         Ok(())
+    }
+
+    pub fn run_id(&self) -> RunId {
+        self.history.run.id
     }
 
     pub fn file_count(&self) -> usize {

@@ -18,6 +18,8 @@ use crate::workload::Workload;
 pub struct Rerun {
     pub ids: IdSet,
     pub groups: Vec<String>,
+    /// Nor do the tasks that have failed run again, as they otherwise do.
+    pub keeps_failures: bool,
 }
 
 impl Rerun {
@@ -90,7 +92,10 @@ impl Plan {
         let damaged = past.damaged_output.union(&tasks.mismatched).collect();
         let reopening = Reopening {
             epoch,
-            keeps_failures: !is_submission,
+            keeps_failures: match occasion {
+                Occasion::Submission(asked) => asked.keeps_failures,
+                Occasion::Continuation => true,
+            },
             damaged: &damaged,
             rerun: &rerun,
         };

@@ -55,6 +55,7 @@ fn group(lines: u32) -> Group {
         spec: 0,
         lines,
         after: Vec::new(),
+        after_tasks: Vec::new(),
     }
 }
 

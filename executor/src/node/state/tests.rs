@@ -23,6 +23,7 @@ fn batch(id: u32, profile: Profile) -> Batch {
         variables: Vec::new(),
         node_step: None,
         own_steps: Vec::new(),
+        script: None,
     };
     Batch {
         profile: Arc::new(profile),

@@ -64,6 +64,7 @@ fn submission(spec: Spec, after: Vec<(Wait, String)>) -> Submission {
             spec: 0,
             lines: 4,
             after,
+            after_tasks: Vec::new(),
         }],
         ids: vec![IdRun {
             position: Position(0),
@@ -72,6 +73,7 @@ fn submission(spec: Spec, after: Vec<(Wait, String)>) -> Submission {
         }],
         weaves: Vec::new(),
         prelude: Default::default(),
+        request: None,
     }
 }
 

@@ -4,8 +4,8 @@
 
 use std::path::PathBuf;
 
+use crate::paths::path;
 use bstr::{BString, ByteSlice};
-use hqt_core::paths::path;
 
 /// Slurm pads no number to more digits.
 const MAX_WIDTH: usize = 10;
@@ -24,18 +24,36 @@ pub struct NameFacts {
 
 impl NameFacts {
     /// As srun does for the first rank.
-    pub fn expand(&self, mut pattern: &[u8]) -> PathBuf {
+    pub fn expand(&self, pattern: &[u8]) -> PathBuf {
+        path(&self.fill(pattern, true)).to_owned()
+    }
+
+    /// Fills in only what is the job's, and leaves a pattern for Slurm's own srun.
+    pub fn expand_jobs_part(&self, pattern: &[u8]) -> BString {
+        self.fill(pattern, false)
+    }
+
+    fn fill(&self, mut pattern: &[u8], fills_all: bool) -> BString {
         let (array_job, index) = self.array.unwrap_or((self.job, NO_INDEX));
         let mut name = Vec::new();
         while let Some((text, rest)) = pattern.split_once_str("%") {
             let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            let (width, rest) = rest.split_at(digits);
-            let width = width.to_str_lossy().parse().unwrap_or(0).min(MAX_WIDTH);
+            let (written_width, rest) = rest.split_at(digits);
+            let width = written_width
+                .to_str_lossy()
+                .parse()
+                .unwrap_or(0)
+                .min(MAX_WIDTH);
             let padded = |number: u32| format!("{number:0width$}");
             let value = match rest.first() {
                 Some(b'j') => padded(self.job),
                 Some(b'A') => padded(array_job),
                 Some(b'a') => padded(index),
+                Some(b'J') if !fills_all => format!("{}.%s", padded(self.job)),
+                Some(b'x') if !fills_all => self.job_name.to_string().replace('%', "%%"),
+                Some(&other) if !fills_all => {
+                    format!("%{}{}", written_width.as_bstr(), char::from(other))
+                }
                 Some(b'J') => format!("{}.{}", padded(self.job), self.step),
                 Some(b's') => padded(self.step),
                 Some(b'n' | b't') => padded(0),
@@ -50,6 +68,6 @@ impl NameFacts {
             pattern = rest.get(1..).unwrap_or_default();
         }
         name.extend_from_slice(pattern);
-        path(&name).to_owned()
+        name.into()
     }
 }

@@ -1,0 +1,167 @@
+//! Writes the events of added tasks: those that the coordinator tells of, and those that only the run's
+//! files still know.
+
+use std::io;
+
+use hqt_core::api::events::{Cursor, TaskEnd, TaskEvent};
+use hqt_core::ids::{IdRange, IdSet, TaskId};
+use hqt_core::ledger::Phase;
+use hqt_core::rundir::catalog::Catalog;
+use hqt_core::rundir::details::{Details, windows};
+use hqt_core::rundir::error::RunDirError;
+use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::status::read_summary;
+use serde::Serialize;
+use serde_json::json;
+
+use super::answers::print;
+use crate::slurm::liveness;
+use crate::view::task::{TaskRow, exit_code_and_signal, reason_text};
+
+#[derive(Debug, thiserror::Error)]
+pub enum EventError {
+    #[error(transparent)]
+    Run(#[from] RunDirError),
+    #[error(transparent)]
+    Output(#[from] io::Error),
+}
+
+#[derive(Serialize)]
+struct Ended<'a> {
+    event: &'static str,
+    cursor: String,
+    task: TaskId,
+    state: &'static str,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    cause: Option<&'a str>,
+    node: Option<&'a str>,
+    seconds: Option<f64>,
+}
+
+pub struct Follower<'a> {
+    run: &'a RunDir,
+    pub cursor: Cursor,
+    /// The tasks whose end has been written.
+    told: IdSet,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(run: &'a RunDir, cursor: Cursor) -> Self {
+        Self {
+            run,
+            cursor,
+            told: IdSet::new(),
+        }
+    }
+
+    pub fn tell(&mut self, event: &TaskEvent) -> io::Result<()> {
+        let before = self.cursor;
+        self.cursor.count += 1;
+        match event {
+            TaskEvent::Started(task, nodes) => {
+                let node = nodes.split(',').next();
+                print([
+                    json!({"event": "started", "cursor": self.cursor.to_string(), "task": task, "node": node}),
+                ])
+            }
+            TaskEvent::Ended(tasks, end) => {
+                self.told.insert(tasks.clone());
+                for task in tasks.iter() {
+                    // Whoever goes on from the middle of such a range is told all of it again.
+                    self.tell_end(
+                        task,
+                        end,
+                        if task + 1 == tasks.end {
+                            self.cursor
+                        } else {
+                            before
+                        },
+                    )?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn tell_end(&self, task: TaskId, end: &TaskEnd, cursor: Cursor) -> io::Result<()> {
+        let (exit_code, signal) =
+            exit_code_and_signal(end.phase == Phase::Succeeded, end.failure.as_ref());
+        let cancelled = (end.phase == Phase::Cancelled).then(|| "cancelled".to_owned());
+        let cause = end
+            .cause
+            .clone()
+            .or_else(|| reason_text(end.reason.as_ref()?))
+            .or(cancelled);
+        print([Ended {
+            event: "ended",
+            cursor: cursor.to_string(),
+            task,
+            state: end.phase.name(),
+            exit_code,
+            signal,
+            cause: cause.as_deref(),
+            node: end.run.as_ref().and_then(|run| run.nodes.split(',').next()),
+            seconds: end
+                .run
+                .as_ref()
+                .map(|run| run.usage.wall_micros as f64 / 1e6),
+        }])
+    }
+
+    /// Tells from the files how `tasks` have ended, or all added tasks, as far as that has not been told.
+    pub fn catch_up(&mut self, tasks: Option<IdSet>) -> Result<(), EventError> {
+        let mut catalog = None;
+        let mut tasks = match tasks {
+            Some(tasks) => tasks,
+            None => catalog
+                .insert(Catalog::load(self.run)?)
+                .workload
+                .added_ids(),
+        };
+        for told in self.told.iter() {
+            tasks.remove(told.clone());
+        }
+        if tasks.is_empty() {
+            return Ok(());
+        }
+
+        let mut catalog = catalog.map_or_else(|| Catalog::load(self.run), Ok)?;
+        let summary = read_summary(self.run, liveness::has_job)?;
+        let mut details = Details::load(self.run, IdSet::new())?;
+        for window in windows(&tasks) {
+            details.turn_to(window.clone())?;
+            for task in window.iter().flat_map(IdRange::iter) {
+                if details.status(task).phase.has_ended()
+                    && let Some(row) = TaskRow::of(task, &mut catalog, &details, &summary)?
+                {
+                    self.told.insert(task.alone());
+                    self.tell_row(&row)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_row(&self, row: &TaskRow) -> io::Result<()> {
+        print([Ended {
+            event: "ended",
+            cursor: self.cursor.to_string(),
+            task: row.id,
+            state: row.state,
+            exit_code: row.exit_code,
+            signal: row.signal,
+            cause: row.cause.as_deref(),
+            node: row.node.as_deref(),
+            seconds: row.seconds,
+        }])
+    }
+
+    pub fn conclude(&mut self) -> Result<(), EventError> {
+        self.catch_up(None)?;
+        let summary = read_summary(self.run, liveness::has_job)?;
+        Ok(print([
+            json!({"event": "run_ended", "state": summary.state.name(), "reason": summary.reason}),
+        ])?)
+    }
+}

@@ -1,0 +1,8 @@
+//! `hqt api`: JSON Lines on the standard streams, for programs in any language. `docs/api.md` has the protocol.
+
+mod answers;
+
+mod events;
+mod requests;
+
+pub mod session;
