@@ -20,6 +20,7 @@ fn under_cgroups() {
     each_rank_has_its_own_gpu_and_what_lies_beside_it(&lab);
     the_kernel_kills_a_task_and_not_the_executor(&lab);
     a_cancelled_batch_job_keeps_its_grace_period(&lab);
+    a_look_alike_job_runs_out_of_memory_as_a_real_one_does(&lab);
 }
 
 fn the_share_is_the_steps(lab: &Lab) {
@@ -120,6 +121,16 @@ fn each_rank_has_its_own_gpu_and_what_lies_beside_it(lab: &Lab) {
         with_nvml()
     ))
     .prints("3 [0] 6-7 prefer:3 3 [1] 2-3 prefer:1\n");
+}
+
+fn a_look_alike_job_runs_out_of_memory_as_a_real_one_does(lab: &Lab) {
+    lab.bring("tests/rigs/differential");
+    let real = lab
+        .ok("./differential memory")
+        .shows("OUT_OF_MEMORY")
+        .text();
+    lab.ok("srun -n2 --mem=600 --hq-pack ./differential memory")
+        .prints(real);
 }
 
 fn the_kernel_kills_a_task_and_not_the_executor(lab: &Lab) {

@@ -4,6 +4,7 @@
 
 mod network;
 
+mod api;
 mod basics;
 mod checkpoints;
 mod executor;
@@ -19,11 +20,13 @@ mod causes;
 mod crashes;
 mod daily_work;
 mod doctor;
+mod engines;
 mod exactness;
 mod examples;
 mod formats;
 mod graphs;
 mod observers;
+mod pack;
 mod panics;
 mod plan;
 mod processes;

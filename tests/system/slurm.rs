@@ -1,5 +1,6 @@
 //! Everything that needs a real Slurm cluster.
 
+mod arrays;
 mod batch;
 mod checkpoints;
 mod executor;

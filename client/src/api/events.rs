@@ -42,8 +42,8 @@ struct Ended<'a> {
 pub struct Follower<'a> {
     run: &'a RunDir,
     pub cursor: Cursor,
-    /// The tasks whose end has been written.
-    told: IdSet,
+    /// The tasks whose end has been written, now or to an earlier follower.
+    pub told: IdSet,
 }
 
 impl<'a> Follower<'a> {
@@ -110,7 +110,8 @@ impl<'a> Follower<'a> {
     }
 
     /// Tells from the files how `tasks` have ended, or all added tasks, as far as that has not been told.
-    pub fn catch_up(&mut self, tasks: Option<IdSet>) -> Result<(), EventError> {
+    /// That brings it to the cursor `next`.
+    pub fn catch_up(&mut self, tasks: Option<IdSet>, next: Cursor) -> Result<(), EventError> {
         let mut catalog = None;
         let mut tasks = match tasks {
             Some(tasks) => tasks,
@@ -122,9 +123,10 @@ impl<'a> Follower<'a> {
         for told in self.told.iter() {
             tasks.remove(told.clone());
         }
-        if tasks.is_empty() {
+        let Some(end) = tasks.last().map(|last| last.end) else {
+            self.cursor = next;
             return Ok(());
-        }
+        };
 
         let mut catalog = catalog.map_or_else(|| Catalog::load(self.run), Ok)?;
         let summary = read_summary(self.run, liveness::has_job)?;
@@ -132,6 +134,9 @@ impl<'a> Follower<'a> {
         for window in windows(&tasks) {
             details.turn_to(window.clone())?;
             for task in window.iter().flat_map(IdRange::iter) {
+                if task + 1 == end {
+                    self.cursor = next;
+                }
                 if details.status(task).phase.has_ended()
                     && let Some(row) = TaskRow::of(task, &mut catalog, &details, &summary)?
                 {
@@ -158,7 +163,7 @@ impl<'a> Follower<'a> {
     }
 
     pub fn conclude(&mut self) -> Result<(), EventError> {
-        self.catch_up(None)?;
+        self.catch_up(None, self.cursor)?;
         let summary = read_summary(self.run, liveness::has_job)?;
         Ok(print([
             json!({"event": "run_ended", "state": summary.state.name(), "reason": summary.reason}),

@@ -211,7 +211,7 @@ fn pass_answers_back<'a>(
             (Some(Purpose::StartToFollow(id, cursor)), _, None) => {
                 answer(&id, Ok(Reply::Done))?;
                 *follower = Some(Follower::new(run, cursor));
-                link.send(Request::Events(cursor), Purpose::Events);
+                link.send(Request::Follow(cursor), Purpose::Events);
             }
             (Some(Purpose::Events), Ok(Reply::Events(page)), Some(follower)) => {
                 tell_page(follower, page)?;
@@ -226,14 +226,14 @@ fn pass_answers_back<'a>(
 
 fn tell_page(follower: &mut Follower<'_>, page: EventPage) -> Result<(), EventError> {
     match page {
+        EventPage::Known(tasks) => follower.told.extend(tasks),
         EventPage::After(events) => {
             for event in &events {
                 follower.tell(event)?;
             }
         }
         EventPage::Gap(cursor, ended) => {
-            follower.catch_up(Some(ended.into_iter().collect()))?;
-            follower.cursor = cursor;
+            follower.catch_up(Some(ended.into_iter().collect()), cursor)?
         }
     }
     Ok(())

@@ -226,31 +226,67 @@ impl Chronicle {
         self.followers.retain(|(caller, _)| caller.peer != peer);
     }
 
+    fn now(&self) -> Cursor {
+        Cursor {
+            epoch: self.epoch,
+            count: self.forgotten + self.events.len() as u64,
+        }
+    }
+
+    /// `None` if some of them are not here.
+    fn events_after(&self, cursor: Cursor) -> Option<impl Iterator<Item = &TaskEvent>> {
+        let is_here = cursor.epoch == self.epoch
+            && (self.forgotten..=self.now().count).contains(&cursor.count);
+        is_here.then(|| {
+            self.events
+                .range((cursor.count - self.forgotten) as usize..)
+        })
+    }
+
+    fn ended(&self, scheduler: &Scheduler) -> IdSet {
+        let statuses = self
+            .added
+            .iter()
+            .flat_map(|tasks| scheduler.ledger().statuses(tasks.clone()));
+        statuses
+            .filter(|(_, status)| status.phase.has_ended())
+            .map(|(tasks, _)| tasks)
+            .collect()
+    }
+
+    /// What a follower that has come as far as `cursor` need not be told again.
+    pub fn known_at(&self, cursor: Cursor, scheduler: &Scheduler) -> EventPage {
+        let Some(later) = self.events_after(cursor) else {
+            return EventPage::Known(Vec::new());
+        };
+        let mut known = self.ended(scheduler);
+        for event in later {
+            if let TaskEvent::Ended(tasks, _) = event {
+                known.remove(tasks.clone());
+            }
+        }
+        EventPage::Known(known.into_iter().collect())
+    }
+
     pub fn answer_followers(
         &mut self,
         scheduler: &Scheduler,
         records: &mut Records,
         turn: &mut Turn,
     ) {
-        let now = Cursor {
-            epoch: self.epoch,
-            count: self.forgotten + self.events.len() as u64,
-        };
-        for (caller, after) in self.followers.extract_if(.., |(_, after)| *after != now) {
-            if after.epoch == self.epoch && (self.forgotten..now.count).contains(&after.count) {
-                let events = self.events.range((after.count - self.forgotten) as usize..);
-                let page = EventPage::After(events.take(EVENTS_IN_PAGE).cloned().collect());
-                caller.reply(Reply::Events(page), turn);
+        let now = self.now();
+        for (caller, after) in
+            Vec::from_iter(self.followers.extract_if(.., |(_, after)| *after != now))
+        {
+            if let Some(events) = self.events_after(after) {
+                caller.reply(
+                    Reply::Events(EventPage::After(
+                        events.take(EVENTS_IN_PAGE).cloned().collect(),
+                    )),
+                    turn,
+                );
             } else {
-                let statuses = self
-                    .added
-                    .iter()
-                    .flat_map(|tasks| scheduler.ledger().statuses(tasks.clone()));
-                let ended: IdSet = statuses
-                    .filter(|(_, status)| status.phase.has_ended())
-                    .map(|(tasks, _)| tasks)
-                    .collect();
-                let page = EventPage::Gap(now, ended.into_iter().collect());
+                let page = EventPage::Gap(now, self.ended(scheduler).into_iter().collect());
                 caller.reply_when_written(Reply::Events(page), records);
             }
         }

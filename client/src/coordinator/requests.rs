@@ -74,6 +74,13 @@ impl Requests<'_> {
                 );
                 return Ok(());
             }
+            Request::Follow(from) => {
+                caller.reply(
+                    Reply::Events(self.chronicle.known_at(from, self.scheduler)),
+                    turn,
+                );
+                return Ok(());
+            }
             Request::Events(after) => {
                 self.chronicle.follow(caller, after);
                 return Ok(());

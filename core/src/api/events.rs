@@ -51,6 +51,8 @@ pub struct TaskRun {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum EventPage {
+    /// The answer to `Request::Follow`: these added tasks had ended by its cursor.
+    Known(Vec<Range<TaskId>>),
     /// The next after the cursor that was given.
     After(Vec<TaskEvent>),
     /// The coordinator does not have the events that were asked for. Up to this cursor these added tasks

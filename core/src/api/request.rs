@@ -29,6 +29,8 @@ pub enum Request {
     Cancel(Vec<Range<TaskId>>),
     Drain,
     Close,
+    /// Comes before the first `Events`.
+    Follow(Cursor),
     /// Is answered once there is an event after this cursor.
     Events(Cursor),
     Jobs(JobQuery),

@@ -8,10 +8,14 @@ use std::sync::{Arc, Weak};
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::{path, path_bytes};
-use hqt_core::task::{Command, Task};
+use hqt_core::shell::quoted;
+use hqt_core::task::{Command, Profile, Task};
 use parking_lot::Mutex;
 use tempfile::TempPath;
 use xxhash_rust::xxh3::xxh3_128;
+
+use crate::shell::environment::NodeFacts;
+use crate::shell::job_variables;
 
 #[derive(Default)]
 pub struct BatchScripts(Mutex<Files>);
@@ -31,14 +35,32 @@ pub struct ScriptedTask {
 
 impl BatchScripts {
     /// `None` if `task` has no script.
-    pub fn prepare(&self, task: &Task, folder: Option<&[u8]>) -> io::Result<Option<ScriptedTask>> {
+    pub fn prepare(
+        &self,
+        task: &Task,
+        profile: &Profile,
+        node: &NodeFacts,
+    ) -> io::Result<Option<ScriptedTask>> {
         let (Some(script), Command::Words(words)) = (&task.script, &task.command) else {
             return Ok(None);
         };
-        let file = self.file_with(script, folder.ok_or(io::ErrorKind::NotFound)?)?;
+        let folder = node.programs.as_deref().ok_or(io::ErrorKind::NotFound)?;
+        let file = self.file_with(script, folder)?;
 
         // The kernel would refuse to execute a file that another thread's child still has open.
         let mut command = interpreter_of(script);
+        if is_login_shell(&command)
+            && let Some(job) = &profile.job
+        {
+            // A profile may set `PATH` anew, and the script would then find Slurm's own srun.
+            let ours = quoted(&job_variables::programs_of(job, folder));
+            command.push("-c".into());
+            command.push(
+                [b"PATH=", ours.as_slice(), br#":$PATH; . "$0""#]
+                    .concat()
+                    .into(),
+            );
+        }
         command.push(path_bytes(&file));
         command.extend(words.iter().skip(1).cloned());
         let task = Task {
@@ -75,6 +97,15 @@ fn interpreter_of(script: &[u8]) -> Vec<BString> {
         Some(end) => vec![line[..end].into(), line[end..].trim_ascii().into()],
         None => vec![line.into()],
     }
+}
+
+fn is_login_shell(interpreter: &[BString]) -> bool {
+    let [shell, option] = interpreter else {
+        return false;
+    };
+    let has_letter =
+        option.starts_with(b"-") && !option.starts_with(b"--") && option.contains(&b'l');
+    (shell.ends_with(b"/bash") || shell.ends_with(b"/sh")) && (has_letter || option == "--login")
 }
 
 #[cfg(test)]

@@ -242,7 +242,7 @@ impl<'a> Slot<'a> {
         let scripted = shared
             .shells
             .scripts
-            .prepare(task, shared.shells.node.programs.as_deref());
+            .prepare(task, profile, &shared.shells.node);
         let scripted = scripted.map_err(StartError::of("a file for its script"))?;
         let place = &control.place;
         let start = TaskStart {

@@ -73,16 +73,18 @@ pub fn add(
             .unwrap_or_default();
         overrides.set(
             "PATH",
-            [
-                programs,
-                b"/".as_slice(),
-                LOOKALIKES_FOLDER.as_bytes(),
-                b":",
-                others,
-            ]
-            .concat(),
+            [&programs_of(job, programs), b":".as_slice(), others].concat(),
         );
         overrides.set(PACKED_RUN, &node.run);
+    }
+}
+
+/// The folder with the commands that stand for Slurm's, given that of the tasks' own `srun`.
+pub fn programs_of(job: &Job, folder: &[u8]) -> Vec<u8> {
+    if job.is_packed {
+        [folder, b"/", LOOKALIKES_FOLDER.as_bytes()].concat()
+    } else {
+        folder.to_vec()
     }
 }
 

@@ -1,0 +1,113 @@
+//! Job arrays and the look-alikes, beside real Slurm.
+
+use hqt_tests::{Cluster, Lab};
+
+const SCRIPT: &str = r#"#!/bin/bash -l
+#SBATCH --array=1-3,10%2
+#SBATCH -c 2 --mem=200M -t 10 -p all
+#SBATCH -J sum -o logs/%x_%2a.out -e logs/%a.err
+
+module use "$HOME/modules"
+module load tool
+scratch=$TMPDIR/job.$SLURM_JOB_ID
+mkdir "$scratch" || exit
+echo "$TOOL $SLURM_JOB_NAME $SLURM_CPUS_PER_TASK $SLURM_MEM_PER_NODE"
+echo "$SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT, $SLURM_ARRAY_TASK_MIN to $SLURM_ARRAY_TASK_MAX" >&2
+srun seq "$SLURM_ARRAY_TASK_ID" >"$scratch/numbers"
+srun -o 'logs/%a.step' sh -c 'test $SLURM_JOB_ID = '"$SLURM_JOB_ID"' && wc -l' <"$scratch/numbers"
+mkdir "$HOME/running/$SLURM_JOB_ID"; sleep 0.2; ls "$HOME/running" | wc -l >>"$HOME/at-once"; rmdir "$HOME/running/$SLURM_JOB_ID"
+"#;
+
+#[test]
+fn an_array_script_gives_the_same_files_as_under_sbatch() {
+    let lab = Lab::slurm();
+    lab.ok("mkdir -p running modules/tool {real,ours}/logs; echo 'setenv(\"TOOL\", \"1.0\")' >modules/tool/1.0.lua");
+    for folder in ["real", "ours"] {
+        lab.write(&format!("{folder}/job.sh"), SCRIPT);
+    }
+    lab.ok("cd real; sbatch --wait job.sh; rm ../at-once");
+    lab.ok("cd ours; sbatch --wait -N3 --exclusive --hq-tasks=job.sh");
+    lab.ok("diff -r real/logs ours/logs; cat ours/logs/{sum_10.out,10.*}; sort -n at-once | tail -n1 | grep -q '^[12]$'")
+        .prints("1.0 sum 2 200\n10 of 4, 1 to 10\n10\n");
+    lab.ok("hqt cat ours/job.sh SLURM_ARRAY_TASK_ID=3")
+        .prints("1.0 sum 2 200\n");
+    lab.ok("squeue -h -t all -n sum -o %K | grep -c N/A")
+        .prints("1\n");
+}
+
+#[test]
+fn fifty_thousand_elements_are_one_job_and_continue_after_a_stop() {
+    let lab = Lab::slurm();
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH --array=1-50000%500\n[ $SLURM_ARRAY_TASK_ID != 2000 -o -e go ] || { : >reached; sleep 1000; }\necho $SLURM_ARRAY_TASK_ID $SLURM_JOB_ID $SLURM_ARRAY_JOB_ID\n");
+    let job = lab
+        .ok("sbatch --parsable -N2 --exclusive --hq-tasks=job.sh")
+        .number();
+    lab.until("[ -e reached ]");
+    lab.run(&format!("scancel {job}; hqt wait job.sh")).exits(3);
+    let done = lab.status("job.sh")["tasks"]["succeeded"].as_u64().unwrap();
+    lab.ok("touch go; sbatch --wait -N2 --exclusive --hq-tasks=job.sh")
+        .says(&format!("{done} kept, 0 new"));
+    lab.ok("hqt cat job.sh | awk '$1 == NR && $2 - $1 + 1 == $3 && (NR == 1 || $3 == array) { right++; array = $3 } END { print right }'")
+        .prints("50000\n");
+    lab.ok("squeue -h -t all | wc -l").prints("2\n");
+}
+
+#[test]
+fn the_script_sizes_an_element_and_the_command_line_the_allocation() {
+    let lab = Lab::with(&Cluster {
+        settings: "PartitionName=other Nodes=ALL",
+        ..Cluster::default()
+    });
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH -a 0-99%3 -p other -n2 --mem=100 -t 30\nsrun --overlap sh -c 'echo $SLURM_JOB_PARTITION $SLURM_PROCID $((SLURM_JOB_ID == HQT_SLURM_JOB_ID))' | sort | xargs\n");
+    for command in ["sbatch --hq-tasks=job.sh", "srun --hq-tasks=job.sh"] {
+        lab.run(command)
+            .exits(2)
+            .says("such as: -n6 -c1 --mem-per-cpu=50M -t 17:00:00");
+    }
+    lab.ok("srun -n2 --hq-tasks=job.sh --hq-array=7 --hq-print")
+        .prints("other 0 0 other 1 0\n");
+    lab.ok("sbatch --wait -n2 --array=7,8 --hq-tasks=job.sh --hq-real-job-id")
+        .says("1 kept, 1 new");
+    lab.ok("hqt cat job.sh 2; squeue -h -t all -o %P")
+        .prints("other 0 1 other 1 1\nother\nother\n");
+}
+
+#[test]
+fn the_example_runs_as_it_is() {
+    let lab = Lab::slurm();
+    lab.bring("examples/array/.");
+    lab.ok("sbatch --wait -N2 --exclusive --hq-tasks=job.sh >&2; cat logs/squares_20.out")
+        .prints("400\n");
+}
+
+#[test]
+fn the_look_alikes_answer_as_slurms_own_commands_do() {
+    // Each has a cluster of its own, and they wait side by side for a limit of one minute.
+    let cluster = Cluster {
+        settings: "FirstJobId=5000000",
+        ..Cluster::default()
+    };
+    let labs = [Lab::with(&cluster), Lab::with(&cluster)];
+    let commands = [
+        "./differential",
+        "srun -N3 --exclusive --hq-pack ./differential",
+    ];
+    let runs = [0, 1].map(|side| {
+        labs[side].bring("tests/rigs/differential");
+        labs[side].start(commands[side])
+    });
+    let [real, ours] = runs.map(|run| run.finish().exits(0).text());
+    assert!(real.contains("late JobState=TIMEOUT"), "{real}");
+    labs[0].write("real", real);
+    labs[0].write("ours", ours);
+    labs[0].ok("diff real ours");
+}
+
+#[test]
+fn a_pool_serves_an_engine_and_hqt_in_a_job_never_gives_slurm_the_jobs_own_id() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo $SLURM_JOB_ID\n");
+    lab.write("engine", "#!/bin/bash\nsbatch -QW -o out --wrap 'hqt run t --quiet --print --slurm=--overlap'; cat out\n");
+    lab.ok("hqt pack --allocations=1 --slurm=-n1 -- ./engine")
+        .prints("1\n");
+}
