@@ -16,6 +16,7 @@ mod bench;
 mod chart;
 mod hyperqueue;
 
+mod jobs;
 mod latency;
 mod output;
 mod placement;
@@ -29,7 +30,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 24] = [
+const BENCHMARKS: [Benchmark; 27] = [
     ("lmod", scripts::under_lmod),
     ("bash", scripts::with_bash),
     ("checked", scripts::checked_lines),
@@ -40,6 +41,9 @@ const BENCHMARKS: [Benchmark; 24] = [
     ("start", latency::start),
     ("chain", latency::chain),
     ("ranks", latency::ranks),
+    ("array", jobs::array),
+    ("lookalikes", jobs::lookalikes),
+    ("api", jobs::api),
     ("placement", placement::serial_work),
     ("threads", scale::single_threads),
     ("slots", scale::slots),
