@@ -135,7 +135,7 @@ pub fn unset_by_slurm(line: &[u8]) -> Option<(&'static str, &'static str)> {
     let advice = [
         (
             "SLURM_ARRAY_TASK_ID",
-            "Put `#HQ --for SLURM_ARRAY_TASK_ID=1..N` above the line",
+            "For a batch script, give --array=1-N. In a task file, put `#HQ --for SLURM_ARRAY_TASK_ID=1..N` above the line",
         ),
         (
             "SLURM_NTASKS",
