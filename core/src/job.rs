@@ -133,12 +133,19 @@ impl Job {
     }
 }
 
-/// A script without its `#SBATCH` lines. An edit of those leaves its tasks the same.
-pub fn body_of(script: &[u8]) -> BString {
+/// What makes two runs of a `script` the same: its lines but for `#SBATCH`, the values of `--export`, and
+/// the bounds of the array if it reads those.
+pub fn essence_of(script: &[u8], job: &Job) -> BString {
     let mut body = BString::default();
     for line in script.lines_with_terminator() {
         if !line.starts_with(b"#SBATCH") {
             body.extend_from_slice(line);
+        }
+    }
+    for (name, value) in &job.variables {
+        let is_read = name.starts_with("SLURM_ARRAY_") && script.contains_str(name);
+        if is_read || !name.starts_with("SLURM_") {
+            body.extend([b"\0", name.as_bytes(), b"=", value].concat());
         }
     }
     body

@@ -145,13 +145,20 @@ fn check_origin(
     match client {
         Client::Other => Err(Refusal::WithSalloc),
         Client::Sbatch
-            if typed.ours.is_empty() || (is_batch_script(command) && !typed.has("pack")) =>
+            if typed.ours.is_empty()
+                || (is_batch_script(command) && !typed.has("pack") && !names_a_script(typed)) =>
         {
             Err(Refusal::WithBatchScript)
         }
         Client::Srun if typed.ours.is_empty() => Err(Refusal::Inherited),
         Client::Srun | Client::Sbatch => Ok(()),
     }
+}
+
+/// What follows the options are then that script's arguments.
+fn names_a_script(typed: &SortedOptions) -> bool {
+    let file = typed.last("tasks").and_then(|given| given.value.as_ref());
+    file.is_some_and(|file| !sbatch_lines::of(Path::new(file)).is_empty())
 }
 
 /// A script after sbatch's options is a COMMAND for the inputs only if it is told where they go.

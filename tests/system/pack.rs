@@ -24,6 +24,14 @@ fn it_ends_when_the_command_and_its_jobs_have_and_exits_as_the_command_did() {
     assert_eq!(lab.lines("out"), ["late"]);
     lab.run("hqt wait run").exits(7);
     pack(&lab, "true").exits(0);
+    pack(
+        &lab,
+        "sbatch -Q -o out --wrap 'sleep 0.5; echo kept'; exit 255",
+    )
+    .exits(255);
+    assert_eq!(lab.lines("out"), ["kept"]);
+    pack(&lab, "hqt drain run; sleep 1000").exits(3);
+    lab.until_no_process_is_left();
     lab.run("hqt pack -- ./none")
         .exits(127)
         .says("cannot run ./none");
@@ -64,6 +72,11 @@ fn what_cannot_be_obeyed_is_refused_by_name_and_adds_nothing() {
             "needs 999 CPUs; the largest node has 2",
         ),
         ("sbatch -N2 --wrap true", "needs 2 nodes"),
+        ("scancel ''", "Invalid job id"),
+        (
+            "sbatch -a 4294967295 --wrap true",
+            "--array=4294967295 is not",
+        ),
         ("sbatch --hold --wrap true", "--hold is not supported"),
         (
             "sbatch --begin=noon --wrap true",
@@ -75,11 +88,11 @@ fn what_cannot_be_obeyed_is_refused_by_name_and_adds_nothing() {
         ),
         (
             "sbatch -d after:1 --wrap true",
-            "--dependency=after is not supported",
+            "may have afterok, afterany",
         ),
         (
             "sbatch -d afterok:17 --wrap true",
-            "17 is no job of this run",
+            "`17` is no job of this run",
         ),
         (
             "printf '#!/bin/sh\\n#SBATCH -L matlab\\n' | sbatch",

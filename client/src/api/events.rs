@@ -20,6 +20,10 @@ use crate::view::task::{TaskRow, exit_code_and_signal, reason_text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {
+    #[error(
+        "the connection to the run is lost, and the run has not ended. Follow it again, from the last cursor"
+    )]
+    CutOff,
     #[error(transparent)]
     Run(#[from] RunDirError),
     #[error(transparent)]
@@ -163,8 +167,11 @@ impl<'a> Follower<'a> {
     }
 
     pub fn conclude(&mut self) -> Result<(), EventError> {
-        self.catch_up(None, self.cursor)?;
         let summary = read_summary(self.run, liveness::has_job)?;
+        if !summary.state.has_ended() {
+            return Err(EventError::CutOff);
+        }
+        self.catch_up(None, self.cursor)?;
         Ok(print([
             json!({"event": "run_ended", "state": summary.state.name(), "reason": summary.reason}),
         ])?)

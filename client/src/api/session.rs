@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use hqt_core::api::client::message_for;
 use hqt_core::api::events::{Cursor, EventPage};
@@ -23,6 +25,7 @@ use crate::taskfile::builder::MAX_ADDITION;
 use crate::taskfile::spec::Defaults;
 
 const MAX_UNDER_WAY: usize = 512;
+const READING_PAUSE: Duration = Duration::from_millis(20);
 const UNANSWERED: &str =
     "the run has ended without an answer. Repeat the request when it is continued";
 
@@ -39,19 +42,25 @@ struct Link {
     sender: Mutex<MessageSender>,
     under_way: Mutex<UnderWay>,
     has_room: Condvar,
+    /// Counts up when a line has been read and when it has been dealt with, so it is odd in between.
+    steps: AtomicU64,
 }
 
 #[derive(Default)]
 struct UnderWay {
     purposes: BTreeMap<u64, Purpose>,
     last_id: u64,
+    has_run_ended: bool,
 }
 
 impl Link {
     /// The receiving thread notices if the connection has ended.
     fn send(&self, request: Request, purpose: Purpose) {
         let mut under_way = self.under_way.lock();
-        while under_way.purposes.len() >= MAX_UNDER_WAY && !matches!(purpose, Purpose::Events) {
+        while under_way.purposes.len() >= MAX_UNDER_WAY
+            && !under_way.has_run_ended
+            && !matches!(purpose, Purpose::Events)
+        {
             self.has_room.wait(&mut under_way);
         }
         under_way.last_id += 1;
@@ -65,6 +74,22 @@ impl Link {
         }
     }
 
+    /// Lets the other thread read what has been written to it, and returns all that has had no answer.
+    fn end(&self) -> BTreeMap<u64, Purpose> {
+        self.under_way.lock().has_run_ended = true;
+        self.has_room.notify_one();
+        loop {
+            let before = self.steps.load(Ordering::SeqCst);
+            std::thread::sleep(READING_PAUSE);
+            let mut under_way = self.under_way.lock();
+            if (before.is_multiple_of(2) && self.steps.load(Ordering::SeqCst) == before)
+                || under_way.purposes.len() > 2 * MAX_UNDER_WAY
+            {
+                return std::mem::take(&mut under_way.purposes);
+            }
+        }
+    }
+
     fn take_purpose(&self, id: RequestId) -> Option<Purpose> {
         let purpose = self.under_way.lock().purposes.remove(&id.0);
         self.has_room.notify_one();
@@ -75,6 +100,7 @@ impl Link {
 /// Hands each request of the standard input to `serve`, and refuses the other lines.
 fn read_requests(
     defaults: &Defaults,
+    steps: &AtomicU64,
     mut serve: impl FnMut(Value, Asked) -> Result<(), EventError>,
 ) -> Result<(), EventError> {
     let mut input = io::stdin().lock();
@@ -104,19 +130,21 @@ fn read_requests(
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&line)
             .trim_ascii();
+        steps.fetch_add(1, Ordering::SeqCst);
         if !line.is_empty() {
             match requests::read(line, defaults) {
                 (id, Ok(asked)) => serve(id, asked)?,
                 (id, Err(refusal)) => answer(&id, Err(refusal))?,
             }
         }
+        steps.fetch_add(1, Ordering::SeqCst);
     }
 }
 
 /// For a run that has no coordinator, whose events are all in its files.
 pub fn serve_ended(run: &RunDir, defaults: &Defaults) -> Result<(), EventError> {
     answers::greet()?;
-    read_requests(defaults, |id, asked| match asked {
+    read_requests(defaults, &0.into(), |id, asked| match asked {
         Asked::Follow(cursor) => {
             answer(&id, Ok(Reply::Done))?;
             Follower::new(run, cursor).conclude()
@@ -139,6 +167,7 @@ pub fn serve(run: &RunDir, connection: Connection, defaults: Defaults) -> Result
         sender: Mutex::new(sender),
         under_way: Mutex::default(),
         has_room: Condvar::new(),
+        steps: 0.into(),
     });
     answers::greet()?;
 
@@ -152,7 +181,7 @@ pub fn serve(run: &RunDir, connection: Connection, defaults: Defaults) -> Result
     }
 
     let mut is_complete = true;
-    for purpose in std::mem::take(&mut link.under_way.lock().purposes).into_values() {
+    for purpose in link.end().into_values() {
         match purpose {
             Purpose::Request(id) => {
                 is_complete = false;
@@ -172,7 +201,7 @@ pub fn serve(run: &RunDir, connection: Connection, defaults: Defaults) -> Result
 }
 
 fn pass_requests_on(link: &Link, defaults: &Defaults) {
-    let outcome = read_requests(defaults, |id, asked| {
+    let outcome = read_requests(defaults, &link.steps, |id, asked| {
         match asked {
             Asked::OfTheRun(request) => link.send(request, Purpose::Request(id)),
             Asked::Follow(cursor) => link.send(Request::Ping, Purpose::StartToFollow(id, cursor)),
@@ -180,6 +209,7 @@ fn pass_requests_on(link: &Link, defaults: &Defaults) {
         Ok(())
     });
     if let Err(error) = outcome {
+        link.steps.store(0, Ordering::SeqCst);
         tracing::warn!("no more requests are read: {error}");
     }
     link.send(Request::Ping, Purpose::EndOfInput);
@@ -227,7 +257,8 @@ fn pass_answers_back<'a>(
 fn tell_page(follower: &mut Follower<'_>, page: EventPage) -> Result<(), EventError> {
     match page {
         EventPage::Known(tasks) => follower.told.extend(tasks),
-        EventPage::After(events) => {
+        EventPage::After(cursor, events) => {
+            follower.cursor = cursor;
             for event in &events {
                 follower.tell(event)?;
             }

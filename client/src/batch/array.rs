@@ -42,7 +42,7 @@ impl Stretch {
             .ok()?
             .checked_sub(first)?
             .checked_div(step)?;
-        (steps < MAX_TASKS).then(|| Self {
+        (steps < MAX_TASKS && last.parse::<i32>().is_ok()).then(|| Self {
             first,
             count: steps + 1,
             step,

@@ -60,15 +60,33 @@ fn mentions_array(file: &Path) -> bool {
         && is_found
 }
 
-/// `typed` holds the command line's `--array` and `--chdir`. Its task options, `base`, win over the script's.
+/// Those of Slurm's options on the command line that only an array's elements can follow.
+pub fn only_for_elements(typed: &SlurmOptions) -> SlurmOptions {
+    let names_element = |name: &str| {
+        typed
+            .value(name)
+            .is_some_and(|file| file.contains_str("%a"))
+    };
+    typed
+        .only(|name| name == "array" || (matches!(name, "output" | "error") && names_element(name)))
+}
+
+/// `typed` are Slurm's options on the command line. Its task options, `base`, win over the script's.
 pub fn read(
     file: &Path,
+    arguments: &[BString],
     typed: &SlurmOptions,
     base: TaskOptions,
     here: &Path,
 ) -> Result<Builder, BatchError> {
     let script = BatchScript::read(file)?;
-    let (of_allocation, of_element) = options::divide(&script.options.then(typed));
+    let for_both = typed.only(|name| matches!(name, "chdir" | "export" | "job-name"));
+    let (of_allocation, of_element) = options::divide(
+        &script
+            .options
+            .then(&for_both)
+            .then(&only_for_elements(typed)),
+    );
     if base.stdout.is_some() || base.stderr.is_some() || base.cwd.is_some() {
         return Err(BatchError::Unsupported(
             "--stdout, --stderr or --cwd, in place of the script's -o, -e or -D,".to_owned(),
@@ -79,7 +97,7 @@ pub fn read(
 
     let (options, _overridden) = base.over(&draft.into_options());
     let mut builder = Builder::new(file, options, None)?;
-    builder.push(1, line_of(&script, &[]))?;
+    builder.push(1, line_of(&script, arguments))?;
     let words: Vec<BString> = of_allocation
         .words()
         .map(|word| path_bytes(Path::new(word)))

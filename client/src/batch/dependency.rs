@@ -19,7 +19,7 @@ impl Dependencies {
     pub fn parse(text: &BString) -> Result<Self, BatchError> {
         let text = text.to_string();
         if text.contains('?') {
-            return Err(BatchError::Unsupported("--dependency with `?`".to_owned()));
+            return Err(BatchError::Dependency(text));
         }
         let mut dependencies = Self::default();
         for entry in text.split(',').filter(|entry| !matches!(*entry, "" | "0")) {
@@ -33,9 +33,7 @@ impl Dependencies {
                 Some(("afterok", jobs)) => (Wait::Success, jobs),
                 Some(("afternotok", jobs)) => (Wait::Failure, jobs),
                 Some(("aftercorr", jobs)) => (Wait::Each, jobs),
-                Some((kind, _)) => {
-                    return Err(BatchError::Unsupported(format!("--dependency={kind}")));
-                }
+                Some(_) => return Err(BatchError::Dependency(text)),
             };
             dependencies
                 .jobs

@@ -21,8 +21,12 @@ pub enum BatchError {
     OpenQuote(String, usize),
     #[error("{0}:{1}: `{2}` is not an option of sbatch's")]
     Stray(String, usize, BString),
-    #[error("{0} is not supported for a job that runs as a task of hq-tasks. Leave it out")]
+    #[error("{0} is not supported for a job that runs as a task of hq-tasks")]
     Unsupported(String),
+    #[error(
+        "--dependency={0}: a job that runs as a task of hq-tasks may have afterok, afterany, afternotok, aftercorr and singleton, with commas between"
+    )]
+    Dependency(String),
     #[error("--{0}={1} is not {2}")]
     BadValue(&'static str, BString, &'static str),
     #[error("--{0}: {1}")]

@@ -94,9 +94,7 @@ impl JobDraft {
             ranks: has_ranks.then_some(OrPattern::Value(size.ranks)),
             nodes: if has_ranks { size.nodes } else { None },
             time_limit: time_limit.map(OrPattern::Value),
-            // One that would come before the job has started could only kill it.
-            warning: warning(options)?
-                .filter(|it| time_limit.is_some_and(|limit| it.before < limit)),
+            warning: warning(options)?.map(|it| within(time_limit, it)),
             priority: priority(options)?,
             cwd: Some(path_bytes(&cwd)),
             environment: export.environment.map(Into::into),
@@ -204,6 +202,16 @@ fn warning(options: &SlurmOptions) -> Result<Option<Warning>, BatchError> {
     warning
         .map(Some)
         .map_err(|error| BatchError::Value("signal", error))
+}
+
+/// Slurm sends a signal that is due before the job has started at some moment of its first minute.
+fn within(time_limit: Option<Duration>, mut warning: Warning) -> Warning {
+    if let Some(limit) = time_limit
+        && warning.before >= limit
+    {
+        warning.before = limit / 2;
+    }
+    warning
 }
 
 fn priority(options: &SlurmOptions) -> Result<Option<i32>, BatchError> {

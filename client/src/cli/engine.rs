@@ -14,6 +14,7 @@ use hqt_core::paths::path;
 use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::summary;
 use hqt_executor::process::scratch::Scratch;
+use hqt_executor::process::tree::family_of;
 use hqt_executor::sys::inheritance::end_with_parent;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -31,6 +32,17 @@ const KILL_DELAY: Duration = Duration::from_secs(25);
 /// As a shell has them.
 const CANNOT_START: u8 = 127;
 const SIGNALLED: u8 = 128;
+/// A COMMAND, or the program under its wrapper script, that dies of one of these has been stopped or has crashed.
+const ENDING_SIGNALS: [Signal; 7] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGABRT,
+    Signal::SIGKILL,
+    Signal::SIGSEGV,
+    Signal::SIGTERM,
+];
+const NO_JOBS: &str = "the COMMAND has given this run no job. If it sets PATH anew, as a login shell may, its jobs went to Slurm itself";
 
 pub struct Engine<'a> {
     pub pack: &'a Pack,
@@ -45,15 +57,25 @@ impl Engine<'_> {
         if !self.wait_for_nodes() {
             return;
         }
-        let status = self.run_command().unwrap_or_else(|error| {
-            tell(format_args!(
-                "cannot run {}: {error}",
-                self.pack.command.first().cloned().unwrap_or_default()
-            ));
-            CANNOT_START
-        });
+        // What the COMMAND leaves running must not fall back on Slurm's own commands while the run lasts.
+        let lookalikes = Scratch::create();
+        let folder = lookalikes
+            .as_ref()
+            .map_err(|error| io::Error::from(error.kind()));
+        let status = folder
+            .and_then(|it| self.run_command(it))
+            .unwrap_or_else(|error| {
+                tell(format_args!(
+                    "cannot run {}: {error}",
+                    self.pack.command.first().cloned().unwrap_or_default()
+                ));
+                CANNOT_START
+            });
         let mut requests = vec![Request::CommandEnded(status)];
-        if status > SIGNALLED {
+        if ENDING_SIGNALS
+            .iter()
+            .any(|&signal| status == SIGNALLED + signal as u8)
+        {
             // It has had no chance to cancel its jobs, and nobody is left to want them.
             requests.insert(0, Request::Cancel(everything().into_iter().collect()));
         }
@@ -67,6 +89,12 @@ impl Engine<'_> {
                     self.run.path.display()
                 ));
             }
+        }
+        while !self.is_over() {
+            std::thread::park_timeout(LOOK_INTERVAL);
+        }
+        if status == 0 && summary::read(self.run).is_some_and(|it| it.tasks.total == 0) {
+            tell(NO_JOBS);
         }
     }
 
@@ -85,8 +113,7 @@ impl Engine<'_> {
         false
     }
 
-    fn run_command(&self) -> io::Result<u8> {
-        let lookalikes = Scratch::create()?;
+    fn run_command(&self, lookalikes: &Scratch) -> io::Result<u8> {
         for name in LOOKALIKES {
             symlink(std::env::current_exe()?, lookalikes.path().join(name))?;
         }
@@ -136,7 +163,10 @@ impl Engine<'_> {
             if self.is_over() {
                 let waited = over_since.get_or_insert_with(Instant::now).elapsed();
                 if let Some((_, signal)) = signals.next_if(|(delay, _)| waited >= *delay) {
-                    kill(Pid::from_raw(child.id().cast_signed()), signal)?;
+                    for process in family_of(Pid::from_raw(child.id().cast_signed())) {
+                        // One that has just exited needs no signal.
+                        let _ = kill(process, signal);
+                    }
                 }
             }
             std::thread::park_timeout(LOOK_INTERVAL);

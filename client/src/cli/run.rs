@@ -250,7 +250,9 @@ pub fn conduct(
     if let (Ending::Refused(_), Some(reason)) = (&ending, &summary.reason) {
         tell(format_args!("no task ran: {reason}"));
     } else if !settings.is_quiet || summary.exit_status != Some(0) {
-        tell(closing(&summary, &settings.name, &settings.again));
+        // What an engine does when it is started again is its own affair.
+        let again = settings.pack.is_none().then_some(settings.again.as_str());
+        tell(closing(&summary, &settings.name, again));
     }
     if let Err(error) = printed {
         match error {

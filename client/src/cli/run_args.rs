@@ -25,6 +25,7 @@ use super::selection::Selector;
 use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use super::{dry_run, oversize, run_index};
+use crate::batch::array_file::only_for_elements;
 use crate::batch::options::has_size;
 use crate::coordinator::settings::{Pack, RunSettings};
 use crate::scheduler::Limits;
@@ -270,16 +271,17 @@ impl RunArgs {
         }))
     }
 
-    /// Those that the user has typed, less the `--array` that is a batch script's.
+    /// Those that the user has typed, less those that are for an array's elements.
     pub fn slurm_options(&self, command: Command) -> Result<SlurmOptions, CliError> {
         let mut options = self.slurm.options(command)?;
-        if options.has("array")
-            && self
-                .file
-                .as_ref()
-                .is_some_and(|file| self.tasks.is_array(file, &options))
+        if self
+            .file
+            .as_ref()
+            .is_some_and(|file| self.tasks.is_array(file, &options))
         {
-            options.take("array");
+            options = options
+                .clone()
+                .without_those_of(&only_for_elements(&options));
         }
         Ok(options)
     }

@@ -94,7 +94,7 @@ pub struct TaskArgs {
     #[arg(long, help_heading = "Task options")]
     format: Option<Format>,
     /// The file is a batch script, to run for each index of 1-500, 0,6,16-32, 0-15:4 or 1-500%20
-    #[arg(long, value_name = "INDICES", conflicts_with_all = ["format", "command"], help_heading = "Task options")]
+    #[arg(long, value_name = "INDICES", conflicts_with_all = ["format", "null", "colsep"], help_heading = "Task options")]
     array: Option<String>,
     /// The file's entries end in NUL, as from find -print0
     #[arg(short = '0', long, requires = "command", help_heading = "Task options")]
@@ -155,21 +155,27 @@ impl TaskArgs {
 
     /// Whether `file` is a batch script for an array, if Slurm has been given these options.
     pub fn is_array(&self, file: &Path, slurms: &SlurmOptions) -> bool {
-        if self.format.is_some() || !self.command.is_empty() {
+        if self.format.is_some() {
             return false;
         }
         let header = Header::of(file);
         self.array.is_some() || header.is_array || (header.is_script && slurms.has("array"))
     }
 
-    /// As [`Self::read`]. Of Slurm's options, an array goes by `--array` and `--chdir`.
+    /// As [`Self::read`]. An array goes by some of Slurm's options too.
     pub fn read_for(&self, file: &Path, slurms: &SlurmOptions) -> Result<Builder, CliError> {
         let mut builder = if self.is_array(file, slurms) {
-            let mut typed = slurms.only(|name| name == "array" || name == "chdir");
+            let mut typed = slurms.clone();
             if let Some(indices) = &self.array {
                 typed.push("array", indices);
             }
-            array_file::read(file, &typed, self.options()?, &current_dir()?)?
+            array_file::read(
+                file,
+                &bytes(&self.command),
+                &typed,
+                self.options()?,
+                &current_dir()?,
+            )?
         } else if self.command.is_empty() {
             let mut builder = Builder::new(file, self.options()?, None)?;
             taskfile::read(file, self.format, &mut builder)?;

@@ -32,6 +32,8 @@ const JOB_ENDS_KEPT: usize = 500_000;
 
 pub struct Chronicle {
     epoch: u32,
+    /// No earlier coordinator has had added tasks, so the events here start with the first of all.
+    is_from_start: bool,
     added: IdSet,
     events: VecDeque<TaskEvent>,
     /// How many events there have been before the first of those.
@@ -53,6 +55,7 @@ impl Chronicle {
     pub fn new(epoch: u32, workload: &Workload) -> Self {
         Self {
             epoch,
+            is_from_start: workload.added_ids().is_empty(),
             added: workload.added_ids(),
             events: VecDeque::new(),
             forgotten: 0,
@@ -217,7 +220,10 @@ impl Chronicle {
         self.job_ends.get(&job)
     }
 
-    pub fn follow(&mut self, caller: Caller, after: Cursor) {
+    pub fn follow(&mut self, caller: Caller, mut after: Cursor) {
+        if after == Cursor::default() && self.is_from_start {
+            after.epoch = self.epoch;
+        }
         self.forget_peer(caller.peer);
         self.followers.push((caller, after));
     }
@@ -281,6 +287,7 @@ impl Chronicle {
             if let Some(events) = self.events_after(after) {
                 caller.reply(
                     Reply::Events(EventPage::After(
+                        after,
                         events.take(EVENTS_IN_PAGE).cloned().collect(),
                     )),
                     turn,

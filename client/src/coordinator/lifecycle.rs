@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hqt_core::ids::IdSet;
-use hqt_core::ledger::Ledger;
+use hqt_core::ledger::{Counts, Ledger};
+use hqt_core::rundir::summary::STOPPED;
 
 use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal};
 use super::members::{Member, Members};
@@ -128,6 +129,14 @@ impl Lifecycle {
         self.command_status
     }
 
+    /// A pack is not finished before its COMMAND is, even if no job is left just now.
+    pub fn exit_status(&self, ending: &Ending, counts: &Counts) -> u8 {
+        match ending.exit_status(counts) {
+            0 | 1 if self.is_pack && self.command_status.is_none() => STOPPED,
+            status => status,
+        }
+    }
+
     pub fn note_command_end(&mut self, status: u8) {
         self.command_status = Some(status);
         self.close();
@@ -224,6 +233,13 @@ impl Lifecycle {
         }
         if let Stage::Draining(halt) = &self.stage {
             return Some(Ending::Halted(halt.clone()));
+        }
+        if !self.is_open
+            && self.is_pack
+            && self.command_status.is_none()
+            && !situation.has_tasks_left
+        {
+            return Some(Ending::Halted(Halt::Drained));
         }
         if !situation.has_tasks_left && !self.is_open {
             return Some(Ending::Finished);

@@ -732,7 +732,9 @@ impl Coordinator {
         };
         let rolls_back = matches!(ending, Ending::Refused(_)) && !self.lifecycle.has_changed_run();
         let outcome = Outcome {
-            exit_status: ending.exit_status(&self.scheduler.ledger().counts()),
+            exit_status: self
+                .lifecycle
+                .exit_status(&ending, &self.scheduler.ledger().counts()),
             command_status: self.lifecycle.command_status(),
             ending,
             usage: self.usage.report(),

@@ -25,7 +25,7 @@ pub enum LookalikeError {
     Invalid(&'static str, String),
     #[error("No job identification provided")]
     NoJobs,
-    #[error("Batch job submission failed: Job dependency problem: {0} is no job of this run")]
+    #[error("Batch job submission failed: Job dependency problem: `{0}` is no job of this run")]
     UnknownDependency(String),
     #[error(
         "Batch job submission failed: Requested node configuration is not available: the job {0}"

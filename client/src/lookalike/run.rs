@@ -6,7 +6,7 @@ use hqt_core::api::client::Client;
 use hqt_core::api::jobs::{JobEntry, JobName, JobQuery};
 use hqt_core::api::request::{Reply, Request};
 use hqt_core::ids::TaskId;
-use hqt_core::job::{JobIds, PACKED_RUN};
+use hqt_core::job::{JobIds, Labels, PACKED_RUN};
 use hqt_core::rundir::layout::RunDir;
 
 use super::error::LookalikeError;
@@ -55,13 +55,10 @@ impl PackedRun {
         Ok(JobName { task, indices })
     }
 
-    /// Each of `lists` has names with commas between.
+    /// Each of `lists` has names with commas between. An empty name is refused, and does not mean all jobs.
     pub fn names(&self, lists: &[String]) -> Result<Vec<JobName>, LookalikeError> {
-        lists
-            .iter()
-            .flat_map(|list| split_outside_brackets(list))
-            .map(|text| self.name(text))
-            .collect()
+        let names = lists.iter().flat_map(|list| split_outside_brackets(list));
+        names.map(|text| self.name(text)).collect()
     }
 
     pub fn jobs(&mut self, mut query: JobQuery) -> Result<Vec<JobEntry>, LookalikeError> {
@@ -97,14 +94,36 @@ impl PackedRun {
 
 pub fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
     let mut is_inside = false;
-    let parts = list.split(move |character| {
+    let parts = list.trim_end_matches(',').split(move |character| {
         is_inside = (is_inside || character == '[') && character != ']';
         character == ',' && !is_inside
     });
-    parts.map(str::trim).filter(|part| !part.is_empty())
+    parts.map(str::trim)
 }
 
-/// Whether a filter that is given as a `list`, or not at all, lets `value` through.
-pub fn passes(list: &[String], value: &str) -> bool {
+/// The filters that several commands have. One that is empty lets every job through.
+pub struct Filters<'a> {
+    pub users: &'a [String],
+    pub partitions: &'a [String],
+    pub accounts: &'a [String],
+}
+
+impl Filters<'_> {
+    pub fn pass(&self, labels: &Labels) -> bool {
+        let partitions = if labels.partition.is_empty() {
+            PARTITION
+        } else {
+            &labels.partition
+        };
+        (passes(self.users, &labels.user)
+            || passes(self.users, &nix::unistd::geteuid().to_string()))
+            && partitions
+                .split(',')
+                .any(|name| passes(self.partitions, name))
+            && passes(self.accounts, &labels.account)
+    }
+}
+
+fn passes(list: &[String], value: &str) -> bool {
     list.is_empty() || list.iter().any(|it| it == value)
 }

@@ -10,7 +10,7 @@ use hqt_core::ledger::Phase;
 
 use super::error::{Exit, LookalikeError};
 use super::fields::{Dialect, Field, Row, State, Writer, rows_of};
-use super::run::{PackedRun, passes, split_outside_brackets};
+use super::run::{Filters, PackedRun, split_outside_brackets};
 use super::times::Clock;
 
 const DEFAULT_FORMAT: &str = "jobid,jobname,partition,account,alloccpus,state,exitcode";
@@ -239,6 +239,11 @@ pub fn main(words: &[OsString]) -> Exit {
         dialect: Dialect::Sacct,
     };
     let window = arguments.window(&writer.clock)?;
+    let filters = Filters {
+        users: &arguments.user,
+        partitions: &[],
+        accounts: &[],
+    };
     let is_wanted = |row: &Row<'_>| {
         let labels = &row.job.labels;
         states.contains(&row.state())
@@ -246,8 +251,7 @@ pub fn main(words: &[OsString]) -> Exit {
             && row
                 .end()
                 .is_none_or(|end| end.unix_millis.max(labels.submitted_millis) >= *window.start())
-            && (passes(&arguments.user, &labels.user)
-                || passes(&arguments.user, &nix::unistd::geteuid().to_string()))
+            && filters.pass(labels)
     };
 
     let mut output = BufWriter::new(io::stdout().lock());

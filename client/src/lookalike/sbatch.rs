@@ -181,7 +181,9 @@ fn inputs(
 ) -> Result<Vec<TaskInput>, LookalikeError> {
     let mut inputs = Vec::new();
     for (wait, text) in &dependencies.jobs {
-        let job = run.name(text)?;
+        let job = run
+            .name(text)
+            .map_err(|_| LookalikeError::UnknownDependency(text.clone()))?;
         let is_whole = job.indices.is_empty();
         let entries = run.named_jobs(vec![job.clone()])?;
         let entry = entries
@@ -208,7 +210,12 @@ fn inputs(
             names: vec![name.to_owned()],
             ..JobQuery::default()
         })?;
-        inputs.extend(namesakes.iter().map(|it| TaskInput {
+        // The last singleton among them waits for all before it.
+        let first = namesakes
+            .iter()
+            .rposition(|it| it.labels.dependency == "singleton")
+            .unwrap_or(0);
+        inputs.extend(namesakes[first..].iter().map(|it| TaskInput {
             wait: Wait::End,
             task: it.first,
             is_for_group: true,

@@ -9,7 +9,7 @@ use hqt_core::ids::IdSet;
 
 use super::error::{Exit, LookalikeError};
 use super::fields::State;
-use super::run::{PackedRun, passes};
+use super::run::{Filters, PackedRun};
 use crate::runtime::reach::ReachError;
 
 /// Cancels jobs of the run of hqt pack
@@ -48,7 +48,7 @@ pub fn main(words: &[OsString]) -> Exit {
     {
         return Err(LookalikeError::Unsupported(format!("--signal={signal}")));
     }
-    let filters = [
+    let given = [
         &arguments.jobs,
         &arguments.name,
         &arguments.state,
@@ -56,7 +56,7 @@ pub fn main(words: &[OsString]) -> Exit {
         &arguments.partition,
         &arguments.account,
     ];
-    if filters.iter().all(|filter| filter.is_empty()) && !arguments.me {
+    if given.iter().all(|filter| filter.is_empty()) && !arguments.me {
         return Err(LookalikeError::NoJobs);
     }
     let states = State::among(&arguments.state, &State::ACTIVE)?;
@@ -71,13 +71,14 @@ pub fn main(words: &[OsString]) -> Exit {
         names: arguments.name,
         ..JobQuery::default()
     };
+    let filters = Filters {
+        users: &arguments.user,
+        partitions: &arguments.partition,
+        accounts: &arguments.account,
+    };
     let mut tasks = IdSet::new();
     for job in run.jobs(query)? {
-        let labels = &job.labels;
-        if passes(&arguments.user, &labels.user)
-            && passes(&arguments.partition, &labels.partition)
-            && passes(&arguments.account, &labels.account)
-        {
+        if filters.pass(&job.labels) {
             let elements = job
                 .elements
                 .iter()

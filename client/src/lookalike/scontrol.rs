@@ -110,7 +110,8 @@ fn show_jobs(
     output: &mut impl Write,
 ) -> Result<(), LookalikeError> {
     let mut run = PackedRun::reach()?;
-    let jobs = run.named_jobs(run.names(&[names.join(",")])?)?;
+    let jobs =
+        run.named_jobs(run.names(&Vec::from_iter(names.iter().map(ToString::to_string)))?)?;
     if jobs.is_empty() && !names.is_empty() {
         return Err(LookalikeError::UnknownJob);
     } else if jobs.is_empty() {

@@ -9,7 +9,7 @@ use hqt_core::api::jobs::JobQuery;
 use super::columns::Layout;
 use super::error::{Exit, LookalikeError};
 use super::fields::{Dialect, Field, Row, State, Writer, rows_of};
-use super::run::{PackedRun, passes};
+use super::run::{Filters, PackedRun};
 use super::times::Clock;
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
@@ -124,18 +124,6 @@ impl Arguments {
             layout.map_err(|field| LookalikeError::Unsupported(format!("the field {field}")))?;
         Ok(layout.without_cutting(|it| it.3.is_id()))
     }
-
-    fn wants(&self, row: &Row<'_>, writer: &Writer) -> bool {
-        let labels = &row.job.labels;
-        (passes(&self.user, &labels.user)
-            || passes(&self.user, &nix::unistd::geteuid().to_string()))
-            && passes(&self.account, &labels.account)
-            && (self.partition.is_empty()
-                || writer
-                    .value(row, Field::Partition)
-                    .split(',')
-                    .any(|it| passes(&self.partition, it)))
-    }
 }
 
 pub fn main(words: &[OsString]) -> Exit {
@@ -165,7 +153,12 @@ pub fn main(words: &[OsString]) -> Exit {
         .iter()
         .flat_map(|job| rows_of(job, !arguments.array))
         .collect();
-    rows.retain(|row| states.contains(&row.state()) && arguments.wants(row, &writer));
+    let filters = Filters {
+        users: &arguments.user,
+        partitions: &arguments.partition,
+        accounts: &arguments.account,
+    };
+    rows.retain(|row| states.contains(&row.state()) && filters.pass(&row.job.labels));
     rows.sort_by_key(|row| row.state() != State::Pending);
 
     let mut output = BufWriter::new(io::stdout().lock());

@@ -215,6 +215,7 @@ fn unknown_key(key: &str) -> KeyMistake {
         .collect();
     keys.push("cmd".to_owned());
     let advice = match nearest(key, keys.iter().map(String::as_str)) {
+        _ if key == "time" => "did you mean \"time_limit\"?".to_owned(),
         Some(other) => format!("did you mean \"{other}\"?"),
         None if key == "command" => "did you mean \"cmd\"?".to_owned(),
         None => format!("the keys are {}", keys.join(", ")),

@@ -104,8 +104,8 @@ pub fn causes(summary: &Summary, lines_quoted: usize) -> String {
     text
 }
 
-/// All that is said when a run ends. `run` names it, and `again` is the command that continues it.
-pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
+/// All that is said when a run ends. `run` names it, and `again` is the command that continues it, if one does.
+pub fn closing(summary: &Summary, run: &str, again: Option<&str>) -> String {
     let mut text = headline(summary, Destination::Stderr) + &causes(summary, 4);
     for advice in usage::remarks(summary) {
         text += &format!("\n  {advice}");
@@ -128,7 +128,9 @@ pub fn closing(summary: &Summary, run: &str, again: &str) -> String {
     } else if summary.tasks.succeeded > 0 {
         next.push(("See the output:", format!("hqt cat {run}")));
     }
-    if summary.tasks.succeeded < summary.tasks.total {
+    if let Some(again) = again
+        && summary.tasks.succeeded < summary.tasks.total
+    {
         next.push((
             if summary.state == State::Finished {
                 "Run the rest again:"

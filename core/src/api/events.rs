@@ -53,8 +53,8 @@ pub struct TaskRun {
 pub enum EventPage {
     /// The answer to `Request::Follow`: these added tasks had ended by its cursor.
     Known(Vec<Range<TaskId>>),
-    /// The next after the cursor that was given.
-    After(Vec<TaskEvent>),
+    /// Those that follow this cursor.
+    After(Cursor, Vec<TaskEvent>),
     /// The coordinator does not have the events that were asked for. Up to this cursor these added tasks
     /// have ended, and the run's files say how.
     Gap(Cursor, Vec<Range<TaskId>>),

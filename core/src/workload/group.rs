@@ -132,10 +132,19 @@ fn identifying(command: &Command) -> fingerprint::Command<'_> {
 impl Spec {
     /// A hash of a line's command, folder and `--env`.
     pub(super) fn line_hash(&self, line: &Line) -> u64 {
-        let of_job = self.script_and_words(line).map(|(script, words)| {
-            // The script's name is left out, since it is as the user has typed it.
-            Command::Words([&[job::body_of(script)], words.get(1..).unwrap_or_default()].concat())
-        });
+        let of_job = self
+            .script_and_words(line)
+            .zip(self.profile.job.as_ref())
+            .map(|((script, words), job)| {
+                // The script's name is left out, since it is as the user has typed it.
+                Command::Words(
+                    [
+                        &[job::essence_of(script, job)],
+                        words.get(1..).unwrap_or_default(),
+                    ]
+                    .concat(),
+                )
+            });
         fingerprint::of_line(&LineIdentity {
             command: identifying(of_job.as_ref().unwrap_or(&line.command)),
             template: self

@@ -15,7 +15,7 @@ pub mod kernel;
 pub mod limits;
 pub mod scratch;
 pub mod step_daemon;
-mod tree;
+pub mod tree;
 
 mod memory_limit;
 mod oom_score;

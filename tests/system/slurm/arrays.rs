@@ -73,6 +73,25 @@ fn the_script_sizes_an_element_and_the_command_line_the_allocation() {
 }
 
 #[test]
+fn elements_run_again_for_other_arguments_exports_and_bounds_that_they_read() {
+    let lab = Lab::slurm();
+    lab.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH -a 1\necho $1 $x $SLURM_ARRAY_TASK_COUNT\n",
+    );
+    let submit = |options: &str, word: &str| {
+        lab.ok(&format!(
+            "sbatch -W -n1 -o 'out.%a' {options} --hq-tasks=job.sh {word} >&2; cat out.1"
+        ))
+    };
+    submit("", "job.sh").prints("job.sh 1\n");
+    submit("", "test").prints("test 1\n");
+    submit("--export=ALL,x=y", "test").prints("test y 1\n");
+    submit("--export=ALL,x=y -a 1-2", "test").prints("test y 2\n");
+    submit("--export=NONE", "test").prints("test 1\n");
+}
+
+#[test]
 fn the_example_runs_as_it_is() {
     let lab = Lab::slurm();
     lab.bring("examples/array/.");

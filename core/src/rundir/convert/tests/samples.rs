@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ids::{Position, TaskId};
+use crate::job::{Job, Labels};
 use crate::ledger::decision::{Decision, Reason};
 use crate::ledger::{Phase, TaskStatus};
 use crate::ranks::{AllOf, Shape};
@@ -18,7 +19,7 @@ use crate::task::{
 };
 use crate::task::{SetupLine, ValueKey, Warning};
 use crate::workload::disbatch::DisBatch;
-use crate::workload::group::{Group, Line, Spec, Submission, Wait};
+use crate::workload::group::{Group, Line, RequestKey, Spec, Submission, TaskInput, Wait};
 use crate::workload::id_map::IdRun;
 use crate::workload::prelude::{Scope, Step};
 use crate::workload::sweep::{Dimension, Sweep};
@@ -232,7 +233,56 @@ pub fn woven_submission() -> Samples<Submission> {
         }],
         ..submission(Spec::default(), Vec::new())
     };
-    vec![("submission.woven", woven)]
+    vec![
+        ("submission.woven", woven),
+        ("submission.job", job_submission()),
+    ]
+}
+
+fn job_submission() -> Submission {
+    let job = Job {
+        labels: Labels {
+            name: "a".into(),
+            user: "b".into(),
+            account: "c".into(),
+            partition: "d".into(),
+            qos: "e".into(),
+            comment: "f".into(),
+            dependency: "g".into(),
+            submitted_millis: 8,
+        },
+        is_array: true,
+        throttle: Some(2),
+        files: [Some("/%j.out".into()), Some("/%j.err".into())],
+        appends: true,
+        variables: vec![("SLURM_NTASKS".into(), "2".into())],
+        is_packed: true,
+        has_real_id: true,
+    };
+    let profile = Arc::new(Profile {
+        job: Some(Arc::new(job)),
+        ..Profile::default()
+    });
+    let mut submission = submission(
+        Spec {
+            profile,
+            ..Spec::default()
+        },
+        vec![(Wait::Failure, "a".into())],
+    );
+    let input = |wait| TaskInput {
+        wait,
+        task: TaskId(3),
+        is_for_group: true,
+    };
+    submission.groups[0].after_tasks = [Wait::Success, Wait::End, Wait::Each, Wait::Failure]
+        .map(input)
+        .into();
+    submission.request = Some(RequestKey {
+        name: "r".into(),
+        hash: 5,
+    });
+    submission
 }
 
 fn decided(phase: Phase, reason: Reason) -> Entry {
