@@ -20,9 +20,15 @@ fn close(bench: &Bench, run: Job) {
 pub fn array(bench: &Bench) {
     const COUNT: u32 = 5000;
     bench.write("t", format!("#!/bin/bash\n#SBATCH --array=1-{COUNT}\n/bin/echo \"$SLURM_ARRAY_TASK_ID\" >/dev/null\n"));
+    // The floor gets a job's variables too: bash takes time over each.
+    bench.write(
+        "probe",
+        "#!/bin/bash\n#SBATCH --array=1\nexport -p >variables\n",
+    );
+    bench.ok("hqt run probe");
     let seconds = compare(
         9,
-        || bench.seconds(&format!("bench floor {COUNT} /bin/bash t")),
+        || bench.seconds(&format!(". ./variables; bench floor {COUNT} /bin/bash t")),
         || bench.seconds("hqt run t"),
     );
     let rate = |seconds: f64| f64::from(COUNT) / seconds;

@@ -107,6 +107,11 @@ impl IdlenessCheck {
         }
         // Near --max-fails, tasks wait for the results that could reach it.
         let limits = &site.setup.settings.limits;
+        // A task that gathers has taken its share of --jobs already.
+        held += scheduler
+            .nodes()
+            .filter(|&(id, _)| scheduler.is_gathering_on(id))
+            .count() as u32;
         if limits.jobs.is_some_and(|jobs| held >= jobs) || limits.max_fails.is_some() {
             return self.excuse();
         }
