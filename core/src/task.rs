@@ -226,6 +226,8 @@ pub struct Profile {
     pub node_teardown: Vec<BString>,
     /// For the tasks of a batch script.
     pub job: Option<Arc<Job>>,
+    /// For calls, the command of the lasting process that serves them.
+    pub worker: Option<Arc<[BString]>>,
     /// The whole environment, for a task that does not take the executor's own.
     pub environment: Option<Environment>,
 }
@@ -265,7 +267,8 @@ pub struct Task {
     /// A hash of what the task is. Stored with the result, it identifies it without the catalog.
     pub fingerprint: u64,
     pub command: Command,
-    /// The text of a job's script. Its command is then the script's name and arguments.
+    /// The text of a job's script, whose command is then the script's name and arguments. Or what a call's
+    /// worker is sent, whose command is then only a label.
     pub script: Option<BString>,
     pub variables: Vec<Variable>,
     /// The last of the file's steps that its node runs for it.
@@ -381,10 +384,14 @@ impl fmt::Display for Mebibytes {
 pub enum Stream {
     Stdout,
     Stderr,
+    /// What a call returns.
+    Value,
 }
 
 impl Stream {
+    /// Those that a task prints to.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+    pub const ALL: [Self; 3] = [Self::Stdout, Self::Stderr, Self::Value];
 }
 
 /// Where on its node an attempt ran, in the operating system's numbers.

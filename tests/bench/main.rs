@@ -20,6 +20,7 @@ mod jobs;
 mod latency;
 mod output;
 mod placement;
+mod python;
 mod scale;
 mod scripts;
 mod throughput;
@@ -30,7 +31,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 27] = [
+const BENCHMARKS: [Benchmark; 29] = [
     ("lmod", scripts::under_lmod),
     ("bash", scripts::with_bash),
     ("checked", scripts::checked_lines),
@@ -44,6 +45,8 @@ const BENCHMARKS: [Benchmark; 27] = [
     ("array", jobs::array),
     ("lookalikes", jobs::lookalikes),
     ("api", jobs::api),
+    ("calls", python::calls),
+    ("map", python::million),
     ("placement", placement::serial_work),
     ("threads", scale::single_threads),
     ("slots", scale::slots),

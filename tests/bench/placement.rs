@@ -65,6 +65,7 @@ fn micros(need: Resources) -> f64 {
             usage: Usage::default(),
             output_bytes: 0,
             stderr_tail: Default::default(),
+            has_value: false,
         };
         state.finish(ended, &report.outcome, Duration::ZERO);
         state.stored(vec![report]);

@@ -151,6 +151,7 @@ fn success_of(task: &Task) -> End {
         usage: Default::default(),
         streams: Default::default(),
         stderr_tail: Default::default(),
+        value_size: None,
     }
 }
 

@@ -1,5 +1,7 @@
 //! The packages, built from the test build and installed into a clean Debian or an old system. Use `tests/run`.
 
+use std::process::Command;
+
 use hqt_tests::{Lab, checkout};
 
 /// Builds packages with the plugin for Slurm 24.11, in `target/rigs/packages`.
@@ -77,4 +79,18 @@ fn the_tarballs_program_runs_tasks_on_glibc_2_28_without_hwloc() {
         .says("(2 CPUs")
         .prints("1\n2\n1\n");
     lab.ok("cd old/tmp/share; ls man/man1/hqt.1.gz doc/hqt/LICENSE-hwloc");
+}
+
+#[test]
+fn the_wheel_brings_the_tarballs_program_and_works_outside_the_checkout() {
+    let lab = Lab::local();
+    // Only a process outside the lab reaches the package index.
+    let script = "cd \"$0\"; \"$1\"/packaging/build wheel \"$1\"/target/portable .; /usr/bin/python3 -m venv venv; \
+                  venv/bin/pip --quiet install hq_tasks-*-py3-none-manylinux_2_28_*.whl";
+    let mut install = Command::new("bash");
+    install.args(["-ec", script]).arg(lab.path("")).arg(checkout());
+    assert!(install.status().unwrap().success());
+    lab.run("readelf --dynamic venv/bin/hqt | grep hwloc").exits(1);
+    lab.root("rm $LAB/bin/hqt");
+    lab.ok("venv/bin/python -c 'import hq_tasks; print(hq_tasks.Executor().submit(lambda: 6 * 7).result())'").prints("42\n");
 }

@@ -30,6 +30,7 @@ mod pack;
 mod panics;
 mod plan;
 mod processes;
+mod python;
 mod quota;
 mod report;
 mod results;

@@ -29,6 +29,7 @@ pub enum Kind {
     IdTaken,
     Busy,
     NotStored,
+    NotRead,
     RunEnded,
     Unanswered,
 }

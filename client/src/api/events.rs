@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::answers::print;
+use super::calls;
 use crate::slurm::liveness;
 use crate::view::task::{TaskRow, exit_code_and_signal, reason_text};
 
@@ -41,6 +42,9 @@ struct Ended<'a> {
     cause: Option<&'a str>,
     node: Option<&'a str>,
     seconds: Option<f64>,
+    /// Only for a call that has returned one, and null if that is damaged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Option<String>>,
 }
 
 pub struct Follower<'a> {
@@ -48,6 +52,8 @@ pub struct Follower<'a> {
     pub cursor: Cursor,
     /// The tasks whose end has been written, now or to an earlier follower.
     pub told: IdSet,
+    /// Has the values of the calls that are being told of.
+    details: Option<Details>,
 }
 
 impl<'a> Follower<'a> {
@@ -56,18 +62,41 @@ impl<'a> Follower<'a> {
             run,
             cursor,
             told: IdSet::new(),
+            details: None,
         }
     }
 
-    pub fn tell(&mut self, event: &TaskEvent) -> io::Result<()> {
+    pub fn tell_all(&mut self, events: &[TaskEvent]) -> Result<(), EventError> {
+        let mut calls = IdSet::new();
+        for event in events {
+            if let TaskEvent::Ended(tasks, end) = event
+                && end.has_value
+            {
+                calls.insert(tasks.clone());
+            }
+        }
+        if !calls.is_empty() {
+            let details = match &mut self.details {
+                Some(details) => details,
+                none => none.insert(Details::load(self.run, IdSet::new())?),
+            };
+            calls::turn_to_values(details, &calls)?;
+        }
+        for event in events {
+            self.tell(event)?;
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, event: &TaskEvent) -> Result<(), EventError> {
         let before = self.cursor;
         self.cursor.count += 1;
         match event {
             TaskEvent::Started(task, nodes) => {
                 let node = nodes.split(',').next();
-                print([
+                Ok(print([
                     json!({"event": "started", "cursor": self.cursor.to_string(), "task": task, "node": node}),
-                ])
+                ])?)
             }
             TaskEvent::Ended(tasks, end) => {
                 self.told.insert(tasks.clone());
@@ -88,7 +117,11 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn tell_end(&self, task: TaskId, end: &TaskEnd, cursor: Cursor) -> io::Result<()> {
+    fn tell_end(&mut self, task: TaskId, end: &TaskEnd, cursor: Cursor) -> Result<(), EventError> {
+        let value = match &mut self.details {
+            Some(details) if end.has_value => Some(calls::encoded_value(details, task)?.flatten()),
+            _ => None,
+        };
         let (exit_code, signal) =
             exit_code_and_signal(end.phase == Phase::Succeeded, end.failure.as_ref());
         let cancelled = (end.phase == Phase::Cancelled).then(|| "cancelled".to_owned());
@@ -110,7 +143,9 @@ impl<'a> Follower<'a> {
                 .run
                 .as_ref()
                 .map(|run| run.usage.wall_micros as f64 / 1e6),
-        }])
+            value,
+        }])?;
+        Ok(())
     }
 
     /// Tells from the files how `tasks` have ended, or all added tasks, as far as that has not been told.
@@ -145,14 +180,14 @@ impl<'a> Follower<'a> {
                     && let Some(row) = TaskRow::of(task, &mut catalog, &details, &summary)?
                 {
                     self.told.insert(task.alone());
-                    self.tell_row(&row)?;
+                    self.tell_row(&row, calls::encoded_value(&mut details, task)?)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn tell_row(&self, row: &TaskRow) -> io::Result<()> {
+    fn tell_row(&self, row: &TaskRow, value: Option<Option<String>>) -> io::Result<()> {
         print([Ended {
             event: "ended",
             cursor: self.cursor.to_string(),
@@ -163,6 +198,7 @@ impl<'a> Follower<'a> {
             cause: row.cause.as_deref(),
             node: row.node.as_deref(),
             seconds: row.seconds,
+            value,
         }])
     }
 
@@ -171,7 +207,9 @@ impl<'a> Follower<'a> {
         if !summary.state.has_ended() {
             return Err(EventError::CutOff);
         }
-        self.catch_up(None, self.cursor)?;
+        if self.cursor != Cursor::NOW {
+            self.catch_up(None, self.cursor)?;
+        }
         Ok(print([
             json!({"event": "run_ended", "state": summary.state.name(), "reason": summary.reason}),
         ])?)

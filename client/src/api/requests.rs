@@ -1,16 +1,19 @@
 //! Reads the lines that `hqt api` is given.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use bstr::BString;
 use hqt_core::api::events::Cursor;
 use hqt_core::api::request::{Addition, Request};
-use hqt_core::ids::TaskId;
+use hqt_core::ids::{IdSet, TaskId};
 use hqt_core::workload::group::{RequestKey, TaskInput, Wait};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::answers::{Kind, Refusal};
+use super::calls;
 use crate::taskfile::builder::Builder;
 use crate::taskfile::jsonl::TaskObjects;
 use crate::taskfile::options::TaskOptions;
@@ -22,14 +25,32 @@ const BY_ID: [(&str, Wait); 2] = [("after_ids", Wait::Success), ("after_any_ids"
 pub enum Asked {
     OfTheRun(Request),
     Follow(Cursor),
+    OfTheFiles(Question),
+}
+
+/// What the run's files can answer.
+pub enum Question {
+    Keys,
+    Ends(IdSet),
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 enum Operation {
-    Add { tasks: Vec<Map<String, Value>> },
-    Cancel { tasks: Vec<TaskId> },
-    Follow { from: Option<String> },
+    Add {
+        tasks: Vec<Map<String, Value>>,
+        worker: Option<Vec<String>>,
+    },
+    Keys {},
+    Ends {
+        tasks: Vec<TaskId>,
+    },
+    Cancel {
+        tasks: Vec<TaskId>,
+    },
+    Follow {
+        from: Option<String>,
+    },
     Close {},
     Drain {},
 }
@@ -73,9 +94,18 @@ fn interpret(
     defaults: &Defaults,
 ) -> Result<Asked, Refusal> {
     let request = match serde_json::from_value(object.into()).map_err(malformed)? {
-        Operation::Add { tasks } => {
-            let hash = xxh3_64(&serde_json::to_vec(&tasks).map_err(malformed)?);
-            let mut addition = addition(tasks, defaults)?;
+        Operation::Keys {} => return Ok(Asked::OfTheFiles(Question::Keys)),
+        Operation::Ends { tasks } => {
+            let tasks = tasks
+                .into_iter()
+                .map(TaskId::alone)
+                .filter(|it| !it.is_empty());
+            return Ok(Asked::OfTheFiles(Question::Ends(tasks.collect())));
+        }
+        Operation::Add { tasks, worker } => {
+            let hash = xxh3_64(&serde_json::to_vec(&(&tasks, &worker)).map_err(malformed)?);
+            let worker = worker.map(|words| words.into_iter().map(BString::from).collect());
+            let mut addition = addition(tasks, worker, defaults)?;
             addition.submission.request = Some(RequestKey {
                 name: id.to_string(),
                 hash,
@@ -88,17 +118,24 @@ fn interpret(
         Operation::Close {} => Request::Close,
         Operation::Drain {} => Request::Drain,
         Operation::Follow { from: None } => return Ok(Asked::Follow(Cursor::default())),
+        Operation::Follow { from: Some(text) } if text == "now" => {
+            return Ok(Asked::Follow(Cursor::NOW));
+        }
         Operation::Follow { from: Some(text) } => {
-            let cursor = text
-                .parse()
-                .map_err(|()| malformed("\"from\" must be the \"cursor\" of an event"))?;
+            let cursor = text.parse().map_err(|()| {
+                malformed("\"from\" must be the \"cursor\" of an event, or \"now\"")
+            })?;
             return Ok(Asked::Follow(cursor));
         }
     };
     Ok(Asked::OfTheRun(request))
 }
 
-fn addition(tasks: Vec<Map<String, Value>>, defaults: &Defaults) -> Result<Addition, Refusal> {
+fn addition(
+    tasks: Vec<Map<String, Value>>,
+    worker: Option<Arc<[BString]>>,
+    defaults: &Defaults,
+) -> Result<Addition, Refusal> {
     let invalid = |error: &dyn ToString| Refusal::new(Kind::InvalidTask, error.to_string());
     if tasks.is_empty() {
         return Err(malformed("\"tasks\" is empty"));
@@ -109,16 +146,30 @@ fn addition(tasks: Vec<Map<String, Value>>, defaults: &Defaults) -> Result<Addit
     for (number, mut object) in (1..).zip(tasks) {
         let of_task = |message: String| invalid(&format!("tasks:{number}: {message}"));
         let inputs = take_inputs(&mut object).map_err(of_task)?;
-        let command = objects
+        let call = worker
+            .as_ref()
+            .map(|_| calls::take_call(&mut object))
+            .transpose()
+            .map_err(of_task)?;
+        let mut command = objects
             .open(object, inputs, number, &mut builder)
             .map_err(|mistake| of_task(mistake.message))?;
+        if let Some(call) = call {
+            command = calls::line_of(call, command).map_err(of_task)?;
+        }
         builder
             .push(number, command)
             .map_err(|error| invalid(&error))?;
     }
-    builder
+    let mut addition = builder
         .into_addition(defaults, drop)
-        .map_err(|error| invalid(&error))
+        .map_err(|error| invalid(&error))?;
+    if let Some(worker) = &worker {
+        for spec in &mut addition.submission.specs {
+            calls::give_worker(spec, worker).map_err(|error| invalid(&error))?;
+        }
+    }
+    Ok(addition)
 }
 
 fn take_inputs(object: &mut Map<String, Value>) -> Result<Vec<TaskInput>, String> {

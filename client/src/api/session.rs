@@ -15,12 +15,13 @@ use hqt_core::api::request::{Reply, Request, RequestId, Response};
 use hqt_core::protocol::connection::{Connection, MessageReceiver, MessageSender};
 use hqt_core::rundir::layout::RunDir;
 use parking_lot::{Condvar, Mutex};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::answers::{self, Kind, Refusal, answer};
+use super::calls;
 pub use super::events::EventError;
 use super::events::Follower;
-use super::requests::{self, Asked};
+use super::requests::{self, Asked, Question};
 use crate::taskfile::builder::MAX_ADDITION;
 use crate::taskfile::spec::Defaults;
 
@@ -141,6 +142,24 @@ fn read_requests(
     }
 }
 
+fn answer_from_files(run: &RunDir, id: &Value, question: Question) -> Result<(), EventError> {
+    let outcome = match question {
+        Question::Keys => match calls::succeeded(run) {
+            Ok(keys) => {
+                return Ok(answers::print([
+                    json!({"id": id, "ok": true, "keys": keys}),
+                ])?);
+            }
+            Err(error) => Err(error.into()),
+        },
+        Question::Ends(tasks) => {
+            Follower::new(run, Cursor::default()).catch_up(Some(tasks), Cursor::default())
+        }
+    };
+    let outcome = outcome.map_err(|error| Refusal::new(Kind::NotRead, error));
+    Ok(answer(id, outcome.map(|()| Reply::Done))?)
+}
+
 /// For a run that has no coordinator, whose events are all in its files.
 pub fn serve_ended(run: &RunDir, defaults: &Defaults) -> Result<(), EventError> {
     answers::greet()?;
@@ -149,6 +168,7 @@ pub fn serve_ended(run: &RunDir, defaults: &Defaults) -> Result<(), EventError> 
             answer(&id, Ok(Reply::Done))?;
             Follower::new(run, cursor).conclude()
         }
+        Asked::OfTheFiles(question) => answer_from_files(run, &id, question),
         Asked::OfTheRun(_) => Ok(answer(
             &id,
             Err(Refusal::new(
@@ -172,9 +192,10 @@ pub fn serve(run: &RunDir, connection: Connection, defaults: Defaults) -> Result
     answers::greet()?;
 
     let senders_link = Arc::clone(&link);
+    let senders_run = run.clone();
     std::thread::Builder::new()
         .name("requests".into())
-        .spawn(move || pass_requests_on(&senders_link, &defaults))?;
+        .spawn(move || pass_requests_on(&senders_run, &senders_link, &defaults))?;
     let mut follower = None;
     if pass_answers_back(run, &link, receiver, &mut follower)? == End::OfInput {
         return Ok(true);
@@ -200,10 +221,11 @@ pub fn serve(run: &RunDir, connection: Connection, defaults: Defaults) -> Result
     Ok(is_complete)
 }
 
-fn pass_requests_on(link: &Link, defaults: &Defaults) {
+fn pass_requests_on(run: &RunDir, link: &Link, defaults: &Defaults) {
     let outcome = read_requests(defaults, &link.steps, |id, asked| {
         match asked {
             Asked::OfTheRun(request) => link.send(request, Purpose::Request(id)),
+            Asked::OfTheFiles(question) => answer_from_files(run, &id, question)?,
             Asked::Follow(cursor) => link.send(Request::Ping, Purpose::StartToFollow(id, cursor)),
         }
         Ok(())
@@ -239,9 +261,10 @@ fn pass_answers_back<'a>(
             (Some(Purpose::Request(id)), outcome, _) => answer(&id, outcome.map_err(Into::into))?,
             (Some(Purpose::StartToFollow(id, _)), _, Some(_)) => answer(&id, Ok(Reply::Done))?,
             (Some(Purpose::StartToFollow(id, cursor)), _, None) => {
-                answer(&id, Ok(Reply::Done))?;
                 *follower = Some(Follower::new(run, cursor));
+                // Whatever the program asks after this answer is after "now".
                 link.send(Request::Follow(cursor), Purpose::Events);
+                answer(&id, Ok(Reply::Done))?;
             }
             (Some(Purpose::Events), Ok(Reply::Events(page)), Some(follower)) => {
                 tell_page(follower, page)?;
@@ -256,12 +279,13 @@ fn pass_answers_back<'a>(
 
 fn tell_page(follower: &mut Follower<'_>, page: EventPage) -> Result<(), EventError> {
     match page {
-        EventPage::Known(tasks) => follower.told.extend(tasks),
+        EventPage::Known(cursor, tasks) => {
+            follower.cursor = cursor;
+            follower.told.extend(tasks);
+        }
         EventPage::After(cursor, events) => {
             follower.cursor = cursor;
-            for event in &events {
-                follower.tell(event)?;
-            }
+            follower.tell_all(&events)?;
         }
         EventPage::Gap(cursor, ended) => {
             follower.catch_up(Some(ended.into_iter().collect()), cursor)?

@@ -21,6 +21,8 @@ mod wait;
 
 mod engine;
 mod order;
+mod tie;
+
 mod run;
 
 mod batch_job;

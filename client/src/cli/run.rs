@@ -7,12 +7,14 @@ use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::summary::{self, State, Summary};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use hqt_slurm_syntax::Command;
+use nix::unistd::Pid;
 
 use super::engine::Engine;
 use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::order::note;
 use super::run_args::{RunArgs, require_size, take_directory};
 use super::slurm_args::{is_in_allocation, program, sbatch_lines, shape_step};
+use super::tie;
 use crate::coordinator::ending::Ending;
 use crate::coordinator::settings::{JobOwner, PoolLimits, RunSettings};
 use crate::runtime::coordinate;
@@ -236,6 +238,16 @@ pub fn conduct(
                 return Err(trying("start the COMMAND")(error));
             }
         }
+        if let Some(program) = settings.tied_to.map(Pid::from_raw) {
+            let run = &run;
+            let is_over = &is_over;
+            let watch = move || tie::watch(run, claim.epoch, program, is_over);
+            let thread = std::thread::Builder::new().name("tie".into());
+            if let Err(error) = thread.spawn_scoped(scope, watch) {
+                is_over.store(true, Ordering::Release);
+                return Err(trying("watch the program")(error));
+            }
+        }
         let outcome = coordinate(owned, settings, plan, &program);
         is_over.store(true, Ordering::Release);
         if let Some(printer) = printer {
@@ -249,7 +261,7 @@ pub fn conduct(
     }
     if let (Ending::Refused(_), Some(reason)) = (&ending, &summary.reason) {
         tell(format_args!("no task ran: {reason}"));
-    } else if !settings.is_quiet || summary.exit_status != Some(0) {
+    } else if !settings.is_quiet || (summary.exit_status != Some(0) && settings.tied_to.is_none()) {
         // What an engine does when it is started again is its own affair.
         let again = settings.pack.is_none().then_some(settings.again.as_str());
         tell(closing(&summary, &settings.name, again));

@@ -101,6 +101,15 @@ pub struct RunArgs {
     /// Wait for tasks from `hqt add` until `hqt close`
     #[arg(long)]
     open: bool,
+    /// For a program that adds all the tasks: print a line once it can, and stop when its process PID has gone
+    #[arg(
+        long,
+        value_name = "PID",
+        requires = "open",
+        conflicts_with = "file",
+        hide = true
+    )]
+    tied_to: Option<i32>,
     /// COMMAND is a workflow engine, whose jobs become tasks, as with `hqt pack`
     #[arg(long, requires = "command", conflicts_with = "rerun")]
     pub pack: bool,
@@ -226,6 +235,7 @@ impl RunArgs {
             quota_paths: self.quota_path.iter().map(absolute).collect(),
             max_output: site.max_output,
             is_open: self.open || self.pack,
+            tied_to: self.tied_to,
             idle: self.idle,
             keeps_nodes: self.keep_nodes,
             node_gpus: self.node_gpus.clone(),
@@ -326,7 +336,7 @@ impl RunArgs {
         let names: HashSet<&str> = groups.filter_map(|group| group.name.as_deref()).collect();
         let selector = Selector::of(&self.rerun, |name| names.contains(name));
         let mut rerun = Rerun {
-            keeps_failures: self.pack,
+            keeps_failures: self.pack || self.tied_to.is_some(),
             ..Rerun::default()
         };
         rerun

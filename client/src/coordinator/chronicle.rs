@@ -49,6 +49,7 @@ struct Started {
     node: Option<NodeId>,
     run: TaskRun,
     cause: Option<String>,
+    has_value: bool,
 }
 
 impl Chronicle {
@@ -103,6 +104,7 @@ impl Chronicle {
                     node: None,
                     run,
                     cause: None,
+                    has_value: false,
                 },
             );
         }
@@ -135,6 +137,7 @@ impl Chronicle {
         {
             started.run.started_millis = report.unix_millis;
             started.run.usage = report.usage;
+            started.has_value = report.has_value;
             if let Outcome::Failed(failure) = &report.outcome {
                 started.cause = Some(describe(failure, &report.stderr_tail));
             }
@@ -150,11 +153,18 @@ impl Chronicle {
         if let Outcome::Failed(failure) = outcome {
             end.failure = Some(failure.clone());
         }
-        if let Some(Started { run, cause, .. }) = self.attempts.remove(&task) {
+        if let Some(Started {
+            run,
+            cause,
+            has_value,
+            ..
+        }) = self.attempts.remove(&task)
+        {
             end.unix_millis = run
                 .started_millis
                 .saturating_add(run.usage.wall_micros / 1000);
             end.cause = cause;
+            end.has_value = has_value && end.phase != Phase::Cancelled;
             end.run = Some(run);
         }
         self.end(task.alone(), Arc::new(end), workload);
@@ -262,8 +272,13 @@ impl Chronicle {
 
     /// What a follower that has come as far as `cursor` need not be told again.
     pub fn known_at(&self, cursor: Cursor, scheduler: &Scheduler) -> EventPage {
+        let cursor = if cursor == Cursor::NOW {
+            self.now()
+        } else {
+            cursor
+        };
         let Some(later) = self.events_after(cursor) else {
-            return EventPage::Known(Vec::new());
+            return EventPage::Known(cursor, Vec::new());
         };
         let mut known = self.ended(scheduler);
         for event in later {
@@ -271,7 +286,7 @@ impl Chronicle {
                 known.remove(tasks.clone());
             }
         }
-        EventPage::Known(known.into_iter().collect())
+        EventPage::Known(cursor, known.into_iter().collect())
     }
 
     pub fn answer_followers(

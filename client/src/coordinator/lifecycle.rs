@@ -64,9 +64,10 @@ impl Lifecycle {
         Self {
             stage: Stage::Gathering,
             is_open: settings.is_open,
-            idle_limit: match settings.pack {
-                Some(_) => Duration::MAX,
-                None => settings.idle.unwrap_or(DEFAULT_OPEN_IDLE),
+            idle_limit: if settings.is_driven() {
+                Duration::MAX
+            } else {
+                settings.idle.unwrap_or(DEFAULT_OPEN_IDLE)
             },
             idle_since: None,
             started_millis: None,

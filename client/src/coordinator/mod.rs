@@ -148,8 +148,7 @@ impl Coordinator {
             members.want_deadlines();
         }
         let chronicle = Chronicle::new(run.epoch, scheduler.workload());
-        if settings.pack.is_some() {
-            // The engine submits anew whatever it still needs.
+        if settings.is_driven() {
             scheduler.cancel(&ids::everything(), &Reason::Cancelled);
         }
         let mut records = Records::default();

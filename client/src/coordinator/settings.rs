@@ -33,6 +33,8 @@ pub struct RunSettings {
     /// The run starts open for `hqt add`.
     pub is_open: bool,
     pub pack: Option<Pack>,
+    /// The program that has started the run, and adds its tasks. The run stops when that has gone.
+    pub tied_to: Option<i32>,
     pub idle: Option<Duration>,
     pub keeps_nodes: bool,
     pub node_gpus: Option<NodeGpus>,
@@ -48,6 +50,13 @@ pub struct RunSettings {
     /// The run, and the command that continues it, as the user would type them.
     pub name: String,
     pub again: String,
+}
+
+impl RunSettings {
+    /// Whether a program adds all the tasks, and adds anew what it still needs when it is started again.
+    pub fn is_driven(&self) -> bool {
+        self.pack.is_some() || self.tied_to.is_some()
+    }
 }
 
 /// `hqt pack`: the run is open for as long as a COMMAND runs.

@@ -292,6 +292,7 @@ impl FileFacts<'_> {
             node_teardown: options.node_teardown,
             environment: options.environment.or_else(|| defaults.environment.clone()),
             job: options.job,
+            worker: None,
         };
         Ok(Spec {
             profile: Arc::new(profile),

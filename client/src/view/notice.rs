@@ -43,6 +43,8 @@ pub struct Narrator {
     run: String,
     source: String,
     is_quiet: bool,
+    /// A program has the failures, and does with them as it sees fit.
+    is_tied: bool,
     told_once: HashSet<String>,
 }
 
@@ -52,6 +54,7 @@ impl Narrator {
             run: settings.name.clone(),
             source: title.source.clone(),
             is_quiet: settings.is_quiet,
+            is_tied: settings.tied_to.is_some(),
             told_once: HashSet::new(),
         }
     }
@@ -70,6 +73,9 @@ impl Narrator {
         }
         let is_shown = match audience(notice) {
             Audience::Log => false,
+            _ if self.is_tied && matches!(notice, Notice::NewFailure(..) | Notice::GpusUnused) => {
+                false
+            }
             Audience::Info => !self.is_quiet,
             Audience::Warning => true,
         };

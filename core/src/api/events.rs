@@ -36,6 +36,8 @@ pub struct TaskEnd {
     /// Only if it was the coordinator that ended them.
     pub reason: Option<Reason>,
     pub run: Option<TaskRun>,
+    /// It is a call, and the run's files have what it has returned.
+    pub has_value: bool,
 }
 
 /// An attempt that has started.
@@ -51,13 +53,21 @@ pub struct TaskRun {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum EventPage {
-    /// The answer to `Request::Follow`: these added tasks had ended by its cursor.
-    Known(Vec<Range<TaskId>>),
+    /// The answer to `Request::Follow`: these added tasks had ended by this cursor.
+    Known(Cursor, Vec<Range<TaskId>>),
     /// Those that follow this cursor.
     After(Cursor, Vec<TaskEvent>),
     /// The coordinator does not have the events that were asked for. Up to this cursor these added tasks
     /// have ended, and the run's files say how.
     Gap(Cursor, Vec<Range<TaskId>>),
+}
+
+impl Cursor {
+    /// For `Request::Follow`: wherever the run is when the request comes.
+    pub const NOW: Self = Self {
+        epoch: u32::MAX,
+        count: 0,
+    };
 }
 
 impl fmt::Display for Cursor {

@@ -173,6 +173,7 @@ pub struct Report {
     pub unix_millis: u64,
     pub usage: Usage,
     pub output_bytes: u64,
+    pub has_value: bool,
     pub stderr_tail: BString,
 }
 

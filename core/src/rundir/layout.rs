@@ -25,6 +25,8 @@ pub const SUMMARY: &str = "summary";
 pub const RESERVE: &str = "reserve";
 /// Asks a local run to listen on the network.
 pub const LISTEN_REQUEST: &str = "knock";
+/// A folder for the large arguments of calls.
+const OBJECTS: &str = "hqt-objects";
 /// What the jobs of `--allocations` print.
 pub const ALLOCATIONS_LOG: &str = "allocations.log";
 /// What has happened to the run, for `hqt log`.
@@ -335,6 +337,14 @@ impl RunDir {
         ] {
             remove(&self.file(name))?;
         }
+        for object in std::fs::read_dir(self.file(OBJECTS))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            remove(&object.path())?;
+        }
+        remove_if_empty(&self.file(OBJECTS));
         for spool in spools.iter().chain([&self.path]) {
             // A spool may have been purged, or be on another machine.
             for number in results_numbers(spool).unwrap_or_default() {

@@ -62,6 +62,7 @@ pub fn end(attempt: Attempt, outcome: Outcome, size: usize) -> Record {
         usage: Usage::default(),
         streams: [stdout, Tally::default()],
         stderr_tail: "".into(),
+        value_size: None,
     })
 }
 

@@ -156,13 +156,17 @@ impl Spec {
         })
     }
 
-    /// For a job, the text of its script, and the script's name and arguments.
+    /// For a job or a call, its [script](Task::script) and the words of its command.
     pub(super) fn script_and_words<'a>(
         &self,
         line: &'a Line,
     ) -> Option<(&'a BString, &'a [BString])> {
         match &line.command {
-            Command::Words(words) if self.profile.job.is_some() => words.split_first(),
+            Command::Words(words)
+                if self.profile.job.is_some() || self.profile.worker.is_some() =>
+            {
+                words.split_first()
+            }
             Command::Words(_) | Command::Shell(_) => None,
         }
     }

@@ -145,6 +145,7 @@ fn end_tasks(shared: &Arc<Shared>, main_loop: &mut MainLoop<'_>) -> Result<(), S
         // A slot that waits for the disk does not notice that its task has ended.
         let is_blocked = table.state.blockage().is_some();
         drop(table);
+        shared.workers.dismiss(|_| true);
         is_blocked && !sweep::has_living_descendants()
     });
     tear_down(shared, main_loop, deadline);

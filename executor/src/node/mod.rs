@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | main (`main_loop`) | messages from the coordinator, signals, the lease, hung disk calls, the stop | nothing |
 //! | `sender` | messages to the coordinator, and heartbeats | the network |
-//! | `slot`, one for each running task | prepares its shell, starts the task, reads its output, and takes the next | a setup, the outbox, `failure_check` |
+//! | `slot`, one for each running task | prepares its shell, starts the task or calls a worker, reads its output, and takes the next | a setup, the outbox, `failure_check` |
 //! | `callers`, one for each rank and each `srun` of a task | starts the rank or the launcher, and follows it | that process |
 //! | `dispatcher` | creates slots | nothing |
 //! | `monitor` | memory limits, and KILL after the grace period | `/proc` |
@@ -46,6 +46,7 @@ mod recipe;
 mod signals;
 pub mod stall;
 mod values;
+mod workers;
 
 mod shells;
 

@@ -30,6 +30,7 @@ pub struct Recorder<'a> {
     start: Start,
     /// By stream.
     captures: [Capture; 2],
+    value_bytes: u64,
     paths: [Option<BString>; 2],
     files: OutputFiles,
     file_error: Option<FileError>,
@@ -67,6 +68,7 @@ impl<'a> Recorder<'a> {
             },
             captures: Stream::BOTH.map(|_| Capture::new(launch.queued.profile.max_output)),
             paths: paths_of(&launch.queued, &shared.shells.node),
+            value_bytes: 0,
             files: OutputFiles::default(),
             file_error: None,
         }
@@ -86,7 +88,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn has_file(&self, stream: Stream) -> bool {
-        self.paths[stream as usize].is_some()
+        self.paths.get(stream as usize).is_some_and(Option::is_some)
     }
 
     /// Returns how long it waited for room.
@@ -150,6 +152,7 @@ impl<'a> Recorder<'a> {
             fingerprint,
             outcome,
             usage: ended.usage,
+            value_size: ended.value_size,
         }
     }
 }
@@ -162,6 +165,17 @@ impl Observer for Recorder<'_> {
     }
 
     fn record_output(&mut self, stream: Stream, bytes: &[u8]) -> Duration {
+        if stream == Stream::Value {
+            let offset = self.value_bytes;
+            self.value_bytes += bytes.len() as u64;
+            return self.keep(
+                stream,
+                Part {
+                    offset,
+                    bytes: bytes.into(),
+                },
+            );
+        }
         let admitted = self.captures[stream as usize].admit(bytes);
         self.keep(stream, admitted)
     }

@@ -17,6 +17,7 @@ use super::signals::Signals;
 use super::slot_table::{SendRequest, SlotTable};
 use super::stall::{self, StallWatch};
 use super::state::{Action, BlockageSource, NodeState, StopCause};
+use super::workers::Workers;
 use crate::process::control::Control;
 use crate::process::monitor::Monitor;
 use crate::process::start::TaskStarter;
@@ -29,6 +30,7 @@ pub struct Shared {
     has_shared_spool: bool,
     pub starter: TaskStarter,
     pub shells: Shells,
+    pub workers: Workers,
     pub monitor: Monitor,
     /// In awake time, once a task with a `--warn` has come.
     pub allocation_end: Mutex<Option<Duration>>,
@@ -88,6 +90,7 @@ impl Shared {
             has_shared_spool: spool_sharing == Sharing::Shared,
             starter,
             shells,
+            workers: Workers::new(state.capacity().cpus),
             monitor: Monitor::default(),
             allocation_end: Mutex::new(None),
             signals,

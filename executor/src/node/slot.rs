@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
+use bstr::BString;
 use hqt_core::protocol::parts::RankReport;
 use hqt_core::rundir::results::record::End;
-use hqt_core::task::{Failure, Interruption, Outcome, Stream};
+use hqt_core::task::{Failure, Interruption, Outcome, Stream, Task};
 use nix::errno::Errno;
 use parking_lot::MutexGuard;
 
@@ -27,6 +28,7 @@ use super::shared::Shared;
 use super::shells::Preparer;
 use super::slot_table::{PlacedTask, SendRequest, SlotTable};
 use super::state::{Launch, Queued};
+use super::workers::{self, Origin};
 use crate::clock;
 use crate::process::pipes::Observer;
 use crate::process::setup::SetupError;
@@ -239,6 +241,16 @@ impl<'a> Slot<'a> {
         if let Err(error) = control.during_start(watch.began, || recorder.begin()) {
             return Ok(Outcome::Failed(Failure::CannotStart(error.to_string())).into());
         }
+        if let Some(command) = &profile.worker {
+            let origin = Origin {
+                profile: Arc::clone(profile),
+                shell,
+                variables: task.variables.clone(),
+                place: control.place.clone(),
+            };
+            return self.run_call(command, task, origin, &watch, recorder);
+        }
+        shared.workers.clear_gpus(&control.place);
         let scripted = shared
             .shells
             .scripts
@@ -250,6 +262,7 @@ impl<'a> Slot<'a> {
             profile,
             place,
             shell: &shell,
+            input: None,
         };
         let process = control.during_start(watch.began, || {
             shared.starter.start(&mut self.thread, &start)
@@ -258,6 +271,36 @@ impl<'a> Slot<'a> {
         let ended = watch.until_exit(process, &mut self.read_buffer, recorder);
         self.thread
             .note_duration(Duration::from_micros(ended.usage.wall_micros));
+        Ok(ended)
+    }
+
+    /// `command` starts a worker, if none is idle that has this `origin`.
+    fn run_call(
+        &mut self,
+        command: &[BString],
+        call: &Task,
+        origin: Origin,
+        watch: &Watch<'_>,
+        recorder: &mut Recorder<'_>,
+    ) -> Result<Ended, StartError> {
+        let Shared {
+            starter, workers, ..
+        } = self.shared;
+        let worker = match workers.take(&origin) {
+            Some(worker) => worker,
+            None => {
+                workers.clear_gpus(&origin.place);
+                let start = || workers::start(starter, &mut self.thread, command, call, &origin);
+                watch.control.during_start(watch.began, start)?
+            }
+        };
+        let is_pinned = starter.pins(origin.profile.affinity, &origin.place);
+        let text = call.script.as_deref().map_or(&[][..], Vec::as_slice);
+        worker.call(call.attempt, &origin.place.cpus, is_pinned, text);
+        let (ended, worker) = watch.until_answer(worker, &mut self.read_buffer, recorder);
+        if let Some(worker) = worker {
+            workers.keep(origin, worker);
+        }
         Ok(ended)
     }
 

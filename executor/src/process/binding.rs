@@ -21,6 +21,10 @@ pub struct ThreadBinding {
 }
 
 impl BindingRules {
+    pub(super) fn pins(&self, affinity: Affinity, place: &Place) -> bool {
+        self.pins_tasks && affinity != Affinity::None && !place.cpus.is_empty()
+    }
+
     /// Binds the calling thread, whose binding the child inherits.
     pub(super) fn bind(
         &self,
@@ -28,7 +32,7 @@ impl BindingRules {
         affinity: Affinity,
         place: &Place,
     ) -> Result<(), StartError> {
-        let is_pinned = self.pins_tasks && affinity != Affinity::None && !place.cpus.is_empty();
+        let is_pinned = self.pins(affinity, place);
         let cpus = if is_pinned {
             &place.cpus
         } else {

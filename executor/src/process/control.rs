@@ -151,6 +151,15 @@ impl Control {
         state.group = None;
     }
 
+    /// Forgets the group and lets it live, unless the task is being ended. Returns whether it has.
+    pub fn release(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.termination.is_none() {
+            state.group = None;
+        }
+        state.group.is_none()
+    }
+
     pub fn group(&self) -> Option<Pid> {
         self.state.lock().group
     }

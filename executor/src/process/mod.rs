@@ -8,6 +8,7 @@
 //! | `start`, `binding`, `paths` | create a task's process |
 //! | `setup` | runs bash for the whole node |
 //! | `control`, `monitor`, `recipients`, `memory_limit` | signal and end a task from other threads; memory limits |
+//! | `worker` | a process that lasts, and serves calls |
 //! | `watch`, `pipes`, `member` | follow one process to its end |
 //! | `sweep`, `supervisor` | kill all that is left, also when the executor itself is killed |
 
@@ -20,7 +21,6 @@ pub mod tree;
 mod memory_limit;
 mod oom_score;
 mod paths;
-pub mod pipes;
 mod recipients;
 pub mod start_error;
 
@@ -30,6 +30,9 @@ pub mod control;
 pub mod start;
 
 pub mod relay;
+pub mod worker;
+
+pub mod pipes;
 
 pub mod member;
 pub mod monitor;

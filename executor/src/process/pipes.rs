@@ -8,6 +8,7 @@ use hqt_core::task::Stream;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::worker::{Answer, Head};
 use crate::clock;
 
 const READ_SIZE: usize = 32 << 10;
@@ -24,6 +25,8 @@ pub struct Pipes<'a, O> {
     /// By stream. A pipe is dropped at its end.
     pub open: [Option<PipeReader>; 2],
     pub setup: Setup,
+    /// For a call.
+    pub answer: Option<Answer<'a>>,
     pub buffer: &'a mut Vec<u8>,
     pub observer: &'a mut O,
     /// Time for which the task could not write. It does not count against its time limit.
@@ -80,7 +83,12 @@ impl<O: Observer> Pipes<'_, O> {
             Setup::Running(pipe) => Some(pipe.as_fd()),
             _ => None,
         };
-        let [stdout, stderr, setup, exit] = poll_present([stdout, stderr, setup, pidfd], timeout);
+        let answer = self.answer.as_ref().and_then(Answer::source);
+        let [stdout, stderr, setup, answer, exit] =
+            poll_present([stdout, stderr, setup, answer, pidfd], timeout);
+        if !answer.is_empty() {
+            self.read_answer();
+        }
         if setup.contains(PollFlags::POLLIN) {
             self.setup = Setup::SucceededAt(clock::now());
         } else if !setup.is_empty() {
@@ -111,6 +119,19 @@ impl<O: Observer> Pipes<'_, O> {
             self.held_up += self.observer.record_output(stream, &self.buffer[..length]);
         }
         length
+    }
+
+    fn read_answer(&mut self) {
+        if let Some(answer) = &mut self.answer {
+            self.buffer.resize(READ_SIZE, 0);
+            self.held_up += self
+                .observer
+                .record_output(Stream::Value, answer.read(self.buffer));
+        }
+    }
+
+    pub fn whole_answer(&self) -> Option<Head> {
+        self.answer.as_ref()?.whole()
     }
 
     pub fn are_open(&self) -> bool {

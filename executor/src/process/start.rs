@@ -60,6 +60,8 @@ pub struct TaskStart<'a> {
     pub profile: &'a Profile,
     pub place: &'a Place,
     pub shell: &'a TaskShell,
+    /// In place of `/dev/null`.
+    pub input: Option<BorrowedFd<'a>>,
 }
 
 /// Bash that runs for the whole node.
@@ -192,6 +194,10 @@ impl TaskStarter {
         self.exit_watch
     }
 
+    pub fn pins(&self, affinity: Affinity, place: &Place) -> bool {
+        self.binding.pins(affinity, place)
+    }
+
     pub fn open_files_limit(&self) -> u64 {
         self.users_open_files.hard
     }
@@ -211,6 +217,7 @@ impl TaskStarter {
             profile,
             place,
             shell,
+            ..
         } = *start;
         if place.gpus.len() > 1 && place.gpus.iter().any(|id| is_partition(id)) {
             let subject = "several MIG partitions for one task, of which CUDA would use only one";
@@ -267,7 +274,7 @@ impl TaskStarter {
                 program: &program,
                 arguments: &direct.arguments,
                 environment: &start.shell.environment,
-                input: self.null.as_fd(),
+                input: start.input.unwrap_or(self.null.as_fd()),
                 bequest: None,
                 overrides: &direct.overrides,
                 directory: &direct.directory,
@@ -317,7 +324,7 @@ impl TaskStarter {
             program: &self.bash,
             arguments: &script::for_task(&restore.first_line, start.task, start.profile),
             environment: &start.shell.environment,
-            input: self.null.as_fd(),
+            input: start.input.unwrap_or(self.null.as_fd()),
             bequest: None,
             overrides: &overrides,
             directory: start.directory(),

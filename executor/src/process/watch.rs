@@ -16,6 +16,7 @@ use super::monitor::{Monitor, OomMark};
 use super::oom_score;
 use super::pipes::{Observer, Pipes, Setup};
 use super::start::{Process, failure_in};
+use super::worker::{Answer, Worker};
 use crate::clock;
 use crate::shell::direct::as_bash_reports;
 use crate::sys::spawn::{Child, describe_signal, reap};
@@ -30,6 +31,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Slurm may send these to all of a task's processes. Its shell then dies, and its program may not.
 const FROM_OUTSIDE: [Signal; 3] = [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
+
+const NO_ANSWER: &[u8] = b"hqt: the worker has exited in the middle of this call\n";
 
 pub struct Watch<'a> {
     pub control: &'a Arc<Control>,
@@ -47,6 +50,8 @@ pub struct Ended {
     pub usage: Usage,
     /// Its shell never came to its command.
     pub is_in_setup: bool,
+    /// For a call whose worker has answered.
+    pub value_size: Option<u64>,
 }
 
 /// Whose time being up a task has been warned of.
@@ -62,6 +67,7 @@ impl From<Outcome> for Ended {
             outcome,
             usage: Usage::default(),
             is_in_setup: false,
+            value_size: None,
         }
     }
 }
@@ -84,18 +90,87 @@ impl Watch<'_> {
         let mut pipes = Pipes {
             open: pipes,
             setup: setup.map_or(Setup::None, Setup::Running),
+            answer: None,
             buffer,
             observer,
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
-        let warned = self.pump_until_exit(&mut pipes, &child, lacks_oom_score);
+        let warned = self.pump_until_end(&mut pipes, &child, lacks_oom_score);
+        self.conclude(&mut pipes, &child, line_without_bash, warned)
+    }
+
+    /// Follows a call that `worker` has been sent. Returns the worker too, if that can serve another.
+    pub fn until_answer(
+        &self,
+        mut worker: Worker,
+        buffer: &mut Vec<u8>,
+        observer: &mut impl Observer,
+    ) -> (Ended, Option<Worker>) {
+        let process = &mut worker.process;
+        let mut pipes = Pipes {
+            open: std::mem::take(&mut process.pipes),
+            setup: process.setup.take().map_or(Setup::None, Setup::Running),
+            answer: Some(Answer::new(&worker.socket)),
+            buffer,
+            observer,
+            held_up: Duration::ZERO,
+        };
+        self.control.attach(process.child.pid);
+        let warned = self.pump_until_end(&mut pipes, &process.child, false);
+        let head = pipes.whole_answer();
+        if let Some(head) = head
+            && self.control.release()
+        {
+            pipes.answer = None;
+            pipes.drain();
+            process.pipes = pipes.open;
+            worker.cpu_micros = worker.cpu_micros.saturating_add(head.usage.cpu_micros);
+            let ended = Ended {
+                outcome: match head.status {
+                    0 => Outcome::Succeeded,
+                    status => Outcome::Failed(Failure::Exit(status.into())),
+                },
+                usage: Usage {
+                    wall_micros: clock::since(self.began).as_micros() as u64,
+                    ..head.usage
+                },
+                is_in_setup: false,
+                value_size: Some(head.value_size),
+            };
+            return (ended, Some(worker));
+        }
+
+        if let Some(answer) = pipes.answer.take() {
+            answer.hang_up();
+        }
+        if head.is_some() {
+            // It has answered while it was being ended.
+            self.pump_until_end(&mut pipes, &process.child, false);
+        }
+        let mut ended = self.conclude(&mut pipes, &process.child, None, warned);
+        ended.usage.cpu_micros = ended.usage.cpu_micros.saturating_sub(worker.cpu_micros);
+        if ended.outcome == Outcome::Succeeded {
+            pipes.observer.record_output(Stream::Stderr, NO_ANSWER);
+            ended.outcome = Outcome::Failed(Failure::Exit(1));
+        }
+        (ended, None)
+    }
+
+    /// The task's first process has exited.
+    fn conclude(
+        &self,
+        pipes: &mut Pipes<'_, impl Observer>,
+        child: &Child,
+        line_without_bash: Option<BString>,
+        warned: Option<Warned>,
+    ) -> Ended {
         let wall = clock::since(self.began);
 
         self.spare_survivors(child.pid);
         let termination = self.control.termination();
         if let Some(termination) = &termination {
-            self.pump_through_grace(&mut pipes, termination);
+            self.pump_through_grace(pipes, termination);
         }
         self.control.detach();
         pipes.drain();
@@ -132,11 +207,13 @@ impl Watch<'_> {
             outcome: self.outcome(child.pid, failure, termination, warned),
             usage,
             is_in_setup: matches!(pipes.setup, Setup::Running(_) | Setup::Failed),
+            value_size: None,
         }
     }
 
-    /// A timeout of `poll` runs on through a suspension, so the task's age is read after each.
-    fn pump_until_exit(
+    /// Until the process exits or has answered. A timeout of `poll` runs on through a suspension, so the
+    /// task's age is read after each.
+    fn pump_until_end(
         &self,
         pipes: &mut Pipes<'_, impl Observer>,
         child: &Child,
@@ -179,7 +256,9 @@ impl Watch<'_> {
                 .flatten()
                 .min();
             let timeout = next_due.map(|due| due.saturating_sub(age));
-            if pipes.pump(Some(child.exited.as_fd()), timeout).has_exited {
+            if pipes.pump(Some(child.exited.as_fd()), timeout).has_exited
+                || pipes.whole_answer().is_some()
+            {
                 return warned;
             }
         }

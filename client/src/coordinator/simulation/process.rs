@@ -168,6 +168,7 @@ impl Process {
             },
             output_bytes: 0,
             stderr_tail: "".into(),
+            has_value: false,
         })
     }
 }

@@ -269,6 +269,7 @@ impl VirtualNode {
                 },
                 output_bytes: 0,
                 stderr_tail: "".into(),
+                has_value: false,
             });
             self.state.finish(launch, &outcome, now);
         }

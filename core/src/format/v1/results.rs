@@ -1,4 +1,4 @@
-//! An executor's results file, in both formats. Frozen.
+//! An executor's results file, in both formats. Frozen, but for variants that are appended.
 
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
@@ -30,6 +30,8 @@ pub enum Record {
     Piece(Piece),
     Started(Start),
     Ended(End),
+    /// Only in format 2: the end of a call, and the size of its value.
+    Returned(End, u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ pub struct Piece {
 pub enum Stream {
     Stdout,
     Stderr,
+    /// Only in format 2.
+    Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

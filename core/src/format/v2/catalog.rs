@@ -138,6 +138,8 @@ pub struct Spec {
     pub mpi: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<Job>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub worker: Option<Vec<BString>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -94,6 +94,7 @@ impl v2::Spec {
             node_setup,
             node_teardown,
             job,
+            worker,
             environment,
         } = Arc::unwrap_or_clone(profile);
         let variable = |(name, value)| v2::Variable { name, value };
@@ -134,6 +135,7 @@ impl v2::Spec {
             }),
             mpi,
             job: job.map(|job| Arc::unwrap_or_clone(job).into()),
+            worker: worker.map(|words| words.to_vec()),
         }
     }
 }
@@ -152,6 +154,7 @@ impl Spec {
             },
             mpi: spec.mpi,
             job: spec.job.map(|job| Arc::new(job.into())),
+            worker: spec.worker.map(Into::into),
             part: None,
             affinity: match spec.affinity {
                 v2::Affinity::Near => Affinity::Near,

@@ -42,7 +42,10 @@ impl From<Record> for v1::Record {
         match record {
             Record::Piece(piece) => Self::Piece(piece.into()),
             Record::Started(start) => Self::Started(start.into()),
-            Record::Ended(end) => Self::Ended(end.into()),
+            Record::Ended(end) => match end.value_size {
+                Some(size) => Self::Returned(end.into(), size),
+                None => Self::Ended(end.into()),
+            },
         }
     }
 }
@@ -53,6 +56,10 @@ impl From<v1::Record> for Record {
             v1::Record::Piece(piece) => Self::Piece(piece.into()),
             v1::Record::Started(start) => Self::Started(start.into()),
             v1::Record::Ended(end) => Self::Ended(end.into()),
+            v1::Record::Returned(end, size) => Self::Ended(End {
+                value_size: Some(size),
+                ..end.into()
+            }),
         }
     }
 }
@@ -86,6 +93,7 @@ impl From<Piece> for v1::Piece {
         let stream = match stream {
             Stream::Stdout => v1::Stream::Stdout,
             Stream::Stderr => v1::Stream::Stderr,
+            Stream::Value => v1::Stream::Value,
         };
         Self {
             attempt: attempt.into(),
@@ -101,6 +109,7 @@ impl From<v1::Piece> for Piece {
         let stream = match piece.stream {
             v1::Stream::Stdout => Stream::Stdout,
             v1::Stream::Stderr => Stream::Stderr,
+            v1::Stream::Value => Stream::Value,
         };
         Self {
             attempt: piece.attempt.into(),
@@ -152,6 +161,7 @@ impl From<End> for v1::End {
             usage,
             streams,
             stderr_tail,
+            value_size: _,
         } = end;
         let Usage {
             wall_micros,
@@ -187,6 +197,7 @@ impl From<v1::End> for End {
             },
             streams: end.streams.map(tally),
             stderr_tail: end.stderr_tail,
+            value_size: None,
         }
     }
 }

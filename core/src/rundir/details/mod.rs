@@ -43,7 +43,7 @@ pub struct LastAttempt {
     start: Option<Start>,
     /// For each stream, in order. A write that failed in one spool and was made again in the next
     /// can leave a piece twice.
-    pieces: [Vec<StoredPiece>; 2],
+    pieces: [Vec<StoredPiece>; 3],
 }
 
 /// What there is to show as a task's output.
@@ -239,6 +239,29 @@ impl Details {
         let end = pieces.partition_point(|piece| piece.offset_in_stream <= offset);
         self.frames.read(&self.history, task, &pieces[first..end])
     }
+
+    /// `None` unless the task is a call that has returned a value.
+    pub fn value_size(&self, task: TaskId) -> Option<u64> {
+        match self.output(task) {
+            Output::Of(last) => last.end.as_ref()?.value_size,
+            Output::Absent | Output::Stale => None,
+        }
+    }
+
+    /// What a call has returned. `None` if it has no value, or that is damaged.
+    pub fn value(&mut self, task: TaskId) -> Result<Option<Vec<u8>>, RunDirError> {
+        let Some(size) = self.value_size(task) else {
+            return Ok(None);
+        };
+        let mut value = Vec::new();
+        while (value.len() as u64) < size {
+            match self.piece_at(task, Stream::Value, value.len() as u64)? {
+                Some(piece) => value.extend_from_slice(piece),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(value))
+    }
 }
 
 impl AttemptId {
@@ -261,7 +284,7 @@ impl LastAttempt {
     /// How many bytes of `stream` are known to have been stored, whether they can be read or not.
     pub fn size(&self, stream: Stream) -> u64 {
         match (&self.end, self.pieces[stream as usize].last()) {
-            (Some(end), _) => end.streams[stream as usize].kept,
+            (Some(end), _) => end.size(stream),
             (None, Some(last)) => last.offset_in_stream.saturating_add(last.length.into()),
             (None, None) => 0,
         }

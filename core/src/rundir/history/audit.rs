@@ -17,7 +17,7 @@ use crate::rundir::journal;
 use crate::rundir::layout::{Doing, RunDir, RunDirError};
 use crate::rundir::results::reader::SpoolReader;
 use crate::rundir::results::record::{Page, Record};
-use crate::task::{Attempt, Outcome};
+use crate::task::{Attempt, Outcome, Stream};
 
 pub struct Audit {
     run: RunId,
@@ -30,9 +30,9 @@ pub struct Audit {
 /// Each array has an element for each stream.
 #[derive(Default)]
 struct Coverage {
-    found: [RangeSet<u64>; 2],
+    found: [RangeSet<u64>; 3],
     /// Known once the attempt has succeeded.
-    sizes: Option<[u64; 2]>,
+    sizes: Option<[u64; 3]>,
 }
 
 impl Audit {
@@ -89,10 +89,10 @@ impl Audit {
                 Record::Piece(_) | Record::Started(_) => {}
                 Record::Ended(end) if end.outcome == Outcome::Succeeded => {
                     visit(end.start.attempt.task, end.fingerprint);
-                    coverage.sizes = Some(end.streams.map(|tally| tally.kept));
+                    coverage.sizes = Some(Stream::ALL.map(|stream| end.size(stream)));
                 }
                 // The output of any other attempt does not decide whether its task runs again.
-                Record::Ended(_) => coverage.sizes = Some([0, 0]),
+                Record::Ended(_) => coverage.sizes = Some([0; 3]),
             }
             if coverage.is_whole() {
                 self.unsettled.remove(&key);

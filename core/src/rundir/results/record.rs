@@ -49,20 +49,34 @@ pub struct End {
     pub fingerprint: u64,
     pub outcome: Outcome,
     pub usage: Usage,
-    /// For each [`Stream`].
+    /// For each of [`Stream::BOTH`].
     pub streams: [Tally; 2],
     /// The end of the error stream, if the attempt did not succeed.
     pub stderr_tail: BString,
+    /// For a call whose worker has answered.
+    pub value_size: Option<u64>,
+}
+
+impl End {
+    /// How many bytes of `stream` were stored.
+    pub fn size(&self, stream: Stream) -> u64 {
+        match stream {
+            Stream::Stdout | Stream::Stderr => self.streams[stream as usize].kept,
+            Stream::Value => self.value_size.unwrap_or(0),
+        }
+    }
 }
 
 impl From<End> for Report {
     fn from(end: End) -> Self {
+        let output_bytes = Stream::ALL.map(|stream| end.size(stream)).iter().sum();
         Self {
             attempt: end.start.attempt,
             outcome: end.outcome,
             unix_millis: end.start.unix_millis,
             usage: end.usage,
-            output_bytes: end.streams.iter().map(|tally| tally.kept).sum(),
+            output_bytes,
+            has_value: end.value_size.is_some(),
             stderr_tail: end.stderr_tail,
         }
     }

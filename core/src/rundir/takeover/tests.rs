@@ -127,6 +127,7 @@ fn succeed_all(owned: &mut Owned) {
             usage: Default::default(),
             streams: Default::default(),
             stderr_tail: "".into(),
+            value_size: None,
         }));
     }
     let page = Page {

@@ -211,6 +211,7 @@ fn a_node_stops_starting_tasks_while_too_many_results_are_unstored() {
         usage: Usage::default(),
         output_bytes: 0,
         stderr_tail: "".into(),
+        has_value: false,
     }]);
     assert!(state.launch().is_some());
     assert!(state.should_store_now());

@@ -414,6 +414,7 @@ fn ended(outcome: Outcome) -> Page {
             },
         ],
         stderr_tail: "oh".into(),
+        value_size: None,
     };
     page(None, Record::Ended(end))
 }
