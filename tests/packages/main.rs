@@ -88,9 +88,13 @@ fn the_wheel_brings_the_tarballs_program_and_works_outside_the_checkout() {
     let script = "cd \"$0\"; \"$1\"/packaging/build wheel \"$1\"/target/portable .; /usr/bin/python3 -m venv venv; \
                   venv/bin/pip --quiet install hq_tasks-*-py3-none-manylinux_2_28_*.whl";
     let mut install = Command::new("bash");
-    install.args(["-ec", script]).arg(lab.path("")).arg(checkout());
+    install
+        .args(["-ec", script])
+        .arg(lab.path(""))
+        .arg(checkout());
     assert!(install.status().unwrap().success());
-    lab.run("readelf --dynamic venv/bin/hqt | grep hwloc").exits(1);
+    lab.run("readelf --dynamic venv/bin/hqt | grep hwloc")
+        .exits(1);
     lab.root("rm $LAB/bin/hqt");
     lab.ok("venv/bin/python -c 'import hq_tasks; print(hq_tasks.Executor().submit(lambda: 6 * 7).result())'").prints("42\n");
 }

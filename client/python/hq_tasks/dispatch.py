@@ -1,6 +1,6 @@
 """Gives tasks to the run in batches, and settles their futures.
 
-One thread sends and one receives. Callbacks run in the receiver, which therefore never waits for the sender.
+One thread sends and one receives. A third settles the futures, so that a callback may wait for a lock, or submit.
 """
 
 from __future__ import annotations
@@ -13,13 +13,16 @@ import time
 import uuid
 from collections import deque
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, Callable
 
 from .errors import RunEnded, TaskFailed
 from .future import TaskFuture
+from .keys import Replicates
 from .outcomes import settle
-from .run import Run
+from .run import Run, log
 
 MAX_BATCH_BYTES = 4 << 20
 #: `submit` waits while this much has not been sent.
@@ -72,8 +75,12 @@ class Dispatcher:
             run.stop()
             run.wait()
             raise
-        self._receiver = threading.Thread(target=self._receive, name="hqt receiver", daemon=True)
-        self._receiver.start()
+        self.replicates = Replicates()
+        #: It has at most one entry for each future.
+        self._to_settle: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._settler = threading.Thread(target=self._settle, name="hqt settler", daemon=True)
+        self._settler.start()
+        threading.Thread(target=self._receive, name="hqt receiver", daemon=True).start()
         threading.Thread(target=self._send, name="hqt sender", daemon=True).start()
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -85,8 +92,8 @@ class Dispatcher:
                 return line
         raise RunEnded(f"the run in {self._path} has ended: {self._run.last_messages()}")
 
-    def new_future(self) -> TaskFuture[Any]:
-        future: TaskFuture[Any] = TaskFuture(self._withdraw)
+    def new_future(self, is_call: bool) -> TaskFuture[Any]:
+        future: TaskFuture[Any] = TaskFuture(self._withdraw, is_call)
         with self._changed:
             if self._is_closing:
                 raise RuntimeError("cannot schedule new futures after shutdown")
@@ -97,8 +104,8 @@ class Dispatcher:
 
     def add(self, order: Order) -> None:
         with self._changed:
-            if self._unsent_bytes > MAX_UNSENT_BYTES and threading.current_thread() is not self._receiver:
-                self._changed.wait_for(lambda: self._unsent_bytes <= MAX_UNSENT_BYTES or self._ending is not None)
+            while self._unsent_bytes > MAX_UNSENT_BYTES and self._ending is None:
+                self._changed.wait()
             self._unsent.append(order)
             self._unsent_bytes += len(order.task)
             if len(self._unsent) == 1:
@@ -144,7 +151,7 @@ class Dispatcher:
                 future.cancel()
 
     def wait(self) -> None:
-        if threading.current_thread() is not self._receiver:
+        if threading.current_thread() is not self._settler:
             with self._changed:
                 self._changed.wait_for(lambda: self.has_ended)
 
@@ -220,11 +227,13 @@ class Dispatcher:
                     reason = line["reason"] or line["state"]
                 elif "event" in line:
                     self._note_event(line)
-                elif str(line.get("id")).startswith(self._prefix):
+                elif line["id"] is None or line["id"].startswith(self._prefix):
+                    # Only an `add` can be too long, or hold what JSON cannot.
                     self._note_added(line)
                 elif line.get("id") == "ends":
                     self._note_recalled(line)
         finally:
+            self._lines.close()
             # Nothing hears of its tasks any more.
             if reason is None:
                 self._run.stop()
@@ -241,7 +250,7 @@ class Dispatcher:
             if event["event"] == "started":
                 future.claim()
             elif event["event"] == "ended" and self._forget(future):
-                settle(future, event, self._path)
+                self._to_settle.put(partial(settle, future, event, self._path))
 
     def _note_added(self, answer: dict[str, Any]) -> None:
         refusal = answer.get("error", {})
@@ -261,7 +270,7 @@ class Dispatcher:
         for event in early:
             self._note_event(event)
         if refusal and refusal["type"] not in ("run_ended", "unanswered"):
-            self._refuse(batch, re.sub(r"^tasks:\d+: ", "", refusal["message"]))
+            self._to_settle.put(partial(self._refuse, batch, re.sub(r"^tasks:\d+: ", "", refusal["message"])))
 
     def _refuse(self, batch: list[Order], message: str) -> None:
         """Calls are refused for their options. A command may be for its own text, so each is tried alone."""
@@ -281,7 +290,8 @@ class Dispatcher:
         cause = answer.get("error", {}).get("message", "its record is missing")
         for task, futures in unread.items():
             for future in futures:
-                self.fail(future, TaskFailed(f"the value of task {task} cannot be read: {cause}"))
+                error = TaskFailed(f"the value of task {task} cannot be read: {cause}")
+                self._to_settle.put(partial(self.fail, future, error))
 
     def _end(self, reason: str) -> None:
         with self._changed:
@@ -289,8 +299,16 @@ class Dispatcher:
             self._changed.notify_all()
             futures = list(self._unsettled)
         for future in futures:
-            self.fail(future, RunEnded(reason))
+            self._to_settle.put(partial(self.fail, future, RunEnded(reason)))
         self._run.wait()
+        self._to_settle.put(None)
+
+    def _settle(self) -> None:
+        while (settle_one := self._to_settle.get()) is not None:
+            try:
+                settle_one()
+            except BaseException:
+                log.exception("a future's callback has raised an exception")
         with self._changed:
             self.has_ended = True
             self._changed.notify_all()

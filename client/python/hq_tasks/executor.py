@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import json
 import os
 import shlex
+import signal
 import sys
 import threading
 import time
@@ -17,15 +19,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from pathlib import Path
-from types import TracebackType
+from types import MethodType, TracebackType
 from typing import Any, Callable, TypeVar
 
-from . import keys
 from .dispatch import Dispatcher, Order
 from .errors import DependencyFailed
 from .future import TaskFuture
-from .packing import Call, Function, Objects
+from .keys import Identity
+from .packing import Call, Function, Objects, name_of
 from .run import Run
+from .wire import apply
 
 T = TypeVar("T")
 
@@ -50,11 +53,12 @@ class ExecutorView(concurrent.futures.Executor):
         self._objects = Objects(path)
         self._options = dict(options)
         self._key = options.get("key")
-        self._after = list(options.get("after", []))
+        after = options.get("after", [])
+        self._after = [after] if isinstance(after, Future) else list(after)
         if not all(isinstance(future, Future) for future in self._after):
             raise TypeError("after= takes a list of futures")
         for name in NOT_OPTIONS.intersection(options):
-            raise TypeError(f"there is no option {name}= in Python")
+            raise ValueError(f"there is no option {name}= in Python")
         of_task = {name: value for name, value in options.items() if name not in ("key", "after")}
         self._members = "".join(f",{json.dumps(n)}:{json.dumps(v, default=os.fspath)}" for n, v in of_task.items())
         self._module_path: list[str] = []
@@ -69,9 +73,12 @@ class ExecutorView(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         """Calls `fn` on a node. A future among its arguments is waited for, and replaced by its value."""
+        if isinstance(fn, (MethodType, functools.partial)):
+            # Its own objects may be among the arguments too, and stay the same objects only in one pickle.
+            return self._submit(apply, [Function.of(apply, name_of(fn), self._objects)], (fn, *args), kwargs)
         return self._submit(fn, [], args, kwargs)
 
-    def map(  # type: ignore[override]
+    def map(
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
@@ -107,22 +114,26 @@ class ExecutorView(concurrent.futures.Executor):
         if options:
             return self.options(**options).command(command)
         if self._key is not None:
-            raise TypeError("key= is for calls, not for commands")
+            raise ValueError("key= is for calls, not for commands")
         task = f'{{"cmd":{json.dumps(command, default=os.fspath)}{self._members}}}'
-        future = self._dispatcher.new_future()
+        future = self._dispatcher.new_future(is_call=False)
         order = Order(future, task, "null", self._members)
         self._when_ready(future, self._after, lambda: self._dispatcher.add(order))
         return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        raise TypeError("a view from options() cannot be shut down, or used in `with`. Its executor can")
 
     def _submit(
         self, fn: Callable[..., T], pickled: list[Function], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> TaskFuture[T]:
         """`pickled` keeps the function for the next call of a `map`."""
-        future = self._dispatcher.new_future()
+        future = self._dispatcher.new_future(is_call=True)
         try:
             if not pickled:
-                pickled.append(Function.of(fn, self._objects))
+                pickled.append(Function.of(fn, name_of(fn), self._objects))
             call = Call(pickled[0], args, kwargs, self._objects)
+            identity = None if self._key is None else Identity(self._key, (fn, list(args), sorted(kwargs.items())))
         except BaseException as error:
             self._dispatcher.fail(future, error)
             if isinstance(error, Exception):
@@ -132,21 +143,16 @@ class ExecutorView(concurrent.futures.Executor):
 
         def add() -> None:
             label = [pickled[0].name]
-            if self._key is not None:
-                label.append(keys.identity(self._key, fn, args, kwargs))
+            if identity is not None:
+                label.append(self._dispatcher.replicates.number(identity.text()))
                 if label[1] in self._dispatcher.keys:
                     self._dispatcher.recall(future, self._dispatcher.keys[label[1]])
                     return
-                future.add_done_callback(lambda _: self._remember(label[1], future))
             task = f'{{"call":"{call.text()}","cmd":{json.dumps(label)}{self._members}}}'
             self._dispatcher.add(Order(future, task, worker, self._members))
 
         self._when_ready(future, self._after + call.inputs, add)
         return future
-
-    def _remember(self, key: str, future: TaskFuture[Any]) -> None:
-        if future.task is not None and not future.cancelled() and future.exception() is None:
-            self._dispatcher.keys[key] = future.task
 
     def _worker_command(self) -> str:
         if self._module_path != sys.path:
@@ -258,5 +264,12 @@ class Executor(ExecutorView):
             self.shutdown()
 
     def _at_exit(self) -> None:
-        if os.getpid() == self._owner:
+        if os.getpid() != self._owner:
+            return
+        try:
             self.__exit__(None, getattr(sys, "last_value", None), None)
+        except KeyboardInterrupt:
+            # Python would ignore it here, and exit with 0.
+            sys.stdout.flush()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)

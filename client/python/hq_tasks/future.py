@@ -12,8 +12,9 @@ class TaskFuture(Future[T]):
     #: Its task's id, as `hqt list` and `hqt cat` have it. None until the run has stored the task.
     task: int | None = None
 
-    def __init__(self, withdraw: Callable[[TaskFuture[T]], None]) -> None:
+    def __init__(self, withdraw: Callable[[TaskFuture[T]], None], is_call: bool) -> None:
         super().__init__()
+        self.is_call = is_call
         self._withdraw = withdraw
         # `Future` lets each of its changes of state be made only once.
         self._is_claimed = False

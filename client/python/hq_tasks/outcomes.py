@@ -14,30 +14,35 @@ from .packing import exception_in
 
 
 def settle(future: TaskFuture[Any], end: dict[str, Any], run: Path) -> None:
-    has_succeeded = end["state"] == "succeeded"
-    if "value" not in end:
-        if has_succeeded:
-            future.succeed(None)
-        elif end["state"] != "cancelled" or not future.cancel():
-            future.fail(failure(end, run))
-    elif end["value"] is None:
-        future.fail(TaskFailed(f"the value of task {end['task']} in {run} is damaged. Submit the call again"))
-    elif not has_succeeded:
-        future.fail(exception_in(base64.b64decode(end["value"])))
+    if end["state"] == "cancelled" and future.cancel():
+        return
+    try:
+        value = value_of(end, future.is_call, run)
+    except BaseException as error:
+        future.fail(error)
     else:
-        try:
-            value = pickle.loads(base64.b64decode(end["value"]))
-        except BaseException as error:
-            future.fail(error)
-        else:
-            future.succeed(value)
+        future.succeed(value)
+
+
+def value_of(end: dict[str, Any], is_call: bool, run: Path) -> Any:
+    has_succeeded = end["state"] == "succeeded"
+    if end.get("value") is not None:
+        value = base64.b64decode(end["value"])
+        if has_succeeded:
+            return pickle.loads(value)
+        raise exception_in(value)
+    if not has_succeeded:
+        raise failure(end, run)
+    if is_call:
+        raise TaskFailed(f"the stored value of task {end['task']} in {run} is damaged. Run the script again")
+    return None
 
 
 def failure(end: dict[str, Any], run: Path) -> TaskFailed:
-    message = f"task {end['task']}"
-    if end["node"] is not None:
-        message += f" on {end['node']}"
-    message += f": {end['cause'] or end['state']}"
-    if end["node"] is not None:
-        message += f". See: hqt cat {shlex.quote(str(run))} {end['task']} --stderr"
+    place = "" if end["node"] is None else f" on {end['node']}"
+    cause = end["cause"] or end["state"]
+    if cause.startswith("killed by"):
+        # What follows is only the last line of Python's dump of its stack.
+        cause = cause.partition(": ")[0]
+    message = f"task {end['task']}{place}: {cause}. See: hqt why {shlex.quote(str(run))} {end['task']}"
     return TaskFailed(message, end["exit_code"], end["signal"])

@@ -10,13 +10,13 @@ import io
 import logging
 import os
 import pickle
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -28,7 +28,7 @@ from .wire import OBJECTS, Packed, Part, value_of_input
 LARGE = 64 << 10
 #: In a call that is large as a whole, this is enough.
 WORTH_SHARING = 8 << 10
-NEVER = sys.maxsize
+UNCHANGING = (str, bytes, tuple, frozenset, type, FunctionType, BuiltinFunctionType, ModuleType)
 QUOTA_WAIT_SECONDS = 600
 
 log = logging.getLogger("hq_tasks")
@@ -84,7 +84,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(thing)
 
 
-def pack(thing: Any, objects: Objects, inputs: list[Future[Any]], large: int = LARGE) -> Packed:
+def dump(thing: Any, objects: Objects, inputs: list[Future[Any]]) -> tuple[bytes, list[Part], Pickler]:
+    """Stores the large buffers in `thing`, and returns its pickle and them."""
     buffers: list[Part] = []
 
     def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
@@ -98,7 +99,23 @@ def pack(thing: Any, objects: Objects, inputs: list[Future[Any]], large: int = L
     pickler = Pickler(file, protocol=5, buffer_callback=stays_in_pickle)
     pickler.inputs = inputs
     pickler.dump(thing)
-    return objects.part(file.getvalue(), large), buffers
+    return file.getvalue(), buffers, pickler
+
+
+def pack(thing: Any, objects: Objects, inputs: list[Future[Any]]) -> Packed:
+    text, buffers, _ = dump(thing, objects, inputs)
+    return objects.part(text), buffers
+
+
+def share_an_object(picklers: list[Pickler]) -> bool:
+    """Whether an object that can change is in two of their pickles."""
+    seen: set[int] = set()
+    for pickler in picklers:
+        own = {address for address, (_, thing) in pickler.memo.copy().items() if not isinstance(thing, UNCHANGING)}
+        if not seen.isdisjoint(own):
+            return True
+        seen |= own
+    return False
 
 
 @dataclass
@@ -110,9 +127,9 @@ class Function:
     inputs: list[Future[Any]]
 
     @classmethod
-    def of(cls, function: Any, objects: Objects) -> Function:
+    def of(cls, function: Any, name: str, objects: Objects) -> Function:
         inputs: list[Future[Any]] = []
-        return cls(name_of(function), pack(function, objects, inputs), inputs)
+        return cls(name, pack(function, objects, inputs), inputs)
 
 
 def name_of(function: Any) -> str:
@@ -131,13 +148,16 @@ class Call:
         self._names = list(kwargs)
         self.inputs = list(function.inputs)
         values = [*args, *kwargs.values()]
-        text, buffers = pack(values, objects, self.inputs, large=NEVER)
-        if len(text) < LARGE:
-            self._arguments = [(text, buffers)]
-        else:
+        text, buffers, _ = dump(values, objects, self.inputs)
+        if len(text) >= LARGE:
             # Each by itself, since other calls may have one of them too.
-            self.inputs = list(function.inputs)
-            self._arguments = [pack([value], objects, self.inputs, WORTH_SHARING) for value in values]
+            inputs = list(function.inputs)
+            each = [dump([value], objects, inputs) for value in values]
+            if not share_an_object([pickler for _, _, pickler in each]):
+                self.inputs = inputs
+                self._arguments = [(objects.part(text, WORTH_SHARING), buffers) for text, buffers, _ in each]
+                return
+        self._arguments = [(objects.part(text), buffers)]
 
     def text(self) -> str:
         """All of its inputs must have succeeded."""
@@ -153,5 +173,6 @@ def exception_in(value: bytes) -> BaseException:
         error: BaseException = pickle.loads(pickled)
     except Exception:
         error = TaskFailed(f"the function has raised an exception that cannot be pickled: {text.splitlines()[-1]}")
-    error.__cause__ = RemoteTraceback(f"\n{text.rstrip()}")
+    # Even if its class is frozen.
+    BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"\n{text.rstrip()}"))
     return error

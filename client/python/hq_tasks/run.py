@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -84,7 +84,7 @@ class Run:
             self._api.stdin.write(request + b"\n")
             self._api.stdin.flush()
 
-    def lines(self) -> Iterator[dict[str, Any]]:
+    def lines(self) -> Generator[dict[str, Any], None, None]:
         assert self._api.stdout is not None
         with self._api.stdout as output:
             for line in output:

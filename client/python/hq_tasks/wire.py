@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 from typing import Any, Union
 
 OBJECTS = "hqt-objects"
@@ -41,3 +42,13 @@ def value_of_input(index: int) -> Any:
 def unpack(run: str, packed: Packed) -> Any:
     text, buffers = packed
     return pickle.loads(read_part(run, text), buffers=[read_part(run, it) for it in buffers])
+
+
+def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def class_of_script(name: str, pickled: bytes) -> Any:
+    """The script's own class of this name if it has one, so that a stored value is of that class too."""
+    found = getattr(sys.modules["__main__"], name, None)
+    return found if isinstance(found, type) else pickle.loads(pickled)

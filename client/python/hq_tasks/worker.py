@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import io
 import os
 import pickle
 import random
@@ -14,26 +15,33 @@ import resource
 import struct
 import sys
 import traceback
-from typing import Any
+from typing import Any, TextIO
 
 import cloudpickle
 
-from .wire import MAX_VALUE, Part, inputs, read_part, unpack
+from .wire import MAX_VALUE, class_of_script, inputs, read_part, unpack
 
 HEAD = struct.Struct("<4Q")
 RUN = os.environ.get("HQT_RUN", "")
 
 
-@functools.lru_cache(maxsize=8)
-def plain_function(text: Part) -> Any:
-    return unpack(RUN, (text, []))
+class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, type) and thing.__module__ == "__main__" and "." not in thing.__qualname__:
+            return class_of_script, (thing.__qualname__, cloudpickle.dumps(thing))
+        return super().reducer_override(thing)
+
+
+def dumps(value: Any) -> bytes:
+    file = io.BytesIO()
+    ValuePickler(file, protocol=5).dump(value)
+    return file.getvalue()
 
 
 def read_call(line: bytes) -> functools.partial[Any]:
     function, arguments, names, futures = pickle.loads(read_part(RUN, pickle.loads(base64.b64decode(line))))
     inputs[:] = [unpack(RUN, value) for value in futures]
-    text, buffers = function
-    function = unpack(RUN, function) if buffers or futures else plain_function(text)
+    function = unpack(RUN, function)
     values = [value for stretch in arguments for value in unpack(RUN, stretch)]
     inputs.clear()
     positional = len(values) - len(names)
@@ -58,7 +66,7 @@ def describe(error: BaseException, stage: str | None) -> bytes:
     with contextlib.suppress(OSError):
         os.write(2, text.encode(errors="backslashreplace"))
     try:
-        pickled = cloudpickle.dumps(error)
+        pickled = dumps(error)
     except Exception:
         pickled = None
     return pickle.dumps((pickled, text))
@@ -72,7 +80,7 @@ def serve(line: bytes) -> tuple[int, bytes]:
         stage = None
         result = call()
         stage = "The function's value cannot be pickled"
-        value = cloudpickle.dumps(result, protocol=5)
+        value = dumps(result)
         if len(value) > MAX_VALUE:
             raise ValueError("a call's value may have 1 GiB. Write it to a file, and return the path")
         return 0, value
@@ -94,6 +102,15 @@ def usage() -> tuple[int, int]:
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
     return int(seconds * 1e6), max(own.ru_maxrss, children.ru_maxrss)
+
+
+def flushed(stream: TextIO, descriptor: int) -> TextIO:
+    """The stream for the next call: this one, unless the last call has closed it."""
+    try:
+        stream.flush()
+    except (AttributeError, OSError, ValueError):
+        return open(descriptor, "w", closefd=False)
+    return stream
 
 
 def main() -> None:
@@ -121,9 +138,8 @@ def main() -> None:
 
             status, value = serve(call)
 
-            for stream in sys.stdout, sys.stderr:
-                with contextlib.suppress(AttributeError, OSError, ValueError):
-                    stream.flush()
+            sys.stdout = flushed(sys.stdout, 1)
+            sys.stderr = flushed(sys.stderr, 2)
             flush_c_streams(None)
             if os.getpid() != own_pid:
                 # The function has forked, and returned in both processes.

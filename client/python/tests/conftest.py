@@ -2,8 +2,9 @@ import json
 import subprocess
 import time
 
-import hq_tasks
 import pytest
+
+import hq_tasks
 
 
 @pytest.fixture(autouse=True)

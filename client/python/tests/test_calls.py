@@ -1,6 +1,8 @@
 """A call is a task."""
 
 import ctypes
+import functools
+import operator
 import os
 import random
 import signal
@@ -10,9 +12,10 @@ import threading
 import time
 from pathlib import Path
 
-import hq_tasks
 import numpy
 import pytest
+
+import hq_tasks
 from hq_tasks import DependencyFailed, RunEnded, TaskFailed
 
 
@@ -182,7 +185,54 @@ def test_a_script_that_is_ended_leaves_nothing_and_repeats_no_finished_call(unti
     Path("go").touch()
     again = subprocess.run([sys.executable, "script.py", "2", "3", "4", "4"], capture_output=True, check=True)
     assert (again.stdout, again.stderr) == (b"20\n30\n40\n40\n", b"")
-    assert Path("calls").read_text().split() == ["1", "2", "3", "3", "4"]
+    assert Path("calls").read_text().split() == ["1", "2", "3", "3", "4", "4"]
+
+
+KEYED = """
+import dataclasses, hq_tasks, random
+@dataclasses.dataclass
+class Scale:
+    factor: int
+    def times(self, n): return n * self.factor
+def scaled(factor): return lambda n: n * factor
+with hq_tasks.Executor(dir="run", key="v1") as pool:
+    functions = [Scale(2).times, Scale(3).times, scaled(4), scaled(5), lambda n: n * 6, lambda n: n * 7]
+    assert [pool.submit(function, 1).result() for function in functions] == [2, 3, 4, 5, 6, 7]
+    assert pool.submit(Scale, 2).result() == Scale(2)
+    one, settings, sums = pool.submit(int, 1), [], []
+    for n in range(3):
+        settings[:] = [n]
+        sums.append(pool.submit(sum, settings, one))
+    assert [it.result() for it in sums] == [1, 2, 3]
+    print(*pool.map(lambda _: random.random(), [0, 0, 0]))
+"""
+
+
+def test_a_key_never_gives_a_call_the_value_of_another(hqt):
+    first = subprocess.check_output([sys.executable, "-c", KEYED])
+    count = len(hqt.tasks())
+    assert subprocess.check_output([sys.executable, "-c", KEYED]) == first
+    assert len(set(first.split())) == 3 and len(hqt.tasks()) == count
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_an_object_in_two_arguments_stays_one(pool, size):
+    shared = list(range(size))
+    assert pool.submit(lambda one, other: one is other[0], shared, [shared]).result()
+    assert pool.submit(functools.partial(operator.is_, shared), shared).result()
+
+
+def test_a_call_that_closes_its_output_spoils_no_other(pool, hqt):
+    pool.submit(lambda: sys.stdout.close()).result()
+    pool.submit(print, "still").result()
+    assert hqt("cat", "run") == "still\n"
+
+
+def test_what_json_cannot_hold_and_a_callback_that_exits_hold_up_nothing(pool, gate):
+    assert type(pool.command(["cat", "\udc80"]).exception()) is ValueError
+    pool.submit(gate).add_done_callback(sys.exit)
+    gate.open()
+    assert pool.submit(int, 1).result() == 1
 
 
 def test_a_script_that_never_shuts_down_waits_for_its_calls():

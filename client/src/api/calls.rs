@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -17,11 +16,10 @@ use hqt_core::task::Command;
 use hqt_core::workload::group::Spec;
 use serde_json::{Map, Value};
 
+use super::lag::until_files_show;
+
 /// It fits into a socket's buffer, so that an executor never waits for a worker to read.
 const MAX_CALL: usize = 128 << 10;
-/// What a node has synced may take this long to show on another client of a filesystem.
-const SHOW_TIMEOUT: Duration = Duration::from_secs(90);
-const SHOW_INTERVAL: Duration = Duration::from_millis(50);
 /// A line of a call has its text, its label, and then perhaps a key.
 const MAX_LABEL_WORDS: usize = 2;
 
@@ -96,16 +94,11 @@ pub fn encoded_value(
 
 /// Turns `details` to calls of which the coordinator has said that their values are stored.
 pub fn turn_to_values(details: &mut Details, calls: &IdSet) -> Result<(), RunDirError> {
-    let began = Instant::now();
-    loop {
+    // A value that never shows is told as damaged.
+    until_files_show(|| {
         details.turn_to(calls.clone())?;
-        let are_there = calls
-            .iter()
-            .flat_map(IdRange::iter)
-            .all(|call| details.value_size(call).is_some());
-        if are_there || began.elapsed() > SHOW_TIMEOUT {
-            return Ok(());
-        }
-        std::thread::sleep(SHOW_INTERVAL);
-    }
+        let mut calls = calls.iter().flat_map(IdRange::iter);
+        Ok::<_, RunDirError>(calls.all(|call| details.value_size(call).is_some()))
+    })?;
+    Ok(())
 }

@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::answers::print;
 use super::calls;
+use super::lag::until_files_show;
 use crate::slurm::liveness;
 use crate::view::task::{TaskRow, exit_code_and_signal, reason_text};
 
@@ -25,6 +26,8 @@ pub enum EventError {
         "the connection to the run is lost, and the run has not ended. Follow it again, from the last cursor"
     )]
     CutOff,
+    #[error("the run's files lack the ends of some tasks. Check them with `hqt list`")]
+    EndsMissing,
     #[error(transparent)]
     Run(#[from] RunDirError),
     #[error(transparent)]
@@ -146,6 +149,23 @@ impl<'a> Follower<'a> {
             value,
         }])?;
         Ok(())
+    }
+
+    /// Tells how all these tasks have ended, which brings it to the cursor `next`.
+    pub fn close_gap(&mut self, ended: &IdSet, next: Cursor) -> Result<(), EventError> {
+        let is_closed = until_files_show(|| {
+            self.catch_up(Some(ended.clone()), next)?;
+            Ok::<_, EventError>(
+                ended
+                    .iter()
+                    .all(|tasks| self.told.gaps(tasks).next().is_none()),
+            )
+        })?;
+        if is_closed {
+            Ok(())
+        } else {
+            Err(EventError::EndsMissing)
+        }
     }
 
     /// Tells from the files how `tasks` have ended, or all added tasks, as far as that has not been told.

@@ -1,5 +1,7 @@
 //! `hqt api`: JSON Lines on the standard streams, for programs in any language. `docs/api.md` has the protocol.
 
+mod lag;
+
 mod answers;
 
 mod calls;

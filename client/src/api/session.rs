@@ -288,7 +288,7 @@ fn tell_page(follower: &mut Follower<'_>, page: EventPage) -> Result<(), EventEr
             follower.tell_all(&events)?;
         }
         EventPage::Gap(cursor, ended) => {
-            follower.catch_up(Some(ended.into_iter().collect()), cursor)?
+            follower.close_gap(&ended.into_iter().collect(), cursor)?
         }
     }
     Ok(())

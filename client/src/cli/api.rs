@@ -15,7 +15,7 @@ pub struct Arguments {
 impl From<EventError> for CliError {
     fn from(error: EventError) -> Self {
         match error {
-            EventError::CutOff => Self::Usage(error.to_string()),
+            EventError::CutOff | EventError::EndsMissing => Self::Usage(error.to_string()),
             EventError::Run(error) => error.into(),
             EventError::Output(error) => error.into(),
         }

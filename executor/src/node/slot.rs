@@ -46,6 +46,7 @@ pub struct Slot<'a> {
     failure_check: SyncSender<CheckRequest>,
     thread: StartingThread,
     read_buffer: Vec<u8>,
+    has_started_workers: bool,
 }
 
 enum Finished {
@@ -64,6 +65,7 @@ impl<'a> Slot<'a> {
             failure_check,
             thread: StartingThread::default(),
             read_buffer: Vec::new(),
+            has_started_workers: false,
         }
     }
 
@@ -88,17 +90,28 @@ impl<'a> Slot<'a> {
                     self.finish(&mut table, task.launch, finished);
                 }
                 Err(Shortage(cause)) => {
+                    MutexGuard::unlocked(&mut table, || shared.workers.dismiss(|_| true));
                     table.unclaimed.push_front(task);
                     table.note_shortage(cause);
                     if table.slots > 1 {
                         table.slots -= 1;
                         shared.call_slots(&table, 1);
-                        return;
+                        drop(table);
+                        return self.retire();
                     }
                     table.idle_slots += 1;
                     let since = *table.starved_since.get_or_insert_with(clock::now);
                     MutexGuard::unlocked(&mut table, || self.starve(since, cause));
                 }
+            }
+        }
+    }
+
+    /// The workers that this thread has started would die with it, and may be serving other slots.
+    fn retire(self) {
+        if self.has_started_workers {
+            loop {
+                std::thread::park();
             }
         }
     }
@@ -290,6 +303,7 @@ impl<'a> Slot<'a> {
             Some(worker) => worker,
             None => {
                 workers.clear_gpus(&origin.place);
+                self.has_started_workers = true;
                 let start = || workers::start(starter, &mut self.thread, command, call, &origin);
                 watch.control.during_start(watch.began, start)?
             }

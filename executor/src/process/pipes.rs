@@ -130,6 +130,16 @@ impl<O: Observer> Pipes<'_, O> {
         }
     }
 
+    /// Takes the rest of the answer of a worker that has exited since it wrote it.
+    pub fn drain_answer(&mut self) {
+        while let Some(answer) = &self.answer
+            && answer.whole().is_none()
+            && poll_present([answer.source()], Some(Duration::ZERO)) != [PollFlags::empty()]
+        {
+            self.read_answer();
+        }
+    }
+
     pub fn whole_answer(&self) -> Option<Head> {
         self.answer.as_ref()?.whole()
     }

@@ -118,6 +118,7 @@ impl Watch<'_> {
         };
         self.control.attach(process.child.pid);
         let warned = self.pump_until_end(&mut pipes, &process.child, false);
+        pipes.drain_answer();
         let head = pipes.whole_answer();
         if let Some(head) = head
             && self.control.release()

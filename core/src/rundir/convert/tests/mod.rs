@@ -86,6 +86,12 @@ fn results_have_their_golden_bytes() {
     check_format_1::<_, v1::results::Page>(samples::pages());
     check_format_1::<_, v1::results::Span>(samples::spans());
     assert_eq!(stored_in_format_1::<u64>("trailer"), 70_000);
+    for (name, sample) in samples::pages_of_a_call() {
+        let bytes = postcard::to_stdvec(&v1::results::Page::from(sample.clone())).unwrap();
+        assert_is_golden(FORMAT_2, name, &bytes);
+        let stored: v1::results::Page = v1::decode(&bytes).unwrap();
+        assert_eq!(sample, stored.into(), "{name}");
+    }
 }
 
 #[test]
@@ -164,6 +170,7 @@ fn the_catalog_of_format_2_has_its_golden_bytes() {
     }
     check_format_2::<_, v2::catalog::Submission>(samples::woven_submission());
     check_format_2::<_, v2::catalog::Submission>(samples::scripted_submission());
+    check_format_2::<_, v2::catalog::Submission>(samples::submission_of_calls());
     let record = v2::catalog::Record {
         features: v2::Features(vec!["ranks".into()]),
         added: true,

@@ -393,7 +393,11 @@ fn piece(stream: Stream) -> Page {
 }
 
 fn ended(outcome: Outcome) -> Page {
-    let end = End {
+    page(None, Record::Ended(end(outcome)))
+}
+
+fn end(outcome: Outcome) -> End {
+    End {
         start: start(),
         fingerprint: 0x0123_4567_89ab_cdef,
         outcome,
@@ -415,8 +419,37 @@ fn ended(outcome: Outcome) -> Page {
         ],
         stderr_tail: "oh".into(),
         value_size: None,
+    }
+}
+
+/// Only format 2 has these.
+pub fn pages_of_a_call() -> Samples<Page> {
+    let returned = End {
+        value_size: Some(70_500),
+        ..end(Outcome::Succeeded)
     };
-    page(None, Record::Ended(end))
+    vec![
+        ("page.value", piece(Stream::Value)),
+        ("page.returned", page(None, Record::Ended(returned))),
+    ]
+}
+
+pub fn submission_of_calls() -> Samples<Submission> {
+    let profile = Profile {
+        worker: Some(["python".into(), "serve.py".into()].into()),
+        ..Profile::default()
+    };
+    let spec = Spec {
+        profile: profile.into(),
+        ..Spec::default()
+    };
+    vec![(
+        "submission.calls",
+        Submission {
+            specs: vec![spec],
+            ..Submission::default()
+        },
+    )]
 }
 
 pub fn pages() -> Samples<Page> {
