@@ -203,3 +203,40 @@ fn a_follower_that_stops_reading_holds_nothing_up_and_misses_no_end() {
     lab.ok("touch go");
     follower.finish().prints("3000\n");
 }
+
+/// Answers each call with its own text, and fails the one that says "no".
+const WORKER: &str = r#"
+import os, struct
+for line in open(0, "rb"):
+    text = line.split(b" ", 4)[4].strip()
+    os.write(0, struct.pack("<4Q", text == b"no", 0, 0, len(text)) + text)
+"#;
+
+#[test]
+fn a_worker_in_any_language_serves_calls_whose_keys_and_values_are_kept() {
+    let lab = Lab::local();
+    let run = open(&lab);
+    lab.write("serve.py", WORKER);
+    let tasks = json!([
+        {"call": "6 7", "cmd": ["echo", "first"]},
+        {"call": "no", "cmd": ["echo", "second"]},
+        {"call": "abc", "cmd": ["echo"]},
+    ]);
+    let lines = talk(
+        &lab,
+        &[
+            json!({"id": "c", "op": "add", "worker": ["python3", "serve.py"], "tasks": tasks}),
+            json!({"id": 1, "op": "follow"}),
+            json!({"id": 2, "op": "close"}),
+        ],
+    );
+    assert_eq!(ends(&lines), "1 succeeded 0, 2 failed 1, 3 succeeded 0");
+    run.finish().exits(1);
+
+    let lines = talk(&lab, &[json!({"id": 3, "op": "keys"})]);
+    assert_eq!(lines[0]["keys"], json!({"first": 1}));
+    let lines = talk(&lab, &[json!({"id": 4, "op": "ends", "tasks": [1, 2]})]);
+    assert_eq!(lines[0]["value"], "NiA3");
+    assert_eq!(lines[1]["value"], "bm8=");
+    assert_eq!(lines[2], json!({"id": 4, "ok": true}));
+}
