@@ -5,6 +5,7 @@
 
 pub mod environment;
 pub mod ids;
+pub mod pace;
 pub mod paths;
 pub mod ranks;
 

@@ -79,6 +79,7 @@ fn tasks_are_added_wait_for_each_other_by_id_and_are_followed_to_their_ends() {
     );
     assert_eq!(lines.last().unwrap()["event"], "run_ended");
     run.finish().exits(1);
+    assert_eq!(lab.ok("hqt status o --json").json()[0]["groups"], json!([]));
     assert_eq!(
         ends(&talk(&lab, &[json!({"id": 2, "op": "follow"})])),
         expected

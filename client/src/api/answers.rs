@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 const API_VERSION: u32 = 1;
+const WORTH_WRITING: usize = 32 << 10;
 
 /// A refused request has changed nothing.
 #[derive(Debug, Serialize)]
@@ -59,27 +60,42 @@ impl From<ApiError> for Refusal {
     }
 }
 
-/// Writes whole lines at once, so that those of two threads never mix.
-pub fn print(lines: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    for line in lines {
-        serde_json::to_writer(&mut bytes, &line)?;
-        bytes.push(b'\n');
+/// Writes many lines at once, and only whole ones, so that those of two threads never mix.
+#[derive(Default)]
+pub struct Lines(Vec<u8>);
+
+impl Lines {
+    pub fn add(&mut self, line: impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.0, &line)?;
+        self.0.push(b'\n');
+        if self.0.len() >= WORTH_WRITING {
+            self.flush()?;
+        }
+        Ok(())
     }
-    io::stdout().lock().write_all(&bytes)
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        io::stdout().lock().write_all(&std::mem::take(&mut self.0))
+    }
+}
+
+pub fn print(line: impl Serialize) -> io::Result<()> {
+    let mut lines = Lines::default();
+    lines.add(line)?;
+    lines.flush()
 }
 
 pub fn greet() -> io::Result<()> {
-    print([json!({"api": API_VERSION, "version": VERSION})])
+    print(json!({"api": API_VERSION, "version": VERSION}))
 }
 
 pub fn answer(id: &Value, outcome: Result<Reply, Refusal>) -> io::Result<()> {
-    print([match outcome {
+    print(match outcome {
         Ok(Reply::Added(tasks)) => {
             json!({"id": id, "ok": true, "first": tasks.start, "count": tasks.size()})
         }
         Ok(Reply::Cancelled { count, .. }) => json!({"id": id, "ok": true, "count": count}),
         Ok(_) => json!({"id": id, "ok": true}),
         Err(refusal) => json!({"id": id, "ok": false, "error": refusal}),
-    }])
+    })
 }

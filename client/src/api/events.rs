@@ -14,7 +14,7 @@ use hqt_core::rundir::status::read_summary;
 use serde::Serialize;
 use serde_json::json;
 
-use super::answers::print;
+use super::answers::{Lines, print};
 use super::calls;
 use super::lag::until_files_show;
 use crate::slurm::liveness;
@@ -57,6 +57,7 @@ pub struct Follower<'a> {
     pub told: IdSet,
     /// Has the values of the calls that are being told of.
     details: Option<Details>,
+    lines: Lines,
 }
 
 impl<'a> Follower<'a> {
@@ -66,6 +67,7 @@ impl<'a> Follower<'a> {
             cursor,
             told: IdSet::new(),
             details: None,
+            lines: Lines::default(),
         }
     }
 
@@ -88,7 +90,7 @@ impl<'a> Follower<'a> {
         for event in events {
             self.tell(event)?;
         }
-        Ok(())
+        Ok(self.lines.flush()?)
     }
 
     fn tell(&mut self, event: &TaskEvent) -> Result<(), EventError> {
@@ -97,9 +99,10 @@ impl<'a> Follower<'a> {
         match event {
             TaskEvent::Started(task, nodes) => {
                 let node = nodes.split(',').next();
-                Ok(print([
-                    json!({"event": "started", "cursor": self.cursor.to_string(), "task": task, "node": node}),
-                ])?)
+                let cursor = self.cursor.to_string();
+                let line =
+                    json!({"event": "started", "cursor": cursor, "task": task, "node": node});
+                Ok(self.lines.add(line)?)
             }
             TaskEvent::Ended(tasks, end) => {
                 self.told.insert(tasks.clone());
@@ -133,7 +136,7 @@ impl<'a> Follower<'a> {
             .clone()
             .or_else(|| reason_text(end.reason.as_ref()?))
             .or(cancelled);
-        print([Ended {
+        self.lines.add(Ended {
             event: "ended",
             cursor: cursor.to_string(),
             task,
@@ -147,7 +150,7 @@ impl<'a> Follower<'a> {
                 .as_ref()
                 .map(|run| run.usage.wall_micros as f64 / 1e6),
             value,
-        }])?;
+        })?;
         Ok(())
     }
 
@@ -204,11 +207,11 @@ impl<'a> Follower<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(self.lines.flush()?)
     }
 
-    fn tell_row(&self, row: &TaskRow, value: Option<Option<String>>) -> io::Result<()> {
-        print([Ended {
+    fn tell_row(&mut self, row: &TaskRow, value: Option<Option<String>>) -> io::Result<()> {
+        self.lines.add(Ended {
             event: "ended",
             cursor: self.cursor.to_string(),
             task: row.id,
@@ -219,7 +222,7 @@ impl<'a> Follower<'a> {
             node: row.node.as_deref(),
             seconds: row.seconds,
             value,
-        }])
+        })
     }
 
     pub fn conclude(&mut self) -> Result<(), EventError> {
@@ -230,8 +233,8 @@ impl<'a> Follower<'a> {
         if self.cursor != Cursor::NOW {
             self.catch_up(None, self.cursor)?;
         }
-        Ok(print([
+        Ok(print(
             json!({"event": "run_ended", "state": summary.state.name(), "reason": summary.reason}),
-        ])?)
+        )?)
     }
 }

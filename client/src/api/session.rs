@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hqt_core::api::client::message_for;
 use hqt_core::api::events::{Cursor, EventPage};
 use hqt_core::api::request::{Reply, Request, RequestId, Response};
+use hqt_core::pace::pause_after;
 use hqt_core::protocol::connection::{Connection, MessageReceiver, MessageSender};
 use hqt_core::rundir::layout::RunDir;
 use parking_lot::{Condvar, Mutex};
@@ -146,9 +147,7 @@ fn answer_from_files(run: &RunDir, id: &Value, question: Question) -> Result<(),
     let outcome = match question {
         Question::Keys => match calls::succeeded(run) {
             Ok(keys) => {
-                return Ok(answers::print([
-                    json!({"id": id, "ok": true, "keys": keys}),
-                ])?);
+                return Ok(answers::print(json!({"id": id, "ok": true, "keys": keys}))?);
             }
             Err(error) => Err(error.into()),
         },
@@ -285,7 +284,9 @@ fn tell_page(follower: &mut Follower<'_>, page: EventPage) -> Result<(), EventEr
         }
         EventPage::After(cursor, events) => {
             follower.cursor = cursor;
+            let next = Instant::now() + pause_after(events.len());
             follower.tell_all(&events)?;
+            std::thread::sleep(next.saturating_duration_since(Instant::now()));
         }
         EventPage::Gap(cursor, ended) => {
             follower.close_gap(&ended.into_iter().collect(), cursor)?

@@ -23,6 +23,14 @@ pub fn groups_of(workload: &Workload, ledger: &Ledger) -> Vec<GroupSummary> {
     if !(2..=MAX_GROUPS).contains(&workload.groups.len()) {
         return Vec::new();
     }
+    // Such groups say only which tasks happened to be added together.
+    if workload
+        .groups
+        .iter()
+        .all(|it| it.added && it.name.is_none())
+    {
+        return Vec::new();
+    }
     let summary = |id| {
         let group: &TaskGroup = &workload.groups[id];
         Some(GroupSummary {

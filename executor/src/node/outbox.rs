@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use hqt_core::pace::pause_after;
 use hqt_core::rundir::results::record::{End, Record};
 use parking_lot::{Condvar, Mutex};
 
@@ -38,6 +39,9 @@ struct State {
     /// When the oldest record in the backlog came.
     oldest: Option<Instant>,
     last_taken: Option<Instant>,
+    /// How many results the backlog has, and how many the last one had.
+    results: usize,
+    last_results: usize,
     is_urgent: bool,
     is_closed: bool,
 }
@@ -78,6 +82,7 @@ impl Outbox {
 
     pub fn add_result(&self, end: End, urgency: Urgency) {
         self.add(|backlog| backlog.push(Record::Ended(end)));
+        self.state.lock().results += 1;
         if urgency == Urgency::AtOnce {
             self.hurry();
         }
@@ -86,8 +91,10 @@ impl Outbox {
     /// Has the backlog stored at once.
     pub fn hurry(&self) {
         let mut state = self.state.lock();
-        state.is_urgent = state.oldest.is_some();
-        self.has_work.notify_one();
+        if !state.is_urgent {
+            state.is_urgent = state.oldest.is_some();
+            self.has_work.notify_one();
+        }
     }
 
     /// Nothing more will be added.
@@ -109,12 +116,14 @@ impl Outbox {
             .wait_while_for(&mut state, |state| !state.is_due_early(), wait);
 
         if let Some(last_taken) = state.last_taken {
+            let gap = gap.max(pause_after(state.last_results));
             let wait = gap.saturating_sub(last_taken.elapsed());
             self.has_work
                 .wait_while_for(&mut state, |state| !state.cannot_wait(), wait);
         }
 
         state.last_taken = Some(Instant::now());
+        state.last_results = std::mem::take(&mut state.results);
         state.oldest = None;
         state.is_urgent = false;
         state.taken_weight += state.backlog.weight();
