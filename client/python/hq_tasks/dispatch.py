@@ -18,7 +18,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Callable
 
-from .errors import RunEnded, TaskFailed
+from .errors import RunEnded
 from .future import TaskFuture
 from .keys import Replicates
 from .outcomes import settle
@@ -53,11 +53,13 @@ class Dispatcher:
         self._unsent_bytes = 0
         #: The batch that is being added.
         self._adding: list[Order] = []
-        self._by_task: dict[int, list[TaskFuture[Any]]] = {}
+        self._by_task: dict[int, TaskFuture[Any]] = {}
         #: Events that have come before the answer which names their task.
         self._early: list[dict[str, Any]] = []
         self._to_cancel: list[int] = []
         self._to_recall: list[int] = []
+        #: For each earlier task that is being recalled, what makes the call again if its value is lost.
+        self._remakes: dict[int, Callable[[], None]] = {}
         #: The tasks of the one request for earlier ends that is under way.
         self._recalling: list[int] = []
         self._to_repeat = False
@@ -111,12 +113,13 @@ class Dispatcher:
             if len(self._unsent) == 1:
                 self._changed.notify_all()
 
-    def recall(self, future: TaskFuture[Any], task: int) -> None:
-        """Settles `future` with what an earlier `task` has returned."""
+    def recall(self, future: TaskFuture[Any], task: int, remake: Callable[[], None]) -> None:
+        """Settles `future` with what an earlier `task` has returned, or else calls `remake`."""
         future.task = task
         future.claim()
         with self._changed:
-            self._by_task.setdefault(task, []).append(future)
+            self._by_task[task] = future
+            self._remakes[task] = remake
             self._to_recall.append(task)
             self._changed.notify_all()
 
@@ -231,7 +234,7 @@ class Dispatcher:
                     # Only an `add` can be too long, or hold what JSON cannot.
                     self._note_added(line)
                 elif line.get("id") == "ends":
-                    self._note_recalled(line)
+                    self._note_recalled()
         finally:
             self._lines.close()
             # Nothing hears of its tasks any more.
@@ -241,16 +244,21 @@ class Dispatcher:
 
     def _note_event(self, event: dict[str, Any]) -> None:
         with self._changed:
-            futures = self._by_task.get(event["task"], [])
-            if not futures and self._adding:
-                self._early.append(event)
+            task = event["task"]
+            future = self._by_task.get(task)
+            if future is None:
+                if self._adding:
+                    self._early.append(event)
+                return
+            if task in self._remakes and event.get("value") is None:
+                return
             if event["event"] == "ended":
-                self._by_task.pop(event["task"], None)
-        for future in futures:
-            if event["event"] == "started":
-                future.claim()
-            elif event["event"] == "ended" and self._forget(future):
-                self._to_settle.put(partial(settle, future, event, self._path))
+                del self._by_task[task]
+                self._remakes.pop(task, None)
+        if event["event"] == "started":
+            future.claim()
+        elif event["event"] == "ended" and self._forget(future):
+            self._to_settle.put(partial(settle, future, event, self._path))
 
     def _note_added(self, answer: dict[str, Any]) -> None:
         refusal = answer.get("error", {})
@@ -264,7 +272,7 @@ class Dispatcher:
             if answer["ok"]:
                 for task, order in enumerate(batch, answer["first"]):
                     order.future.task = task
-                    self._by_task[task] = [order.future]
+                    self._by_task[task] = order.future
                     if order.future not in self._unsettled:
                         self._to_cancel.append(task)
         for event in early:
@@ -280,18 +288,17 @@ class Dispatcher:
             else:
                 self.fail(order.future, ValueError(message))
 
-    def _note_recalled(self, answer: dict[str, Any]) -> None:
-        """Its ends have come before it, unless they cannot be read."""
+    def _note_recalled(self) -> None:
+        """The values that were asked for have come by now, unless they cannot be read."""
         with self._changed:
-            tasks = set(self._recalling).difference(self._to_recall)
-            unread = {task: self._by_task.pop(task, []) for task in tasks}
+            lost = [task for task in self._recalling if task in self._remakes]
+            for task in lost:
+                del self._by_task[task]
+                self._to_settle.put(self._remakes.pop(task))
             self._recalling = []
             self._changed.notify_all()
-        cause = answer.get("error", {}).get("message", "its record is missing")
-        for task, futures in unread.items():
-            for future in futures:
-                error = TaskFailed(f"the value of task {task} cannot be read: {cause}")
-                self._to_settle.put(partial(self.fail, future, error))
+        if lost:
+            log.warning("hqt: %d stored values in %s cannot be read; those calls run again", len(lost), self._path)
 
     def _end(self, reason: str) -> None:
         with self._changed:

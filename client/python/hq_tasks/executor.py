@@ -141,17 +141,20 @@ class ExecutorView(concurrent.futures.Executor):
             raise
         worker = self._worker_command()
 
-        def add() -> None:
-            label = [pickled[0].name]
-            if identity is not None:
-                label.append(self._dispatcher.replicates.number(identity.text()))
-                if label[1] in self._dispatcher.keys:
-                    self._dispatcher.recall(future, self._dispatcher.keys[label[1]])
-                    return
-            task = f'{{"call":"{call.text()}","cmd":{json.dumps(label)}{self._members}}}'
+        def add(*key: str) -> None:
+            task = f'{{"call":"{call.text()}","cmd":{json.dumps([pickled[0].name, *key])}{self._members}}}'
             self._dispatcher.add(Order(future, task, worker, self._members))
 
-        self._when_ready(future, self._after + call.inputs, add)
+        def recall_or_add(identity: Identity) -> None:
+            key = self._dispatcher.replicates.number(identity.text())
+            earlier = self._dispatcher.keys.get(key)
+            if earlier is None:
+                add(key)
+            else:
+                self._dispatcher.recall(future, earlier, lambda: self._when_ready(future, [], lambda: add(key)))
+
+        begin = add if identity is None else functools.partial(recall_or_add, identity)
+        self._when_ready(future, self._after + call.inputs, begin)
         return future
 
     def _worker_command(self) -> str:

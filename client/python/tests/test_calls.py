@@ -253,3 +253,15 @@ def test_a_run_that_cannot_start_or_ends_says_why(pool, gate, hqt, until):
     hqt("drain", "run")
     gate.open()
     assert running.result() == 1 and type(waiting.exception()) is RunEnded
+
+
+def test_a_call_whose_stored_value_is_damaged_runs_again_once():
+    def draw():
+        with hq_tasks.Executor(dir="run") as pool:
+            return pool.options(key="k").submit(os.urandom, 1000).result()
+
+    first = draw()
+    results = Path("run/results.0")
+    results.write_bytes(results.read_bytes().replace(first[500:510], bytes(10)))
+    second = draw()
+    assert first != second == draw()
