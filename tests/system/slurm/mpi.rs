@@ -195,9 +195,11 @@ fn a_lost_node_reruns_the_task_whether_it_led_or_followed() {
 #[test]
 fn ranks_get_their_grace_period_and_the_run_continues() {
     let lab = lab();
+    // Slurm signals each process by itself too, so a rank's `sleep` can die before the rank has its TERM.
     lab.write(
         "rank",
-        "#!/bin/bash\n[ -e go ] && exec echo done\ntrap 'sleep $((SLURM_PROCID % 2)); echo saved; echo >>saved; exit 1' TERM\necho >>started\nsleep 1000 & wait\n",
+        "#!/bin/bash\n[ -e go ] && exec echo done\ntrap 'sleep $((SLURM_PROCID % 2)); echo saved; : >saved.$HQ_TASK_ID.$SLURM_PROCID; exit 1' TERM\n\
+         echo >>started\nwhile :; do sleep 0.2; done\n",
     );
     lab.write("t", "#HQ --ranks=3 --mpi=none --for i=1..3\nsrun ./rank\n");
     let job = lab
@@ -208,7 +210,7 @@ fn ranks_get_their_grace_period_and_the_run_continues() {
     lab.ok("hqt cancel t 1");
     lab.until_lines("started", 6);
     lab.run(&format!("scancel {job}; hqt wait t")).exits(3);
-    lab.ok("hqt cat t 1 | xargs; wc -l <saved")
+    lab.ok("hqt cat t 1 | xargs; ls saved.* | wc -l")
         .prints("saved saved saved\n6\n");
     assert_nothing_is_left(&lab);
 
