@@ -171,11 +171,12 @@ impl Monitor {
         processes: &ByTask,
         close_looks: &mut CloseLooks,
     ) {
+        let mut over = Vec::new();
         let mut doubted = Vec::new();
         let mut in_doubt = Vec::new();
         for control in running {
             let own = processes_of(processes, control);
-            control.note_memory(own.iter().map(|it| it.resident_bytes).sum());
+            control.note_memory(resident_bytes(own));
             let Some(limit) = control.memory_limit else {
                 continue;
             };
@@ -185,7 +186,7 @@ impl Monitor {
             };
             match memory_limit::at_a_glance(&processes, limit) {
                 Verdict::Within => {}
-                Verdict::Over => self.kill_for_memory(control, limit),
+                Verdict::Over => over.push((control, limit)),
                 Verdict::InDoubt => {
                     doubted.push((control, limit));
                     in_doubt.push((processes, limit));
@@ -194,8 +195,15 @@ impl Monitor {
         }
         for ((control, limit), is_over) in doubted.into_iter().zip(close_looks.round(&in_doubt)) {
             if is_over {
-                self.kill_for_memory(control, limit);
+                over.push((control, limit));
             }
+        }
+        for (control, limit) in over {
+            // A line's limit covers its ranks, and can be passed just before the rank's own.
+            if let Some(rank) = largest_rank(control, running, processes) {
+                self.kill_for_memory(rank, limit);
+            }
+            self.kill_for_memory(control, limit);
         }
     }
 
@@ -209,6 +217,26 @@ impl Monitor {
 /// A task, and the [number](Control::number) of a control of it.
 type Owner = (TaskId, u32);
 type ByTask = BTreeMap<Owner, Vec<Descendant>>;
+
+fn resident_bytes(processes: &[Descendant]) -> u64 {
+    processes.iter().map(|it| it.resident_bytes).sum()
+}
+
+/// The rank with a limit of its own that holds the most memory, unless `line` itself holds more.
+fn largest_rank<'a>(
+    line: &Control,
+    running: &'a [Arc<Control>],
+    processes: &ByTask,
+) -> Option<&'a Arc<Control>> {
+    if line.number != 0 {
+        return None;
+    }
+    let limited = running
+        .iter()
+        .filter(|it| it.task == line.task && it.memory_limit.is_some());
+    let largest = limited.max_by_key(|it| resident_bytes(processes_of(processes, it)))?;
+    (largest.number != 0).then_some(largest)
+}
 
 fn with_ranks(processes: &ByTask, task: TaskId) -> Vec<Descendant> {
     let of_task = processes.range((task, 0)..=(task, u32::MAX));
