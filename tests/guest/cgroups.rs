@@ -130,7 +130,7 @@ fn a_look_alike_job_runs_out_of_memory_as_a_real_one_does(lab: &Lab) {
         .shows("OUT_OF_MEMORY")
         .text();
     lab.ok("srun -n2 --mem=600 --hq-pack ./differential memory")
-        .prints(real);
+        .prints(format!("{real}\n"));
 }
 
 fn the_kernel_kills_a_task_and_not_the_executor(lab: &Lab) {

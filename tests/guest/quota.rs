@@ -32,7 +32,8 @@ fn ext4_quotas_are_read_and_pause_the_run_without_failing_a_task() {
     }
     lab.root("setquota -u nobody 0 0 0 6 disk");
     lab.write("u", "#HQ --for i=1..8 --cwd=disk/user\ntouch $i\n");
-    let mut run = lab.start("hqt run u");
+    // A task that is checked only after the quota is lifted prolongs the pause by a third of this wait.
+    let mut run = lab.start("hqt run u --quota-wait=90s");
     run.until_it_says("paused: no room for more files");
     lab.root("setquota -u nobody 0 0 0 0 disk");
     run.finish().exits(0).says("of 6 files left (user quota)");
