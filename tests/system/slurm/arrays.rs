@@ -38,15 +38,19 @@ fn an_array_script_gives_the_same_files_as_under_sbatch() {
 #[test]
 fn fifty_thousand_elements_are_one_job_and_continue_after_a_stop() {
     let lab = Lab::slurm();
-    lab.write("job.sh", "#!/bin/sh\n#SBATCH --array=1-50000%500\n[ $SLURM_ARRAY_TASK_ID != 2000 -o -e go ] || { : >reached; sleep 1000; }\necho $SLURM_ARRAY_TASK_ID $SLURM_JOB_ID $SLURM_ARRAY_JOB_ID\n");
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH --array=1-50000%500\n[ $SLURM_ARRAY_TASK_ID != 2000 -o -e go ] || { : >reached; sleep 1000; }\n[ $((SLURM_ARRAY_TASK_ID % 15000)) != 0 ] || : >at-$SLURM_ARRAY_TASK_ID\necho $SLURM_ARRAY_TASK_ID $SLURM_JOB_ID $SLURM_ARRAY_JOB_ID\n");
     let job = lab
         .ok("sbatch --parsable -N2 --exclusive --hq-tasks=job.sh")
         .number();
     lab.until("[ -e reached ]");
     lab.run(&format!("scancel {job}; hqt wait job.sh")).exits(3);
     let done = lab.status("job.sh")["tasks"]["succeeded"].as_u64().unwrap();
-    lab.ok("touch go; sbatch --wait -N2 --exclusive --hq-tasks=job.sh")
-        .says(&format!("{done} kept, 0 new"));
+    let rest = lab.start("touch go; sbatch --wait -N2 --exclusive --hq-tasks=job.sh");
+    // Beside the other tests, all of them can take longer than one wait may.
+    for element in [15_000, 30_000, 45_000] {
+        lab.ok(&format!("until [ -e at-{element} ]; do sleep 1; done"));
+    }
+    rest.finish().exits(0).says(&format!("{done} kept, 0 new"));
     lab.ok("hqt cat job.sh | awk '$1 == NR && $2 - $1 + 1 == $3 && (NR == 1 || $3 == array) { right++; array = $3 } END { print right }'")
         .prints("50000\n");
     lab.ok("squeue -h -t all | wc -l").prints("2\n");
