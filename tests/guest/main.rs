@@ -1,5 +1,7 @@
 //! Tests that run inside `rigs/guest`, on its NUMA nodes, PCI devices, cgroups, quotas and NFS.
 
+#![allow(clippy::unwrap_used, reason = "a test fails so")]
+
 mod cgroups;
 mod nfs;
 mod placement;
