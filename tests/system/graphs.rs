@@ -107,10 +107,12 @@ fn on_a_grid_intermediate_results_are_used_up_early() {
             .map(|task| format!("{task}\n"))
             .collect::<String>(),
     );
-    lab.ok("hqt run g.jsonl");
+    // While a disk syncs, CPUs go on with producers. This is about the order, so it takes no disk.
+    lab.root("mkdir memory; mount -t tmpfs -o mode=1777 tmpfs memory");
+    lab.ok("hqt run g.jsonl --dir=memory/run");
     // A result is alive from the start of its producer to that of its last consumer.
     let started: Vec<String> = lab
-        .column("g.jsonl", "started")
+        .column("memory/run", "started")
         .split(' ')
         .map(str::to_owned)
         .collect();
