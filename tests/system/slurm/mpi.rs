@@ -169,6 +169,25 @@ fn a_rank_that_aborts_hangs_or_outgrows_its_memory_fails_its_task_alone() {
 }
 
 #[test]
+fn when_a_line_and_its_rank_outgrow_their_memory_only_together_the_larger_is_named() {
+    let lab = lab();
+    lab.write(
+        "hold",
+        "#!/bin/sh\n[ \"$1\" = line ] || [ \"$SLURM_PROCID\" = 0 ] || exec sleep 600
+dd if=/dev/zero bs=$2 count=1 | { head -c 1 >$1; sleep 600; }\n",
+    );
+    lab.write(
+        "t",
+        "#HQ --nodes=2 --mpi=none --mem=200M
+./hold line 70M & until [ -s line ]; do sleep 0.1; done; srun ./hold rank 160M\n",
+    );
+    lab.run(RUN).exits(1);
+    lab.ok("hqt why t 1")
+        .shows("rank 0 on n")
+        .shows("failed first: out of memory");
+}
+
+#[test]
 fn a_lost_node_reruns_the_task_whether_it_led_or_followed() {
     for rank in [0, 2] {
         let lab = lab();
