@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hqt_core::pace::pause_after;
 use hqt_core::rundir::results::record::{End, Record};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::clock;
 use crate::spool::backlog::Backlog;
@@ -64,33 +64,45 @@ impl Outbox {
     /// Lets `add` add to the backlog once there is room. Returns the awake time spent waiting.
     pub fn add(&self, add: impl FnOnce(&mut Backlog)) -> Duration {
         let mut state = self.state.lock();
-        let mut waited = Duration::ZERO;
-        if state.is_full() {
-            let began = clock::now();
-            self.has_room
-                .wait_while(&mut state, |state| state.is_full());
-            waited = clock::since(began);
-        }
-
+        let waited = self.wait_for_room(&mut state);
         add(&mut state.backlog);
-        if state.oldest.is_none() || state.backlog.weight() >= WORTH_WRITING {
-            state.oldest.get_or_insert_with(Instant::now);
-            self.has_work.notify_one();
-        }
+        self.note_addition(&mut state);
         waited
     }
 
     pub fn add_result(&self, end: End, urgency: Urgency) {
-        self.add(|backlog| backlog.push(Record::Ended(end)));
-        self.state.lock().results += 1;
+        let mut state = self.state.lock();
+        self.wait_for_room(&mut state);
+        state.backlog.push(Record::Ended(end));
+        state.results += 1;
+        self.note_addition(&mut state);
         if urgency == Urgency::AtOnce {
-            self.hurry();
+            self.make_urgent(&mut state);
         }
     }
 
     /// Has the backlog stored at once.
     pub fn hurry(&self) {
-        let mut state = self.state.lock();
+        self.make_urgent(&mut self.state.lock());
+    }
+
+    fn wait_for_room(&self, state: &mut MutexGuard<'_, State>) -> Duration {
+        if !state.is_full() {
+            return Duration::ZERO;
+        }
+        let began = clock::now();
+        self.has_room.wait_while(state, |state| state.is_full());
+        clock::since(began)
+    }
+
+    fn note_addition(&self, state: &mut State) {
+        if state.oldest.is_none() || state.backlog.weight() >= WORTH_WRITING {
+            state.oldest.get_or_insert_with(Instant::now);
+            self.has_work.notify_one();
+        }
+    }
+
+    fn make_urgent(&self, state: &mut State) {
         if !state.is_urgent {
             state.is_urgent = state.oldest.is_some();
             self.has_work.notify_one();
