@@ -8,6 +8,8 @@ use hqt_core::rundir::results::record::{Piece, Record};
 use hqt_core::task::{Attempt, Stream};
 
 const CHUNK_BYTES: usize = 256 << 10;
+/// Several attempts share a chunk only up to this size, beyond which sharing hardly helps compression.
+const SHARED_CHUNK_BYTES: usize = 64 << 10;
 /// Roughly what a record takes in memory, with what it points to.
 const RECORD_BYTES: usize = 384;
 const CHUNK_RECORDS: usize = 2048;
@@ -16,6 +18,8 @@ const CHUNK_RECORDS: usize = 2048;
 pub struct Chunk {
     pub output: Vec<u8>,
     pub records: Vec<Record>,
+    /// Whose output comes last.
+    last_writer: Option<Attempt>,
 }
 
 #[derive(Debug, Default)]
@@ -28,8 +32,27 @@ pub struct Backlog {
 }
 
 impl Chunk {
-    fn has_room_for(&self, output: &[u8]) -> bool {
-        self.output.len() + output.len() <= CHUNK_BYTES && self.records.len() < CHUNK_RECORDS
+    fn has_room_for(&self, attempt: Attempt, output: &[u8]) -> bool {
+        let is_another_writer =
+            !output.is_empty() && self.last_writer.is_some_and(|last| last != attempt);
+        let room = if is_another_writer {
+            SHARED_CHUNK_BYTES
+        } else {
+            CHUNK_BYTES
+        };
+        self.output.len() + output.len() <= room && self.records.len() < CHUNK_RECORDS
+    }
+
+    fn push(&mut self, record: Record, output: Vec<u8>) {
+        if !output.is_empty() {
+            self.last_writer = Some(record.attempt());
+        }
+        if self.output.is_empty() {
+            self.output = output;
+        } else {
+            self.output.extend(output);
+        }
+        self.records.push(record);
     }
 
     /// Its share of [`Backlog::weight`].
@@ -93,18 +116,16 @@ impl Backlog {
     /// need not decompress the others' output.
     pub fn into_chunks(mut self) -> Vec<Chunk> {
         self.records.sort_by_key(|(record, _)| record.attempt());
-        let mut chunks: Vec<Chunk> = Vec::new();
+        let mut chunks = Vec::new();
+        let mut chunk = Chunk::default();
         for (record, output) in self.records {
-            match chunks.last_mut() {
-                Some(chunk) if chunk.has_room_for(&output) => {
-                    chunk.output.extend(output);
-                    chunk.records.push(record);
-                }
-                _ => chunks.push(Chunk {
-                    output,
-                    records: vec![record],
-                }),
+            if !chunk.has_room_for(record.attempt(), &output) {
+                chunks.push(std::mem::take(&mut chunk));
             }
+            chunk.push(record, output);
+        }
+        if !chunk.records.is_empty() {
+            chunks.push(chunk);
         }
         chunks
     }
@@ -139,5 +160,17 @@ mod tests {
         }
         assert_eq!(chunk.output, b"abc!XYZ");
         assert_eq!(pieces, [(1, 0, 3), (1, 0, 1), (2, 0, 2), (2, 9, 1)]);
+    }
+
+    #[test]
+    fn only_tasks_that_wrote_little_share_a_chunk() {
+        let mut backlog = Backlog::default();
+        for (task, kibibytes) in (1..).map(TaskId).zip([1, 2, 100, 100, 3, 300]) {
+            let output = vec![b'x'; kibibytes << 10];
+            backlog.push_output(Attempt { task, number: 0 }, Stream::Stdout, 0, &output);
+        }
+        let chunks = backlog.into_chunks();
+        let kibibytes = Vec::from_iter(chunks.iter().map(|chunk| chunk.output.len() >> 10));
+        assert_eq!(kibibytes, [3, 100, 100, 3, 256, 44]);
     }
 }
