@@ -77,27 +77,24 @@ struct Gathered {
     only_attempt: Option<u32>,
 }
 
-/// Splits `tasks` into sets of at most [`WINDOW`].
-pub fn windows(tasks: &IdSet) -> Vec<IdSet> {
-    let mut windows = Vec::new();
-    let mut window = IdSet::new();
-    let mut in_window = 0;
-    for mut range in tasks.iter().cloned() {
-        while !range.is_empty() {
-            let count = range.size().min(WINDOW - in_window);
+/// Splits `tasks` into sets of at most [`WINDOW`]. A gap between two tasks takes memory too, so it
+/// counts as a task.
+pub fn windows(tasks: &IdSet) -> impl Iterator<Item = IdSet> {
+    let mut ranges = tasks.iter().cloned().peekable();
+    std::iter::from_fn(move || {
+        let mut window = IdSet::new();
+        let mut room = WINDOW;
+        while room > 0
+            && let Some(range) = ranges.peek_mut()
+        {
+            let count = range.size().min(room);
             window.insert(range.start..range.start + count);
             range.start += count;
-            in_window += count;
-            if in_window == WINDOW {
-                windows.push(std::mem::take(&mut window));
-                in_window = 0;
-            }
+            room = room.saturating_sub(count + 1);
+            ranges.next_if(|range| range.is_empty());
         }
-    }
-    if !window.is_empty() {
-        windows.push(window);
-    }
-    windows
+        (!window.is_empty()).then_some(window)
+    })
 }
 
 impl Details {

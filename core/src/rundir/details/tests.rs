@@ -32,10 +32,16 @@ fn stdout(details: &mut Details, task: TaskId) -> String {
 #[test]
 fn windows_are_full_and_cover_the_tasks_exactly() {
     let tasks: IdSet = ids(1, 10).union(&ids(20, 2 * WINDOW + 20)).collect();
-    let windows = windows(&tasks);
-    let sizes: Vec<u32> = windows.iter().map(size).collect();
-    assert_eq!(sizes, [WINDOW, WINDOW, 11]);
-    assert_eq!(windows.into_iter().flatten().collect::<IdSet>(), tasks);
+    let sizes = Vec::from_iter(windows(&tasks).map(|window| size(&window)));
+    assert_eq!(sizes, [WINDOW - 1, WINDOW, 12]);
+    assert_eq!(windows(&tasks).flatten().collect::<IdSet>(), tasks);
+}
+
+#[test]
+fn a_window_of_scattered_tasks_has_fewer() {
+    let every_other: IdSet = (1..=WINDOW).map(|n| TaskId(2 * n).alone()).collect();
+    let sizes = Vec::from_iter(windows(&every_other).map(|window| size(&window)));
+    assert_eq!(sizes, [WINDOW / 2, WINDOW / 2]);
 }
 
 #[test]
