@@ -31,7 +31,7 @@ use bench::Bench;
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 29] = [
+const BENCHMARKS: [Benchmark; 30] = [
     ("lmod", scripts::under_lmod),
     ("bash", scripts::with_bash),
     ("checked", scripts::checked_lines),
@@ -55,6 +55,7 @@ const BENCHMARKS: [Benchmark; 29] = [
     ("capture", output::capture),
     ("flood", output::flood),
     ("edits", proportion::edits),
+    ("gaps", proportion::gaps),
     ("pairs", proportion::pairs),
     ("tables", proportion::tables),
     ("writers", proportion::writers),

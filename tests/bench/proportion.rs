@@ -61,6 +61,34 @@ pub fn edits(bench: &Bench) {
     }
 }
 
+/// Edits that leave a million gaps among the tasks to be run, each of which takes memory.
+pub fn gaps(bench: &Bench) {
+    let sweep = |values: &str| format!("--for i=1..1000000 --for x={values}");
+    bench.write("t", stages(1, &sweep("a,b,c,d")));
+    cost_behind_gate(bench);
+    bench.write("t", stages(1, &sweep("a,b,d")));
+    row(
+        "A sweep of 4 million with one value less in its inner list",
+        cost_behind_gate(bench),
+        "",
+    );
+
+    bench.ok("rm -rf t.hq");
+    let pipeline = |values: &str| {
+        let sweep = sweep(values);
+        format!("#HQ --name=a {sweep}\n./produce\n#HQ --after-each=a {sweep}\n./consume\n")
+    };
+    bench.write("t", pipeline("a,b"));
+    bench.seconds(pretended(bench, 4, 4096));
+    bench.write("t", pipeline("a,new,b"));
+    let cost = bench.cost("hqt run t --dry-run");
+    row(
+        "`--dry-run` of a finished pipeline of 4 million (simulated), with a new inner value",
+        format!("{:.0} MiB, {:.1} s", cost.mebibytes, cost.seconds),
+        "",
+    );
+}
+
 pub fn pairs(bench: &Bench) {
     for millions in [4, 40] {
         bench.ok("rm -rf t.hq");
