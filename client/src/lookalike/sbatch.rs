@@ -116,7 +116,7 @@ pub fn srun(words: &[OsString]) -> Exit {
             "none is given".to_owned(),
         ));
     }
-    let script = BatchScript::of("srun".to_owned(), "#!/bin/sh\nexec srun \"$@\"\n".into())?;
+    let script = BatchScript::of("srun".to_owned(), "#!/bin/bash\nexec srun \"$@\"\n".into())?;
     let for_srun = typed.only(|name| ONLY_SRUNS.contains(&name));
     let arguments: Vec<BString> = for_srun
         .words()

@@ -41,8 +41,10 @@ pub const WANTS_OOM_KILL: &str = "SLURM_HQT_STEP_OOM";
 /// A job whose answer was lost is looked for among this many.
 const JOBS_SEARCHED: usize = 20;
 
-/// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell.
-const SCRIPT_START: &str = "#!/bin/sh\nexec ";
+/// With `exec`, Slurm's TERM at the time limit reaches `hqt` and not just a shell. It is bash, since
+/// dash would drop the exported functions.
+const SCRIPT_START: &str = "#!/bin/bash\nexec ";
+const SCRIPT_START_OF_0_1: &str = "#!/bin/sh\nexec ";
 
 /// Why sbatch queued no job.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -331,7 +333,8 @@ fn has_mark(queued: &Queued, mark: &str) -> bool {
 
 /// The program and its arguments, from the script of a job that was submitted here.
 pub fn command_in(script: &str) -> Option<Vec<String>> {
-    shlex::split(script.strip_prefix(SCRIPT_START)?)
+    let line = script.strip_prefix(SCRIPT_START);
+    shlex::split(line.or(script.strip_prefix(SCRIPT_START_OF_0_1))?)
 }
 
 #[cfg(test)]

@@ -33,6 +33,8 @@ fn sbatch_runs_a_command_over_inputs_and_can_wait() {
     lab.ok("sbatch --parsable --wait --hq-tasks=inputs echo {.}")
         .prints("1\n");
     lab.ok("hqt cat inputs").prints("a b\n$(touch x)\n");
+    lab.ok("work() { echo w; }; export -f work; sbatch --wait --hq-tasks=inputs work {}");
+    lab.ok("hqt cat inputs").prints("w\nw\n");
     lab.run("sbatch --wait --hq-tasks=inputs false").exits(1);
     lab.run("sbatch -p none --hq-tasks=inputs true")
         .exits(2)
