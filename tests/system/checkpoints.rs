@@ -131,3 +131,12 @@ fn a_program_can_still_write_to_its_pipe_while_it_answers_term() {
     run.finish().exits(3);
     lab.ok("cat log").prints("up\nsaved\n");
 }
+
+#[test]
+fn int_as_a_warning_spares_the_shell_that_waits_for_the_programs_output() {
+    let lab = Lab::local();
+    lab.write("saver", SAVER);
+    lab.write("t", "said=$(./saver a INT 0); echo saved\n");
+    lab.ok("hqt run t --print --time-limit=1h --warn=INT@3597s")
+        .prints("saved\n");
+}

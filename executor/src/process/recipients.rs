@@ -58,6 +58,13 @@ pub fn signal_each(processes: &[Pid], signal: Signal) {
     }
 }
 
+fn is_line_without_trap_on_int(words: &[String]) -> bool {
+    matches!(words, [bash, option, ..] if bash == "bash" && option == "--norc")
+        && !words
+            .iter()
+            .any(|word| word.contains("trap ") && word.contains("INT"))
+}
+
 fn claim_of(pid: Pid, signal: Signal) -> Option<Claim> {
     let has = |mask: u64, signal: Signal| mask & (1 << (signal as i32 - 1)) != 0;
     let process = Process::new(pid.as_raw()).ok()?;
@@ -65,6 +72,14 @@ fn claim_of(pid: Pid, signal: Signal) -> Option<Claim> {
     // A script has its own name, so it is the program behind it that tells.
     let is_bash = || process.exe().is_ok_and(|program| program.ends_with("bash"));
     if has(status.sigcgt, Signal::SIGVTALRM) && has(status.sigcgt, Signal::SIGXCPU) && is_bash() {
+        return Some(Claim::CatchesAll);
+    }
+    // While bash waits for a command it catches INT, only to die of it later.
+    if signal == Signal::SIGINT
+        && process
+            .cmdline()
+            .is_ok_and(|words| is_line_without_trap_on_int(&words))
+    {
         return Some(Claim::CatchesAll);
     }
     // While a thread is in `sigwait`, the signals that it waits for show as not blocked.
