@@ -51,7 +51,10 @@ impl Widths {
         let values = row.iter().filter(|cell| !cell.is_empty()).count();
         let is_sentence = self.filled == 1 && row.as_slice().contains(&b' ');
         let is_wide = row.len() == self.cells && filled(row) >= self.filled && !is_sentence;
-        let is_title = values == 1 || (2 * filled(row) <= self.filled && !has_only_names(row));
+        // `sample,` may as well be a header that lacks its second title.
+        let is_half_a_header = self.cells == 2 && row.len() == 2 && has_only_names(row);
+        let is_title = (values == 1 && !is_half_a_header)
+            || (2 * filled(row) <= self.filled && !has_only_names(row));
         if row[0].starts_with(b"sep=") && row[0].len() <= b"sep=;".len() {
             Kind::Separator
         } else if is_comment(row) && is_wide {
@@ -64,17 +67,22 @@ impl Widths {
     }
 }
 
+/// Such as `Sample ID`, but no number or file name.
+fn may_be_title(cell: &[u8]) -> bool {
+    !cell.first().is_some_and(u8::is_ascii_digit) && cell.find_byteset("./").is_none()
+}
+
 /// The header among the first rows, the last of which is the only plain one. A wide comment is the
-/// header, unless it is prose (`# made by me, today`) above a row of names.
+/// header, unless it is prose (`# made by me, today`) above a row of titles.
 fn header_among(rows: &[(Kind, ByteRecord)]) -> Option<usize> {
     let plain = rows.iter().position(|(kind, _)| *kind == Kind::Plain);
-    let has_names_below = plain.is_some_and(|index| has_only_names(&rows[index].1));
+    let has_titles_below = plain.is_some_and(|index| rows[index].1.iter().all(may_be_title));
     let is_header = |(kind, row): &(Kind, ByteRecord)| {
         let is_prose = row[0].starts_with(b"# ")
             && row
                 .iter()
                 .any(|cell| cell.trim_start_with(|c| c == '#').trim().contains(&b' '));
-        *kind == Kind::WideComment && !(is_prose && has_names_below)
+        *kind == Kind::WideComment && !(is_prose && has_titles_below)
     };
     rows.iter().position(is_header).or(plain)
 }

@@ -52,7 +52,7 @@ pub fn read(file: &Path, notes: &mut Vec<String>) -> Result<Dimension, Diagnosti
 
 const NO_ROWS: &str =
     "it has no rows. The first row names the variables, and each further row is a task";
-const UNNAMED_COLUMN: &str = "this value is in a column that the first row does not name; name it, or quote a value that holds the delimiter";
+const UNNAMED_COLUMN: &str = "this value is in a column that the first row does not name; name it, or quote a value that holds the delimiter. R names every column with col.names=NA";
 const COMMENTED_OUT: &str =
     "this row looks commented out, but is a task like any other. Delete it to leave it out";
 const NOT_DATA: &str =

@@ -76,6 +76,7 @@ fn a_doubtful_table_is_refused_with_its_line() {
             "id;n\r\n1;2\r\n3\r\n",
             "t:3: this row ends before the column `n`",
         ),
+        ("sample,\nA,x\nB,y\n", "t:2: this value is in a column"),
         ("id,n\n", "t: it has no rows"),
     ] {
         let message = parse("t", text.as_bytes(), &mut Vec::new())
@@ -113,6 +114,16 @@ fn ordinary_headers_are_found_and_mended_with_a_note() {
             "# made today, by me\ns,f\nA,a.fq\n",
             "s=A f=a.fq",
             "The columns are s, f",
+        ),
+        (
+            "# made by me, today\nSample ID,f\nA,a\n",
+            "Sample_ID=A f=a",
+            "The columns are Sample_ID, f",
+        ),
+        (
+            "# my sample,f\nA,a.fq\n",
+            "my_sample=A f=a.fq",
+            "is $my_sample",
         ),
         ("# s,f\nA,b\n", "s=A f=b", "`# s` is $s"),
         (
