@@ -238,6 +238,16 @@ fn what_would_not_do_what_it_does_in_a_script_gets_a_note() {
         ("cd / && echo there\n", "does other work too"),
         ("trap 'rm -f x' EXIT\n", "does nothing for the lines below"),
         ("set -- a b\n", "does nothing for the lines below"),
+        ("eval x=1\n", "does nothing for the lines below"),
+        (
+            "while read -r k; do export $k; done <f\n",
+            "does nothing for the lines below",
+        ),
+        (
+            "cat f | while read -r k; do gzip $k; done\n",
+            "this loop is one task",
+        ),
+        ("#disbatch prefix x\n", "write its marker in capitals"),
         ("[ -d / ] || { echo no; exit 1; }\n", "stops no other"),
         ("mkdir -p out\n", "may not be there yet"),
         (

@@ -127,7 +127,9 @@ impl Reader<'_> {
 
     fn take(&mut self, line: &[u8]) -> Result<(), TaskFileError> {
         let start = line.trim_ascii_start();
-        if let Some(directive) = after_marker(start, "#DISBATCH") {
+        if let Some(directive) =
+            after_marker(start, "#DISBATCH").or(after_marker(start, "#disbatch"))
+        {
             return self.take_directive(directive, line);
         }
         if after_marker(start, "#HQ").is_some() {

@@ -37,6 +37,8 @@ pub struct Effects {
     /// It has a redirection or a command substitution, and so may leave a file behind.
     pub leaves_traces: bool,
     pub exports: bool,
+    /// It may read any variable.
+    pub reads_indirectly: bool,
     pub reads: Vec<BString>,
     pub writes: Vec<BString>,
     pub functions: Vec<Function>,
@@ -62,14 +64,7 @@ impl Effects {
             let first = commands.first.seq.first();
             effects.is_guarded |= first.is_some_and(is_test)
                 && matches!(commands.additional[..], [.., ast::AndOr::And(_)]);
-            effects.is_loop = matches!(
-                first,
-                Some(ast::Command::Compound(
-                    ast::CompoundCommand::ForClause(_)
-                        | ast::CompoundCommand::ArithmeticForClause(_),
-                    _
-                ))
-            );
+            effects.is_loop = commands.first.seq.iter().any(is_loop_over_values);
         }
         effects
     }
@@ -132,7 +127,7 @@ impl Effects {
                 self.add_compound(command, is_handler);
             }
             [ast::Command::ExtendedTest(test, _)] => {
-                self.note_reads(&test.to_string());
+                self.note_reads(&format!("[[ {test} ]]"));
                 self.add(Kind::Test);
             }
             [ast::Command::Function(function)] => {
@@ -171,12 +166,23 @@ impl Effects {
                 }
             }
             ast::CompoundCommand::ForClause(clause) => {
-                for word in clause.values.iter().flatten() {
-                    self.note_reads(&word.value);
-                }
                 self.writes.push(clause.variable_name.as_str().into());
                 self.is_conditional = true;
-                return self.add_list(&clause.body.list, is_handler);
+                self.add_list(&clause.body.list, is_handler);
+                for word in clause.values.iter().flatten() {
+                    self.note_reads(&word.value);
+                    self.is_volatile |=
+                        self.only_assigns() && mentions::has_glob(word.value.as_bytes());
+                }
+                return;
+            }
+            // Nobody knows how long it takes, so it stays a task.
+            ast::CompoundCommand::WhileClause(clause)
+            | ast::CompoundCommand::UntilClause(clause) => {
+                let mut body = Self::default();
+                body.add_list(&clause.1.list, false);
+                let is_lost = body.only_changes_shell();
+                self.add(if is_lost { Kind::Fleeting } else { Kind::Work });
             }
             ast::CompoundCommand::Arithmetic(command) if assigns(&command.expr.value) => {
                 self.note_arithmetic(&command.expr.value);
@@ -193,7 +199,8 @@ impl Effects {
         let mut assigned = Vec::new();
         for item in items_of(command) {
             match item {
-                ast::CommandPrefixOrSuffixItem::AssignmentWord(_, word) => {
+                ast::CommandPrefixOrSuffixItem::AssignmentWord(assignment, word) => {
+                    self.is_volatile |= lists_files(assignment);
                     assigned.push(&word.value)
                 }
                 ast::CommandPrefixOrSuffixItem::IoRedirect(redirection) => {
@@ -242,16 +249,23 @@ impl Effects {
         }
     }
 
+    /// Each name in `expression` is read, with or without a `$`.
+    pub fn note_bare_reads(&mut self, expression: &[u8]) {
+        self.is_volatile |= mentions::is_volatile(&[b"((", expression, b"))"].concat());
+        self.reads
+            .extend(mentions::words(expression).map(BString::from));
+    }
+
     fn note_arithmetic(&mut self, expression: &str) {
-        for name in mentions::words(expression.as_bytes()) {
-            self.reads.push(name.into());
-            self.writes.push(name.into());
-        }
+        self.note_bare_reads(expression.as_bytes());
+        self.writes
+            .extend(mentions::words(expression.as_bytes()).map(BString::from));
     }
 
     /// Returns the part of `text` that bash expands.
     fn note_reads(&mut self, text: &str) -> BString {
         let expanded = mentions::expanded_part(text.as_bytes());
+        self.reads_indirectly |= mentions::reads_indirectly(&expanded);
         self.reads.extend(
             mentions::variables(&expanded)
                 .into_iter()
@@ -330,6 +344,28 @@ impl Function {
             reads: variables.chain(calls).collect(),
             body,
         }
+    }
+}
+
+/// As in `list=(*.txt)`.
+fn lists_files(assignment: &ast::Assignment) -> bool {
+    let ast::AssignmentValue::Array(elements) = &assignment.value else {
+        return false;
+    };
+    elements
+        .iter()
+        .any(|(key, word)| key.is_none() && mentions::has_glob(word.value.as_bytes()))
+}
+
+/// A `for`, or a `while read`.
+fn is_loop_over_values(command: &ast::Command) -> bool {
+    use ast::CompoundCommand::{ArithmeticForClause, ForClause, WhileClause};
+    match command {
+        ast::Command::Compound(ForClause(_) | ArithmeticForClause(_), _) => true,
+        ast::Command::Compound(WhileClause(clause), _) => {
+            mentions::words(clause.0.to_string().as_bytes()).any(|word| word == b"read")
+        }
+        _ => false,
     }
 }
 

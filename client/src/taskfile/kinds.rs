@@ -167,12 +167,18 @@ pub fn kind_of(words: &[String]) -> Kind {
         ("source" | ".", Some(script)) if is_activation(script) || has_hook() => Kind::Activation,
         ("source" | ".", _) => Kind::Source,
         ("eval", Some(code)) if has_hook() && code.starts_with(['$', '`']) => Kind::Activation,
-        ("eval", Some(code)) if code.contains("export ") => Kind::Fleeting,
+        ("eval", Some(code)) if code.contains("export ") || is_lone_assignment(code) => {
+            Kind::Fleeting
+        }
         ("test" | "[" | "type" | "which" | "hash", _) => Kind::Test,
         ("command", _) if arguments.is_empty() || has_option(&['v', 'V']) => Kind::Test,
         ("exit" | "return" | "echo" | "printf" | "true" | "false" | ":", _) => Kind::Complaint,
         _ => Kind::Work,
     }
+}
+
+fn is_lone_assignment(code: &str) -> bool {
+    code.contains('=') && !code.contains(char::is_whitespace)
 }
 
 fn is_activation(script: &str) -> bool {

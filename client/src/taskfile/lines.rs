@@ -15,6 +15,8 @@ use super::text::{MAX_COMMAND, TextLines};
 const OPTIONS_WITHOUT_COMMAND: &str = "these #HQ options have no command below them; they hold \
     for the commands that follow, so move them up";
 const LATE_SBATCH: &str = "#SBATCH lines below the first command are ignored, as in a batch script";
+const FOREIGN_DIRECTIVE: &str =
+    "this is taken for a comment. If it is another tool's directive, write its marker in capitals";
 const STEP_WITHOUT_COMMAND: &str =
     "this line only changes its shell, and has no command below it, so it is left out";
 
@@ -33,6 +35,7 @@ struct Reader<'a> {
     block: Option<OptionBlock>,
     steps: Vec<DraftStep>,
     first_late_sbatch: Option<u32>,
+    first_foreign_directive: Option<u32>,
     /// The line of the last task, if that only makes a folder.
     last_mkdir: Option<u32>,
     first_racing_mkdir: Option<u32>,
@@ -46,6 +49,7 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         block: None,
         steps: Vec::new(),
         first_late_sbatch: None,
+        first_foreign_directive: None,
         last_mkdir: None,
         first_racing_mkdir: None,
     };
@@ -92,6 +96,8 @@ impl Reader<'_> {
             }
         } else if let Some(pitfall) = pitfalls::in_comment(line) {
             return Err(self.mistake(pitfall.advice(), number).showing(line, b""));
+        } else if pitfalls::is_lower_case_directive(line) {
+            self.first_foreign_directive.get_or_insert(number);
         }
         Ok(())
     }
@@ -103,10 +109,11 @@ impl Reader<'_> {
                 .showing(&command, b"")
                 .into());
         }
-        let effects = match self.script.effects_of_call(&command) {
+        let mut effects = match self.script.effects_of_call(&command) {
             Some(effects) => effects,
             None => commands::complete(self.text, &mut command, number)?,
         };
+        self.script.add_bare_reads(&command, &mut effects);
         if effects.ends_in_background {
             let mistake = self.mistake(Pitfall::Background.advice(), number);
             return Err(mistake.showing(&command, b"").into());
@@ -174,6 +181,9 @@ impl Reader<'_> {
         }
         if let Some(number) = self.first_late_sbatch {
             self.note(LATE_SBATCH, number);
+        }
+        if let Some(number) = self.first_foreign_directive {
+            self.note(FOREIGN_DIRECTIVE, number);
         }
         match &self.block {
             Some(block) if !block.is_empty() => Err(self

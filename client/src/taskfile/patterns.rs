@@ -2,15 +2,18 @@
 //! `--ranks` and `--time-limit`.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, BString, ByteSlice};
 use hqt_core::ids::TaskId;
+use hqt_core::paths::path;
 use hqt_core::shell::leading_name;
 use hqt_core::task::Variable;
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::sweep::{Dimension, Sweep};
 use hqt_core::workload::varying::{Choice, Pattern, Piece};
 
+use super::diagnostic::printable;
 use super::values::ValueError;
 
 /// Of the texts that one size or time can be.
@@ -29,6 +32,10 @@ pub enum PatternError {
     },
     #[error("it has more than the limit of {MAX_CHOICES} different values. Round them")]
     TooManyValues,
+    #[error(
+        "{name}={value} would lead out of the folder. Mend the value, or write the `..` in the option itself"
+    )]
+    LeavesFolder { name: String, value: String },
 }
 
 /// A value that has been read, or that has yet to be, for each task.
@@ -101,6 +108,40 @@ impl Declared<'_> {
             });
         }
         Ok(pattern)
+    }
+
+    /// As [`Self::pattern`], for a file that is written. No value may lead out of a folder, unless it
+    /// begins the path and names something in `base` that exists, as those of `--glob` do.
+    pub fn file_pattern(&self, text: &[u8], base: &Path) -> Result<Pattern, PatternError> {
+        let pattern = self.pattern(text)?;
+        for (place, piece) in pattern.0.iter().enumerate() {
+            let Piece::Variable(name) = piece else {
+                continue;
+            };
+            let leaves = |value: &&BStr| {
+                value.split_str("/").any(|part| part == b"..")
+                    && !(place == 0 && base.join(path(value)).exists())
+            };
+            if let Some(value) = self.listed_values(name).find(leaves) {
+                return Err(PatternError::LeavesFolder {
+                    name: name.clone(),
+                    value: printable(value),
+                });
+            }
+        }
+        Ok(pattern)
+    }
+
+    /// The values that a list or a table gives a variable.
+    fn listed_values(&self, name: &str) -> impl Iterator<Item = &BStr> {
+        let columns = self.sweep.0.iter().filter_map(move |dimension| {
+            let Dimension::Rows { names, cells } = dimension else {
+                return None;
+            };
+            let column = names.iter().position(|it| it == name)?;
+            Some(cells.iter().skip(column).step_by(names.len()))
+        });
+        columns.flatten()
     }
 
     /// Reads every text that the pattern can give.

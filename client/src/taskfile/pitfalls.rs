@@ -168,6 +168,10 @@ pub fn names_array_output(options: &[u8]) -> bool {
         })
 }
 
+pub fn is_lower_case_directive(comment: &[u8]) -> bool {
+    comment.starts_with(b"#disbatch ") || comment.starts_with(b"#swarm -")
+}
+
 pub fn in_comment(line: &[u8]) -> Option<Pitfall> {
     if line.starts_with(b"#SWARM -") {
         Some(Pitfall::Swarm)

@@ -186,6 +186,7 @@ impl<'a> Analysis<'a> {
                 || is_given_by_executor(name)
         };
         self.is_all_per_task
+            || (effects.reads_indirectly && !self.declared.is_empty())
             || reads.iter().any(|name| self.is_tasks_own(name))
             || effects.writes.iter().any(is_in_use)
             || (effects.activates && self.meets_activations)

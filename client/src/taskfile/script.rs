@@ -23,6 +23,8 @@ pub struct Script {
     /// The last line that reads each variable, once that has been needed.
     last_reads: Option<HashMap<BString, u32>>,
     exported: HashSet<BString>,
+    /// Those of `declare -i` and `declare -n`.
+    integers_and_references: HashSet<BString>,
     /// After `set -a`.
     exports_all: bool,
     /// The functions that only change the shell.
@@ -56,6 +58,16 @@ impl Script {
             .extend(mentions::variables(command).into_iter().map(BString::from));
         effects.is_volatile |= mentions::is_volatile(command);
         Some(effects)
+    }
+
+    /// After `declare -i k`, the line `k=i*2` reads `i`.
+    pub fn add_bare_reads(&mut self, command: &[u8], effects: &mut Effects) {
+        let known = &mut self.integers_and_references;
+        if mentions::declares_by_name(command) {
+            known.extend(effects.writes.iter().cloned());
+        } else if effects.writes.iter().any(|name| known.contains(name)) {
+            effects.note_bare_reads(command);
+        }
     }
 
     /// `text` has just given `command`.

@@ -319,7 +319,7 @@ impl FileFacts<'_> {
         Ok(Some(PathPattern {
             base: path_bytes(&self.defaults.cwd),
             pattern: declared
-                .pattern(&text)
+                .file_pattern(&text, &self.defaults.cwd)
                 .map_err(|error| SpecError::Pattern(name, error))?,
         }))
     }

@@ -248,6 +248,26 @@ fn a_step_runs_as_seldom_as_its_result_allows() {
             "node node task",
         ),
         ("x\n#HQ --for f=a,b\nbase=$(basename $f)\nx $base", "task"),
+        ("#HQ --for i=1..2\nk=$(( (2*(3+1)) * i ))\nx", "task"),
+        ("#HQ --for i=1..2\nk=$[i*2]\nx", "task"),
+        ("#HQ --for i=1..2\nk[i]=2\nx", "task"),
+        ("#HQ --for i=1..2\n[[ i -eq 2 ]] && k=two\nx", "task"),
+        ("#HQ --for i=1..2\ndeclare -i k=i*2\nx", "task"),
+        ("#HQ --for i=1..2\ndeclare -i k=3\nk=i*2\nx", "node task"),
+        ("#HQ --for i=1..2\nn=i\nk=${!n}\nx", "node task"),
+        (
+            "#HQ --for i=1..2\nk=${!list[@]}\nm=$(((1))) j=i\nx",
+            "node node",
+        ),
+        (
+            "((a=RANDOM))\nlet b=RANDOM\ndeclare -i c=RANDOM\nx $a $b $c",
+            "run run run",
+        ),
+        (
+            "a=(*.txt)\nb=('*' \"${a[*]}\" ${a[*]})\nx $a $b",
+            "run node",
+        ),
+        ("for f in $d/*.txt; do a+=($f); done\nx $a", "run"),
     ] {
         assert_eq!(steps(text).as_deref(), Ok(expected), "{text}");
     }
@@ -371,6 +391,14 @@ fn options_for_each_task_are_checked_before_any_runs() {
         (
             "#HQ --stderr=log\na\nb",
             "f:1: several tasks would write over",
+        ),
+        (
+            "#HQ --for s=a,../x --stdout={s}.out\na",
+            "f:1: --stdout: s=../x would lead out of the folder",
+        ),
+        (
+            "#HQ --for s=a,.. --stderr=logs/{s}/err\na",
+            "f:1: --stderr: s=.. would lead out of the folder",
         ),
         ("#HQ --mem=8G,2G\na", "f:1: --mem: each size in"),
         ("#HQ --mem=1,5G\na", "f:1: --mem: each size in"),

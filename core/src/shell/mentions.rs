@@ -13,6 +13,8 @@ const VOLATILE: [&str; 6] = [
     "EPOCHREALTIME",
     "BASHPID",
 ];
+/// In `[[ ]]`, both sides of these are arithmetic.
+pub const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 const THIS_FOLDER: [&str; 4] = ["$(pwd)", "$(pwd -P)", "$(pwd -L)", "`pwd`"];
 
 /// Every word of `text` that could be a name.
@@ -37,11 +39,80 @@ pub fn variables(text: &[u8]) -> Vec<&[u8]> {
             names.extend(words(inside));
         }
     }
-    for arithmetic in text.split_str("((").skip(1) {
-        names.extend(words(arithmetic.split_str("))").next().unwrap_or_default()));
-    }
+    names.extend(arithmetic_in(text).into_iter().flat_map(words));
     names.retain(|name| !name.is_empty());
     names
+}
+
+/// The pieces of `text` in which a bare name reads a variable.
+fn arithmetic_in(text: &[u8]) -> Vec<&[u8]> {
+    let mut pieces = Vec::new();
+    for (opener, brackets) in [("((", b"()"), ("$[", b"[]")] {
+        let mut rest = text;
+        while let Some(start) = rest.find(opener) {
+            let inside = up_to_closing(&rest[start + 1..], brackets);
+            pieces.push(inside);
+            rest = &rest[start + 1 + inside.len()..];
+        }
+    }
+    // As in `list[i]=x`.
+    for before in text.rsplit_str("]=").skip(1) {
+        pieces.extend(before.rsplit_once_str("[").map(|(_, subscript)| subscript));
+    }
+    for command in text.split(|byte| b";&|\n".contains(byte)) {
+        let mut fields: Vec<&[u8]> = command.fields().collect();
+        if text.contains_str("[[") {
+            for three in fields.windows(3) {
+                if COMPARISONS.iter().any(|it| it.as_bytes() == three[1]) {
+                    pieces.extend([three[0], three[2]]);
+                }
+            }
+        }
+        if fields.first().is_some_and(|it| *it == b"let") || declares_by_name(command) {
+            fields.retain(|field| !field.starts_with(b"-"));
+            pieces.extend(&fields[1..]);
+        }
+    }
+    pieces
+}
+
+/// `text` up to where the first bracket in it has been closed.
+fn up_to_closing<'a>(text: &'a [u8], [opening, closing]: &[u8; 2]) -> &'a [u8] {
+    let mut depth = 0;
+    for (index, byte) in text.iter().enumerate() {
+        depth += i32::from(byte == opening) - i32::from(byte == closing);
+        if depth == 0 {
+            return &text[..index];
+        }
+    }
+    text
+}
+
+/// Whether `command` declares an integer or a reference. A name that is assigned to one is read.
+pub fn declares_by_name(command: &[u8]) -> bool {
+    let mut fields = command.fields();
+    matches!(fields.next(), Some(b"declare" | b"typeset" | b"local"))
+        && fields.any(|field| field.starts_with(b"-") && field.find_byteset("in").is_some())
+}
+
+/// Whether `text` reads a variable whose name is in another, as `${!name}` does.
+pub fn reads_indirectly(text: &[u8]) -> bool {
+    let lists_keys = |rest: &[u8]| {
+        let after_name = &rest[leading_name(rest).len()..];
+        after_name.starts_with(b"[@]") || after_name.starts_with(b"[*]")
+    };
+    text.split_str("${!").skip(1).any(|rest| !lists_keys(rest))
+}
+
+/// Whether `word` has a `*` or a `?` that stands for the names of files.
+pub fn has_glob(word: &[u8]) -> bool {
+    let expanded = expanded_part(word);
+    let mut unquoted = expanded.split_str("\"").step_by(2);
+    unquoted.any(|piece| {
+        let after_variables = piece.rsplit_str("}").next().unwrap_or_default();
+        let before_variables = piece.split_str("$").next().unwrap_or_default();
+        after_variables.find_byteset("*?").is_some() || before_variables.contains(&b'*')
+    })
 }
 
 /// `text` without what quotes or a backslash keep bash from expanding.

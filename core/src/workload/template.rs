@@ -10,6 +10,7 @@ use super::placeholder::{
     ENTRY_VARIABLE, Fields, Part, Placeholder, Source, file_name, placeholders_in,
 };
 use crate::ids::TaskId;
+use crate::shell::mentions::COMPARISONS;
 use crate::shell::quoted;
 use crate::task::{Command, Variable};
 
@@ -125,7 +126,7 @@ fn refuse_data_as_code(line: &[u8], fields: Fields<'_>) -> Result<(), DataAsCode
         if command.fields().next() == Some(b"eval") {
             return Err(DataAsCode::Eval);
         }
-        if line.contains_str("[[") && has(&["-eq", "-ne", "-lt", "-le", "-gt", "-ge"]) {
+        if line.contains_str("[[") && has(&COMPARISONS) {
             return Err(DataAsCode::Arithmetic);
         }
     }
@@ -254,6 +255,7 @@ enum Context {
     Arithmetic,
     SingleQuotes,
     DoubleQuotes,
+    Comment,
 }
 
 /// What the next few bytes of a bash line do to the context.
@@ -263,16 +265,20 @@ enum Effect {
     Nothing,
 }
 
-/// The length and the effect of the token that `rest` starts with.
-fn next_token(context: Option<Context>, rest: &[u8]) -> (usize, Effect) {
-    use Context::{Arithmetic, Backticks, DoubleQuotes, Parentheses, SingleQuotes};
+/// The length and the effect of the token that `rest` starts with. `before` is the last byte before
+/// it that is no blank.
+fn next_token(context: Option<Context>, before: Option<&u8>, rest: &[u8]) -> (usize, Effect) {
+    use Context::{Arithmetic, Backticks, Comment, DoubleQuotes, Parentheses, SingleQuotes};
     use Effect::{Closes, Nothing, Opens};
     match (context, rest) {
         (Some(SingleQuotes), [b'\'', ..])
         | (Some(DoubleQuotes), [b'"', ..])
         | (Some(Backticks), [b'`', ..])
+        | (Some(Comment), [b'\n', ..])
         | (Some(Parentheses), [b')', ..]) => (1, Closes),
-        (Some(SingleQuotes), _) => (1, Nothing),
+        (Some(SingleQuotes | Comment), _) => (1, Nothing),
+        // Only one with a line of its own: after a blank, a `#` may be inside `${...}`.
+        (None, [b'#', ..]) if before.is_none_or(|&byte| byte == b'\n') => (1, Opens(Comment)),
         (Some(Arithmetic), [b')', b')', ..]) => (2, Closes),
         // The brace of `${#}`, or an escaped one, starts no placeholder.
         (_, [b'\\', _, ..] | [b'$', b'{', ..]) => (2, Nothing),
@@ -302,7 +308,11 @@ fn with_variables(line: &[u8], fields: Fields<'_>) -> Result<BString, DataAsCode
             continue;
         }
 
-        let (length, effect) = next_token(open.last().copied(), rest);
+        let (length, effect) = next_token(
+            open.last().copied(),
+            result.trim_end_with(|c| c == ' ' || c == '\t').last(),
+            rest,
+        );
         match effect {
             Effect::Opens(context) => open.push(context),
             Effect::Closes => {
@@ -380,9 +390,9 @@ mod tests {
 
     #[test]
     fn any_bytes_stay_data_in_any_quoting() {
-        let line =
-            template(&[r#"printf '%s|' {} "<{}>" '<{}>' "$(printf %s. {})" "`printf %s. {}`""#])
-                .unwrap();
+        let line = template(&[r#"# it's a comment
+printf '%s|' {} "<{}>" '<{}>' "$(printf %s. {})" "`printf %s. {}`""#])
+        .unwrap();
         let pieces: [&[u8]; 12] = [
             b" ",
             b"'",
