@@ -69,8 +69,13 @@ pub enum SlurmCall {
     State(JobId),
     TimeLeft(JobId),
     Allotments(JobId),
-    /// Submit a job for the pool, with this many nodes if its options would give too few.
-    Submit(Option<u32>),
+    /// Submit a job for the pool.
+    Submit {
+        /// How many, if its options would give too few.
+        nodes: Option<u32>,
+        /// The nodes that it must not get.
+        excluded: Vec<String>,
+    },
     Queue,
     Fate(JobId),
     /// Give back all of the job's nodes but these, and the coordinator's own.

@@ -565,6 +565,9 @@ impl Coordinator {
             (arrival.provider, arrival.job, self.capacity.pool_mut())
         {
             pool.came_up(job, &arrival, &mut self.scheduler);
+            if pool.has_only_broken_nodes(&arrival) {
+                return capacity::turn_away(job, &mut self.members, &mut self.scheduler, turn);
+            }
         }
         let is_awaited = arrival.provider == Provider::Launcher || self.capacity.pool().is_some();
         if !(self.lifecycle.is_gathering() && is_awaited) {

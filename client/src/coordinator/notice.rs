@@ -72,6 +72,7 @@ pub enum Notice {
     JobResumed(JobId),
     JobStateUnknown(JobId, ErrorText),
     Submitted(JobId),
+    BrokenJobReleased(JobId),
     /// Slurm has refused a job of this many nodes.
     TooWideForSlurm(u32, ErrorText),
     PoolWaits(PoolWait),

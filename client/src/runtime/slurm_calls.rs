@@ -49,8 +49,8 @@ impl SlurmCalls {
             SlurmCall::Allotments(job) => {
                 SlurmAnswer::Job(job, JobAnswer::Allotments(slurm::allotments(job)))
             }
-            SlurmCall::Submit(nodes) => {
-                SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit(nodes)))
+            SlurmCall::Submit { nodes, excluded } => {
+                SlurmAnswer::Pool(PoolAnswer::Submitted(self.submit(nodes, excluded)))
             }
             SlurmCall::Queue => {
                 SlurmAnswer::Pool(PoolAnswer::Queue(queue().map_err(ErrorText::of)))
@@ -75,10 +75,16 @@ impl SlurmCalls {
     }
 
     /// The job joins the run only while the coordinator of this epoch lives.
-    fn submit(&self, nodes: Option<u32>) -> Result<JobId, SubmitError> {
+    fn submit(&self, nodes: Option<u32>, mut excluded: Vec<String>) -> Result<JobId, SubmitError> {
         let mut options = self.pool_options.clone();
         if let Some(nodes) = nodes {
             options.push("nodes", nodes.to_string());
+        }
+        let users = options.value("exclude").map(ToString::to_string);
+        // With a slash, it names a file of nodes.
+        if !excluded.is_empty() && !users.as_ref().is_some_and(|it| it.contains('/')) {
+            excluded.extend(users);
+            options.push("exclude", excluded.join(","));
         }
         let log = path_bytes(&self.run.file(ALLOCATIONS_LOG));
         let job = Job {

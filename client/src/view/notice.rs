@@ -161,6 +161,9 @@ impl Narrator {
             Notice::JobStateUnknown(job, ErrorText(cause)) => format!(
                 "the nodes of job {job} are silent, and the run waits until Slurm can tell why: {cause}"
             ),
+            Notice::BrokenJobReleased(job) => {
+                format!("job {job} has only nodes that were set aside, and is given back")
+            }
             Notice::Submitted(job) => format!("submitted job {job}"),
             Notice::TooWideForSlurm(nodes, ErrorText(cause)) => {
                 format!("tasks need {nodes} nodes in one job, which Slurm refuses: {cause}")
@@ -248,6 +251,7 @@ fn audience(notice: &Notice) -> Audience {
         | Notice::JobSuspended(_)
         | Notice::JobResumed(_)
         | Notice::Submitted(_)
+        | Notice::BrokenJobReleased(_)
         | Notice::TooWideForSlurm(..)
         | Notice::PoolWaits(_)
         | Notice::IdleJobReleased(..)

@@ -133,3 +133,16 @@ fn between_allocations_a_task_is_judged_by_what_a_new_one_would_have() {
         .says("needs 999 CPUs")
         .says("needs 6m of time");
 }
+
+#[test]
+fn a_node_that_was_set_aside_is_not_taken_again() {
+    let lab = Lab::slurm();
+    lab.write("t", "#HQ --for i=1..150\ntouch $HQT_NODE; until [ -e n1 ]; do sleep 0.05; done; [ $HQT_NODE != n2 ] && { sleep 0.2; [ -e go ] || [ $i -le 100 ] || { touch held; sleep 1000; }; }\n");
+    let mut run = lab.start("hqt run t --slurm='-N1 --exclusive -x n3' --allocations=3 --idle=1s");
+    run.until_it_says("has only nodes that were set aside");
+    lab.until("[ -e held ] && [ -z \"$(squeue -h -w n2)\" ]");
+    lab.ok("touch go; scancel -w n1");
+    run.finish().exits(0).says("150 succeeded");
+    lab.ok("hqt log t | grep -c 'n2 is set aside'")
+        .prints("1\n");
+}

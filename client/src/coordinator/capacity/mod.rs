@@ -1,5 +1,6 @@
 //! Keeps the run's nodes in step with its work: asks Slurm for more, and gives idle ones back.
 
+mod broken;
 mod planner;
 
 mod pool;
@@ -8,12 +9,13 @@ mod idleness;
 
 use std::time::Duration;
 
-use hqt_core::ids::NodeId;
+use hqt_core::ids::{JobId, NodeId};
 
 use self::idleness::Idleness;
 pub use self::pool::{Demand, Pool};
 use super::ending::Halt;
-use super::members::Members;
+use super::members::{Member, Members};
+use super::notice::Notice;
 use super::settings::{JobOwner, RunSettings, Supply};
 use super::turn::Turn;
 use crate::scheduler::{Node, Scheduler, Service};
@@ -70,6 +72,7 @@ impl Capacity {
         self.idleness.look(scheduler, turn.now());
         let needs_spares = scheduler.nodes().any(|(_, node)| may_hand_tasks_back(node));
         if let Some(pool) = &mut self.pool {
+            pool.note_broken_nodes(scheduler);
             if !demand.is_paused && !needs_spares {
                 self.idleness
                     .release_pool_jobs(self.pool_idle, pool, members, scheduler, turn);
@@ -81,6 +84,25 @@ impl Capacity {
             self.idleness.release_tail(members, scheduler, turn);
         }
         None
+    }
+}
+
+/// Gives back a job that has only broken nodes, before they get a task.
+pub fn turn_away(job: JobId, members: &mut Members, scheduler: &mut Scheduler, turn: &mut Turn) {
+    turn.notify(Notice::BrokenJobReleased(job));
+    let of_job = members
+        .allocations()
+        .filter(|it| it.id().job() == Some(job));
+    let nodes: Vec<NodeId> = of_job
+        .flat_map(|it| it.members())
+        .map(Member::node)
+        .collect();
+    for node in nodes {
+        // The pool has not failed for this: its next job keeps off the node.
+        members.note_achievement(node);
+        if let Some(member) = members.get_mut(node) {
+            member.dismiss(0, scheduler, turn);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hqt_core::ids::JobId;
 use hqt_core::task::Resources;
 
+use super::broken::BrokenNodes;
 use super::planner::Planner;
 use crate::coordinator::action::SlurmCall;
 use crate::coordinator::ending::{Halt, Setback};
@@ -43,6 +44,7 @@ pub struct Pool {
     widened_jobs: BTreeMap<JobId, u32>,
     /// Why Slurm has refused a job wider than `widths` allows.
     refusal: Option<String>,
+    broken: BrokenNodes,
     wait: Option<PoolWait>,
     is_asking: bool,
     /// Jobs that have achieved nothing, about which Slurm is yet to be asked.
@@ -65,6 +67,7 @@ impl Pool {
             widened_to: None,
             widened_jobs: BTreeMap::new(),
             refusal: None,
+            broken: BrokenNodes::default(),
             wait: None,
             is_asking: false,
             failed_jobs: VecDeque::new(),
@@ -99,6 +102,16 @@ impl Pool {
 
     pub fn pending_jobs(&self) -> Vec<JobId> {
         self.planner.pending()
+    }
+
+    pub fn note_broken_nodes(&mut self, scheduler: &Scheduler) {
+        self.broken.look(scheduler);
+    }
+
+    /// A job that was queued before they were set aside may get just those nodes.
+    pub fn has_only_broken_nodes(&self, arrival: &Arrival) -> bool {
+        let broken = self.broken.excluded();
+        !broken.is_empty() && arrival.nodes.iter().all(|name| broken.contains(name))
     }
 
     pub fn came_up(&mut self, job: JobId, arrival: &Arrival, scheduler: &mut Scheduler) {
@@ -149,6 +162,12 @@ impl Pool {
                     }
                 }
                 let outcome = match (outcome, self.widened_to) {
+                    (Err(SubmitError::Rejected(cause)), _)
+                        if !self.broken.excluded().is_empty() =>
+                    {
+                        self.broken.stop_excluding();
+                        Err(SubmitError::NotNow(cause))
+                    }
                     // The other tasks can still have narrower jobs.
                     (Err(SubmitError::Rejected(cause)), Some(nodes)) => {
                         self.give_up_width(nodes, &cause, scheduler, turn);
@@ -230,7 +249,11 @@ impl Pool {
                 self.wait = None;
                 self.note_change(turn.now());
                 self.widened_to = (ready.width > self.widths.fewest).then_some(ready.width);
-                self.ask(SlurmCall::Submit(self.widened_to), turn);
+                let submit = SlurmCall::Submit {
+                    nodes: self.widened_to,
+                    excluded: self.broken.excluded(),
+                };
+                self.ask(submit, turn);
                 return None;
             }
         };

@@ -417,7 +417,7 @@ impl Owner {
             SlurmCall::Allotments(job) => {
                 SlurmAnswer::Job(job, JobAnswer::Allotments(Default::default()))
             }
-            SlurmCall::Submit(nodes) => {
+            SlurmCall::Submit { nodes, .. } => {
                 let starts_at = now + seconds(site.random.u64(0..=4));
                 let job =
                     contact.map(|()| site.slurm.submit(self.epoch, Some(POOL_LAUNCH), starts_at));
