@@ -307,3 +307,17 @@ fn a_summary_of_a_newer_hqt_is_not_taken_for_a_dead_coordinator() {
             .says("t.hq/summary was written by a newer hqt");
     }
 }
+
+#[test]
+fn without_the_summary_a_task_that_has_no_result_is_in_doubt() {
+    let lab = Lab::slurm();
+    lab.write("t", format!("#HQ --for i=1..6\n{}\n", together(6)));
+    lab.ok("srun -N3 -n6 --hq-tasks=t; rm t.hq/summary");
+    lab.ok("hqt cat t").prints(seq(6));
+    lab.ok("hqt status t").shows("its summary is lost");
+    lab.ok("rm t.hq/results.1");
+    all_readers_say(
+        &lab,
+        "summary is missing or damaged, and so may be 2 results",
+    );
+}

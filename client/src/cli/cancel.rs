@@ -36,7 +36,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Exit {
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&mut Catalog::load(&run)?, &run)?;
-    let status = StatusReader::new(&run, liveness::has_job).glance()?;
+    let status = StatusReader::new(&run, liveness::has_job).quick_status()?;
     let answer = if status.awaited_job().is_some() {
         Answer::NotLive(State::Starting)
     } else {

@@ -12,7 +12,7 @@ use hqt_core::rundir::layout::RunDir;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A home folder that hangs holds a run up for no longer than this.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// A run that is missing may be on a disk that this host lacks, so its link is kept for a while.
 const KEPT_WHILE_MISSING: Duration = Duration::from_secs(90 * 86_400);
 
@@ -38,7 +38,7 @@ pub fn add(run: &RunDir) {
         .spawn(work)
         .is_ok()
     {
-        let _nothing_is_sent = is_done.recv_timeout(PATIENCE);
+        let _nothing_is_sent = is_done.recv_timeout(TIMEOUT);
     }
 }
 

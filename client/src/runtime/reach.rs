@@ -56,7 +56,7 @@ pub fn reach(run: &RunDir, route: Route) -> Result<Reached, ReachError> {
     let mut has_told_of_hold_up = false;
     let mut pause = FIRST_PAUSE;
     loop {
-        let status = outage::retry(|| reader.glance())?;
+        let status = outage::retry(|| reader.quick_status())?;
         let hold_up = hold_up(&status);
         let summary = status.summary;
         if summary.state.has_ended() {

@@ -208,8 +208,8 @@ fn ask_bash(text: &[u8], error: Option<&ParseError>) -> Verdict {
     let Ok(output) = output else {
         return Verdict::Whole(None);
     };
-    let complaint = output.stderr.to_str_lossy();
-    if let Some((_, tag)) = complaint.split_once("delimited by end-of-file (wanted ") {
+    let errors = output.stderr.to_str_lossy();
+    if let Some((_, tag)) = errors.split_once("delimited by end-of-file (wanted ") {
         let tag = tag
             .lines()
             .next()
@@ -220,12 +220,12 @@ fn ask_bash(text: &[u8], error: Option<&ParseError>) -> Verdict {
     if output.status.success() {
         return Verdict::Whole(None);
     }
-    if complaint.contains("unexpected end of file") || complaint.contains("unexpected EOF") {
+    if errors.contains("unexpected end of file") || errors.contains("unexpected EOF") {
         return Verdict::Unfinished(error.and_then(awaited_after).unwrap_or(Awaited::Unknown));
     }
 
     // It starts as "bash: -c: line 2: syntax error near unexpected token `)'".
-    let first = complaint
+    let first = errors
         .lines()
         .find_map(|it| it.split_once(": line ")?.1.split_once(": "));
     let (number, message) = first.unwrap_or(("1", "syntax error"));

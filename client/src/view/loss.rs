@@ -41,6 +41,12 @@ pub fn announce(loss: Option<&Loss>) -> Completeness {
 
 /// `30 results are missing or damaged`.
 pub fn brief(loss: &Loss) -> String {
+    if loss.is_in_doubt {
+        return format!(
+            "the run's summary is missing or damaged, and so may be {}",
+            counted(loss.results, "result")
+        );
+    }
     let results = match loss.results {
         1 => "1 result is missing or damaged".to_owned(),
         count => format!("{count} results are missing or damaged"),

@@ -35,6 +35,9 @@ pub fn with_findings(status: &RunStatus) -> Summary {
 
 fn remark_text(remark: &Remark) -> String {
     match remark {
+        Remark::NoSummary => {
+            "its summary is lost, or its coordinator died before it wrote one".to_owned()
+        }
         Remark::CoordinatorDied => "its coordinator died".to_owned(),
         Remark::TasksAreBeingStopped => {
             "its coordinator is gone, and its tasks are being stopped".to_owned()

@@ -7,7 +7,7 @@ use crate::format::too_new::TooNew;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunDirError {
-    #[error("cannot {action} {}: {cause}{}", .path.display(), advice(.cause))]
+    #[error("cannot {action} {}: {cause}{}", .path.display(), advice(.action, .cause))]
     Io {
         action: &'static str,
         path: PathBuf,
@@ -31,11 +31,12 @@ pub enum RunDirError {
     NoSpool { path: PathBuf, cause: io::Error },
 }
 
-fn advice(cause: &io::Error) -> &'static str {
+fn advice(action: &str, cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             ". Free some room, or put the run elsewhere with --dir"
         }
+        io::ErrorKind::PermissionDenied if action == "read" => ". Ask its owner to let you",
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
             ". A run must be in a folder that you can write; choose one with --dir"
         }

@@ -37,6 +37,7 @@ impl RunStatus {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remark {
     CoordinatorDied,
+    NoSummary,
     /// The coordinator is gone, and its executor on this machine is still ending tasks.
     TasksAreBeingStopped,
     CopyOfLiveRun,
@@ -91,17 +92,17 @@ impl StatusReader {
     /// The summary, corrected if its writer has died. It takes the same time whatever the size of
     /// the run.
     pub fn summary(&mut self) -> Result<Summary, RunDirError> {
-        Ok(self.glance()?.summary)
+        Ok(self.quick_status()?.summary)
     }
 
     /// Like [`Self::summary`], with the reader's remark.
-    pub fn glance(&mut self) -> Result<RunStatus, RunDirError> {
+    pub fn quick_status(&mut self) -> Result<RunStatus, RunDirError> {
         Ok(corrected(&self.observer.look()?))
     }
 
     /// Like [`Self::summary`], with counts and causes from the records where those differ.
     pub fn status(&mut self, scrutiny: Scrutiny) -> Result<RunStatus, RunDirError> {
-        let mut status = self.glance()?;
+        let mut status = self.quick_status()?;
         let recount = match scrutiny {
             _ if has_crashed(&status.summary) => Some(Recount::of(&self.run)?),
             Scrutiny::AfterCrash => None,
@@ -116,7 +117,7 @@ impl StatusReader {
 
     /// The status by [`Scrutiny::AllRecords`], and what those records say of each task.
     pub fn status_and_ledger(&mut self) -> Result<(RunStatus, Ledger), RunDirError> {
-        let mut status = self.glance()?;
+        let mut status = self.quick_status()?;
         let recount = Recount::of(&self.run)?;
         self.apply_recount(&mut status, &recount)?;
         Ok((status, recount.ledger))
@@ -208,6 +209,7 @@ fn mark_stopped(summary: &mut Summary, evidence: &Evidence) -> Remark {
     let remark = match summary.job {
         _ if evidence.is_copy => Remark::CopyOfLiveRun,
         Some(job) if summary.parked => Remark::JobNeverRanIt(job),
+        _ if evidence.summary.is_none() => Remark::NoSummary,
         _ => Remark::CoordinatorDied,
     };
     forget_coordinator(summary);

@@ -39,6 +39,8 @@ pub struct Loss {
     /// How many tasks are missing from the catalog itself.
     pub unlisted: u32,
     pub clues: Vec<Clue>,
+    /// The summary is lost, so `tasks` may as well not have run.
+    pub is_in_doubt: bool,
 }
 
 /// Where the missing results may have been.
@@ -91,7 +93,7 @@ impl LossCheck {
     /// What is missing, if it may be missing from the tasks that were noted.
     pub fn finish(self, all_tasks: &IdSet) -> Result<Option<Loss>, RunDirError> {
         let Some(summary) = &self.summary else {
-            return Ok(None);
+            return self.without_summary();
         };
         if is_superseded(&self.run, summary, all_tasks)? {
             return Ok(None);
@@ -121,6 +123,20 @@ impl LossCheck {
             loss.clues = clues(&self.run, summary)?;
         }
         Ok(Some(loss))
+    }
+
+    /// No executor makes a results file before a summary has told it where the coordinator is.
+    fn without_summary(&self) -> Result<Option<Loss>, RunDirError> {
+        let is_lost = !self.unended.is_empty()
+            && !list_results(&self.run, &[])?.is_empty()
+            && !has_live_owner(&self.run)?
+            && summary::try_read(&self.run)?.is_none();
+        Ok(is_lost.then(|| Loss {
+            results: size(&self.unended),
+            tasks: self.unended.clone(),
+            is_in_doubt: true,
+            ..Loss::default()
+        }))
     }
 
     /// By how much all of a run's records fall short of its summary.
