@@ -82,6 +82,7 @@ fn site_settings(slurm: &SlurmArgs) -> Vec<Finding> {
         );
         findings.push(problem(what, "Make that folder writable for every user"));
     }
+    findings.extend(site.mpi.as_deref().and_then(plugin::check_mpi));
     findings
 }
 

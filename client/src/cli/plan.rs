@@ -25,6 +25,7 @@ use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
 use crate::scheduler::{AllocationKey, Effect, Limits, Scheduler};
 use crate::slurm::options::SlurmOptions;
 use crate::slurm::shape::{Ceiling, JobShape};
+use crate::slurm::variables::InputVariables;
 use crate::taskfile::spec::Defaults;
 use crate::taskfile::values;
 use crate::view::console::tell;
@@ -61,7 +62,9 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Exit {
     let builder = arguments.tasks.read(&arguments.file)?;
-    let asked = sbatch_lines(&builder)?;
+    let of_variables = InputVariables::of_this_process(hqt_slurm_syntax::Command::Sbatch)
+        .as_options(hqt_slurm_syntax::Command::Sbatch);
+    let asked = sbatch_lines(&builder)?.then(&of_variables);
     let defaults = Defaults {
         cwd: current_dir()?,
         ..defaults_of(JobShape::of(&asked))
@@ -156,7 +159,7 @@ fn machine_for(asked: &SlurmOptions, most_gpus_of_a_task: Gpus) -> Result<Node, 
     }
 
     tell(
-        "the #SBATCH lines ask for more than this machine has, so the node below is made up. For a real one, give --topology",
+        "the #SBATCH lines or variables ask for more than this machine has, so the node below is made up. For a real one, give --topology",
     );
     let cpus = ceiling.cpus.unwrap_or(wanted.cpus.max(capacity.cpus));
     Ok(topology::made_up(Resources {

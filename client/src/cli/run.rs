@@ -116,6 +116,9 @@ pub fn main(arguments: Arguments) -> Exit {
             ..
         }
     ) && slurm::current_job().is_some();
+    if is_in_job && std::env::var_os("SLURM_HET_SIZE").is_some() {
+        tell("this is a heterogeneous job, and the run gets only its first component");
+    }
     let tasks = run.check(builder, plan.shape(), &ceiling, directory, &mut settings)?;
     let Some(owned) = run.take_over(tasks, is_in_job, &settings)? else {
         return Ok(0);

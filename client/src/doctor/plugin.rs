@@ -62,7 +62,24 @@ fn check_handover(options: &SlurmOptions) -> Vec<Finding> {
     }
     let shown = String::from_utf8_lossy(&output.stdout);
     let finding = |line| Finding::Fine(format!("through the plugin: {line}"));
-    shown.lines().map(finding).collect()
+    let mut findings: Vec<Finding> = shown.lines().map(finding).collect();
+    let mpi = shown
+        .lines()
+        .find_map(|line| line.strip_prefix("mpi=")?.split(',').next());
+    findings.extend(mpi.and_then(check_mpi));
+    findings
+}
+
+/// The problem with the site's `mpi=`, if there is one.
+pub fn check_mpi(name: &str) -> Option<Finding> {
+    if slurm::knows_mpi_plugin(name)? {
+        return None;
+    }
+    let what = format!("Slurm has no MPI plugin called {name}");
+    Some(problem(
+        what,
+        "Give `mpi=` one of those of `srun --mpi=list`",
+    ))
 }
 
 fn has_srun() -> bool {

@@ -199,6 +199,17 @@ pub fn default_mpi() -> Result<Option<String>, SlurmError> {
     Ok(name.filter(|name| !["none", "(null)", ""].contains(&name.as_str())))
 }
 
+/// `None` if srun cannot tell.
+pub fn knows_mpi_plugin(name: &str) -> Option<bool> {
+    let mut srun = Command::new(programs::find("srun"));
+    let output = srun.arg("--mpi=list").output().ok()?;
+    // Some releases print the list as errors.
+    let list = [output.stdout, output.stderr].concat();
+    let list = String::from_utf8_lossy(&list);
+    let mut names = list.split([' ', '\t', '\n', ',']);
+    output.status.success().then(|| names.any(|it| it == name))
+}
+
 /// The ports that the site's firewall leaves open for srun, if it names any. Slurm is asked once.
 pub fn port_range() -> Option<RangeInclusive<u16>> {
     static RANGE: OnceLock<Option<RangeInclusive<u16>>> = OnceLock::new();

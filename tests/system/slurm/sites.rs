@@ -189,6 +189,7 @@ fn doctor_fails_where_a_users_job_would() {
             "max-output=1x",
             "`max-output=1x` in plugstack.conf is wrong",
         ),
+        ("mpi=nosuch", "Slurm has no MPI plugin called nosuch"),
         ("spool=/proc/%u", "a run through srun --hq-tasks has failed"),
     ] {
         let lab = Lab::with(&Cluster {
