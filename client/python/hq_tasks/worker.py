@@ -22,6 +22,7 @@ import cloudpickle
 from .wire import MAX_VALUE, class_of_script, inputs, read_part, unpack
 
 HEAD = struct.Struct("<4Q")
+OF_THE_PLACE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "OMP_NUM_THREADS")
 RUN = os.environ.get("HQT_RUN", "")
 
 
@@ -123,6 +124,8 @@ def main() -> None:
     own_pid = os.getpid()
     folder = os.getcwd()
     reported_micros = 0
+    place = {name: os.environ[name] for name in OF_THE_PLACE if name in os.environ}
+    bound_to = os.sched_getaffinity(0)
 
     with open(executor, "rb", closefd=False) as calls, open(executor, "wb") as answers:
         for line in calls:
@@ -131,10 +134,15 @@ def main() -> None:
             os.environ["HQ_TASK_ID"] = task
             if os.environ.get("HQ_INSTANCE_ID") != attempt:
                 os.environ["HQ_INSTANCE_ID"] = attempt
-            if os.environ.get("HQ_CPUS") != cpus:
+            # The last call may have changed any of these.
+            for name, text in place.items():
+                if os.environ.get(name) != text:
+                    os.environ[name] = text
+            if os.environ.get("HQ_CPUS") != cpus or os.sched_getaffinity(0) != bound_to:
                 os.environ["HQ_CPUS"] = cpus
                 if is_pinned == "1":
                     bind(cpus)
+                bound_to = os.sched_getaffinity(0)
 
             status, value = serve(call)
 

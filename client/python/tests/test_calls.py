@@ -55,6 +55,16 @@ def test_a_worker_that_gets_another_cpu_moves_there(pool, until):
     assert len(first) == len(second) == 1 and first != second
 
 
+def test_a_call_does_not_get_the_place_that_the_last_one_chose(pool):
+    def look_and_change():
+        seen = len(os.sched_getaffinity(0)), os.environ["OMP_NUM_THREADS"]
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        os.environ["OMP_NUM_THREADS"] = "9"
+        return seen
+
+    assert [pool.options(cpus=2).submit(look_and_change).result() for _ in range(2)] == [(2, "2")] * 2
+
+
 def test_calls_do_not_share_a_random_stream(pool):
     def draw(_):
         drawn = random.random(), numpy.random.random()
