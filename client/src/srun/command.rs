@@ -10,9 +10,10 @@ use std::process::Command;
 use bstr::{BString, ByteSlice};
 use hqt_core::job::OWN_ID;
 use hqt_core::paths::path;
+use hqt_core::task::Resources;
 use hqt_executor::shell::environment::STARTED_IN;
 use hqt_executor::srun::line::Line;
-use hqt_executor::srun::messages::{Event, Grant, Greeting, Refusal};
+use hqt_executor::srun::messages::{Claim, Event, Grant, Greeting, Refusal};
 use hqt_slurm_syntax as syntax;
 
 use super::error::SrunError;
@@ -43,6 +44,7 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
         variable("SLURM_JOB_ID").unwrap_or_default() != variable(STARTED_IN).unwrap_or_default();
     // A job's `--overlap` and `--jobid` mean the job, and not the allocation.
     let is_in_job = variable(OWN_ID).is_some() && !is_in_other_job;
+    let overlaps = options.has("overlap") || variable("SLURM_OVERLAP").is_some();
     if is_in_job {
         keep_to_the_job(&mut options);
     }
@@ -63,6 +65,20 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     line.send(&Greeting::Srun(task))?;
     let grant = line.receive::<Result<Grant, Refusal>>()??;
     let mut request = Request::of(&options, &grant)?;
+    let mut needs = request.needs(&grant);
+    if overlaps {
+        needs.fill(Resources::default());
+    }
+    // A job's steps wait for each other, as they do under Slurm.
+    line.send(&Claim {
+        needs,
+        waits: is_in_job,
+    })?;
+    for (node, index) in request.nodes.iter_mut().zip(line.receive::<Vec<usize>>()?) {
+        node.node
+            .clone_from(&grant.nodes.get(index).ok_or(Refusal::NoPlace)?.node);
+    }
+    let is_elsewhere = request.nodes.iter().any(|it| it.node != node);
     let named = options.value("mpi").map(ToString::to_string);
     let mut mpi = named.or(variable("SLURM_MPI_TYPE")).or(grant.mpi.clone());
     if is_in_job && mpi.is_none() && request.ranks() > 1 {
@@ -82,7 +98,7 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
     };
 
     match (grant.job, request.option_for_a_step().map(str::to_owned)) {
-        (Some(job), option) if option.is_some() || request.ranks() > 1 => {
+        (Some(job), option) if option.is_some() || request.ranks() > 1 || is_elsewhere => {
             if is_in_job {
                 streams::fill_in_the_jobs_part(&mut request.others, &grant);
             }
@@ -96,7 +112,7 @@ pub fn main(words: Vec<BString>) -> Result<u8, SrunError> {
             .map_err(|error| SrunError::File(folder.to_owned(), error))?;
     }
     let streams = streams::open(&options, &grant)?;
-    if request.ranks() == 1 && !grant.has_ranks {
+    if request.is_the_whole_task(&grant) {
         return Err(become_program(&program, &request, streams));
     }
     let launcher = if request.ranks() == 1 || mpi.as_deref() == Some("none") {

@@ -3,13 +3,13 @@
 //! What the options of a task's `srun` ask for, within what the task has.
 
 use hqt_core::ranks::NodeRanks;
-use hqt_core::task::Gpus;
+use hqt_core::task::{Gpus, Resources};
 use hqt_executor::srun::messages::Grant;
 use hqt_executor::srun::places::Portion;
 
 use super::error::SrunError;
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::shape::JobShape;
+use crate::slurm::shape::{Ceiling, JobShape};
 
 /// With one of these, or an option of the plugin's, the command is Slurm's own to carry out.
 const FOR_SLURM: &str = "overlap jobid external-launcher help usage version test-only autocomplete";
@@ -43,7 +43,7 @@ pub fn is_the_tasks(option: &str) -> bool {
 
 #[derive(Debug, PartialEq)]
 pub struct Request {
-    /// The nodes that get a rank. The first is this one.
+    /// The nodes that get a rank.
     pub nodes: Vec<NodeRanks>,
     pub portion: Portion,
     /// The options that are left for a launcher.
@@ -86,6 +86,12 @@ fn cpus_of_more_ranks(options: &SlurmOptions, grant: &Grant) -> Option<u32> {
     (grant.has_ranks && asked > held && cpus > 0).then_some(cpus)
 }
 
+fn gpus_on_each_node(options: &SlurmOptions, nodes: u32) -> Option<u32> {
+    let gpus = Ceiling::of(&options.only(|name| name != "exclusive")).gpus?;
+    let is_total = options.has("gpus") && !options.has("gpus-per-node");
+    Some(if is_total { gpus.div_ceil(nodes) } else { gpus })
+}
+
 impl Request {
     pub fn of(options: &SlurmOptions, grant: &Grant) -> Result<Self, SrunError> {
         if let Some(name) = options.names().find(|name| is_among(UNSUPPORTED, name)) {
@@ -116,6 +122,11 @@ impl Request {
         } else if let ([only], false, None) = (&nodes[..], grant.has_ranks, portion.cpus) {
             let even = grant.each.cpus / only.ranks;
             portion.cpus = (even > 0 || !options.has("overcommit")).then_some(even.max(1));
+        }
+        // Several ranks on a node would share these, as they do all that the task has.
+        if nodes.iter().all(|node| node.ranks == 1) {
+            let on_each_node = gpus_on_each_node(options, nodes.len() as u32);
+            portion.gpus = portion.gpus.or(on_each_node);
         }
         for (used, held) in nodes.iter().zip(&grant.nodes) {
             let ranks = u64::from(used.ranks);
@@ -202,6 +213,28 @@ impl Request {
         self.nodes.iter().map(|node| node.ranks).sum()
     }
 
+    /// What it takes on each of its nodes.
+    pub fn needs(&self, grant: &Grant) -> Vec<Resources> {
+        let each = Resources {
+            cpus: self.portion.cpus.unwrap_or(grant.each.cpus),
+            gpus: Gpus::whole(self.portion.gpus.unwrap_or(0)),
+            memory: 0,
+        };
+        self.nodes
+            .iter()
+            .map(|node| each.times(node.ranks))
+            .collect()
+    }
+
+    /// Whether it is one rank that has all of a task without `--ranks`.
+    pub fn is_the_whole_task(&self, grant: &Grant) -> bool {
+        let Portion { cpus, gpus } = self.portion;
+        self.ranks() == 1
+            && !grant.has_ranks
+            && cpus.is_none_or(|cpus| cpus == grant.each.cpus)
+            && gpus.is_none_or(|gpus| gpus == grant.each.gpus.devices())
+    }
+
     /// An option that only Slurm's own srun can carry out.
     pub fn option_for_a_step(&self) -> Option<&str> {
         let exports_all = self
@@ -217,7 +250,7 @@ impl Request {
 #[cfg(test)]
 mod tests {
     use hqt_core::ids::TaskId;
-    use hqt_core::task::{Attempt, Resources};
+    use hqt_core::task::Attempt;
     use hqt_executor::srun::messages::SrunId;
     use hqt_slurm_syntax::Command;
 

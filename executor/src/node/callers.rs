@@ -8,7 +8,7 @@ use hqt_core::ids::TaskId;
 use hqt_core::protocol::messages::ToCoordinator;
 use hqt_core::protocol::parts::{FailedRank, PartNews, RankReport, RankSignal};
 use hqt_core::ranks::NodeRanks;
-use hqt_core::task::{Failure, Outcome, Profile};
+use hqt_core::task::{Failure, Outcome, Profile, Resources};
 use nix::sys::signal::Signal;
 
 use super::crew::{Crew, Kind, STOPPED, is_for_ending};
@@ -107,6 +107,11 @@ impl Caller<'_> {
                 .into(),
         }))?;
 
+        let of_node = |node: NodeRanks| profile.need.for_ranks(node.ranks);
+        let held: Vec<Resources> = nodes_of(profile).into_iter().map(of_node).collect();
+        let claimed = crew.claim(self.line.receive()?, &held);
+        self.line.send(&claimed.nodes)?;
+
         let program: Program = self.line.receive()?;
         let descriptors = self.line.receive_descriptors()?;
         let Some(control) = crew.enlist(srun, Kind::Launcher, crew.line.place.clone(), 0) else {
@@ -137,6 +142,7 @@ impl Caller<'_> {
             ),
         });
         crew.discharge(&control, RankReport::default());
+        drop(claimed);
         let status = match ended.map(|ended| ended.status()) {
             // The proxies of ranks that we end have not told the launcher of any failure.
             Ok(0) if is_cut_short || crew.line.termination().is_some() => 128 + libc::SIGTERM,

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hqt_core::protocol::parts::{PartOrder, RankReport, RankSignal};
-use hqt_core::task::{Attempt, Interruption, Outcome, Place};
+use hqt_core::task::{Attempt, Interruption, Outcome, Place, Resources};
 use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
 use crate::clock;
 use crate::process::control::Control;
 use crate::process::monitor::Monitor;
+use crate::srun::claims::Claims;
+use crate::srun::messages::Claim;
 use crate::srun::places::Portion;
 
 pub const STOPPED: Outcome = Outcome::Interrupted(Interruption::Stopped);
@@ -33,8 +35,10 @@ pub struct Crew {
 struct State {
     members: Vec<Member>,
     members_ever: u32,
-    /// The CPUs of the ranks that run, each as often as it is held.
-    seated: Vec<u32>,
+    /// The places of the ranks that run.
+    seated: Vec<Place>,
+    /// From the first `srun` on.
+    claims: Option<Claims>,
     sruns: u32,
     /// The `srun`s whose ranks have had TERM. None of theirs starts any more.
     ended_sruns: BTreeSet<u32>,
@@ -64,11 +68,25 @@ pub struct Seat<'a> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let seated = &mut self.crew.state.lock().seated;
-        for cpu in &self.place.cpus {
-            if let Some(index) = seated.iter().position(|it| it == cpu) {
-                seated.swap_remove(index);
-            }
+        if let Some(index) = seated.iter().position(|it| *it == self.place) {
+            seated.swap_remove(index);
         }
+    }
+}
+
+/// The nodes of an `srun`, on which others find less room until this is dropped.
+pub struct Claimed<'a> {
+    crew: &'a Crew,
+    needs: Vec<Resources>,
+    pub nodes: Vec<usize>,
+}
+
+impl Drop for Claimed<'_> {
+    fn drop(&mut self) {
+        if let Some(claims) = &mut self.crew.state.lock().claims {
+            claims.give_back(&self.nodes, &self.needs);
+        }
+        self.crew.has_changed.notify_all();
     }
 }
 
@@ -118,19 +136,48 @@ impl Crew {
         state.sruns
     }
 
+    /// `held` is what the task has on each of its nodes.
+    pub fn claim(&self, Claim { needs, waits }: Claim, held: &[Resources]) -> Claimed<'_> {
+        let waits = waits && Claims::new(held.to_vec()).take(&needs).is_some();
+        let mut state = self.state.lock();
+        loop {
+            let claims = state
+                .claims
+                .get_or_insert_with(|| Claims::new(held.to_vec()));
+            if let Some(nodes) = claims.take(&needs) {
+                return Claimed {
+                    crew: self,
+                    needs,
+                    nodes,
+                };
+            }
+            if !waits || state.is_closed || self.line.termination().is_some() {
+                return Claimed {
+                    crew: self,
+                    nodes: (0..needs.len()).collect(),
+                    needs: Vec::new(),
+                };
+            }
+            self.has_changed.wait_for(&mut state, clock::TICK);
+        }
+    }
+
     /// The place of the node's rank with this `index`. If another rank has that, it is the next that is free.
     pub fn seat(&self, portion: Portion, index: u32) -> Option<Seat<'_>> {
         let seated = &mut self.state.lock().seated;
         let own = portion.place_of(index, &self.places)?;
         let others = (0..self.line.place.cpus.len() as u32)
             .filter_map(|other| portion.place_of(other, &self.places));
-        let is_free =
-            |(place, _): &(Place, u32)| !place.cpus.iter().any(|cpu| seated.contains(cpu));
+        let clash = |one: &Place, other: &Place| {
+            one.cpus.iter().any(|cpu| other.cpus.contains(cpu))
+                || (portion.gpus.is_some() && one.gpus.iter().any(|gpu| other.gpus.contains(gpu)))
+        };
+        let is_free = |(place, _): &(Place, u32)| !seated.iter().any(|taken| clash(place, taken));
         let (place, places) = std::iter::once(own.clone())
             .chain(others)
             .find(is_free)
             .unwrap_or(own);
-        seated.extend(&place.cpus);
+        seated.push(place.clone());
         Some(Seat {
             crew: self,
             place,

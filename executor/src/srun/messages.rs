@@ -1,6 +1,7 @@
 //! What a task's `srun`, or a rank's proxy, says to its node's executor.
 //!
-//! An `srun` says `Srun`, and is answered with a [`Grant`]. A proxy says `Rank`. Either may then send
+//! An `srun` says `Srun`, and is answered with a [`Grant`]. It then makes a [`Claim`], and is answered
+//! with the indices of its nodes among the grant's. A proxy says `Rank`. Either may then send
 //! one [`Program`] and its descriptors, after that any [`Event`]s, and is answered with the program's
 //! exit status, as a shell would give it. Any answer may be a [`Refusal`] instead. A program whose
 //! caller goes away is ended.
@@ -52,6 +53,15 @@ pub struct Grant {
     pub job: Option<JobId>,
     /// The executor's folder for small files.
     pub folder: BString,
+}
+
+/// What an `srun` takes of the task for as long as it runs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Claim {
+    /// On each of its nodes.
+    pub needs: Vec<Resources>,
+    /// If other `srun`s have those, it waits for them. Otherwise it shares the task's first nodes.
+    pub waits: bool,
 }
 
 /// Its descriptors are the three streams, and then perhaps that of PMI.

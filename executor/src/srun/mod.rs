@@ -7,6 +7,7 @@
 //!
 //!     line ─> srun (hqt) ─> executor ─> real srun ─> Slurm ─> hqt rank ─> executor ─> the rank
 
+pub mod claims;
 pub mod line;
 pub mod places;
 

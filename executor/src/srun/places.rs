@@ -44,8 +44,11 @@ impl Portion {
             }
         }
         if let Some(count) = self.gpus.map(|count| count as usize) {
-            let all_gpus = places.iter().flat_map(|it| &it.gpus);
-            place.gpus = all_gpus.skip(index * count).take(count).cloned().collect();
+            let mut all = Place::default();
+            for place in places {
+                all.add(place);
+            }
+            place.gpus = all.gpus.get(index * count..(index + 1) * count)?.to_vec();
         }
         Some((place, touched.len() as u32))
     }
