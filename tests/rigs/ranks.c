@@ -6,6 +6,7 @@
  * argument the last rank then misbehaves, or all wait until FILE exists.
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <mpi.h>
 #include <sched.h>
 #include <stdio.h>
@@ -35,10 +36,23 @@ static void misbehave(const char *how) {
     for (;;) pause();
 }
 
+/* Under pmix a rank must not be ahead of the others. A slurmstepd that is still starting its ranks rejects
+ * connections, and Open MPI fails on a message that comes during MPI_Init. */
+static void wait_for_all_ranks(int round) {
+    const char *step = variable("PMIX_NAMESPACE");
+    if (strncmp(step, "slurm.pmix", 10) != 0) return;
+    int file = open(step, O_WRONLY | O_CREAT | O_APPEND, 0644);
+    if (write(file, ".", 1) != 1) exit(1);
+    while (lseek(file, 0, SEEK_END) < round * atoi(variable("SLURM_STEP_NUM_TASKS"))) usleep(5000);
+    close(file);
+}
+
 int main(int count, char **words) {
     double began = now();
     int rank, size, sum;
+    wait_for_all_ranks(1);
     MPI_Init(&count, &words);
+    wait_for_all_ranks(2);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
