@@ -23,6 +23,9 @@ pub const PACKED_RUN: &str = "HQT_PACK";
 /// Set by `--real-job-id`.
 pub const WANTS_REAL_ID: &str = "HQT_REAL_JOB_ID";
 
+/// The submitter's, in octal.
+pub const UMASK: &str = "SLURM_UMASK";
+
 pub const LOOKALIKES: [&str; 7] = [
     "sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun",
 ];
@@ -125,6 +128,11 @@ impl Job {
             .variables
             .iter()
             .any(|(name, _)| name == "SLURM_GPUS_PER_TASK" || name == "SLURM_NTASKS_PER_GPU")
+    }
+
+    pub fn umask(&self) -> Option<u32> {
+        let (_, octal) = self.variables.iter().find(|(name, _)| name == UMASK)?;
+        u32::from_str_radix(octal.to_str().ok()?, 8).ok()
     }
 
     /// Both streams go to one file, where they have to keep their order.

@@ -179,3 +179,26 @@ fn singletons_take_turns_and_several_sruns_of_a_job_have_a_cpu_each() {
     lab.ok("xargs <order; sort -u cpus | wc -l")
         .prints("1 2 3\n2\n");
 }
+
+#[test]
+fn a_job_has_its_submitters_umask_and_under_export_nil_a_path() {
+    let lab = Lab::local();
+    let script = "umask 077; sbatch -QW -o out --export=NIL --wrap 'touch made; echo $SLURM_JOB_PARTITION'; stat -c %a made out; cat out";
+    pack(&lab, script).exits(0).prints("600\n600\nhq\n");
+}
+
+#[test]
+fn a_cancelled_job_is_completing_until_its_processes_have_ended() {
+    let lab = Lab::local();
+    lab.write(
+        "engine",
+        format!(
+            "#!/bin/bash
+id=$(sbatch --parsable --wrap 'trap \"\" TERM; touch started; {UNTIL_GO}')
+until [ -e started ]; do sleep 0.05; done
+scancel $id; squeue -h -o %T; sacct -nXP -o state; touch go\n"
+        ),
+    );
+    lab.ok("hqt pack --dir=run --quiet --grace=10m -- ./engine")
+        .prints("COMPLETING\nCANCELLED by 65534\n");
+}

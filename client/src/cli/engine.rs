@@ -22,12 +22,15 @@ use nix::unistd::Pid;
 use super::steer;
 use super::wait::is_ready;
 use crate::coordinator::settings::Pack;
+use crate::slurm::commands as slurm;
 use crate::slurm::variables::drop_this_jobs;
 use crate::view::console::tell;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 /// Whatever has stopped the run may have signalled the COMMAND too. It gets this long to tidy up before TERM.
 const TERM_DELAY: Duration = Duration::from_secs(3);
+/// Slurm ends a job with TERM to one process after another, and the coordinator's may come this much later.
+const SIGNALS_APART: Duration = Duration::from_millis(300);
 const KILL_DELAY: Duration = Duration::from_secs(25);
 /// As a shell has them.
 const CANNOT_START: u8 = 127;
@@ -71,6 +74,9 @@ impl Engine<'_> {
                 ));
                 CANNOT_START
             });
+        if slurm::current_job().is_some() {
+            std::thread::sleep(SIGNALS_APART);
+        }
         let mut requests = vec![Request::CommandEnded(status)];
         if ENDING_SIGNALS
             .iter()

@@ -156,7 +156,11 @@ fn standing_of(
         };
         Standing::Ended(chronicle.end_of(task).map_or_else(unrecorded, Arc::clone))
     } else if let Some(run) = chronicle.run_of(task, scheduler) {
-        Standing::Running(run.clone())
+        if scheduler.is_being_cancelled(task) {
+            Standing::Completing(run.clone())
+        } else {
+            Standing::Running(run.clone())
+        }
     } else if scheduler.is_blocked(group) {
         Standing::Waiting(Obstacle::Dependency)
     } else if scheduler.is_throttled(group) {

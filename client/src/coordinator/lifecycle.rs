@@ -138,8 +138,11 @@ impl Lifecycle {
         }
     }
 
+    /// What has ended the run's job has ended the COMMAND too, whose status then says nothing.
     pub fn note_command_end(&mut self, status: u8) {
-        self.command_status = Some(status);
+        if !matches!(self.ending(), Some(Ending::Evicted(_))) {
+            self.command_status = Some(status);
+        }
         self.close();
     }
 

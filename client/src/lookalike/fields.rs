@@ -19,7 +19,7 @@ use crate::taskfile::values::number_list;
 const OUT_OF_MEMORY: i32 = 125;
 
 /// Slurm's other states, in which no job of ours ever is.
-const OTHER_STATES: &str = "BF BOOT_FAIL CF CONFIGURING CG COMPLETING DL DEADLINE NF NODE_FAIL PR PREEMPTED \
+const OTHER_STATES: &str = "BF BOOT_FAIL CF CONFIGURING DL DEADLINE NF NODE_FAIL PR PREEMPTED \
     RD RESV_DEL_HOLD RF REQUEUE_FED RH REQUEUE_HOLD RQ REQUEUED RS RESIZING RV REVOKED S SUSPENDED SE SPECIAL_EXIT \
     SI SIGNALING SO STAGE_OUT ST STOPPED";
 
@@ -27,6 +27,7 @@ const OTHER_STATES: &str = "BF BOOT_FAIL CF CONFIGURING CG COMPLETING DL DEADLIN
 pub enum State {
     Pending,
     Running,
+    Completing,
     Completed,
     Failed,
     Cancelled,
@@ -35,10 +36,11 @@ pub enum State {
 }
 
 impl State {
-    pub const ACTIVE: [Self; 2] = [Self::Pending, Self::Running];
-    pub const ALL: [Self; 7] = [
+    pub const ACTIVE: [Self; 3] = [Self::Pending, Self::Running, Self::Completing];
+    pub const ALL: [Self; 8] = [
         Self::Pending,
         Self::Running,
+        Self::Completing,
         Self::Completed,
         Self::Failed,
         Self::Cancelled,
@@ -51,6 +53,7 @@ impl State {
         match self {
             Self::Pending => ["PD", "PENDING"],
             Self::Running => ["R", "RUNNING"],
+            Self::Completing => ["CG", "COMPLETING"],
             Self::Completed => ["CD", "COMPLETED"],
             Self::Failed => ["F", "FAILED"],
             Self::Cancelled => ["CA", "CANCELLED"],
@@ -84,6 +87,7 @@ impl State {
         match &element.standing {
             Standing::Waiting(_) => Self::Pending,
             Standing::Running(_) => Self::Running,
+            Standing::Completing(_) => Self::Completing,
             Standing::Ended(end) => match (end.phase, &end.failure) {
                 (Phase::Succeeded, _) => Self::Completed,
                 (Phase::Cancelled | Phase::Skipped, _) => Self::Cancelled,
@@ -200,13 +204,13 @@ impl Row<'_> {
     pub fn end(&self) -> Option<&TaskEnd> {
         match &self.element.standing {
             Standing::Ended(end) => Some(end),
-            Standing::Waiting(_) | Standing::Running(_) => None,
+            Standing::Waiting(_) | Standing::Running(_) | Standing::Completing(_) => None,
         }
     }
 
     pub fn run(&self) -> Option<&TaskRun> {
         match &self.element.standing {
-            Standing::Running(run) => Some(run),
+            Standing::Running(run) | Standing::Completing(run) => Some(run),
             _ => self.end()?.run.as_ref(),
         }
     }
@@ -231,7 +235,7 @@ impl Row<'_> {
             Standing::Waiting(Obstacle::Dependency) => return "Dependency",
             Standing::Waiting(Obstacle::Throttle) => return "JobArrayTaskLimit",
             Standing::Waiting(Obstacle::Resources) => return "Resources",
-            Standing::Running(_) => return "None",
+            Standing::Running(_) | Standing::Completing(_) => return "None",
             Standing::Ended(end) => end,
         };
         match (self.state(), &end.failure) {

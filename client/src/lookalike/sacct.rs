@@ -185,7 +185,10 @@ fn of_job(writer: &Writer, row: &Row<'_>, field: Field) -> String {
     match (field, row.state()) {
         (Field::MaxRss | Field::Ranks, _) => String::new(),
         (Field::ExitCode, State::Cancelled | State::Timeout) => "0:0".to_owned(),
-        (Field::State, _) if row.end().is_some_and(|end| end.phase == Phase::Cancelled) => {
+        (Field::State, state)
+            if state == State::Completing
+                || row.end().is_some_and(|end| end.phase == Phase::Cancelled) =>
+        {
             format!("CANCELLED by {}", nix::unistd::geteuid())
         }
         _ => writer.value(row, field),

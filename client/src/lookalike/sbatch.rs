@@ -11,17 +11,19 @@ use hqt_core::api::error::ApiError;
 use hqt_core::api::jobs::{JobName, JobQuery};
 use hqt_core::api::request::{Addition, Event, Reply, Request};
 use hqt_core::ids::TaskId;
-use hqt_core::job::WANTS_REAL_ID;
+use hqt_core::job::{UMASK, WANTS_REAL_ID};
 use hqt_core::paths::path;
-use hqt_core::rundir::summary::now_millis;
-use hqt_core::task::Stream;
+use hqt_core::rundir::summary::{self, now_millis};
+use hqt_core::task::{Stream, Variable};
 use hqt_core::workload::group::{TaskInput, Wait};
+use hqt_executor::sys::inheritance::Bequest;
 use hqt_slurm_syntax::Command;
 
 use super::error::{Exit, LookalikeError};
 use super::fields::{State, rows_of};
-use super::run::PackedRun;
+use super::run::{PARTITION, PackedRun};
 use crate::batch::dependency::Dependencies;
+use crate::batch::error::BatchError;
 use crate::batch::job::{JobDraft, line_of};
 use crate::batch::options;
 use crate::batch::script::BatchScript;
@@ -154,6 +156,10 @@ fn addition(
 ) -> Result<Addition, LookalikeError> {
     let here = std::env::current_dir()?;
     let mut draft = JobDraft::of(script, options, &here)?;
+    if let Some(list) = options.value("exclude") {
+        refuse_to_exclude(&list.to_string(), run)?;
+    }
+    draft.job.variables.splice(..0, variables_of_submitter());
     draft.job.is_packed = true;
     draft.job.has_real_id = std::env::var_os(WANTS_REAL_ID).is_some();
     draft.job.labels.submitted_millis = now_millis();
@@ -172,6 +178,33 @@ fn addition(
         must_fit: true,
         ..builder.into_addition(&defaults, drop)?
     })
+}
+
+/// What the allocation gives an array's elements, and an engine's jobs do not inherit.
+fn variables_of_submitter() -> [Variable; 5] {
+    let umask = Bequest::of_this_process().umask();
+    [
+        ("SLURM_CLUSTER_NAME", PARTITION.to_owned()),
+        ("SLURM_JOB_PARTITION", PARTITION.to_owned()),
+        ("SLURM_JOB_UID", nix::unistd::geteuid().to_string()),
+        ("SLURM_JOB_GID", nix::unistd::getegid().to_string()),
+        (UMASK, format!("{umask:04o}")),
+    ]
+    .map(|(name, value)| (name.to_owned(), value.into()))
+}
+
+/// A job may run on any of the run's nodes, so only others can be excluded.
+fn refuse_to_exclude(list: &str, run: &PackedRun) -> Result<(), LookalikeError> {
+    let excluded = hostlist_parser::parse(list)
+        .map_err(|_| LookalikeError::Invalid("hostlist", list.to_owned()))?;
+    let nodes = summary::read(&run.folder).unwrap_or_default().nodes;
+    match nodes.iter().find(|node| excluded.contains(&node.name)) {
+        Some(node) => {
+            let what = format!("--exclude with {}, a node of the run,", node.name);
+            Err(BatchError::Unsupported(what).into())
+        }
+        None => Ok(()),
+    }
 }
 
 fn inputs(

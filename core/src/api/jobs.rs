@@ -65,6 +65,8 @@ pub struct Element {
 pub enum Standing {
     Waiting(Obstacle),
     Running(TaskRun),
+    /// It has been cancelled, and its processes have yet to end.
+    Completing(TaskRun),
     Ended(Arc<TaskEnd>),
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use bstr::BString;
+use hqt_core::job::Job;
 use hqt_core::paths::path;
 use hqt_core::task::Stream;
 use nix::libc;
@@ -29,22 +30,24 @@ fn at(path: &BString) -> impl Fn(io::Error) -> FileError {
     }
 }
 
-fn create(file: &BString, appends: bool) -> io::Result<File> {
+fn create(file: &BString, job: Option<&Job>) -> io::Result<File> {
     if let Some(folder) = path(file).parent() {
         fs::create_dir_all(folder)?;
     }
     // As Slurm does, so that jobs which share a file do not write over each other.
+    let appends = job.is_some_and(|job| job.appends);
     let flags = if appends { 0 } else { libc::O_TRUNC };
     File::options()
         .create(true)
         .append(true)
+        .mode(0o666 & !job.and_then(Job::umask).unwrap_or(0))
         .custom_flags(flags)
         .open(path(file))
 }
 
 impl OutputFiles {
-    /// Makes the files and their folders. Unless it `appends`, an earlier attempt's are emptied.
-    pub fn create(paths: &[Option<BString>; 2], appends: bool) -> Result<Self, FileError> {
+    /// Makes the files and their folders. Unless the `job` appends, an earlier attempt's are emptied.
+    pub fn create(paths: &[Option<BString>; 2], job: Option<&Job>) -> Result<Self, FileError> {
         let mut files = [None, None];
         for (index, path) in paths.iter().enumerate() {
             let Some(path) = path else {
@@ -52,7 +55,7 @@ impl OutputFiles {
             };
             let file = match &files[0] {
                 Some((stdout, file)) if stdout == path => File::try_clone(file),
-                _ => create(path, appends),
+                _ => create(path, job),
             };
             files[index] = Some((path.clone(), file.map_err(at(path))?));
         }

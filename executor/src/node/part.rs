@@ -15,6 +15,7 @@ use super::shared::Shared;
 use crate::process::pipes::Observer;
 use crate::process::start_error::StartError;
 use crate::process::watch::Ended;
+use crate::shell::environment::local_host_file;
 
 /// Returns once the line may start.
 pub fn begin(shared: &Shared, crew: &Crew) -> Result<(), StartError> {
@@ -39,7 +40,12 @@ fn write_host_file(shared: &Shared, crew: &Crew) -> io::Result<()> {
     for node in nodes_of(&crew.line.profile) {
         text += &format!("{}\n", node.node).repeat(node.ranks as usize);
     }
-    std::fs::write(path(&file), text)
+    std::fs::write(path(&file), text)?;
+    let ranks = crew.line.profile.shape.count();
+    std::fs::write(
+        path(&local_host_file(&file)),
+        format!("localhost:{ranks}\n"),
+    )
 }
 
 /// Holds a follower's places until its part is ended. `setup` is how the node's setup has failed.
@@ -77,6 +83,7 @@ pub fn conclude(shared: &Shared, crew: &Crew, ended: &mut Ended, output: &mut im
     if let Some(file) = shared.shells.node.host_file(crew.attempt.task) {
         // Only a task with ranks has one.
         let _ = std::fs::remove_file(path(&file));
+        let _ = std::fs::remove_file(path(&local_host_file(&file)));
     }
 
     ended.usage.cpu_micros = ended.usage.cpu_micros.saturating_add(report.cpu_micros);

@@ -77,13 +77,8 @@ impl<'a> Recorder<'a> {
     /// The attempt starts now, after any wait for its node's setup.
     pub fn begin(&mut self) -> Result<(), FileError> {
         self.start.unix_millis = unix_millis();
-        let appends = self
-            .control
-            .profile
-            .job
-            .as_ref()
-            .is_some_and(|job| job.appends);
-        self.files = OutputFiles::create(&self.paths, appends)?;
+        let job = self.control.profile.job.as_deref();
+        self.files = OutputFiles::create(&self.paths, job)?;
         Ok(())
     }
 

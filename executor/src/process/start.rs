@@ -22,7 +22,7 @@ use super::paths::{find_program, redirection};
 use super::scratch::Scratch;
 use super::start_error::{StartError, errno_of};
 use crate::shell::direct::{self, DirectStart};
-use crate::shell::environment::{Environment, Overrides};
+use crate::shell::environment::{DEFAULT_PATH, Environment, Overrides};
 use crate::shell::job_variables;
 use crate::shell::script::{self, RESTORE_DESCRIPTOR, SETUP_DESCRIPTOR, SNAPSHOT_DESCRIPTOR};
 use crate::shell::task_shell::{TaskShell, is_posix};
@@ -30,9 +30,6 @@ use crate::srun::messages::{PMI_DESCRIPTOR, Program};
 use crate::sys::inheritance::{self, Bequest, OpenFilesLimit};
 use crate::sys::spawn::{Child, ExitWatch, Redirection, Request, SpawnError, Spawner};
 use crate::topology::layout::is_partition;
-
-/// Where programs are looked for when there is no `PATH`.
-const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
 /// What all starts on a node share.
 pub struct TaskStarter {
@@ -139,6 +136,10 @@ impl TaskStart<'_> {
             }
             _ => &self.profile.cwd,
         }
+    }
+
+    fn bequest(&self) -> Option<Bequest> {
+        Some(Bequest::of_umask(self.profile.job.as_ref()?.umask()?))
     }
 
     fn merges_streams(&self) -> bool {
@@ -267,6 +268,7 @@ impl TaskStarter {
             line_without_bash = (!redirections.is_empty()).then(|| line.clone());
         }
 
+        let bequest = start.bequest();
         let mut spawn = || {
             let stdout = Pipe::new(direct.uses(1) && !start.merges_streams())?;
             let stderr = Pipe::new(direct.uses(2))?;
@@ -275,7 +277,7 @@ impl TaskStarter {
                 arguments: &direct.arguments,
                 environment: &start.shell.environment,
                 input: start.input.unwrap_or(self.null.as_fd()),
-                bequest: None,
+                bequest: bequest.as_ref(),
                 overrides: &direct.overrides,
                 directory: &direct.directory,
                 outputs: self.outputs(start, &stdout, &stderr),
@@ -319,13 +321,14 @@ impl TaskStarter {
         let restore = Restore::new(start.shell, &mut overrides)?;
         let stdout = Pipe::new(!start.merges_streams())?;
         let stderr = Pipe::new(true)?;
+        let bequest = start.bequest();
         let setup = Pipe::new(script::has_setup(start.task, start.profile))?;
         let invocation = Invocation {
             program: &self.bash,
             arguments: &script::for_task(&restore.first_line, start.task, start.profile),
             environment: &start.shell.environment,
             input: start.input.unwrap_or(self.null.as_fd()),
-            bequest: None,
+            bequest: bequest.as_ref(),
             overrides: &overrides,
             directory: start.directory(),
             outputs: self.outputs(start, &stdout, &stderr),
@@ -363,11 +366,7 @@ impl TaskStarter {
             return Err(StartError::failed("its standard streams", Errno::EBADF));
         };
         // As Slurm does, it looks in the working directory last.
-        let search_path = [
-            start.environment.get(b"PATH").unwrap_or(DEFAULT_PATH),
-            b":.",
-        ]
-        .concat();
+        let search_path = [start.environment.search_path(), b":."].concat();
         let program = find_program(name, &search_path, path(directory))
             .ok_or_else(|| StartError::failed(name.as_bstr(), Errno::ENOENT))?;
         self.binding

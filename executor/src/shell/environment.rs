@@ -46,6 +46,11 @@ pub const OPEN_MPIS_SLOTS: [&str; 2] = [
     "PRTE_MCA_prte_set_default_slots",
 ];
 
+/// From this file, MPICH's `mpirun` takes the same.
+const HYDRAS_HOSTS: &str = "HYDRA_HOST_FILE";
+/// Where a shell looks if it has no `PATH`.
+pub const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+
 /// Lists of GPUs. Drivers apply one on top of another, so a task gets only those that it needs.
 const GPU_LISTS: [&str; 5] = [CUDA, ROCR, LEVEL_ZERO, HIP, "GPU_DEVICE_ORDINAL"];
 
@@ -179,6 +184,11 @@ impl Overrides {
     }
 }
 
+/// The file beside a task's `host_file` that puts all its ranks on this node.
+pub fn local_host_file(host_file: &[u8]) -> Vec<u8> {
+    [host_file, b".local"].concat()
+}
+
 fn commas(items: &[impl ToString]) -> String {
     items
         .iter()
@@ -251,6 +261,12 @@ impl Environment {
     }
 
     fn on_node(mut inherited: Vec<Entry>, node: Arc<NodeFacts>) -> Self {
+        // Slurm sets it for a batch script, but srun hands on that of the host where it runs.
+        if node.is_in_step
+            && let Some(entry) = inherited.iter_mut().find(|it| it.name() == b"HOSTNAME")
+        {
+            *entry = Entry::new("HOSTNAME", &node.name);
+        }
         inherited.push(Entry::new("HQT_ALLOCATION", &node.allocation));
         if node.gpus_in_bus_order && value_among(&inherited, b"CUDA_DEVICE_ORDER").is_none() {
             inherited.push(Entry::new("CUDA_DEVICE_ORDER", "PCI_BUS_ID"));
@@ -311,6 +327,10 @@ impl Environment {
         value_among(&self.inherited, name)
     }
 
+    pub fn search_path(&self) -> &[u8] {
+        self.get(b"PATH").unwrap_or(DEFAULT_PATH)
+    }
+
     /// The entries of a process in `directory` that may use these `gpus`.
     pub fn overrides(&self, directory: &[u8], gpus: &[String]) -> Overrides {
         let mut overrides = Overrides::default();
@@ -357,7 +377,8 @@ impl Environment {
         overrides.set("HQ_TASK_ID", task.attempt.task.to_string());
         overrides.set("HQ_INSTANCE_ID", task.attempt.number.to_string());
         let slots = profile
-            .local_ranks()
+            .shape
+            .ranks
             .unwrap_or(profile.need.cpus.max(1))
             .to_string();
         for name in OPEN_MPIS_SLOTS {
@@ -374,13 +395,14 @@ impl Environment {
             overrides.set("SLURM_NTASKS", ranks.to_string());
             self.name_nodes(profile, &mut overrides);
             if let Some(file) = self.node.host_file(task.attempt.task) {
+                if self.get(HYDRAS_HOSTS.as_bytes()).is_none() {
+                    overrides.set(HYDRAS_HOSTS, local_host_file(&file));
+                }
                 overrides.set("HQT_HOSTFILE", file);
             }
         }
         if (profile.shape.ranks.is_some() || profile.job.is_some())
-            && let Some(path) = self
-                .get(b"PATH")
-                .and_then(|it| self.node.path_with_srun(it))
+            && let Some(path) = self.node.path_with_srun(self.search_path())
         {
             overrides.set("PATH", path);
         }

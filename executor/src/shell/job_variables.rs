@@ -67,10 +67,7 @@ pub fn add(
     if job.is_packed
         && let Some(programs) = &node.programs
     {
-        let others = overrides
-            .get(b"PATH")
-            .or(environment.get(b"PATH"))
-            .unwrap_or_default();
+        let others = overrides.get(b"PATH").unwrap_or(environment.search_path());
         overrides.set(
             "PATH",
             [&programs_of(job, programs), b":".as_slice(), others].concat(),

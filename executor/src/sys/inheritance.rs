@@ -60,6 +60,18 @@ impl Bequest {
         }
     }
 
+    /// Leaves the limits as they are.
+    pub fn of_umask(umask: u32) -> Self {
+        Self {
+            umask,
+            limits: Vec::new(),
+        }
+    }
+
+    pub fn umask(&self) -> u32 {
+        self.umask
+    }
+
     /// It is async-signal-safe. A limit that cannot be had stays as it is.
     pub(super) fn take_up(&self) {
         umask(Mode::from_bits_truncate(self.umask));

@@ -134,3 +134,46 @@ fn a_pool_serves_an_engine_and_hqt_in_a_job_never_gives_slurm_the_jobs_own_id() 
     lab.ok("hqt pack --allocations=1 --slurm=-n1 -- ./engine")
         .prints("1\n");
 }
+
+#[test]
+fn the_sruns_of_a_job_spread_over_its_nodes_and_gpus_and_wait_for_room() {
+    let lab = Lab::with(&Cluster {
+        gpus: 2,
+        with_host_names: true,
+        ..Cluster::default()
+    });
+    lab.write(
+        "hold",
+        "#!/bin/sh
+gpu=$HQT_NODE.$CUDA_VISIBLE_DEVICES; mkdir $gpu || exit; echo $gpu >>seen
+until [ $(wc -l <seen) -ge $1 ]; do sleep 0.05; done; rmdir $gpu\n",
+    );
+    for (size, step, at_once, expected) in [
+        ("-N2 -n4 --gpus-per-task=1", "", 4, "n.0 n.0 n.1 n.1\n"),
+        ("-N1 -n2 --gres=gpu:2", "--gres=gpu:1", 2, "n.0 n.1\n"),
+        ("-c2 --gres=gpu:2", "-c1 --gpus=1", 2, "n.0 n.1\n"),
+    ] {
+        lab.write(
+            "job",
+            format!(
+                "#!/bin/bash\n#SBATCH --array=1 {size}
+for i in {{1..6}}; do srun -N1 -n1 --exact {step} ./hold {at_once} & done; wait\n"
+            ),
+        );
+        lab.ok("rm -f seen; srun -N2 -w n1,n2 --exclusive --gres=gpu:2 --hq-tasks=job --hq-fresh");
+        assert_eq!(lab.lines("seen").len(), 6, "{size}");
+        lab.ok("sort -u seen | sed s/n[12]/n/ | sort | xargs")
+            .prints(expected);
+    }
+}
+
+#[test]
+fn scancel_stops_a_pack_whose_jobs_cannot_exclude_its_nodes() {
+    let lab = Lab::slurm();
+    lab.write("engine", "#!/bin/bash
+sbatch -x 'n[1-2]' --wrap true 2>refusal; sbatch -x n3 --wrap 'touch started; sleep 1000'; sleep 1000 & wait\n");
+    lab.ok("sbatch -w n1 -n2 --hq-dir=run --hq-pack ./engine");
+    lab.until("[ -e started ]");
+    lab.ok("cat refusal; scancel 1").shows("--exclude with n1");
+    lab.run("hqt wait run").exits(3);
+}

@@ -82,14 +82,8 @@ fn an_ensemble_of_mixed_width_runs_among_small_tasks_and_no_cpu_is_held_twice() 
                  echo $HQ_TASK_ID 0 $HQT_NODE $cpus [] $t $EPOCHREALTIME; done </proc/self/status; true";
     let mut file = String::new();
     for (mpi, plugin) in MPIS.into_iter().cycle().take(10) {
-        // A few starts in a hundred crash or hang, under a bare srun too. See docs/mpi.md.
-        let retries = if mpi == "openmpi" {
-            "--retries=4 --time-limit=20s"
-        } else {
-            ""
-        };
         file += &format!(
-            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} {retries} --env round={}\n",
+            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} --env round={}\n",
             file.len()
         );
         file += &format!(
@@ -391,4 +385,19 @@ fn a_line_that_names_the_steps_id_has_it() {
     let lab = Lab::slurm();
     lab.write("t", "echo $SLURM_STEP_ID\necho \"$SLURM_STEP_ID\" | cat\n");
     lab.ok("srun --hq-tasks=t --hq-print").prints("0\n0\n");
+}
+
+#[test]
+fn mpirun_without_a_number_starts_all_of_a_tasks_ranks_and_hostname_is_each_nodes_own() {
+    let lab = lab();
+    let mut file = String::new();
+    for (mpi, _) in MPIS {
+        file += &format!(
+            "#HQ --ranks=2\nmpirun.{mpi} ./{mpi} 2\n#HQ --nodes=3\nmpirun.{mpi} ./{mpi} 3\n"
+        );
+    }
+    file += "#HQ --nodes=3 --mpi=none\nsrun bash -c '[ $HOSTNAME = $HQT_NODE ]'\n";
+    lab.write("t", file);
+    lab.ok(&format!("HOSTNAME=login {RUN}"));
+    assert_eq!(ranks(&lab).len(), 10);
 }
