@@ -156,7 +156,7 @@ fn addition(
 ) -> Result<Addition, LookalikeError> {
     let here = std::env::current_dir()?;
     let mut draft = JobDraft::of(script, options, &here)?;
-    if let Some(list) = options.value("exclude") {
+    if let Some(list) = options.value("exclude").filter(|list| !list.is_empty()) {
         refuse_to_exclude(&list.to_string(), run)?;
     }
     draft.job.variables.splice(..0, variables_of_submitter());

@@ -80,10 +80,8 @@ impl SlurmCalls {
         if let Some(nodes) = nodes {
             options.push("nodes", nodes.to_string());
         }
-        let users = options.value("exclude").map(ToString::to_string);
-        // With a slash, it names a file of nodes.
-        if !excluded.is_empty() && !users.as_ref().is_some_and(|it| it.contains('/')) {
-            excluded.extend(users);
+        if !excluded.is_empty() {
+            excluded.extend(users_exclusions(&options));
             options.push("exclude", excluded.join(","));
         }
         let log = path_bytes(&self.run.file(ALLOCATIONS_LOG));
@@ -129,6 +127,23 @@ impl SlurmCalls {
             .collect();
         Ok(lines.join("\n"))
     }
+}
+
+/// With a slash, `--exclude` names a file of nodes.
+fn users_exclusions(options: &SlurmOptions) -> Vec<String> {
+    let mut list = options
+        .value("exclude")
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    if list.contains('/') {
+        // Slurm has read it for the pool's earlier jobs.
+        list = std::fs::read_to_string(&list).unwrap_or_default();
+    }
+    let lines = list.lines().filter_map(|line| line.split('#').next());
+    lines
+        .flat_map(str::split_whitespace)
+        .map(str::to_owned)
+        .collect()
 }
 
 /// A site's wrapper or filter may send a job to another cluster, where its number means another job.

@@ -111,16 +111,18 @@ impl Declared<'_> {
     }
 
     /// As [`Self::pattern`], for a file that is written. No value may lead out of a folder, unless it
-    /// begins the path and names something in `base` that exists, as those of `--glob` do.
+    /// begins the path as its folder, or with something in `base` that exists, as those of `--glob` do.
     pub fn file_pattern(&self, text: &[u8], base: &Path) -> Result<Pattern, PatternError> {
         let pattern = self.pattern(text)?;
         for (place, piece) in pattern.0.iter().enumerate() {
             let Piece::Variable(name) = piece else {
                 continue;
             };
+            let is_folder =
+                matches!(pattern.0.get(1), Some(Piece::Text(text)) if text.starts_with(b"/"));
             let leaves = |value: &&BStr| {
                 value.split_str("/").any(|part| part == b"..")
-                    && !(place == 0 && base.join(path(value)).exists())
+                    && !(place == 0 && (is_folder || base.join(path(value)).exists()))
             };
             if let Some(value) = self.listed_values(name).find(leaves) {
                 return Err(PatternError::LeavesFolder {

@@ -59,9 +59,10 @@ fn arithmetic_in(text: &[u8]) -> Vec<&[u8]> {
     for before in text.rsplit_str("]=").skip(1) {
         pieces.extend(before.rsplit_once_str("[").map(|(_, subscript)| subscript));
     }
+    let has_test = text.contains_str("[[");
     for command in text.split(|byte| b";&|\n".contains(byte)) {
         let mut fields: Vec<&[u8]> = command.fields().collect();
-        if text.contains_str("[[") {
+        if has_test {
             for three in fields.windows(3) {
                 if COMPARISONS.iter().any(|it| it.as_bytes() == three[1]) {
                     pieces.extend([three[0], three[2]]);

@@ -35,7 +35,7 @@ pub struct Crew {
 struct State {
     members: Vec<Member>,
     members_ever: u32,
-    /// The places of the ranks that run.
+    /// What the ranks that run hold.
     seated: Vec<Place>,
     /// From the first `srun` on.
     claims: Option<Claims>,
@@ -60,6 +60,8 @@ struct Member {
 /// A rank's place, which other `srun`s of the task avoid until this is dropped.
 pub struct Seat<'a> {
     crew: &'a Crew,
+    /// Its place, without the GPUs that it has not asked for.
+    held: Place,
     pub place: Place,
     /// How many of the task's places it touches.
     pub places: u32,
@@ -68,7 +70,7 @@ pub struct Seat<'a> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let seated = &mut self.crew.state.lock().seated;
-        if let Some(index) = seated.iter().position(|it| *it == self.place) {
+        if let Some(index) = seated.iter().position(|it| *it == self.held) {
             seated.swap_remove(index);
         }
     }
@@ -162,24 +164,18 @@ impl Crew {
         }
     }
 
-    /// The place of the node's rank with this `index`. If another rank has that, it is the next that is free.
+    /// The place of the node's rank with this `index`, or else one that no other rank has.
     pub fn seat(&self, portion: Portion, index: u32) -> Option<Seat<'_>> {
         let seated = &mut self.state.lock().seated;
-        let own = portion.place_of(index, &self.places)?;
-        let others = (0..self.line.place.cpus.len() as u32)
-            .filter_map(|other| portion.place_of(other, &self.places));
-        let clash = |one: &Place, other: &Place| {
-            one.cpus.iter().any(|cpu| other.cpus.contains(cpu))
-                || (portion.gpus.is_some() && one.gpus.iter().any(|gpu| other.gpus.contains(gpu)))
-        };
-        let is_free = |(place, _): &(Place, u32)| !seated.iter().any(|taken| clash(place, taken));
-        let (place, places) = std::iter::once(own.clone())
-            .chain(others)
-            .find(is_free)
-            .unwrap_or(own);
-        seated.push(place.clone());
+        let (place, places) = portion.free_place(index, &self.places, seated)?;
+        let mut held = place.clone();
+        if portion.gpus.is_none() {
+            held.gpus.clear();
+        }
+        seated.push(held.clone());
         Some(Seat {
             crew: self,
+            held,
             place,
             places,
         })

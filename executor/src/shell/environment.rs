@@ -231,6 +231,11 @@ impl Environment {
         let mut inherited: Vec<Entry> =
             entries.filter_map(|it| Entry::parse(it.as_ref())).collect();
         give_back_what_was_set_aside(&mut inherited);
+        // That of a task which has submitted this one, and not the user's own.
+        let stale = value_among(&inherited, b"HQT_HOSTFILE").map(local_host_file);
+        inherited.retain(|it| {
+            it.name() != HYDRAS_HOSTS.as_bytes() || Some(it.value()) != stale.as_deref()
+        });
         inherited.retain(|entry| !is_withheld(entry.name()));
         for (name, value) in OPEN_MPI {
             if value_among(&inherited, name.as_bytes()).is_none() {

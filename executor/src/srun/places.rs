@@ -15,9 +15,48 @@ pub struct Portion {
 }
 
 impl Portion {
+    /// As [`Self::place_of`], but with other CPUs or GPUs where those are `taken` and others are free.
+    pub fn free_place(
+        &self,
+        index: u32,
+        places: &[Place],
+        taken: &[Place],
+    ) -> Option<(Place, u32)> {
+        let own = self.place_of(index, places)?;
+        let of_cpus = Self {
+            gpus: None,
+            ..*self
+        };
+        let is_cpu_taken = |cpu: &u32| taken.iter().any(|it| it.cpus.contains(cpu));
+        let (mut place, touched) = if own.0.cpus.iter().any(is_cpu_taken) {
+            let cpus: usize = places.iter().map(|it| it.cpus.len()).sum();
+            let mut others = (0..cpus as u32).filter_map(|other| of_cpus.place_of(other, places));
+            others
+                .find(|(place, _)| !place.cpus.iter().any(is_cpu_taken))
+                .unwrap_or(own.clone())
+        } else {
+            own.clone()
+        };
+
+        if let Some(count) = self.gpus.map(|count| count as usize) {
+            // Those beside its CPUs come first.
+            let mut free = place.clone();
+            for other in places {
+                free.add(other);
+            }
+            free.gpus
+                .retain(|gpu| !taken.iter().any(|it| it.gpus.contains(gpu)));
+            place.gpus = free
+                .gpus
+                .get(..count)
+                .map_or(own.0.gpus, <[String]>::to_vec);
+        }
+        Some((place, touched))
+    }
+
     /// The place of the node's rank with this `index`, and how many of `places` it touches. Those are
     /// the places of the task's own ranks, or the one of a task that has none.
-    pub fn place_of(&self, index: u32, places: &[Place]) -> Option<(Place, u32)> {
+    fn place_of(&self, index: u32, places: &[Place]) -> Option<(Place, u32)> {
         let index = index as usize;
         let mut place = Place::default();
         let mut touched = Vec::new();
@@ -81,5 +120,20 @@ mod tests {
             Some((place(&[7], &["1"], &[3]), 1))
         );
         assert_eq!(of(Some(2), None, 2), None);
+    }
+
+    #[test]
+    fn free_cpus_and_free_gpus_are_found_apart() {
+        let places = [place(&[0, 1, 2], &["0", "1"], &[0])];
+        let portion = Portion {
+            cpus: Some(1),
+            gpus: Some(1),
+        };
+        let beside = |taken: Place| portion.free_place(0, &places, &[taken]).unwrap().0;
+        assert_eq!(beside(place(&[0], &[], &[0])), place(&[1], &["0"], &[0]));
+        assert_eq!(
+            beside(place(&[0, 1], &["0"], &[0])),
+            place(&[2], &["1"], &[0])
+        );
     }
 }

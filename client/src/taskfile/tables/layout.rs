@@ -32,6 +32,8 @@ fn filled(row: &ByteRecord) -> usize {
 struct Widths {
     cells: usize,
     filled: usize,
+    /// The second row that is no comment looks like a header.
+    has_header_second: bool,
 }
 
 /// What a row above the data may be.
@@ -52,7 +54,8 @@ impl Widths {
         let is_sentence = self.filled == 1 && row.as_slice().contains(&b' ');
         let is_wide = row.len() == self.cells && filled(row) >= self.filled && !is_sentence;
         // `sample,` may as well be a header that lacks its second title.
-        let is_half_a_header = self.cells == 2 && row.len() == 2 && has_only_names(row);
+        let is_half_a_header =
+            self.cells == 2 && row.len() == 2 && has_only_names(row) && !self.has_header_second;
         let is_title = (values == 1 && !is_half_a_header)
             || (2 * filled(row) <= self.filled && !has_only_names(row));
         if row[0].starts_with(b"sep=") && row[0].len() <= b"sep=;".len() {
@@ -67,16 +70,18 @@ impl Widths {
     }
 }
 
-/// Such as `Sample ID`, but no number or file name.
-fn may_be_title(cell: &[u8]) -> bool {
-    !cell.first().is_some_and(u8::is_ascii_digit) && cell.find_byteset("./").is_none()
+/// Whether a row of words, such as `Sample ID`, stands above one with numbers or files' names.
+fn begins_with_titles(rows: &[ByteRecord]) -> bool {
+    let has_data = |row: &ByteRecord| row.as_slice().find_byteset("0123456789./").is_some();
+    matches!(rows, [first, second, ..] if !has_data(first) && has_data(second))
 }
 
 /// The header among the first rows, the last of which is the only plain one. A wide comment is the
 /// header, unless it is prose (`# made by me, today`) above a row of titles.
-fn header_among(rows: &[(Kind, ByteRecord)]) -> Option<usize> {
+fn header_among(rows: &[(Kind, ByteRecord)], sample: &[ByteRecord]) -> Option<usize> {
     let plain = rows.iter().position(|(kind, _)| *kind == Kind::Plain);
-    let has_titles_below = plain.is_some_and(|index| rows[index].1.iter().all(may_be_title));
+    let has_titles_below =
+        begins_with_titles(sample) || plain.is_some_and(|index| has_only_names(&rows[index].1));
     let is_header = |(kind, row): &(Kind, ByteRecord)| {
         let is_prose = row[0].starts_with(b"# ")
             && row
@@ -95,6 +100,7 @@ impl Layout {
         let widths = Widths {
             cells: most_common(sample.iter().map(ByteRecord::len)).0,
             filled: most_common(sample.iter().map(filled)).0,
+            has_header_second: sample.get(1..).is_some_and(begins_with_titles),
         };
 
         let mut first_rows = Vec::new();
@@ -107,7 +113,7 @@ impl Layout {
                 break;
             }
         }
-        let Some(rows_above) = header_among(&first_rows) else {
+        let Some(rows_above) = header_among(&first_rows, &sample) else {
             return Ok(None);
         };
         let header = first_rows[rows_above].1.clone();

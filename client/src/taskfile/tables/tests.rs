@@ -116,14 +116,24 @@ fn ordinary_headers_are_found_and_mended_with_a_note() {
             "The columns are s, f",
         ),
         (
-            "# made by me, today\nSample ID,f\nA,a\n",
-            "Sample_ID=A f=a",
+            "# made by me, today\nSample ID,f\nA,a.fq\n",
+            "Sample_ID=A f=a.fq",
             "The columns are Sample_ID, f",
         ),
         (
             "# my sample,f\nA,a.fq\n",
             "my_sample=A f=a.fq",
             "is $my_sample",
+        ),
+        (
+            "# my sample,f\nS-1,a\n",
+            "my_sample=S-1 f=a",
+            "is $my_sample",
+        ),
+        (
+            "Experiment,\ns,n\nA,1\n",
+            "s=A n=1",
+            "t:1: what stands above",
         ),
         ("# s,f\nA,b\n", "s=A f=b", "`# s` is $s"),
         (
