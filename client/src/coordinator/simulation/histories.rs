@@ -24,7 +24,9 @@ use crate::coordinator::settings::{JobOwner, Supply};
 
 const QUICK_SEEDS: Range<u64> = 0..400;
 /// Each has once found a fault that the quick seeds miss.
-const RARE_SEEDS: [u64; 5] = [29_556, 51_631, 204_106, 245_076, 298_725];
+const RARE_SEEDS: [u64; 8] = [
+    29_556, 51_631, 62_851, 204_106, 245_076, 298_725, 363_403, 531_136,
+];
 /// Further failures are not looked for.
 const MAX_FAILURES: usize = 20;
 /// Two failures are too few to tell a broken node from bad luck.

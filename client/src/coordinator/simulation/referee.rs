@@ -9,6 +9,7 @@ use hqt_core::ledger::decision::Reason;
 use hqt_core::ledger::{Ledger, Phase};
 use hqt_core::rundir::entry::Entry;
 use hqt_core::rundir::summary::{Executors, REFUSED, State, Summary, exit_status};
+use hqt_core::storage::blockage::BlockageKind;
 use hqt_core::task::{Attempt, Outcome, Task};
 use hqt_core::workload::group::Wait;
 
@@ -224,15 +225,19 @@ impl Referee {
                 node_named(site, node).ailments.is_broken || site.script.has_doomed_tasks(),
                 "rule 3: {node} is set aside, though it is sound"
             ),
-            Notice::Paused(_) => {
+            Notice::Paused(pause) => {
                 let disk = &site.disk;
                 let period = SLACK + seconds(10);
                 let is_full = disk.full.held_within(period, site.now)
                     || disk.at_margin.held_within(period, site.now);
+                // A node that was refused room, and then suspended, says so only when it is resumed.
+                let was_at_margin = pause.shortage.blockage.kind == BlockageKind::AtMargin
+                    && disk.at_margin.held_within(site.now, site.now);
                 let mut nodes = site.nodes.iter().filter(|node| !node.link.is_closed);
                 let is_anyone_sound = nodes.any(|node| node.has_been_sound_for(period, site.now));
                 assert!(
                     is_full
+                        || was_at_margin
                         || !is_anyone_sound
                         || disk.stall.held_within(period, site.now)
                         || self.is_trial_awaited(site),

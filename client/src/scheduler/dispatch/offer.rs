@@ -101,7 +101,7 @@ impl Offer {
             let overtaken = match choice {
                 Some(Choice::Reserved(reservation)) if reservation.node == self.seeker.id => None,
                 Some(choice) => self.overtaken_by(choice.place(), parts),
-                None => self.horizon.and_then(|wide| self.overtaken_by(wide, parts)),
+                None => self.overtaken_by_wide_task(parts),
             };
             match (choice, overtaken, pass) {
                 (None, None, _) => return,
@@ -229,6 +229,14 @@ impl Offer {
         let gathering = parts.gatherings.on(self.seeker.id);
         let may_reserve = gathering.is_none_or(|it| it.place.priority() < first.priority());
         (first < place && may_reserve).then_some(first)
+    }
+
+    /// One with licences is not reserved this early: it would keep them from the nodes that have
+    /// room for a task beyond the horizon.
+    fn overtaken_by_wide_task(&self, parts: &Parts<'_>) -> Option<Place> {
+        let earlier = self.overtaken_by(self.horizon?, parts)?;
+        let licences = &parts.tasks.classes()[earlier.class()].licences;
+        licences.is_empty().then_some(earlier)
     }
 
     fn start(&mut self, choice: Choice, parts: &mut Parts<'_>) {
@@ -365,6 +373,10 @@ impl Offer {
         let mut room = node.depth();
         for batch in self.outlook.waiting() {
             let other = &parts.tasks.classes()[batch.class];
+            // The node might start this class first, while other nodes wait with their parts.
+            if other.role.is_some() {
+                return 0;
+            }
             if other.lane() == class.lane() && other.priority >= class.priority {
                 room = room.saturating_sub(batch.count);
             }
