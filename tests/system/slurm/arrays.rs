@@ -53,7 +53,8 @@ fn fifty_thousand_elements_are_one_job_and_continue_after_a_stop() {
     rest.finish().exits(0).says(&format!("{done} kept, 0 new"));
     lab.ok("hqt cat job.sh | awk '$1 == NR && $2 - $1 + 1 == $3 && (NR == 1 || $3 == array) { right++; array = $3 } END { print right }'")
         .prints("50000\n");
-    lab.ok("squeue -h -t all | wc -l").prints("2\n");
+    // Slurm may have forgotten the first job by now, but not how many it has had.
+    lab.ok("sbatch --parsable --hold --wrap true").prints("3\n");
 }
 
 #[test]
