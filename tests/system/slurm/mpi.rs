@@ -82,8 +82,14 @@ fn an_ensemble_of_mixed_width_runs_among_small_tasks_and_no_cpu_is_held_twice() 
                  echo $HQ_TASK_ID 0 $HQT_NODE $cpus [] $t $EPOCHREALTIME; done </proc/self/status; true";
     let mut file = String::new();
     for (mpi, plugin) in MPIS.into_iter().cycle().take(10) {
+        // Open MPI 5 now and then hangs in `MPI_Init`. See docs/mpi.md.
+        let retries = if mpi == "openmpi" {
+            "--retries=4 --time-limit=20s"
+        } else {
+            ""
+        };
         file += &format!(
-            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} --env round={}\n",
+            "#HQ --for n=2..6 --ranks={{n}} --mpi={plugin} {retries} --env round={}\n",
             file.len()
         );
         file += &format!(
