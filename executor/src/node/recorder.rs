@@ -82,6 +82,12 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
+    /// To both streams, whether it was kept or not.
+    pub fn written_bytes(&self) -> u64 {
+        let tallies = self.captures.iter().map(Capture::tally);
+        tallies.map(|tally| tally.kept + tally.dropped).sum()
+    }
+
     fn has_file(&self, stream: Stream) -> bool {
         self.paths.get(stream as usize).is_some_and(Option::is_some)
     }

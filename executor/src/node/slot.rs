@@ -34,6 +34,7 @@ use crate::process::pipes::Observer;
 use crate::process::setup::SetupError;
 use crate::process::start::{StartingThread, TaskStart};
 use crate::process::start_error::StartError;
+use crate::process::tiny::is_tiny;
 use crate::process::watch::{Ended, Watch};
 use crate::shell::task_shell::TaskShell;
 
@@ -282,8 +283,8 @@ impl<'a> Slot<'a> {
         })?;
         tracing::trace!(task = %control.task, pid = %process.child.pid, ?place, "started a task");
         let ended = watch.until_exit(process, &mut self.read_buffer, recorder);
-        self.thread
-            .note_duration(Duration::from_micros(ended.usage.wall_micros));
+        let time = Duration::from_micros(ended.usage.wall_micros);
+        self.thread.follows_tiny_task = is_tiny(time, recorder.written_bytes());
         Ok(ended)
     }
 

@@ -36,7 +36,7 @@ pub use super::queue::Queued;
 /// The exit status of an executor that leaves without being told to.
 pub const STOPPED: u8 = 3;
 /// A deeper queue would save no time, and would blur the order of tasks.
-const MAX_DEPTH_PER_CPU: u32 = 32;
+const MAX_DEPTH_PER_CPU: u32 = 96;
 /// No task starts while this many results wait for the disk. A CPU needs seconds to produce them.
 const MAX_UNSTORED_PER_CPU: usize = 4096;
 const MAX_UNSTORED: usize = 65_536;

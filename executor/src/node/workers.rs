@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bstr::BString;
 use hqt_core::task::{Command, Place, Profile, Task, Variable};
@@ -126,7 +125,7 @@ pub fn start(
     for name in ["HQ_TASK_ID", "HQT_TASK_ID"] {
         task.variables.push((name.to_owned(), BString::default()));
     }
-    thread.note_duration(Duration::MAX);
+    thread.follows_tiny_task = false;
     let start = TaskStart {
         task: &task,
         profile: &origin.profile,

@@ -6,6 +6,7 @@
 //! | `scratch` | a task's private folder |
 //! | `tree`, `limits`, `step_daemon` | what `/proc` shows: descendants, room for more, slurmstepd |
 //! | `start`, `binding`, `paths` | create a task's process |
+//! | `oom_score`, `tiny` | whom the kernel kills when memory runs out; what tiny tasks are spared |
 //! | `setup` | runs bash for the whole node |
 //! | `control`, `monitor`, `recipients`, `memory_limit` | signal and end a task from other threads; memory limits |
 //! | `worker` | a process that lasts, and serves calls |
@@ -16,6 +17,7 @@ pub mod kernel;
 pub mod limits;
 pub mod scratch;
 pub mod step_daemon;
+pub mod tiny;
 pub mod tree;
 
 mod memory_limit;

@@ -1,17 +1,13 @@
 //! Has the kernel kill a task, and not the executor, when memory runs out.
 //!
 //! A process mostly sets its own score before its program starts. But that is a thirtieth of the cost
-//! of a tiny task, which has no time to take much memory. So a task that follows a tiny one in its
-//! slot gets its score only if it turns out not to be tiny.
-
-use std::time::Duration;
+//! of a tiny task, which has no time to take much memory. So a task that follows a [tiny](super::tiny)
+//! one in its slot gets its score only if it turns out not to be tiny.
 
 use nix::unistd::Pid;
 
 use super::tree;
 use crate::sys::spawn::OOM_SCORE;
-
-pub const TINY: Duration = Duration::from_millis(5);
 
 /// Each process gets it before its children are listed, so that a new child cannot be missed.
 pub fn give_to_family_of(head: Pid) {

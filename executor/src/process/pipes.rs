@@ -43,6 +43,15 @@ pub enum Setup {
     Failed,
 }
 
+impl Setup {
+    fn source(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Running(pipe) => Some(pipe.as_fd()),
+            _ => None,
+        }
+    }
+}
+
 /// What one call of [`Pipes::pump`] found.
 pub struct Pumped {
     bytes: usize,
@@ -79,10 +88,7 @@ impl<O: Observer> Pipes<'_, O> {
             .open
             .each_ref()
             .map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let setup = match &self.setup {
-            Setup::Running(pipe) => Some(pipe.as_fd()),
-            _ => None,
-        };
+        let setup = self.setup.source();
         let answer = self.answer.as_ref().and_then(Answer::source);
         let [stdout, stderr, setup, answer, exit] =
             poll_present([stdout, stderr, setup, answer, pidfd], timeout);
@@ -98,6 +104,13 @@ impl<O: Observer> Pipes<'_, O> {
             bytes: self.read(Stream::Stdout, stdout) + self.read(Stream::Stderr, stderr),
             has_exited: !exit.is_empty(),
         }
+    }
+
+    /// Returns whether `pidfd` has shown the exit in time. The end of the setup cuts the wait short,
+    /// since its moment is wanted.
+    pub fn wait_without_reading(&self, pidfd: BorrowedFd<'_>, timeout: Duration) -> bool {
+        let [exit, _] = poll_present([Some(pidfd), self.setup.source()], Some(timeout));
+        !exit.is_empty()
     }
 
     /// Acts on the events of one pipe, and returns how many bytes that passed on.

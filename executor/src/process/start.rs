@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use hqt_core::paths::path;
@@ -17,7 +16,6 @@ use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::binding::{BindingRules, ThreadBinding};
-use super::oom_score;
 use super::paths::{find_program, redirection};
 use super::scratch::Scratch;
 use super::start_error::{StartError, errno_of};
@@ -48,7 +46,8 @@ pub struct TaskStarter {
 pub struct StartingThread {
     spawner: Spawner,
     binding: ThreadBinding,
-    follows_tiny_task: bool,
+    /// See [`super::tiny`].
+    pub follows_tiny_task: bool,
 }
 
 /// A task, and all that it is given.
@@ -89,7 +88,7 @@ pub struct Process {
     /// The line, if bash would have stayed as the program's parent, and reported its death.
     pub line_without_bash: Option<BString>,
     pub(super) scratch: Option<Scratch>,
-    pub(super) lacks_oom_score: bool,
+    pub(super) follows_tiny_task: bool,
 }
 
 /// A program to execute, with all that it is given.
@@ -119,13 +118,6 @@ struct Restore {
 struct Pipe {
     ours: Option<PipeReader>,
     childs: Option<PipeWriter>,
-}
-
-impl StartingThread {
-    /// Its last task has taken this long.
-    pub fn note_duration(&mut self, time: Duration) {
-        self.follows_tiny_task = time < oom_score::TINY;
-    }
 }
 
 impl TaskStart<'_> {
@@ -290,7 +282,7 @@ impl TaskStarter {
                 pipes: [stdout.ours, stderr.ours],
                 setup: None,
                 line_without_bash: line_without_bash.take(),
-                lacks_oom_score: thread.follows_tiny_task,
+                follows_tiny_task: thread.follows_tiny_task,
                 scratch: None,
             })
         };
@@ -345,7 +337,7 @@ impl TaskStarter {
             pipes: [stdout.ours, stderr.ours],
             setup: setup.ours,
             line_without_bash: None,
-            lacks_oom_score: thread.follows_tiny_task,
+            follows_tiny_task: thread.follows_tiny_task,
             scratch: None,
         })
     }

@@ -16,6 +16,7 @@ use super::monitor::{Monitor, OomMark};
 use super::oom_score;
 use super::pipes::{Observer, Pipes, Setup};
 use super::start::{Process, failure_in};
+use super::tiny;
 use super::worker::{Answer, Worker};
 use crate::clock;
 use crate::shell::direct::as_bash_reports;
@@ -84,7 +85,7 @@ impl Watch<'_> {
             pipes,
             setup,
             line_without_bash,
-            lacks_oom_score,
+            follows_tiny_task,
             scratch: _removed_at_the_end,
         } = process;
         let mut pipes = Pipes {
@@ -96,7 +97,10 @@ impl Watch<'_> {
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
-        let warned = self.pump_until_end(&mut pipes, &child, lacks_oom_score);
+        if follows_tiny_task && !pipes.wait_without_reading(child.exited.as_fd(), tiny::TIME) {
+            oom_score::give_to_family_of(child.pid);
+        }
+        let warned = self.pump_until_end(&mut pipes, &child);
         self.conclude(&mut pipes, &child, line_without_bash, warned)
     }
 
@@ -117,7 +121,7 @@ impl Watch<'_> {
             held_up: Duration::ZERO,
         };
         self.control.attach(process.child.pid);
-        let warned = self.pump_until_end(&mut pipes, &process.child, false);
+        let warned = self.pump_until_end(&mut pipes, &process.child);
         pipes.drain_answer();
         let head = pipes.whole_answer();
         if let Some(head) = head
@@ -147,7 +151,7 @@ impl Watch<'_> {
         }
         if head.is_some() {
             // It has answered while it was being ended.
-            self.pump_until_end(&mut pipes, &process.child, false);
+            self.pump_until_end(&mut pipes, &process.child);
         }
         let mut ended = self.conclude(&mut pipes, &process.child, None, warned);
         ended.usage.cpu_micros = ended.usage.cpu_micros.saturating_sub(worker.cpu_micros);
@@ -218,18 +222,13 @@ impl Watch<'_> {
         &self,
         pipes: &mut Pipes<'_, impl Observer>,
         child: &Child,
-        lacks_oom_score: bool,
     ) -> Option<Warned> {
         // Each is the age at which something is due, until it has been done.
         let mut record_start_at = Some(RECORD_START_AFTER);
-        let mut score_at = lacks_oom_score.then_some(oom_score::TINY);
         let mut terminate_at = self.control.profile.time_limit;
         let mut warned = None;
         loop {
             let age = clock::since(self.began).saturating_sub(pipes.held_up);
-            if score_at.take_if(|due| *due <= age).is_some() {
-                oom_score::give_to_family_of(child.pid);
-            }
             if record_start_at.is_some_and(|due| due <= age) {
                 record_start_at = None;
                 pipes.held_up += pipes.observer.record_start();
@@ -252,7 +251,7 @@ impl Watch<'_> {
                 }
             }
 
-            let next_due = [score_at, record_start_at, terminate_at, warn_at]
+            let next_due = [record_start_at, terminate_at, warn_at]
                 .into_iter()
                 .flatten()
                 .min();

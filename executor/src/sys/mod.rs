@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod binding;
+mod clone;
 pub mod descriptors;
 pub mod exit;
 pub mod heap;

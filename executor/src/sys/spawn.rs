@@ -6,7 +6,7 @@
 //!
 //! Until `execve` the child runs in this process's memory, where a signal handler could corrupt
 //! anything, and libraries such as a GPU driver may install handlers at any time. So, as in glibc,
-//! all signals are blocked around `clone`, and the child resets every handler before it unblocks them.
+//! all signals are blocked around `clone`, and every handler is reset before the child unblocks them.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
@@ -20,12 +20,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::clone::{Stack, vfork_without_handlers};
 use super::inheritance::{Bequest, OpenFilesLimit, restore_default_actions, swap_signal_mask};
 use super::waiter::{Waiter, wait_for_exit};
 
-/// Both are multiples of the largest page size.
-const STACK_BYTES: usize = 64 << 10;
-const GUARD_BYTES: usize = 64 << 10;
 /// When memory runs out, the kernel is to kill a task and not the executor.
 pub const OOM_SCORE: &CStr = c"800";
 const FIRST_UNUSED: c_int = 20;
@@ -89,50 +87,13 @@ pub struct Spawner {
     waiter: Option<Waiter>,
 }
 
-/// What a child runs on until `execve`. A guard lies below it, so that an overflow kills the child
-/// and cannot overwrite this process's memory.
-struct Stack {
-    mapping: *mut c_void,
-}
-
-impl Stack {
-    const MAPPING_BYTES: usize = GUARD_BYTES + STACK_BYTES;
-
-    fn map() -> Result<Self, Errno> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
-        let anywhere = std::ptr::null_mut();
-        // SAFETY: a new anonymous mapping overlaps nothing, and only its upper part is changed.
-        unsafe {
-            let mapping = libc::mmap(anywhere, Self::MAPPING_BYTES, libc::PROT_NONE, flags, -1, 0);
-            if mapping == libc::MAP_FAILED {
-                return Err(Errno::last());
-            }
-            let stack = Self { mapping };
-            let usable = mapping.byte_add(GUARD_BYTES);
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            Errno::result(libc::mprotect(usable, STACK_BYTES, access))?;
-            Ok(stack)
-        }
-    }
-
-    fn top(&self) -> *mut c_void {
-        self.mapping.wrapping_byte_add(Self::MAPPING_BYTES)
-    }
-}
-
-impl Drop for Stack {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own, and no child uses it once `clone` has returned.
-        unsafe { libc::munmap(self.mapping, Self::MAPPING_BYTES) };
-    }
-}
-
 /// What the parent prepares for the child, and where the child leaves its error.
 struct Handover<'a> {
     request: &'a Request<'a>,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     parent: Pid,
+    has_parents_handlers: bool,
     error: Option<SpawnError>,
 }
 
@@ -156,35 +117,21 @@ impl Spawner {
             arguments: null_terminated(request.arguments),
             environment: null_terminated(request.environment),
             parent: Pid::this(),
+            has_parents_handlers: false,
             error: None,
         };
         let mut pidfd: c_int = -1;
-        let mut flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         let mut stand_in = None;
-        match request.exit_watch {
-            ExitWatch::Pidfd => flags |= libc::CLONE_PIDFD,
-            ExitWatch::Thread => {
-                let waiter = match &mut self.waiter {
-                    Some(waiter) => waiter,
-                    none => none.insert(Waiter::start().map_err(SpawnError::Create)?),
-                };
-                stand_in = Some(waiter.prepare().map_err(SpawnError::Create)?);
-            }
+        if request.exit_watch == ExitWatch::Thread {
+            let waiter = match &mut self.waiter {
+                Some(waiter) => waiter,
+                none => none.insert(Waiter::start().map_err(SpawnError::Create)?),
+            };
+            stand_in = Some(waiter.prepare().map_err(SpawnError::Create)?);
         }
 
         let callers_mask = swap_signal_mask(u64::MAX);
-        // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so the
-        // child is the only user of `handover` and of the stack, whose top is page-aligned. With
-        // all signals blocked, no handler runs in the child.
-        let cloned = Errno::result(unsafe {
-            libc::clone(
-                child_main,
-                stack.top(),
-                flags,
-                (&raw mut handover).cast(),
-                &raw mut pidfd,
-            )
-        });
+        let cloned = vfork(stack, &mut handover, &mut pidfd);
         swap_signal_mask(callers_mask);
 
         let pid = Pid::from_raw(cloned.map_err(SpawnError::Create)?);
@@ -207,6 +154,35 @@ impl Spawner {
         }
         Err(error)
     }
+}
+
+/// Returns the child's pid once that has executed its program or exited. All signals must be blocked.
+///
+/// The kernel resets the handlers if it can: the child's 64 calls are a thirtieth of a tiny task.
+fn vfork(stack: &Stack, handover: &mut Handover<'_>, pidfd: &mut c_int) -> Result<c_int, Errno> {
+    let mut flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    if handover.request.exit_watch == ExitWatch::Pidfd {
+        flags |= libc::CLONE_PIDFD;
+        let argument = std::ptr::from_mut(handover).cast();
+        // SAFETY: as below.
+        if let Some(pid) = unsafe { vfork_without_handlers(stack, child_main, argument, pidfd) } {
+            return Ok(pid);
+        }
+    }
+    handover.has_parents_handlers = true;
+    let argument = std::ptr::from_mut(handover).cast();
+    // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so the child is
+    // the only user of `handover` and of the stack, whose top is page-aligned. With all signals
+    // blocked, no handler runs in the child.
+    Errno::result(unsafe {
+        libc::clone(
+            child_main,
+            stack.top(),
+            flags,
+            argument,
+            std::ptr::from_mut(pidfd),
+        )
+    })
 }
 
 /// Tries a pidfd on a child that does nothing: it must be readable after the child's end, and only then.
@@ -289,10 +265,14 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
         rlim_cur: request.open_files.soft,
         rlim_max: request.open_files.hard,
     };
-    restore_default_actions();
+    if handover.has_parents_handlers {
+        restore_default_actions();
+    }
     // SAFETY: these are async-signal-safe calls on descriptors, C strings and null-terminated
     // arrays that outlive them.
     unsafe {
+        // The kernel leaves a signal ignored. The executor ignores none, but a library may this one.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         // A parent that died before the request was made sends no signal.
         let is_orphan = libc::getppid() != handover.parent.as_raw();
@@ -419,7 +399,7 @@ mod tests {
     use super::*;
     use crate::sys::inheritance::raise_open_files;
 
-    fn spawn_true(is_called_off: &AtomicBool) -> Result<Child, SpawnError> {
+    fn spawn_true(is_called_off: &AtomicBool, exit_watch: ExitWatch) -> Result<Child, SpawnError> {
         let null = File::open("/dev/null").unwrap();
         Spawner::default().spawn(&Request {
             program: c"/bin/true",
@@ -431,7 +411,7 @@ mod tests {
             redirections: &[],
             open_files: raise_open_files().unwrap(),
             is_called_off,
-            exit_watch: ExitWatch::Pidfd,
+            exit_watch,
             sets_oom_score: true,
             bequest: None,
         })
@@ -439,22 +419,8 @@ mod tests {
 
     #[test]
     fn a_start_that_is_called_off_runs_no_program() {
-        let started = spawn_true(&AtomicBool::new(true));
+        let started = spawn_true(&AtomicBool::new(true), ExitWatch::Pidfd);
         assert_eq!(started.err(), Some(SpawnError::CalledOff));
-    }
-
-    #[test]
-    fn the_memory_below_the_stack_cannot_be_touched() {
-        let stack = Stack::map().unwrap();
-        let guard = stack.mapping as u64;
-        let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
-        let access_at = |address: u64| {
-            let holds = |(start, end)| (start..end).contains(&address);
-            let map = maps.iter().find(|map| holds(map.address)).unwrap();
-            map.perms.as_str()
-        };
-        assert_eq!(access_at(guard + GUARD_BYTES as u64 - 1), "---p");
-        assert_eq!(access_at(guard + GUARD_BYTES as u64), "rw-p");
     }
 
     /// The last process in which the handler ran.
@@ -485,8 +451,8 @@ mod tests {
                     }
                 }
             });
-            for _ in 0..300 {
-                let child = spawn_true(&AtomicBool::new(false)).unwrap();
+            for exit_watch in [ExitWatch::Pidfd, ExitWatch::Thread].repeat(300) {
+                let child = spawn_true(&AtomicBool::new(false), exit_watch).unwrap();
                 reap(child.pid).unwrap();
             }
             is_done.store(true, Ordering::SeqCst);
