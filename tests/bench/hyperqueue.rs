@@ -6,8 +6,8 @@ use hqt_tests::checkout;
 
 use crate::bench::Bench;
 
-/// Runs `/bin/true` `count` times, in the environment that `login` makes, and with a file for each
-/// task if there is a `folder`. Returns its name and the seconds, in which its start is not counted.
+/// Runs `/bin/true` `count` times, in the environment that `login` makes, and with an argument and a
+/// file for each task if there is a `folder`. Returns its name and the seconds, in which its start is not counted.
 pub fn run(bench: &Bench, login: &str, count: u32, folder: Option<&str>) -> (String, f64) {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|folder| folder.join("hq"))
@@ -48,9 +48,12 @@ fn with_program(
     let worker = bench.start(&format!("{login}; hq worker start --cpus 2"));
     bench.ok("hq worker wait 1");
 
-    let stdout = folder.map_or("none".to_owned(), |folder| format!("{folder}/%{{TASK_ID}}"));
+    let task = match folder {
+        Some(folder) => format!("--stdout {folder}/%{{TASK_ID}} /bin/true 1"),
+        None => "--stdout none /bin/true".to_owned(),
+    };
     let seconds = bench.seconds(&format!(
-        "hq submit --array 1-{count} --stdout {stdout} --stderr none --wait /bin/true"
+        "hq submit --array 1-{count} --stderr none --wait {task}"
     ));
 
     let printed = bench.ok("hq server stop; hq --version").text();

@@ -66,10 +66,11 @@ pub fn under_lmod(bench: &Bench) {
             setup_seconds,
         ),
     ] {
-        let redirection = folder
-            .map(|it| format!("FLOOR_OUT={it}"))
-            .unwrap_or_default();
-        let floor = format!("{redirection} bench floor {COUNT} /bin/true");
+        // `true` sets its locale up if it has an argument, so all sides must have one or none.
+        let floor = match folder {
+            Some(folder) => format!("FLOOR_OUT={folder} bench floor {COUNT} /bin/true 1"),
+            None => format!("bench floor {COUNT} /bin/true"),
+        };
         let ours = || run(&file) - apart;
         row(
             format!("{what}, share of the spawn floor"),
