@@ -138,4 +138,6 @@ fn a_job_that_is_larger_than_this_machine_is_planned_on_a_node_of_its_size() {
         .shows("4 would start at once on 64 CPUs, 4 GPUs")
         .says("is made up")
         .says_times("would fail", 0);
+    lab.ok("SBATCH_MEM_PER_NODE=500G hqt plan t")
+        .shows("2 would start at once");
 }

@@ -94,7 +94,7 @@ pub fn main(arguments: Arguments) -> Exit {
     }
 
     let plan = arguments.plan(options)?;
-    let (cluster, ceiling) = if plan.queues_jobs() {
+    let (cluster, ceiling) = if plan.job_to_queue().is_some() {
         (asked.one_cluster()?, Ceiling::of(&asked))
     } else {
         (
@@ -120,6 +120,9 @@ pub fn main(arguments: Arguments) -> Exit {
         tell("this is a heterogeneous job, and the run gets only its first component");
     }
     let tasks = run.check(builder, plan.shape(), &ceiling, directory, &mut settings)?;
+    if let Some(job) = plan.job_to_queue() {
+        run.spare_old_run(command, job)?;
+    }
     let Some(owned) = run.take_over(tasks, is_in_job, &settings)? else {
         return Ok(0);
     };

@@ -30,8 +30,10 @@ use crate::batch::options::has_size;
 use crate::coordinator::settings::{Pack, RunSettings};
 use crate::scheduler::Limits;
 use crate::slurm::commands as slurm;
+use crate::slurm::commands::certain_refusal;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
+use crate::slurm::sbatch::Refusal;
 use crate::slurm::shape::{Ceiling, JobShape};
 use crate::srun::NAME_A_PLUGIN;
 use crate::taskfile::builder::Builder;
@@ -411,6 +413,18 @@ impl RunArgs {
             oversize::check(&submission, ceiling)?;
         }
         Ok(Some((submission, draft)))
+    }
+
+    /// A refusal does not bring back what `--fresh` has deleted, so Slurm is asked beforehand.
+    pub fn spare_old_run(&self, command: Command, job: &SlurmOptions) -> Result<(), CliError> {
+        if self.fresh
+            && !self.dry_run
+            && self.folder()?.exists()
+            && let Some(message) = certain_refusal(command, job)
+        {
+            return Err(Refusal { message }.into());
+        }
+        Ok(())
     }
 
     /// Takes the run over and brings it up to date. `None` if it is finished, or after `--dry-run`.

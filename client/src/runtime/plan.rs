@@ -33,15 +33,16 @@ impl Plan {
         }
     }
 
-    pub fn queues_jobs(&self) -> bool {
-        matches!(
-            self,
-            Self::Pool { .. }
-                | Self::Step {
-                    job: JobOwner::Srun,
-                    ..
-                }
-        )
+    pub fn job_to_queue(&self) -> Option<&SlurmOptions> {
+        match self {
+            Self::Pool { options, .. }
+            | Self::Step {
+                job: JobOwner::Srun,
+                options,
+                ..
+            } => Some(options),
+            _ => None,
+        }
     }
 
     /// What the coordinator needs to know of it.

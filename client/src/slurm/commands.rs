@@ -31,6 +31,15 @@ const USERS_DEFAULTS: [&str; 6] = [
     CLUSTERS,
 ];
 const CLUSTERS: &str = "SLURM_CLUSTERS";
+/// From `slurm_errno.c`.
+const UNKNOWN_NAMES: [&str; 6] = [
+    "Invalid partition name specified",
+    "Invalid account or account/partition combination specified",
+    "Invalid qos specification",
+    "Invalid feature specification",
+    "Invalid generic resource (gres) specification",
+    "Invalid node name specified",
+];
 /// Step numbers from here on stand for the batch script, salloc's shell and the like.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
@@ -265,18 +274,37 @@ fn gpu_indices(gres: &str) -> Vec<u32> {
     gpus
 }
 
-/// How many nodes an srun with these options would get. Nothing is queued.
-pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
+/// What Slurm says of a job with these options. Nothing is queued.
+fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
+    let (program, script) = match command {
+        syntax::Command::Srun => ("srun", None),
+        syntax::Command::Sbatch => ("sbatch", Some("--wrap=true")),
+    };
     let answer = Command::new("timeout")
         .arg(TIMEOUT_SECONDS)
-        .arg(programs::find("srun"))
+        .arg(programs::find(program))
         .arg("--test-only")
         .args(options.words())
+        .args(script)
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    let answer = String::from_utf8_lossy(&answer.stderr);
+    let answer = String::from_utf8_lossy(&answer.stderr).into_owned();
     tracing::debug!(%answer, "asked where the job would run");
+    Some(answer)
+}
+
+/// Slurm's words, if the options name something that the cluster does not have. Other objections
+/// prove nothing: `--test-only` also fails for a job that would wait for its nodes.
+pub fn certain_refusal(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
+    let answer = try_out(command, options)?;
+    let is_certain = UNKNOWN_NAMES.iter().any(|words| answer.contains(words));
+    is_certain.then(|| answer.trim().to_owned())
+}
+
+/// How many nodes an srun with these options would get.
+pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
+    let answer = try_out(syntax::Command::Srun, options)?;
     let (_, rest) = answer.split_once(" on nodes ")?;
     let nodes = hostlist_parser::parse(rest.split(' ').next()?).ok()?;
     nodes.len().try_into().ok()

@@ -47,6 +47,36 @@ fn the_exit_status_is_the_runs_and_so_is_the_jobs_state() {
 }
 
 #[test]
+fn fresh_keeps_the_old_run_when_the_job_names_what_the_cluster_lacks() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo $SLURM_JOB_ID\n");
+    lab.ok("srun --hq-tasks=t");
+    for start in [
+        "srun -p none --hq-tasks=t --hq-fresh",
+        "sbatch --gres=none:1 --hq-tasks=t --hq-fresh",
+        "SBATCH_PARTITION=none hqt submit t --fresh",
+        "hqt run t --fresh --allocations=1 --slurm='-N1 -C none'",
+    ] {
+        lab.run(start).exits(2).says("Invalid");
+        lab.ok("hqt cat t").prints("1\n");
+    }
+
+    lab.root("scontrol update nodename=n1 state=drain reason=test");
+    lab.ok("hqt submit t --fresh --slurm='-w n1'");
+    lab.root("scontrol update nodename=n1 state=resume");
+    lab.ok("hqt wait t; [ $(hqt cat t) != 1 ]");
+}
+
+#[test]
+fn a_run_in_a_heterogeneous_job_says_which_part_it_has() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo $HQT_NODE\n");
+    lab.ok("salloc -w n1 : -w n2 hqt run t --print")
+        .says("only its first component")
+        .prints("n1\n");
+}
+
+#[test]
 fn without_the_plugin_hqt_does_the_same() {
     let lab = Lab::with(&Cluster {
         without_plugin: true,
