@@ -20,6 +20,13 @@ impl Nfs {
         self.start(host, script).finish().exits(0)
     }
 
+    /// Prints how long the command took, for `--nocapture`.
+    #[track_caller]
+    fn steer(&self, host: &str, command: &str) {
+        let timed = format!("TIMEFORMAT=%R; {{ time {command} >/dev/null 2>&3; }} 3>&2 2>&1");
+        println!("{command} on {host}: {} s", self.ok(host, &timed).text());
+    }
+
     #[track_caller]
     fn until(&self, host: &str, script: &str) {
         until(script, || self.start(host, script).finish().status == 0);
@@ -52,12 +59,11 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
         nfs.ok(other, &format!("hqt wait {name} --ready"));
 
         let mut follower = nfs.start(other, &format!("hqt cat {name} --follow"));
-        nfs.ok(other, &format!("hqt add {name} --wait -- echo followed"));
+        nfs.steer(other, &format!("hqt add {name} --wait -- echo followed"));
         follower.until_it_says("followed");
-        nfs.ok(
-            other,
-            &format!("hqt add {name} -- sleep 1000; hqt cancel {name} 2; hqt close {name}"),
-        );
+        nfs.steer(other, &format!("hqt add {name} -- sleep 1000"));
+        nfs.steer(other, &format!("hqt cancel {name} 2"));
+        nfs.steer(other, &format!("hqt close {name}"));
         run.finish()
             .exits(1)
             .says("1 succeeded")
