@@ -72,8 +72,16 @@ impl Widths {
 
 /// Whether a row of words, such as `Sample ID`, stands above one with numbers or files' names.
 fn begins_with_titles(rows: &[ByteRecord]) -> bool {
-    let has_data = |row: &ByteRecord| row.as_slice().find_byteset("0123456789./").is_some();
+    let is_data = |cell: &[u8]| {
+        cell.first().is_some_and(u8::is_ascii_digit) || cell.find_byteset("./").is_some()
+    };
+    let has_data = |row: &ByteRecord| row.iter().any(is_data);
     matches!(rows, [first, second, ..] if !has_data(first) && has_data(second))
+}
+
+/// Whether each cell is a name, or would be but for its spaces.
+fn has_only_words(row: &ByteRecord) -> bool {
+    has_only_names(&row.iter().map(|cell| cell.replace(" ", "_")).collect())
 }
 
 /// The header among the first rows, the last of which is the only plain one. A wide comment is the
@@ -81,7 +89,7 @@ fn begins_with_titles(rows: &[ByteRecord]) -> bool {
 fn header_among(rows: &[(Kind, ByteRecord)], sample: &[ByteRecord]) -> Option<usize> {
     let plain = rows.iter().position(|(kind, _)| *kind == Kind::Plain);
     let has_titles_below =
-        begins_with_titles(sample) || plain.is_some_and(|index| has_only_names(&rows[index].1));
+        begins_with_titles(sample) || plain.is_some_and(|index| has_only_words(&rows[index].1));
     let is_header = |(kind, row): &(Kind, ByteRecord)| {
         let is_prose = row[0].starts_with(b"# ")
             && row

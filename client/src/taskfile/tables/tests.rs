@@ -77,6 +77,10 @@ fn a_doubtful_table_is_refused_with_its_line() {
             "t:3: this row ends before the column `n`",
         ),
         ("sample,\nA,x\nB,y\n", "t:2: this value is in a column"),
+        (
+            "sample,\ncontrol,wt\nmut1,ko\n",
+            "t:2: this value is in a column",
+        ),
         ("id,n\n", "t: it has no rows"),
     ] {
         let message = parse("t", text.as_bytes(), &mut Vec::new())
@@ -119,6 +123,11 @@ fn ordinary_headers_are_found_and_mended_with_a_note() {
             "# made by me, today\nSample ID,f\nA,a.fq\n",
             "Sample_ID=A f=a.fq",
             "The columns are Sample_ID, f",
+        ),
+        (
+            "# made by me, today\nSample ID,R1\nA,a\n",
+            "Sample_ID=A R1=a",
+            "The columns are Sample_ID, R1",
         ),
         (
             "# my sample,f\nA,a.fq\n",
