@@ -43,15 +43,6 @@ pub enum Setup {
     Failed,
 }
 
-impl Setup {
-    fn source(&self) -> Option<BorrowedFd<'_>> {
-        match self {
-            Self::Running(pipe) => Some(pipe.as_fd()),
-            _ => None,
-        }
-    }
-}
-
 /// What one call of [`Pipes::pump`] found.
 pub struct Pumped {
     bytes: usize,
@@ -81,6 +72,11 @@ fn poll_present<const N: usize>(
     })
 }
 
+/// Whether `pidfd` shows the exit in time. No pipe is read meanwhile.
+pub fn exits_within(pidfd: BorrowedFd<'_>, timeout: Duration) -> bool {
+    poll_present([Some(pidfd)], Some(timeout)) != [PollFlags::empty()]
+}
+
 impl<O: Observer> Pipes<'_, O> {
     /// Waits for output, or for `pidfd` to show the exit, and passes the output on.
     pub fn pump(&mut self, pidfd: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Pumped {
@@ -88,7 +84,10 @@ impl<O: Observer> Pipes<'_, O> {
             .open
             .each_ref()
             .map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let setup = self.setup.source();
+        let setup = match &self.setup {
+            Setup::Running(pipe) => Some(pipe.as_fd()),
+            _ => None,
+        };
         let answer = self.answer.as_ref().and_then(Answer::source);
         let [stdout, stderr, setup, answer, exit] =
             poll_present([stdout, stderr, setup, answer, pidfd], timeout);
@@ -104,13 +103,6 @@ impl<O: Observer> Pipes<'_, O> {
             bytes: self.read(Stream::Stdout, stdout) + self.read(Stream::Stderr, stderr),
             has_exited: !exit.is_empty(),
         }
-    }
-
-    /// Returns whether `pidfd` has shown the exit in time. The end of the setup cuts the wait short,
-    /// since its moment is wanted.
-    pub fn wait_without_reading(&self, pidfd: BorrowedFd<'_>, timeout: Duration) -> bool {
-        let [exit, _] = poll_present([Some(pidfd), self.setup.source()], Some(timeout));
-        !exit.is_empty()
     }
 
     /// Acts on the events of one pipe, and returns how many bytes that passed on.

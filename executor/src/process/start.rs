@@ -314,7 +314,12 @@ impl TaskStarter {
         let stdout = Pipe::new(!start.merges_streams())?;
         let stderr = Pipe::new(true)?;
         let bequest = start.bequest();
-        let setup = Pipe::new(script::has_setup(start.task, start.profile))?;
+        let has_setup = script::has_setup(start.task, start.profile);
+        let setup = Pipe::new(has_setup)?;
+        if has_setup {
+            // The moment of the setup's end is wanted, so its pipe must be read from the start.
+            thread.follows_tiny_task = false;
+        }
         let invocation = Invocation {
             program: &self.bash,
             arguments: &script::for_task(&restore.first_line, start.task, start.profile),

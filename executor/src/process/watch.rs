@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::control::{Control, Termination};
 use super::monitor::{Monitor, OomMark};
 use super::oom_score;
-use super::pipes::{Observer, Pipes, Setup};
+use super::pipes::{Observer, Pipes, Setup, exits_within};
 use super::start::{Process, failure_in};
 use super::tiny;
 use super::worker::{Answer, Worker};
@@ -97,7 +97,7 @@ impl Watch<'_> {
             held_up: Duration::ZERO,
         };
         self.control.attach(child.pid);
-        if follows_tiny_task && !pipes.wait_without_reading(child.exited.as_fd(), tiny::TIME) {
+        if follows_tiny_task && !exits_within(child.exited.as_fd(), tiny::TIME) {
             oom_score::give_to_family_of(child.pid);
         }
         let warned = self.pump_until_end(&mut pipes, &child);

@@ -54,7 +54,8 @@ impl Drop for Stack {
 ///
 /// # Safety
 ///
-/// `main` may make only async-signal-safe calls, and nothing else may use `stack` meanwhile.
+/// `argument` must be valid for `main`, which may make only async-signal-safe calls. Nothing else may
+/// use `stack` meanwhile.
 #[cfg(target_arch = "x86_64")]
 pub(super) unsafe fn vfork_without_handlers(
     stack: &Stack,

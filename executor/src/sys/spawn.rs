@@ -106,7 +106,8 @@ fn null_terminated(strings: &[&CStr]) -> Vec<*const c_char> {
 }
 
 impl Spawner {
-    /// The child is killed if the calling thread ends first.
+    /// The child is killed if the calling thread ends first. It may inherit an ignored signal, so
+    /// this process must have called [`restore_default_actions`] at its start.
     pub fn spawn(&mut self, request: &Request<'_>) -> Result<Child, SpawnError> {
         let stack = match &mut self.stack {
             Some(stack) => stack,
@@ -271,7 +272,7 @@ fn execute(handover: &Handover<'_>) -> SpawnError {
     // SAFETY: these are async-signal-safe calls on descriptors, C strings and null-terminated
     // arrays that outlive them.
     unsafe {
-        // The kernel leaves a signal ignored. The executor ignores none, but a library may this one.
+        // An ignored signal stays ignored, and libraries tend to ignore this one.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         // A parent that died before the request was made sends no signal.
