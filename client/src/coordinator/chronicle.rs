@@ -23,7 +23,7 @@ use super::caller::Caller;
 use super::input::PeerId;
 use super::records::Records;
 use super::turn::Turn;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Node, Scheduler};
 
 const EVENTS_KEPT: usize = 100_000;
 const EVENTS_IN_PAGE: usize = 4096;
@@ -214,16 +214,29 @@ impl Chronicle {
 
     /// The attempt that a task is running. One whose failure is not final yet counts as running.
     pub fn run_of(&self, task: TaskId, scheduler: &Scheduler) -> Option<&TaskRun> {
+        let Started { run, .. } = self.attempts.get(&task)?;
+        let is_held = self.holder_of(task, scheduler).is_some();
+        (is_held || scheduler.is_in_doubt(task)).then_some(run)
+    }
+
+    /// Whether a node still holds a task that has been cancelled.
+    pub fn is_being_cancelled(&self, task: TaskId, scheduler: &Scheduler) -> bool {
+        self.holder_of(task, scheduler)
+            .is_some_and(|node| node.holds_cancelled(task))
+    }
+
+    /// The node that holds the task's latest attempt.
+    fn holder_of<'a>(&self, task: TaskId, scheduler: &'a Scheduler) -> Option<&'a Node> {
         let Started { node, run, .. } = self.attempts.get(&task)?;
         let attempt = Attempt {
             task,
             number: run.attempt,
         };
-        let is_held = match node {
-            Some(id) => scheduler.node(*id).is_some_and(|node| node.holds(&attempt)),
-            None => scheduler.nodes().any(|(_, node)| node.holds(&attempt)),
-        };
-        (is_held || scheduler.is_in_doubt(task)).then_some(run)
+        let holds = |node: &&Node| node.holds(&attempt);
+        match node {
+            Some(id) => scheduler.node(*id).filter(holds),
+            None => scheduler.nodes().map(|(_, node)| node).find(holds),
+        }
     }
 
     pub fn end_of(&self, job: TaskId) -> Option<&Arc<TaskEnd>> {

@@ -156,7 +156,7 @@ fn standing_of(
         };
         Standing::Ended(chronicle.end_of(task).map_or_else(unrecorded, Arc::clone))
     } else if let Some(run) = chronicle.run_of(task, scheduler) {
-        if scheduler.is_being_cancelled(task) {
+        if chronicle.is_being_cancelled(task, scheduler) {
             Standing::Completing(run.clone())
         } else {
             Standing::Running(run.clone())

@@ -213,12 +213,6 @@ impl Scheduler {
         self.tasks.is_unannounced(task)
     }
 
-    /// Whether a node still holds a task that has been cancelled.
-    pub fn is_being_cancelled(&self, task: TaskId) -> bool {
-        let mut held = self.nodes().filter_map(|(_, node)| node.held(task));
-        held.next().is_some_and(|held| held.is_cancelled)
-    }
-
     /// Each `--pool`, then `--jobs`, and then those of arrays.
     pub fn licences(&self) -> &[Licence] {
         self.licences.all()

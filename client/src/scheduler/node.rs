@@ -231,6 +231,10 @@ impl Node {
             .get(&attempt.task)
             .is_some_and(|held| held.number == attempt.number)
     }
+
+    pub fn holds_cancelled(&self, task: TaskId) -> bool {
+        self.held(task).is_some_and(|held| held.is_cancelled)
+    }
 }
 
 /// The node's condition.
