@@ -80,8 +80,11 @@ impl SlurmCalls {
         if let Some(nodes) = nodes {
             options.push("nodes", nodes.to_string());
         }
-        if !excluded.is_empty() {
-            excluded.extend(users_exclusions(&options));
+        // If the user's list cannot be read, it stays as it is, for sbatch to say so.
+        if !excluded.is_empty()
+            && let Ok(users) = users_exclusions(&options)
+        {
+            excluded.extend(users);
             options.push("exclude", excluded.join(","));
         }
         let log = path_bytes(&self.run.file(ALLOCATIONS_LOG));
@@ -130,20 +133,17 @@ impl SlurmCalls {
 }
 
 /// With a slash, `--exclude` names a file of nodes.
-fn users_exclusions(options: &SlurmOptions) -> Vec<String> {
+fn users_exclusions(options: &SlurmOptions) -> std::io::Result<Vec<String>> {
     let mut list = options
         .value("exclude")
         .map(ToString::to_string)
         .unwrap_or_default();
     if list.contains('/') {
-        // Slurm has read it for the pool's earlier jobs.
-        list = std::fs::read_to_string(&list).unwrap_or_default();
+        list = std::fs::read_to_string(&list)?;
     }
     let lines = list.lines().filter_map(|line| line.split('#').next());
-    lines
-        .flat_map(str::split_whitespace)
-        .map(str::to_owned)
-        .collect()
+    let names = lines.flat_map(str::split_whitespace);
+    Ok(names.map(str::to_owned).collect())
 }
 
 /// A site's wrapper or filter may send a job to another cluster, where its number means another job.

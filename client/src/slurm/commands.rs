@@ -274,8 +274,14 @@ fn gpu_indices(gres: &str) -> Vec<u32> {
     gpus
 }
 
-/// What Slurm says of a job with these options. Nothing is queued.
-fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
+/// What Slurm says of a job that it is only to test.
+struct Trial {
+    has_passed: bool,
+    words: String,
+}
+
+/// Nothing is queued.
+fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<Trial> {
     let (program, script) = match command {
         syntax::Command::Srun => ("srun", None),
         syntax::Command::Sbatch => ("sbatch", Some("--wrap=true")),
@@ -289,22 +295,26 @@ fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    let answer = String::from_utf8_lossy(&answer.stderr).into_owned();
-    tracing::debug!(%answer, "asked where the job would run");
-    Some(answer)
+    let words = String::from_utf8_lossy(&answer.stderr).trim().to_owned();
+    tracing::debug!(%words, "asked where the job would run");
+    Some(Trial {
+        has_passed: answer.status.success(),
+        words,
+    })
 }
 
 /// Slurm's words, if the options name something that the cluster does not have. Other objections
 /// prove nothing: `--test-only` also fails for a job that would wait for its nodes.
 pub fn certain_refusal(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
-    let answer = try_out(command, options)?;
-    let is_certain = UNKNOWN_NAMES.iter().any(|words| answer.contains(words));
-    is_certain.then(|| answer.trim().to_owned())
+    let Trial { has_passed, words } = try_out(command, options)?;
+    // Of several clusters, one may lack what another has.
+    let is_certain = !has_passed && UNKNOWN_NAMES.iter().any(|it| words.contains(it));
+    is_certain.then_some(words)
 }
 
 /// How many nodes an srun with these options would get.
 pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
-    let answer = try_out(syntax::Command::Srun, options)?;
+    let answer = try_out(syntax::Command::Srun, options)?.words;
     let (_, rest) = answer.split_once(" on nodes ")?;
     let nodes = hostlist_parser::parse(rest.split(' ').next()?).ok()?;
     nodes.len().try_into().ok()
