@@ -7,7 +7,8 @@ use hqt_tests::checkout;
 use crate::bench::Bench;
 
 /// Runs `/bin/true` `count` times, in the environment that `login` makes, and with an argument and a
-/// file for each task if there is a `folder`. Returns its name and the seconds, in which its start is not counted.
+/// file for each task if there is a `folder`. Returns its name and the seconds, in which its start is
+/// not counted.
 pub fn run(bench: &Bench, login: &str, count: u32, folder: Option<&str>) -> (String, f64) {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|folder| folder.join("hq"))
