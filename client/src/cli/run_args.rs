@@ -21,6 +21,7 @@ use super::by_value::hint;
 use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
 use super::one_liner::named_after;
+use super::order::note;
 use super::selection::Selector;
 use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};
@@ -445,6 +446,7 @@ impl RunArgs {
             dry_run::print(&folder, tasks, &rerun, self.fresh)?;
             return Ok(None);
         }
+        let replaces_run = self.fresh && RunDir::find(&folder).is_ok();
         let takeover = Takeover {
             folder: &folder,
             claimant: Claimant::Anyone,
@@ -461,6 +463,12 @@ impl RunArgs {
             }),
         };
         let owned = takeover.perform()?;
+        if replaces_run && !owned.claim.is_requeue {
+            note(
+                &owned.run,
+                "--fresh has deleted the run that was here".to_owned(),
+            );
+        }
         run_index::add(&owned.run);
         unless_finished(owned, settings)
     }

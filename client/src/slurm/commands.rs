@@ -31,8 +31,13 @@ const USERS_DEFAULTS: [&str; 6] = [
     CLUSTERS,
 ];
 const CLUSTERS: &str = "SLURM_CLUSTERS";
-/// From `slurm_errno.c`.
-const UNKNOWN_NAMES: [&str; 6] = [
+/// How Slurm refuses an option that it cannot read, or a name that it does not know.
+const MISTAKES: [&str; 11] = [
+    "unrecognized option",
+    "Invalid --",
+    "Invalid numeric value",
+    "Invalid license specification",
+    "Requested reservation is invalid",
     "Invalid partition name specified",
     "Invalid account or account/partition combination specified",
     "Invalid qos specification",
@@ -303,12 +308,12 @@ fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<Trial> {
     })
 }
 
-/// Slurm's words, if the options name something that the cluster does not have. Other objections
+/// Slurm's words, if it finds a mistake in the options. Other objections
 /// prove nothing: `--test-only` also fails for a job that would wait for its nodes.
 pub fn certain_refusal(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
     let Trial { has_passed, words } = try_out(command, options)?;
     // Of several clusters, one may lack what another has.
-    let is_certain = !has_passed && UNKNOWN_NAMES.iter().any(|it| words.contains(it));
+    let is_certain = !has_passed && MISTAKES.iter().any(|it| words.contains(it));
     is_certain.then_some(words)
 }
 

@@ -47,24 +47,29 @@ fn the_exit_status_is_the_runs_and_so_is_the_jobs_state() {
 }
 
 #[test]
-fn fresh_keeps_the_old_run_when_the_job_names_what_the_cluster_lacks() {
+fn fresh_keeps_the_old_run_when_slurm_finds_a_mistake_in_the_job() {
     let lab = Lab::slurm();
     lab.write("t", "echo $SLURM_JOB_ID\n");
     lab.ok("srun --hq-tasks=t");
     for start in [
         "srun -p none --hq-tasks=t --hq-fresh",
         "sbatch --gres=none:1 --hq-tasks=t --hq-fresh",
+        "srun -L none --hq-tasks=t --hq-fresh",
+        "sbatch --reservation=none --hq-tasks=t --hq-fresh",
+        "hqt submit t --fresh --slurm=--partiton=all",
+        "hqt run t --fresh --slurm='-t 1:xx'",
         "SBATCH_PARTITION=none hqt submit t --fresh",
         "hqt run t --fresh --allocations=1 --slurm='-N1 -C none'",
     ] {
-        lab.run(start).exits(2).says("Invalid");
+        lab.run(start).exits(2).says("did not take the job");
         lab.ok("hqt cat t").prints("1\n");
     }
 
     lab.root("scontrol update nodename=n1 state=drain reason=test");
     lab.ok("hqt submit t --fresh --slurm='-w n1'");
     lab.root("scontrol update nodename=n1 state=resume");
-    lab.ok("hqt wait t; [ $(hqt cat t) != 1 ]");
+    lab.ok("hqt wait t; [ $(hqt cat t) != 1 ]; hqt log t")
+        .shows("--fresh has deleted");
 }
 
 #[test]
