@@ -11,8 +11,9 @@ use hqt_core::rundir::takeover::{Owned, Rerun, Takeover, open_summary, take_from
 
 use super::continuation::unless_finished;
 use super::error::{CliError, Exit, REFUSED, usage};
-use super::order::{Order, note};
+use super::order::Order;
 use super::run::conduct;
+use super::run_log::note;
 use crate::coordinator::ending::{Ending, Halt};
 use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;

@@ -13,7 +13,7 @@ use hqt_core::rundir::summary::{State, Summary, exit_status};
 use hqt_core::rundir::takeover::{Rerun, Takeover};
 
 use super::error::{CliError, Exit, usage};
-use super::order::note;
+use super::run_log::note;
 use super::selection::IdsArg;
 use super::steer::{Answer, ask, cancel_queued_job};
 use super::task_args::RunArg;

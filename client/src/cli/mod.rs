@@ -8,6 +8,7 @@ mod dry_run;
 mod one_liner;
 mod oversize;
 mod run_index;
+mod run_log;
 mod site;
 
 mod selection;

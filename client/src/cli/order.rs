@@ -13,13 +13,13 @@ use hqt_core::ledger::groups::groups_of;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::log::{self, LogEntry};
-use hqt_core::rundir::summary::{State, Summary, now_millis};
+use hqt_core::rundir::summary::{State, Summary};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::error::{CliError, REFUSED, STOPPED, usage};
+use super::run_log::note;
 use crate::coordinator::settings::RunSettings;
 use crate::slurm::commands as slurm;
 use crate::slurm::liveness;
@@ -224,17 +224,6 @@ fn with_signal_to_coordinator(options: &SlurmOptions, asked: &SlurmOptions) -> S
         options.push("signal", format!("B:{value}"));
     }
     options
-}
-
-/// Adds an entry to the log of a run that no other process is writing.
-pub fn note(run: &RunDir, text: String) {
-    let entry = LogEntry {
-        unix_millis: now_millis(),
-        text,
-    };
-    if let Err(error) = log::append(run, &[entry]) {
-        tracing::debug!(%error, "cannot add to the run's log");
-    }
 }
 
 fn parked(summary: Summary, queued: &Queued) -> Summary {

@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 
 use super::engine::Engine;
 use super::error::{CliError, Exit, REFUSED, trying, usage};
-use super::order::note;
 use super::run_args::{RunArgs, require_size, take_directory};
+use super::run_log::note;
 use super::slurm_args::{is_in_allocation, program, sbatch_lines, shape_step};
 use super::tie;
 use crate::coordinator::ending::Ending;

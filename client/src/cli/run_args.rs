@@ -21,7 +21,7 @@ use super::by_value::hint;
 use super::continuation::{compare_with_last_time, unless_finished};
 use super::error::{CliError, usage};
 use super::one_liner::named_after;
-use super::order::note;
+use super::run_log::note;
 use super::selection::Selector;
 use super::slurm_args::{SlurmArgs, bytes};
 use super::task_args::{TaskArgs, current_dir, defaults_of, finish};

@@ -21,7 +21,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use self::run_watch::RunWatch;
 use super::batch_job::{HandOver, hand_over};
 use super::error::{CliError, Exit};
-use super::order::note;
+use super::run_log::note;
 use crate::slurm::commands as slurm;
 use crate::slurm::job_state::{JobName, JobState, Phase};
 use crate::slurm::orphan::{self, Decision, Facts, MOST_REQUEUES, OwnJob, Run, Turns};
