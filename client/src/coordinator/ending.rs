@@ -89,6 +89,8 @@ pub enum NodeFaultKind {
     Silent(Duration),
     /// Slurm says that its job is over.
     JobEnded,
+    /// Slurm has killed its executor, as it does for `scancel JOB.STEP`.
+    StepCancelled,
     /// It cannot write where the coordinator can.
     CannotWrite(Blockage),
     /// Its executor got a signal, by number. In a job, that is how Slurm ends it.
@@ -131,6 +133,15 @@ impl Ending {
         match self {
             Self::Refused(_) => REFUSED,
             _ => summary::exit_status(tasks),
+        }
+    }
+}
+
+impl NodeFaultKind {
+    /// All that is seen of an executor that Slurm kills is the end of its connection.
+    pub fn put_down_to_cancellation(&mut self) {
+        if matches!(self, Self::ConnectionBroke(_) | Self::ExecutorEnded) {
+            *self = Self::StepCancelled;
         }
     }
 }

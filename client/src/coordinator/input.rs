@@ -105,6 +105,8 @@ pub enum LauncherEvent {
         /// srun's line, if the user has not been shown it.
         withheld_line: Option<String>,
     },
+    /// Slurm says that someone has cancelled the step, or its whole job.
+    StepCancelled,
     Exited,
     /// A signal ended it, so it has tidied nothing up.
     Killed,

@@ -170,6 +170,13 @@ impl Lifecycle {
         self.last_fault = Some(fault);
     }
 
+    /// The connections can break before srun has said why.
+    pub fn note_step_cancelled(&mut self) {
+        if let Stage::Ending(Ending::Evicted(Eviction::LastNode(fault))) = &mut self.stage {
+            fault.kind.put_down_to_cancellation();
+        }
+    }
+
     pub fn drain(&mut self, halt: Halt, scheduler: &mut Scheduler) {
         match self.stage {
             Stage::Gathering => self.end(Ending::Halted(halt)),

@@ -422,6 +422,14 @@ impl Coordinator {
                 }
                 return self.members.ranks_exited(nodes);
             }
+            LauncherEvent::StepCancelled => {
+                // An srun that we tell to stop cancels its step too.
+                if self.launcher.is_left_alone() {
+                    self.members.note_step_cancelled(turn.now());
+                    self.lifecycle.note_step_cancelled();
+                }
+                return;
+            }
             LauncherEvent::CannotStart(cause) => {
                 self.launcher.exited();
                 Refusal::CannotLaunch(cause)

@@ -70,6 +70,9 @@ fn read_lines(output: PipeReader, events: &Events) {
 }
 
 fn pass_on(line: String, events: &Events) {
+    if is_cancellation(&line) {
+        events.send_input(Input::Launcher(LauncherEvent::StepCancelled));
+    }
     let Some(nodes) = failed_nodes(&line) else {
         return events.send(Event::LauncherLine(line));
     };
@@ -84,6 +87,12 @@ fn pass_on(line: String, events: &Events) {
         nodes,
         withheld_line,
     }));
+}
+
+/// Whether it is slurmstepd's `*** STEP 7.0 ON n1 CANCELLED AT <time> ***`. For a time limit, a
+/// failed node and the like, Slurm adds `DUE TO` and the reason.
+fn is_cancellation(line: &str) -> bool {
+    line.contains("*** STEP ") && line.contains(" CANCELLED AT ") && !line.contains(" DUE TO ")
 }
 
 /// The nodes of a line such as `srun: error: n[1-2]: tasks 0-1: Exited with exit code 2`.

@@ -293,6 +293,9 @@ fn names(nodes: &[String]) -> String {
 }
 
 fn loss(fault: &NodeFault, running: u32, delay: Duration) -> String {
+    if fault.kind == NodeFaultKind::StepCancelled {
+        return reasons::node_fault(fault);
+    }
     let mut text = format!(
         "{}. Its {} will run elsewhere",
         reasons::node_fault(fault),

@@ -60,6 +60,9 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
             format!("node {node} has left: its supervisor, hq-guardian, was killed")
         }
         NodeFaultKind::JobEnded => format!("node {node} was lost: Slurm has ended its job"),
+        NodeFaultKind::StepCancelled => {
+            format!("the run's Slurm step was cancelled, which has killed the executor on {node}")
+        }
         NodeFaultKind::CannotWrite(cause) => format!(
             "node {node} is set aside: {}, while the coordinator can write there",
             blockage(cause)

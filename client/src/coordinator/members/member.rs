@@ -20,6 +20,8 @@ use crate::scheduler::Scheduler;
 
 /// How long an executor may look at its node. Loading NVML can take minutes, and can hang.
 const TIME_TO_GET_READY: Duration = Duration::from_secs(600);
+/// A connection that ends within this of its step's cancellation, before or after, has ended for that.
+const CANCELLATION_SPREAD: Duration = Duration::from_secs(5);
 
 /// A member goes through these in order, and may skip any.
 #[derive(Debug, PartialEq)]
@@ -66,6 +68,8 @@ pub struct Member {
     tasks_have_ended: bool,
     /// It has closed the connection itself, so its process is gone too.
     has_exited: bool,
+    /// When the connection ended at its side.
+    closed_at: Option<Duration>,
     /// How it will be shown once it has gone.
     last_condition: NodeCondition,
     /// Why it is out of the run, until that has been reported.
@@ -88,6 +92,7 @@ impl Member {
             is_withheld: false,
             tasks_have_ended: false,
             has_exited: false,
+            closed_at: None,
             last_condition: NodeCondition::Lost,
             fault: None,
         }
@@ -335,7 +340,20 @@ impl Member {
                 NodeFaultKind::ExecutorEnded
             }
         };
+        self.closed_at = Some(turn.now());
         self.give_up(fault, timeouts.stop_within(), scheduler, turn);
+    }
+
+    /// If Slurm has killed the executor, nothing is wrong with the node or with its tasks.
+    pub(super) fn review_cancellation(&mut self, cancelled_at: Duration) {
+        let is_close =
+            |closed_at: Duration| closed_at.abs_diff(cancelled_at) <= CANCELLATION_SPREAD;
+        if self.last_condition == NodeCondition::Lost && self.closed_at.is_some_and(is_close) {
+            self.last_condition = NodeCondition::Done;
+            if let Some(fault) = &mut self.fault {
+                fault.put_down_to_cancellation();
+            }
+        }
     }
 
     /// Closes the connection to a node whose tasks are sure to have stopped after `time_to_stop`.

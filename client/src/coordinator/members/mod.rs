@@ -63,6 +63,8 @@ pub struct Members {
     wants_deadlines: bool,
     /// Nodes on which srun says that the executor has exited, until their allocation is known.
     exited_ranks: BTreeSet<String>,
+    /// When Slurm said that the launcher's step is cancelled.
+    step_cancelled_at: Option<Duration>,
     /// Set once the run is ending.
     exit_status: Option<u8>,
     /// Allocations that were let go at the end while tasks might still be running on them.
@@ -90,6 +92,7 @@ impl Members {
             redirection,
             wants_deadlines: false,
             exited_ranks: BTreeSet::new(),
+            step_cancelled_at: None,
             exit_status: None,
             in_doubt: BTreeSet::new(),
             has_lost_a_rank: false,
@@ -264,6 +267,10 @@ impl Members {
         self.exited_ranks.extend(nodes);
     }
 
+    pub fn note_step_cancelled(&mut self, now: Duration) {
+        self.step_cancelled_at = Some(now);
+    }
+
     pub fn closed(
         &mut self,
         node: NodeId,
@@ -322,6 +329,11 @@ impl Members {
             if allocation.provider() == Provider::Launcher {
                 for name in std::mem::take(&mut self.exited_ranks) {
                     allocation.note_exit(&name, &mut news);
+                }
+                if let Some(cancelled_at) = self.step_cancelled_at {
+                    for member in allocation.members_mut() {
+                        member.review_cancellation(cancelled_at);
+                    }
                 }
             }
             allocation.welcome(&self.terms, turn);
