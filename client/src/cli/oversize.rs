@@ -20,6 +20,7 @@ pub fn check(submission: &Submission, ceiling: &Ceiling) -> Result<(), Diagnosti
         }
     }
     let Some((line, excess)) = first else {
+        warn_of_memory(submission, ceiling);
         return Ok(());
     };
 
@@ -33,6 +34,26 @@ pub fn check(submission: &Submission, ceiling: &Ceiling) -> Result<(), Diagnosti
         "these tasks will fail: they need {excess}"
     )));
     Ok(())
+}
+
+/// This is no refusal, since only Slurm knows how many CPUs the job will get.
+fn warn_of_memory(submission: &Submission, ceiling: &Ceiling) {
+    let Some(likely) = ceiling.likely_memory else {
+        return;
+    };
+    for group in &submission.groups {
+        let needed = submission.specs[group.spec as usize].profile.need.memory;
+        if needed > likely {
+            let text = format!(
+                "these tasks need {} of memory, and Slurm's options come to {} on a node. They \
+                 will fail, unless Slurm gives the job more CPUs than it asks for",
+                Mebibytes(needed),
+                Mebibytes(likely)
+            );
+            let source = submission.source.to_string();
+            return tell(Diagnostic::new(&source, text).on_line(group.line_number));
+        }
+    }
 }
 
 fn excess_of_ranks(size: Size, ceiling: &Ceiling) -> Option<String> {

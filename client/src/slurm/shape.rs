@@ -32,6 +32,9 @@ pub struct Ceiling {
     pub cpus: Option<u32>,
     pub gpus: Option<u32>,
     pub memory: Option<u64>,
+    /// What `--mem-per-cpu` or `--mem-per-gpu` come to. Slurm gives more where it rounds CPUs up to
+    /// whole cores or nodes.
+    pub likely_memory: Option<u64>,
     pub time: Option<Duration>,
     /// These two are of all the job's nodes together.
     pub nodes: Option<u32>,
@@ -161,9 +164,13 @@ impl Ceiling {
             .map(|list| count_in(&list))
             .or_else(|| count_of(&["gpu"], &text("gres")?))
             .or_else(|| for_all_ranks(gpus_per_rank));
-        let memory = text("mem").and_then(|size| values::memory(&size).ok());
         // Where Slurm takes the two together, it passes over one.
         let has_other_kind = options.has("mem-per-cpu") || options.has("mem-per-gpu");
+        let memory = if has_other_kind {
+            None
+        } else {
+            bytes_in(options, "mem")
+        };
         let time = text("time").and_then(|time| match time.parse::<u32>() {
             Ok(minutes) => Some(Duration::from_secs(60) * minutes),
             Err(_) => values::slurm_time(&time),
@@ -177,11 +184,35 @@ impl Ceiling {
             is_slurms: true,
             // A whole node comes with all of its GPUs.
             gpus: gpus.filter(|&count| count > 0 && !options.has("exclusive")),
-            // To Slurm, 0 is all that there is.
-            memory: memory.filter(|&bytes| bytes > 0 && !has_other_kind),
+            memory,
+            likely_memory: likely_memory(options, ranks, gpus),
             time: time.filter(|time| !time.is_zero()),
         }
     }
+}
+
+/// `None` also for 0, which to Slurm is all that there is.
+fn bytes_in(options: &SlurmOptions, name: &str) -> Option<u64> {
+    let bytes = values::memory(&options.value(name)?.to_string()).ok()?;
+    (bytes > 0).then_some(bytes)
+}
+
+/// For a node that has this many `ranks` and `gpus` at most.
+fn likely_memory(options: &SlurmOptions, ranks: Option<u32>, gpus: Option<u32>) -> Option<u64> {
+    if options.has("exclusive") || options.has("mem") {
+        return None;
+    }
+    if let Some(for_each_gpu) = bytes_in(options, "mem-per-gpu") {
+        return for_each_gpu.checked_mul(gpus?.into());
+    }
+    let shape = JobShape::of(options);
+    let cpus = match shape.cpus_per_gpu {
+        Some(for_each_gpu) => for_each_gpu.checked_mul(gpus?),
+        None => ranks
+            .unwrap_or(1)
+            .checked_mul(shape.cpus_per_task.unwrap_or(1)),
+    };
+    bytes_in(options, "mem-per-cpu")?.checked_mul(cpus?.into())
 }
 
 /// The sum of the counts in a list of resources. In `2`, `a100:2` and `gres/gpu=2` the count comes
@@ -257,12 +288,23 @@ mod tests {
             cpus: Some(8),
             gpus: Some(2),
             memory: Some(1 << 30),
+            likely_memory: None,
             time: Some(Duration::from_secs(600)),
             nodes: None,
             total_cpus: Some(8),
             is_slurms: true,
         };
         assert_eq!(ceiling("--mem=1G --mem-per-cpu=8G").memory, None);
+        for (line, gibibytes) in [
+            ("--mem-per-cpu=1G", Some(1)),
+            ("--mem-per-cpu=1G -n2 -c3", Some(6)),
+            ("--mem-per-cpu=1G -G2 --cpus-per-gpu=4", Some(8)),
+            ("--mem-per-gpu=2G --gres=gpu:2", Some(4)),
+            ("--mem-per-cpu=1G --exclusive", None),
+        ] {
+            let expected = gibibytes.map(|count: u64| count << 30);
+            assert_eq!(ceiling(line).likely_memory, expected, "{line}");
+        }
         assert_eq!(ceiling("-n2 -c4 --gpus-per-task=1 --mem=1G -t10"), expected);
         assert_eq!(
             ceiling("-c4 --exclusive -G1 --mem=0 -t0"),

@@ -201,4 +201,7 @@ fn tasks_that_no_node_of_the_job_could_run_are_named_before_it_is_queued() {
     lab.write("t", "true\n#HQ --time-request=2h\ntrue\n");
     lab.ok("sbatch -H -t 30 --hq-tasks=t")
         .says("these tasks will fail: they need 2");
+    lab.write("t", "#HQ --mem=300M\ntrue\n");
+    lab.ok("sbatch -H -c2 --mem-per-cpu=100M --hq-tasks=t --hq-dir=other")
+        .says("need 300M of memory, and Slurm's options come to 200M on a node");
 }
