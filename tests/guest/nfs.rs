@@ -61,6 +61,14 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
         let mut follower = nfs.start(other, &format!("hqt cat {name} --follow"));
         nfs.steer(other, &format!("hqt add {name} --wait -- echo followed"));
         follower.until_it_says("followed");
+        // For a delegation, the server would put an NFS 3 host's write off by 5 s.
+        let written = format!("/mnt/export/{name}/{{catalog,journal,summary,log,results.*}}");
+        nfs.ok(other, &format!("hqt status {name}; hqt log {name}"));
+        if other == "a" {
+            nfs.0.root(&format!(
+                "stat -c ':%i ' {written} >inodes; ! grep DELEG /proc/locks | grep -f inodes"
+            ));
+        }
         nfs.steer(other, &format!("hqt add {name} -- sleep 1000"));
         nfs.steer(other, &format!("hqt cancel {name} 2"));
         nfs.steer(other, &format!("hqt close {name}"));

@@ -216,3 +216,15 @@ fn a_task_that_finds_another_filesystem_full_just_fails() {
         .exits(1)
         .says_times("paused", 0);
 }
+
+#[test]
+fn fresh_makes_room_where_the_old_run_has_filled_the_disk() {
+    let lab = Lab::local();
+    tmpfs(&lab, "small", "size=4M");
+    lab.write("t", "head -c 3M /dev/urandom\n");
+    lab.ok("hqt run t --dir=small/run; head -c 800K /dev/zero >small/other");
+    lab.write("t", "head -c 1M /dev/urandom\n");
+    lab.ok("hqt run t --dir=small/run --fresh; ls small/run | grep -c replaced || true")
+        .says("deletes the old run at once")
+        .prints("0\n");
+}

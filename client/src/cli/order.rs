@@ -13,11 +13,13 @@ use hqt_core::ledger::groups::groups_of;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
+use hqt_core::rundir::replaced;
 use hqt_core::rundir::summary::{State, Summary};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::continuation::bring_back;
 use super::error::{CliError, REFUSED, STOPPED, usage};
 use super::run_log::note;
 use crate::coordinator::settings::RunSettings;
@@ -109,6 +111,7 @@ impl Order {
         match self.submit(&owned.run, &mut Submission::new()) {
             Ok(queued) => {
                 owned.rollback.disarm();
+                replaced::discard(&owned.run.path);
                 note(&owned.run, format!("Slurm job {} is queued", queued.job));
                 owned.summary.write_durably(parked(summary, &queued))?;
                 Ok(queued)
@@ -118,11 +121,14 @@ impl Order {
                 // A job that exists after all must find the tasks that it was submitted for.
                 if refusal.job_may_exist() {
                     owned.rollback.disarm();
+                    replaced::discard(&owned.run.path);
                 } else {
                     summary = owned.rollback.perform(summary);
                 }
                 note(&owned.run, format!("Slurm did not take the job: {refusal}"));
-                owned.summary.write_durably(summary)?;
+                let written = owned.summary.write_durably(summary);
+                bring_back(owned.replaced);
+                written?;
                 Err(refusal.into())
             }
         }

@@ -9,6 +9,7 @@ use hqt_core::rundir::takeover::{Owned, open_summary};
 use hqt_slurm_syntax::Command;
 use nix::unistd::Pid;
 
+use super::continuation::bring_back;
 use super::engine::Engine;
 use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::run_args::{RunArgs, require_size, take_directory};
@@ -120,9 +121,6 @@ pub fn main(arguments: Arguments) -> Exit {
         tell("this is a heterogeneous job, and the run gets only its first component");
     }
     let tasks = run.check(builder, plan.shape(), &ceiling, directory, &mut settings)?;
-    if let Some(job) = plan.job_to_queue() {
-        run.spare_old_run(command, job)?;
-    }
     let Some(owned) = run.take_over(tasks, is_in_job, &settings)? else {
         return Ok(0);
     };
@@ -131,7 +129,12 @@ pub fn main(arguments: Arguments) -> Exit {
         slurm::port_range();
         programs::turn_to_cluster(cluster);
     }
-    let (summary, _) = conduct(owned, &settings, plan)?;
+    let replaced = owned.replaced.clone();
+    let outcome = conduct(owned, &settings, plan);
+    if matches!(outcome, Err(_) | Ok((_, Ending::Refused(_)))) {
+        bring_back(replaced);
+    }
+    let (summary, _) = outcome?;
     Ok(summary.exit_status.unwrap_or(REFUSED))
 }
 

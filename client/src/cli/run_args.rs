@@ -31,10 +31,8 @@ use crate::batch::options::has_size;
 use crate::coordinator::settings::{Pack, RunSettings};
 use crate::scheduler::Limits;
 use crate::slurm::commands as slurm;
-use crate::slurm::commands::certain_refusal;
 use crate::slurm::liveness;
 use crate::slurm::options::SlurmOptions;
-use crate::slurm::sbatch::Refusal;
 use crate::slurm::shape::{Ceiling, JobShape};
 use crate::srun::NAME_A_PLUGIN;
 use crate::taskfile::builder::Builder;
@@ -416,18 +414,6 @@ impl RunArgs {
         Ok(Some((submission, draft)))
     }
 
-    /// A refusal does not bring back what `--fresh` has deleted, so Slurm is asked beforehand.
-    pub fn spare_old_run(&self, command: Command, job: &SlurmOptions) -> Result<(), CliError> {
-        if self.fresh
-            && !self.dry_run
-            && self.folder()?.exists()
-            && let Some(message) = certain_refusal(command, job)
-        {
-            return Err(Refusal { message }.into());
-        }
-        Ok(())
-    }
-
     /// Takes the run over and brings it up to date. `None` if it is finished, or after `--dry-run`.
     pub fn take_over(
         &self,
@@ -446,7 +432,6 @@ impl RunArgs {
             dry_run::print(&folder, tasks, &rerun, self.fresh)?;
             return Ok(None);
         }
-        let replaces_run = self.fresh && RunDir::find(&folder).is_ok();
         let takeover = Takeover {
             folder: &folder,
             claimant: Claimant::Anyone,
@@ -463,11 +448,8 @@ impl RunArgs {
             }),
         };
         let owned = takeover.perform()?;
-        if replaces_run && !owned.claim.is_requeue {
-            note(
-                &owned.run,
-                "--fresh has deleted the run that was here".to_owned(),
-            );
+        if owned.replaced.is_some() {
+            note(&owned.run, "starting over, for --fresh".to_owned());
         }
         run_index::add(&owned.run);
         unless_finished(owned, settings)

@@ -59,7 +59,6 @@ pub fn main(Arguments { chain, run }: Arguments) -> Exit {
         directory.clone(),
         &mut settings,
     )?;
-    run.spare_old_run(Command::Sbatch, &options)?;
     let Some(owned) = run.take_over(tasks, false, &settings)? else {
         return Ok(0);
     };

@@ -118,6 +118,7 @@ pub fn coordinate(
         journal: owned.journal,
         summary_writer: owned.summary,
         rollback: owned.rollback,
+        keeps_old_run: owned.replaced.is_some(),
         title: title.clone(),
         contact: launch.contact,
         supervisor: launch.supervisor.and_then(mark_of),

@@ -8,6 +8,7 @@ use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::journal::Journal;
 use hqt_core::rundir::layout::{LISTEN_REQUEST, RunDir, RunDirError, exists_now};
 use hqt_core::rundir::log::{self, LogEntry};
+use hqt_core::rundir::replaced;
 use hqt_core::rundir::rollback::Rollback;
 use hqt_core::rundir::summary::{Contact, ProcessMark, Summary, SummaryWriter, now_millis};
 
@@ -51,6 +52,8 @@ pub struct RunFiles {
     pub journal: Journal,
     pub summary_writer: SummaryWriter,
     pub rollback: Rollback,
+    /// The run that `--fresh` replaces is still there.
+    pub keeps_old_run: bool,
     pub title: RunTitle,
     pub contact: Contact,
     pub supervisor: Option<ProcessMark>,
@@ -118,6 +121,9 @@ impl RunWriter {
                     .events
                     .send_input(Input::Superseded(self.files.run.path));
             }
+            if let Ok(Job::Write(write)) = &job {
+                self.discard_old_run_once_accepted(write);
+            }
             match job {
                 Ok(Job::Write(write)) if write.status.has_ended() => {
                     return self.write_last(*write);
@@ -134,6 +140,15 @@ impl RunWriter {
                 self.files.summary_writer.make_reserve();
             }
             self.look_for_listen_request();
+        }
+    }
+
+    fn discard_old_run_once_accepted(&mut self, write: &Write) {
+        let has_begun = write.status.started_millis.is_some();
+        let has_ended_for_good = write.status.has_ended() && !write.rolls_back;
+        if self.files.keeps_old_run && (has_begun || has_ended_for_good) {
+            self.files.keeps_old_run = false;
+            replaced::discard(&self.files.run.path);
         }
     }
 

@@ -31,20 +31,6 @@ const USERS_DEFAULTS: [&str; 6] = [
     CLUSTERS,
 ];
 const CLUSTERS: &str = "SLURM_CLUSTERS";
-/// How Slurm refuses an option that it cannot read, or a name that it does not know.
-const MISTAKES: [&str; 11] = [
-    "unrecognized option",
-    "Invalid --",
-    "Invalid numeric value",
-    "Invalid license specification",
-    "Requested reservation is invalid",
-    "Invalid partition name specified",
-    "Invalid account or account/partition combination specified",
-    "Invalid qos specification",
-    "Invalid feature specification",
-    "Invalid generic resource (gres) specification",
-    "Invalid node name specified",
-];
 /// Step numbers from here on stand for the batch script, salloc's shell and the like.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
@@ -279,47 +265,18 @@ fn gpu_indices(gres: &str) -> Vec<u32> {
     gpus
 }
 
-/// What Slurm says of a job that it is only to test.
-struct Trial {
-    has_passed: bool,
-    words: String,
-}
-
-/// Nothing is queued.
-fn try_out(command: syntax::Command, options: &SlurmOptions) -> Option<Trial> {
-    let (program, script) = match command {
-        syntax::Command::Srun => ("srun", None),
-        syntax::Command::Sbatch => ("sbatch", Some("--wrap=true")),
-    };
-    let answer = Command::new("timeout")
+/// How many nodes an srun with these options would get. Nothing is queued.
+pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
+    let output = Command::new("timeout")
         .arg(TIMEOUT_SECONDS)
-        .arg(programs::find(program))
+        .arg(programs::find("srun"))
         .arg("--test-only")
         .args(options.words())
-        .args(script)
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    let words = String::from_utf8_lossy(&answer.stderr).trim().to_owned();
-    tracing::debug!(%words, "asked where the job would run");
-    Some(Trial {
-        has_passed: answer.status.success(),
-        words,
-    })
-}
-
-/// Slurm's words, if it finds a mistake in the options. Other objections
-/// prove nothing: `--test-only` also fails for a job that would wait for its nodes.
-pub fn certain_refusal(command: syntax::Command, options: &SlurmOptions) -> Option<String> {
-    let Trial { has_passed, words } = try_out(command, options)?;
-    // Of several clusters, one may lack what another has.
-    let is_certain = !has_passed && MISTAKES.iter().any(|it| words.contains(it));
-    is_certain.then_some(words)
-}
-
-/// How many nodes an srun with these options would get.
-pub fn nodes_for(options: &SlurmOptions) -> Option<u32> {
-    let answer = try_out(syntax::Command::Srun, options)?.words;
+    let answer = String::from_utf8_lossy(&output.stderr);
+    tracing::debug!(%answer, "asked where the job would run");
     let (_, rest) = answer.split_once(" on nodes ")?;
     let nodes = hostlist_parser::parse(rest.split(' ').next()?).ok()?;
     nodes.len().try_into().ok()

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 
 use crate::format::frames::{HEADER_SIZE, Header, MAGIC, Payload};
 use crate::ids::RunId;
+use crate::rundir::reading::open_for_reading;
 
 /// Small frames come many to a read, and a large one is stepped over at little cost.
 const WINDOW: usize = 4 << 10;
@@ -35,7 +36,7 @@ impl FrameFile {
     }
 
     pub fn open(path: &Path, run: RunId) -> io::Result<Self> {
-        Ok(Self::new(File::open(path)?, run))
+        Ok(Self::new(open_for_reading(path)?, run))
     }
 
     /// Goes on with the file that has this name now.

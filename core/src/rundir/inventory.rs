@@ -3,7 +3,6 @@
 //! The last summary of a run holds an inventory. While the files still match it, `hqt status` can
 //! trust that summary without reading any of them.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal;
 use super::layout::{Doing, RunDir, RunDirError, results_file, results_numbers};
+use super::reading::open_for_reading;
 use crate::paths::{path, path_bytes};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl Inventory {
 
 /// Opens the file, since only that makes NFS ask its server.
 fn size_of(file: &Path) -> io::Result<u64> {
-    Ok(File::open(file)?.metadata()?.len())
+    Ok(open_for_reading(file)?.metadata()?.len())
 }
 
 /// The results files in the run directory and in `spools`. A spool that has been purged has none.

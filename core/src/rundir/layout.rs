@@ -34,6 +34,21 @@ pub const LOG: &str = "log";
 /// The file that takes the log's place when its older half is dropped. A crash can leave it behind.
 pub const TRIMMED_LOG: &str = "log.new";
 const KEY: &str = "key";
+/// A folder for the run that `--fresh` is replacing.
+pub(super) const REPLACED: &str = "hqt-replaced";
+/// Beside these, a run has its marker, its epoch and its results files.
+const OWN_NAMES: [&str; 10] = [
+    CATALOG,
+    JOURNAL,
+    SUMMARY,
+    RESERVE,
+    LISTEN_REQUEST,
+    ALLOCATIONS_LOG,
+    LOG,
+    TRIMMED_LOG,
+    KEY,
+    OBJECTS,
+];
 
 #[derive(Clone, Debug)]
 pub struct RunDir {
@@ -178,12 +193,13 @@ impl RunDir {
     pub(super) fn within(folder: &Path) -> Result<Option<Self>, RunDirError> {
         let path = folder.canonicalize().doing("open", folder)?;
         let names = names_in(&path).doing("read", &path)?;
+        let is_left_by_us = |name: &String| name.starts_with(EPOCH) || name == REPLACED;
         match marker_among(&names, &path)? {
             Some(marker) => Ok(Some(Self {
                 path,
                 id: marker.id,
             })),
-            None if names.iter().all(|name| name.starts_with(EPOCH)) => Ok(None),
+            None if names.iter().all(is_left_by_us) => Ok(None),
             None => Err(RunDirError::Foreign(folder.to_owned())),
         }
     }
@@ -202,7 +218,11 @@ impl RunDir {
     }
 
     pub(super) fn write_marker(&self) -> Result<(), RunDirError> {
-        let marker = self.marker(Format::CURRENT);
+        self.write_marker_of(Format::CURRENT)
+    }
+
+    fn write_marker_of(&self, format: Format) -> Result<(), RunDirError> {
+        let marker = self.marker(format);
         fs::write(&marker, "").doing("create", &marker)
     }
 
@@ -318,44 +338,69 @@ impl RunDir {
         Ok(own)
     }
 
+    /// The names of the run's own files and folders here, but for its marker and its epoch.
+    fn own_names(&self) -> Result<Vec<String>, RunDirError> {
+        let mut names: Vec<String> = OWN_NAMES.map(str::to_owned).into();
+        for number in results_numbers(&self.path).doing("read", &self.path)? {
+            names.push(format!("{RESULTS}{number}"));
+        }
+        Ok(names)
+    }
+
     /// Deletes the run's own files, here and in `spools`. The epoch stays, as the claim on the
     /// folder.
     pub fn delete(self, spools: &[PathBuf]) -> Result<(), RunDirError> {
         let format = self.format()?;
-        let spools = self.own_among(spools)?;
-        self.remove_copies(u32::MAX)?;
-        for name in [
-            CATALOG,
-            JOURNAL,
-            SUMMARY,
-            RESERVE,
-            LISTEN_REQUEST,
-            ALLOCATIONS_LOG,
-            LOG,
-            TRIMMED_LOG,
-            KEY,
-        ] {
-            remove(&self.file(name))?;
-        }
-        for object in std::fs::read_dir(self.file(OBJECTS))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            remove(&object.path())?;
-        }
-        remove_if_empty(&self.file(OBJECTS));
-        for spool in spools.iter().chain([&self.path]) {
-            // A spool may have been purged, or be on another machine.
-            for number in results_numbers(spool).unwrap_or_default() {
-                remove(&results_file(spool, number))?;
-            }
-        }
-        for spool in &spools {
-            remove_if_empty(spool);
-        }
+        self.delete_spools(spools)?;
+        self.delete_own_files()?;
         // The marker goes last: without it, what is left would be taken for the user's own files.
         remove(&self.marker(format))
+    }
+
+    pub(super) fn delete_spools(&self, spools: &[PathBuf]) -> Result<(), RunDirError> {
+        for spool in self.own_among(spools)? {
+            // A spool may have been purged, or be on another machine.
+            for number in results_numbers(&spool).unwrap_or_default() {
+                remove(&results_file(&spool, number))?;
+            }
+            remove_if_empty(&spool);
+        }
+        Ok(())
+    }
+
+    fn delete_own_files(&self) -> Result<(), RunDirError> {
+        self.remove_copies(u32::MAX)?;
+        for name in self.own_names()? {
+            if name != OBJECTS {
+                remove(&self.file(&name))?;
+            }
+        }
+        let objects = self.file(OBJECTS);
+        for object in names_in(&objects).unwrap_or_default() {
+            remove(&objects.join(object))?;
+        }
+        remove_if_empty(&objects);
+        Ok(())
+    }
+
+    /// Moves the run's own files to `folder`, on the same filesystem. The epoch stays. Each folder
+    /// has a marker for as long as it has any of them.
+    pub(super) fn move_to(self, folder: &Path) -> Result<Self, RunDirError> {
+        let format = self.format()?;
+        let moved = Self {
+            path: folder.to_owned(),
+            id: self.id,
+        };
+        self.remove_copies(u32::MAX)?;
+        moved.write_marker_of(format)?;
+        for name in self.own_names()? {
+            match fs::rename(self.file(&name), moved.file(&name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                renamed => renamed.doing("move", &self.file(&name))?,
+            }
+        }
+        remove(&self.marker(format))?;
+        Ok(moved)
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bstr::ByteSlice;
 
 use crate::rundir::layout::{self, Doing, RunDir, RunDirError, TRIMMED_LOG};
+use crate::rundir::reading::open_for_reading;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 8 << 10;
@@ -161,7 +162,7 @@ fn replace(run: &RunDir, contents: &[u8]) -> io::Result<()> {
 /// The run's log, or `None` if it has none, as with a run that only hqt 0.1 has worked on.
 pub fn read(run: &RunDir) -> Result<Option<Log>, RunDirError> {
     let path = run.file(layout::LOG);
-    let mut file = match File::open(&path) {
+    let mut file = match open_for_reading(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         opened => opened.doing("read", &path)?,
     };

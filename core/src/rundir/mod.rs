@@ -5,6 +5,8 @@
 pub mod entry;
 pub mod error;
 pub mod file_numbers;
+pub mod reading;
+
 pub mod frame_file;
 
 pub mod carryover;
@@ -35,6 +37,7 @@ pub mod details;
 pub mod loss;
 pub mod outage;
 
+pub mod replaced;
 pub mod rollback;
 pub mod status;
 pub mod takeover;

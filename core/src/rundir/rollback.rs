@@ -21,7 +21,7 @@ pub struct Rollback {
     epoch: u32,
     /// After the takeover.
     counts: Counts,
-    /// `None` if there was no run, or `--fresh` has deleted it. The new one is then left as it is.
+    /// `None` if the run is new. It is then left as it is.
     before: Option<Before>,
     is_armed: bool,
 }

@@ -272,7 +272,7 @@ pub struct SummaryWriter {
 }
 
 /// Bytes that take up their room on a filesystem that compresses.
-fn noise(size: usize) -> Vec<u8> {
+pub(super) fn noise(size: usize) -> Vec<u8> {
     let mut noise = vec![0; size];
     if let Err(error) = getrandom::fill(&mut noise) {
         tracing::debug!(%error, "room is reserved with zeros");

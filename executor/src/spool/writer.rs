@@ -7,6 +7,7 @@ use std::path::Path;
 use hqt_core::format::frames::Payload;
 use hqt_core::ids::RunId;
 use hqt_core::rundir::frame_file::{Appender, open_for_writing};
+use hqt_core::rundir::layout::RunDir;
 use hqt_core::rundir::results::encode;
 use hqt_core::rundir::results::index::Index;
 use hqt_core::rundir::results::reader::SpoolReader;
@@ -68,7 +69,8 @@ impl SpoolWriter {
     pub fn open(path: &Path, author: Author) -> io::Result<Self> {
         let file = open_for_writing(path)?;
         let mut reader = SpoolReader::open(path, author.run)?;
-        let mut end = reader.size()?;
+        let size = reader.size()?;
+        let mut end = size;
         let mut index = Index::default();
         match reader.index()? {
             Some(spans) => index = Index::from(spans),
@@ -77,6 +79,10 @@ impl SpoolWriter {
                     index.add(header.offset..header.end(), &page.records);
                 })?;
             }
+        }
+
+        if end < size && is_in_other_run(path, author.run) {
+            return Err(io::Error::other("another run has taken this one's place"));
         }
 
         let mut writer = Self {
@@ -133,6 +139,13 @@ fn write(file: &mut Appender, chunks: &[Packed], author: &Author) -> io::Result<
         })?);
     }
     file.append(&pages)
+}
+
+/// An executor can hang for longer than its run lasts. To it, the file of the run that has the
+/// directory by then looks torn from its first byte on.
+fn is_in_other_run(file: &Path, run: RunId) -> bool {
+    let found = file.parent().map(RunDir::find);
+    matches!(found, Some(Ok(other)) if other.id != run)
 }
 
 #[cfg(test)]
@@ -200,6 +213,22 @@ mod tests {
             }
         }
         found
+    }
+
+    #[test]
+    fn the_file_of_a_run_that_has_taken_the_directory_is_not_cut() {
+        let folder = tempfile::tempdir().unwrap();
+        let other = RunDir::create(folder.path().to_owned()).unwrap();
+        let path = other.file("results.0");
+        let author = |run| Author {
+            run,
+            epoch: 1,
+            node: "n1".into(),
+        };
+        drop(SpoolWriter::open(&path, author(other.id)).unwrap());
+        let before = std::fs::read(&path).unwrap();
+        assert!(SpoolWriter::open(&path, author(RUN)).is_err());
+        assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 
     #[test]

@@ -47,29 +47,62 @@ fn the_exit_status_is_the_runs_and_so_is_the_jobs_state() {
 }
 
 #[test]
-fn fresh_keeps_the_old_run_when_slurm_finds_a_mistake_in_the_job() {
+fn fresh_keeps_the_old_run_until_the_start_is_accepted() {
     let lab = Lab::slurm();
     lab.write("t", "echo $SLURM_JOB_ID\n");
-    lab.ok("srun --hq-tasks=t");
+    lab.ok("srun --hq-tasks=t --hq-spool=spool");
+    let state = "find spool; cd t.hq; ls -I '*log'; cksum $(ls -I '*log'); hqt status . --json";
+    let before = lab.ok(state).bytes;
     for start in [
-        "srun -p none --hq-tasks=t --hq-fresh",
+        "srun -p none --hq-tasks=t --hq-fresh --hq-spool=spool",
+        "srun --mem=900G --hq-tasks=t --hq-fresh --hq-print",
         "sbatch --gres=none:1 --hq-tasks=t --hq-fresh",
-        "srun -L none --hq-tasks=t --hq-fresh",
-        "sbatch --reservation=none --hq-tasks=t --hq-fresh",
         "hqt submit t --fresh --slurm=--partiton=all",
-        "hqt run t --fresh --slurm='-t 1:xx'",
-        "SBATCH_PARTITION=none hqt submit t --fresh",
         "hqt run t --fresh --allocations=1 --slurm='-N1 -C none'",
+        "salloc -N1 srun -N2 --hq-tasks=t --hq-fresh",
+        // The job starts, and its executor does not.
+        "srun --task-prolog=/bin/false --hq-tasks=t --hq-fresh",
     ] {
-        lab.run(start).exits(2).says("did not take the job");
+        lab.run(start).exits(2).says("--fresh has deleted nothing");
+        lab.ok(state).prints(&before);
         lab.ok("hqt cat t").prints("1\n");
     }
+    lab.ok("hqt log t").shows("invalid partition");
 
-    lab.root("scontrol update nodename=n1 state=drain reason=test");
-    lab.ok("hqt submit t --fresh --slurm='-w n1'");
-    lab.root("scontrol update nodename=n1 state=resume");
-    lab.ok("hqt wait t; [ $(hqt cat t) != 1 ]; hqt log t")
-        .shows("--fresh has deleted");
+    for start in ["sbatch -W", "srun"] {
+        lab.ok(&format!(
+            "old=$(hqt cat t); {start} --hq-tasks=t --hq-fresh; [ $(hqt cat t) != $old ]"
+        ));
+        lab.ok("find spool t.hq -name 'hqt-*'").prints("");
+    }
+}
+
+#[test]
+fn the_old_run_goes_once_fresh_has_been_stopped_or_killed_in_the_queue() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo >>ran\n");
+    lab.ok("srun --hq-tasks=t --hq-spool=spool");
+    for signal in ["INT", "KILL"] {
+        let start = lab.start("echo $$ >pid; exec hqt run t --fresh --slurm=--begin=now+1hour");
+        lab.until("squeue -h | grep -q PD");
+        lab.ok(&format!(
+            "[ -e t.hq/hqt-replaced/catalog ]; kill -{signal} $(<pid)"
+        ));
+        start.finish();
+        lab.ok("scancel --me; rm ran; srun --hq-tasks=t; [ -e ran ]");
+        lab.ok("find spool t.hq -name 'hqt-*'").prints("");
+    }
+}
+
+#[test]
+fn a_step_that_is_cancelled_is_not_taken_for_lost_nodes() {
+    let lab = Lab::slurm();
+    lab.write("t", "#HQ --for i=1..2\necho >>started; sleep 1000\n");
+    let run = lab.start("srun -N2 --hq-tasks=t");
+    lab.until("[ $(wc -l <started) = 2 ]");
+    lab.ok("scancel 1.0");
+    run.finish().exits(3).says("Slurm step was cancelled");
+    lab.ok("hqt status t >shown; grep -q 'step was cancelled' shown; ! grep -w lost shown");
 }
 
 #[test]

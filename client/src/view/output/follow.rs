@@ -7,7 +7,6 @@
 //! A failure can be retracted after the follower has passed it, when its node is found to be broken.
 //! So at the end it looks at the tasks that had not succeeded once more.
 
-use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -18,6 +17,7 @@ use hqt_core::rundir::details::{AttemptId, Details, Output, WINDOW, windows};
 use hqt_core::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
 use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::outage::{Outage, retry};
+use hqt_core::rundir::reading::open_for_reading;
 use hqt_core::storage::pace;
 use hqt_core::task::{Failure, Outcome};
 use hqt_core::workload::Workload;
@@ -323,7 +323,7 @@ impl Follower<'_, '_> {
 /// `None` while a new run has no catalog. The file is opened, since only that makes NFS ask.
 fn catalog_size(run: &RunDir) -> Result<Option<u64>, RunDirError> {
     let path = run.file(CATALOG);
-    match File::open(&path).and_then(|file| file.metadata()) {
+    match open_for_reading(&path).and_then(|file| file.metadata()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         metadata => Ok(Some(metadata.doing("open", &path)?.len())),
     }

@@ -23,6 +23,8 @@ pub struct CatalogDraft {
 /// Lines that are not in a catalog yet.
 pub struct DraftLines {
     pub lines: Lines,
+    /// The bytes that they will take there.
+    pub size: u64,
 }
 
 impl CatalogDraft {
@@ -55,9 +57,10 @@ impl CatalogDraft {
 
     pub fn finish(mut self) -> Result<DraftLines, RunDirError> {
         self.close_block()?;
+        let size = self.appender.end();
         let mut lines = Lines::new(FrameFile::new(self.file, NO_RUN), tempfile::env::temp_dir());
         lines.append(self.stored);
-        Ok(DraftLines { lines })
+        Ok(DraftLines { lines, size })
     }
 }
 

@@ -1,14 +1,14 @@
 //! Takes a run over, and brings it up to date with its task file.
 //!
 //! 1. Claim the next epoch.
-//! 2. Make the fallback spools. `--fresh` deletes the old run only after that.
+//! 2. Make the fallback spools. `--fresh` sets the old run aside only after that.
 //! 3. If the last owner went without a last word, shut it out of the files ([`fence`]).
 //! 4. Read the run ([`past`]), match the task file to it ([`version`]), and decide which tasks wait
 //!    again ([`plan`]). None of this writes.
 //! 5. Write: the marker of a run of format 1, then the journal, then the catalog ([`store`]).
 //!
 //! A takeover that fails leaves the tasks and their results as they were. So does one that succeeds
-//! and whose start is then refused, by way of [`Owned::rollback`].
+//! and whose start is then refused, by way of [`Owned::rollback`] and [`Owned::replaced`].
 
 mod fence;
 mod past;
@@ -45,6 +45,7 @@ use super::history;
 use super::journal::{self, Journal};
 use super::layout::{self, RunDir};
 use super::owned_file::Ownership;
+use super::replaced::{self, Replaced};
 use super::rollback::Rollback;
 use super::summary::{self, Summary, SummaryWriter};
 use crate::format::Format;
@@ -84,6 +85,9 @@ pub struct Owned {
     pub file_numbers: FileNumbers,
     /// Undoes the takeover when it is dropped, unless it has been disarmed.
     pub rollback: Rollback,
+    /// The run that was here before `--fresh`. It is to be brought back if the start is refused,
+    /// and otherwise [discarded](replaced::discard).
+    pub replaced: Option<Replaced>,
     /// The task file as the user named it, or nothing if the run has none.
     pub source: String,
     pub ledger: Ledger,
@@ -103,6 +107,7 @@ struct Secured {
     ownership: Ownership,
     previous: Option<Summary>,
     fallback_spools: Vec<PathBuf>,
+    replaced: Option<Replaced>,
 }
 
 impl Takeover<'_> {
@@ -118,15 +123,21 @@ impl Takeover<'_> {
         if is_new_folder {
             provisional.add_folder(folder.clone());
         }
+        replaced::discard(&folder);
         // The folder may have changed while the claim waited.
         let starts_over = self.fresh && self.is_submission(&claim);
         let secured = match RunDir::within(&folder)? {
             Some(run) if !starts_over => {
                 self.secure_existing(&run, seen_epoch, &claim, &mut provisional)?
             }
-            replaced => self.start_new(folder, replaced, &claim, &mut provisional)?,
+            old => self.start_new(folder, old, &claim, &mut provisional)?,
         };
-        let owned = self.bring_up_to_date(secured, claim)?;
+        let replaced = secured.replaced.clone();
+        let owned = self.bring_up_to_date(secured, claim);
+        if let (Err(_), Some(replaced)) = (&owned, replaced) {
+            replaced.bring_back()?;
+        }
+        let owned = owned?;
         provisional.confirm();
         Ok(owned)
     }
@@ -158,14 +169,15 @@ impl Takeover<'_> {
             ownership,
             previous,
             fallback_spools,
+            replaced: None,
         })
     }
 
-    /// Step 2, for a new run, which may take the place of a `replaced` one.
+    /// Step 2, for a new run, which may take the place of an `old` one.
     fn start_new(
         &self,
         folder: PathBuf,
-        replaced: Option<RunDir>,
+        old: Option<RunDir>,
         claim: &Claim,
         provisional: &mut ProvisionalClaim,
     ) -> Result<Secured, RunDirError> {
@@ -173,12 +185,13 @@ impl Takeover<'_> {
         let ownership = ownership(&run, claim);
         let fallback_spools = self.make_spools(&run, &[], provisional)?;
 
-        if let Some(old) = replaced {
+        let mut replaced = None;
+        if let Some(old) = old {
             past::check_not_too_new(&old)?;
-            let spools = journal::spools(&old)?;
             ownership.check()?;
             provisional.confirm();
-            old.delete(&spools)?;
+            let size_of_lines = self.tasks.as_ref().map_or(0, |(_, draft)| draft.size);
+            replaced = replaced::set_aside(old, size_of_lines, claim)?;
         }
         run.write_marker()?;
         provisional.confirm();
@@ -186,6 +199,7 @@ impl Takeover<'_> {
             ownership,
             previous: None,
             fallback_spools,
+            replaced,
         })
     }
 
@@ -210,6 +224,7 @@ impl Takeover<'_> {
             ownership,
             previous,
             fallback_spools,
+            replaced,
         } = secured;
         let run = ownership.run.clone();
         let damaged_lines = match self.tasks {
@@ -278,6 +293,7 @@ impl Takeover<'_> {
             values: past.values,
             file_numbers: past.file_numbers,
             rollback,
+            replaced,
             source: tasks.task_file,
             ledger: plan.ledger,
             causes,

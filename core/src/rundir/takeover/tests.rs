@@ -624,6 +624,7 @@ fn a_copy_has_a_spool_of_its_own_and_a_run_that_was_moved_keeps_its() {
         };
         let mut owned = takeover.perform().unwrap();
         let_go(&mut owned);
+        replaced::discard(&owned.run.path);
         owned.spools[1].clone()
     };
     let original = tempfile::tempdir().unwrap();
