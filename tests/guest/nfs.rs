@@ -43,6 +43,7 @@ fn on_nfs() {
     let nfs = Nfs(Lab::local());
     nfs.rig("start /dev/vdb").finish().exits(0);
     the_other_host_steers_and_follows_without_waiting_for_a_cache(&nfs);
+    readers_take_no_delegation_that_would_hold_a_writer_up(&nfs);
     a_soft_quota_stops_nothing_and_a_hard_one_pauses_the_run(&nfs);
     an_outage_costs_no_task_and_no_reader_gives_up(&nfs);
     failing_tasks_do_not_make_a_sync_each(&nfs);
@@ -61,14 +62,6 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
         let mut follower = nfs.start(other, &format!("hqt cat {name} --follow"));
         nfs.steer(other, &format!("hqt add {name} --wait -- echo followed"));
         follower.until_it_says("followed");
-        // For a delegation, the server would put an NFS 3 host's write off by 5 s.
-        let written = format!("/mnt/export/{name}/{{catalog,journal,summary,log,results.*}}");
-        nfs.ok(other, &format!("hqt status {name}; hqt log {name}"));
-        if other == "a" {
-            nfs.0.root(&format!(
-                "stat -c ':%i ' {written} >inodes; ! grep DELEG /proc/locks | grep -f inodes"
-            ));
-        }
         nfs.steer(other, &format!("hqt add {name} -- sleep 1000"));
         nfs.steer(other, &format!("hqt cancel {name} 2"));
         nfs.steer(other, &format!("hqt close {name}"));
@@ -78,6 +71,29 @@ fn the_other_host_steers_and_follows_without_waiting_for_a_cache(nfs: &Nfs) {
             .says("1 cancelled");
         follower.finish().exits(0).prints("followed\n");
     }
+}
+
+fn readers_take_no_delegation_that_would_hold_a_writer_up(nfs: &Nfs) {
+    let is_delegated = |files: &str| {
+        let script = format!(
+            "cd /mnt/export; stat -c ':%i\"' {files} | \
+             grep -f - <(grep 'type: deleg' /proc/fs/nfsd/clients/*/states)"
+        );
+        nfs.0.start_as_root(&script).finish().status == 0
+    };
+    nfs.ok("b", "hqt run --for i=1 --dir=read -- echo; echo >plain");
+    // The server gives none while it still has a file open for its last writer.
+    until("a plain reader gets a delegation", || {
+        nfs.ok("a", "cat plain");
+        is_delegated("plain")
+    });
+    nfs.ok(
+        "a",
+        "for reader in status list cat log; do hqt $reader read; done",
+    );
+    assert!(!is_delegated(
+        "read/{catalog,journal,summary,log,results.0}"
+    ));
 }
 
 fn a_soft_quota_stops_nothing_and_a_hard_one_pauses_the_run(nfs: &Nfs) {

@@ -49,6 +49,47 @@ fn an_edit_is_noticed_even_after_a_refused_start() {
 }
 
 #[test]
+fn an_error_of_the_disk_while_fresh_sets_the_old_run_aside_leaves_it_whole() {
+    let lab = Lab::local();
+    lab.write("t", "echo $$\n");
+    lab.ok("hqt run t");
+    let state = "cd t.hq; ls; cksum $(ls -I log); hqt cat .";
+    let before = lab.ok(state).bytes;
+    for fault in [
+        "-P $PWD/t.hq/hqt-replaced/reserve -e inject=write:error=EIO",
+        "-P $PWD/t.hq/summary -e inject=/rename:error=EIO:when=1",
+        "-P $PWD/t.hq/catalog -e inject=/write:error=EIO",
+    ] {
+        lab.run(&format!("strace -f -o trace {fault} hqt run t --fresh"))
+            .exits(2)
+            .says("Input/output error");
+        lab.ok(state).prints(&before);
+    }
+}
+
+#[test]
+fn fresh_may_be_killed_at_any_move_or_removal() {
+    let lab = Lab::local();
+    lab.ok("echo 'echo old' >t; hqt run t; echo 'echo new' >t; mv t.hq old");
+    for calls in ["/rename", "/unlink"] {
+        for number in 1.. {
+            let kill = format!("-e trace={calls} -e inject={calls}:signal=KILL:when={number}");
+            // This start is refused, so the files move there and back.
+            let start = "hqt run t --fresh --slurm=--no-such-option";
+            lab.run(&format!(
+                "rm -rf t.hq; cp -a old t.hq; strace -o trace {kill} {start}"
+            ));
+            lab.ok("hqt run t --quiet --print; [ ! -e t.hq/hqt-replaced ]")
+                .prints("new\n");
+            if lab.run("grep -q 'killed by SIGKILL' trace").status != 0 {
+                assert!(number > 5, "only {number} calls of {calls} were seen");
+                break;
+            }
+        }
+    }
+}
+
+#[test]
 fn a_start_that_a_spool_refuses_changes_nothing_even_with_fresh() {
     let lab = Lab::local();
     finished_project(&lab);

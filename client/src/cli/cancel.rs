@@ -75,7 +75,7 @@ fn without_coordinator(run: &RunDir, tasks: &IdSet) -> Result<u32, CliError> {
         invocation: None,
     };
     let mut owned = takeover.perform()?;
-    owned.rollback.disarm();
+    owned.accept();
     let epoch = owned.claim.epoch;
 
     // A scheduler without nodes works out which other tasks are skipped for these.

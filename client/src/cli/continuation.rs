@@ -7,7 +7,6 @@ use hqt_core::ledger::groups::groups_of;
 use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::journal;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::replaced::{self, Replaced};
 use hqt_core::rundir::summary::{State, Summary};
 use hqt_core::rundir::takeover::{Changes, Owned, Relocation, Rerun};
 use hqt_core::workload::group::Submission;
@@ -147,23 +146,10 @@ fn leave_finished(mut owned: Owned, removed: u32, settings: &RunSettings) -> Res
         advice: previous.advice,
         ..Summary::default()
     };
-    owned.rollback.disarm();
-    replaced::discard(&owned.run.path);
+    owned.accept();
     owned.summary.write(summary)?;
     if settings.prints {
         print_both(&owned.run, settings.tags, &|| true)?;
     }
     Ok(())
-}
-
-/// After a start that was refused, puts back the run that `--fresh` has set aside.
-pub fn bring_back(replaced: Option<Replaced>) {
-    match replaced.map(Replaced::bring_back) {
-        None | Some(Ok(false)) => {}
-        Some(Ok(true)) => tell("--fresh has deleted nothing; the old run is as it was"),
-        Some(Err(error)) => tell(format_args!(
-            "the run that --fresh was to replace cannot be put back: {error}. Until the next \
-             start, its files are in the run directory's folder hqt-replaced"
-        )),
-    }
 }

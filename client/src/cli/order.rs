@@ -13,13 +13,11 @@ use hqt_core::ledger::groups::groups_of;
 use hqt_core::paths::path_bytes;
 use hqt_core::rundir::epoch::Claim;
 use hqt_core::rundir::layout::RunDir;
-use hqt_core::rundir::replaced;
 use hqt_core::rundir::summary::{State, Summary};
 use hqt_core::rundir::takeover::{Owned, open_summary};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::continuation::bring_back;
 use super::error::{CliError, REFUSED, STOPPED, usage};
 use super::run_log::note;
 use crate::coordinator::settings::RunSettings;
@@ -110,8 +108,7 @@ impl Order {
         };
         match self.submit(&owned.run, &mut Submission::new()) {
             Ok(queued) => {
-                owned.rollback.disarm();
-                replaced::discard(&owned.run.path);
+                owned.accept();
                 note(&owned.run, format!("Slurm job {} is queued", queued.job));
                 owned.summary.write_durably(parked(summary, &queued))?;
                 Ok(queued)
@@ -120,15 +117,15 @@ impl Order {
                 let mut summary = refused(summary, &refusal);
                 // A job that exists after all must find the tasks that it was submitted for.
                 if refusal.job_may_exist() {
-                    owned.rollback.disarm();
-                    replaced::discard(&owned.run.path);
+                    if owned.replaced.is_some() {
+                        tell("--fresh deletes the old run, since the job may be queued after all");
+                    }
+                    owned.accept();
                 } else {
                     summary = owned.rollback.perform(summary);
                 }
                 note(&owned.run, format!("Slurm did not take the job: {refusal}"));
-                let written = owned.summary.write_durably(summary);
-                bring_back(owned.replaced);
-                written?;
+                owned.summary.write_durably(summary)?;
                 Err(refusal.into())
             }
         }

@@ -36,7 +36,7 @@ pub fn check(submission: &Submission, ceiling: &Ceiling) -> Result<(), Diagnosti
     Ok(())
 }
 
-/// This is no refusal, since only Slurm knows how many CPUs the job will get.
+/// This is no refusal, since only Slurm knows how many CPUs and GPUs the job will get.
 fn warn_of_memory(submission: &Submission, ceiling: &Ceiling) {
     let Some(likely) = ceiling.likely_memory else {
         return;
@@ -46,7 +46,7 @@ fn warn_of_memory(submission: &Submission, ceiling: &Ceiling) {
         if needed > likely {
             let text = format!(
                 "these tasks need {} of memory, and Slurm's options come to {} on a node. They \
-                 will fail, unless Slurm gives the job more CPUs than it asks for",
+                 will fail, unless Slurm gives the job more",
                 Mebibytes(needed),
                 Mebibytes(likely)
             );

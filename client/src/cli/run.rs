@@ -9,7 +9,6 @@ use hqt_core::rundir::takeover::{Owned, open_summary};
 use hqt_slurm_syntax::Command;
 use nix::unistd::Pid;
 
-use super::continuation::bring_back;
 use super::engine::Engine;
 use super::error::{CliError, Exit, REFUSED, trying, usage};
 use super::run_args::{RunArgs, require_size, take_directory};
@@ -129,12 +128,7 @@ pub fn main(arguments: Arguments) -> Exit {
         slurm::port_range();
         programs::turn_to_cluster(cluster);
     }
-    let replaced = owned.replaced.clone();
-    let outcome = conduct(owned, &settings, plan);
-    if matches!(outcome, Err(_) | Ok((_, Ending::Refused(_)))) {
-        bring_back(replaced);
-    }
-    let (summary, _) = outcome?;
+    let (summary, _) = conduct(owned, &settings, plan)?;
     Ok(summary.exit_status.unwrap_or(REFUSED))
 }
 
@@ -206,10 +200,12 @@ fn add_slurms_account(
 
 /// Runs the tasks, prints their output if that is wanted, and sums up.
 pub fn conduct(
-    owned: Owned,
+    mut owned: Owned,
     settings: &RunSettings,
     plan: Plan,
 ) -> Result<(Summary, Ending), CliError> {
+    // An old run must not come back while a thread still reads the new one.
+    let replaced = owned.replaced.take();
     let run = owned.run.clone();
     let claim = owned.claim.clone();
     let ends_with_our_srun = matches!(
@@ -222,7 +218,7 @@ pub fn conduct(
     let program = program()?;
     let is_over = AtomicBool::new(false);
     let mut printed = Ok(());
-    let (mut summary, ending) = std::thread::scope(|scope| {
+    let (mut summary, outcome) = std::thread::scope(|scope| {
         let mut printer = None;
         if settings.prints {
             let print =
@@ -264,7 +260,13 @@ pub fn conduct(
         }
         outcome.map_err(CliError::from)
     })?;
+    if let Some(replaced) = replaced
+        && !outcome.rolls_back
+    {
+        replaced.accept();
+    }
 
+    let ending = outcome.ending;
     if matches!(&ending, Ending::Evicted(eviction) if eviction.is_by_signal()) {
         add_slurms_account(&run, &claim, &mut summary, ends_with_our_srun);
     }

@@ -137,6 +137,11 @@ impl Ending {
     }
 }
 
+/// Whether a connection has ended for its step's cancellation. Either can be heard of first.
+pub fn is_due_to_cancellation(closed_at: Duration, cancelled_at: Duration) -> bool {
+    closed_at.abs_diff(cancelled_at) <= Duration::from_secs(5)
+}
+
 impl NodeFaultKind {
     /// All that is seen of an executor that Slurm kills is the end of its connection.
     pub fn put_down_to_cancellation(&mut self) {

@@ -426,7 +426,7 @@ impl Coordinator {
                 // An srun that we tell to stop cancels its step too.
                 if self.launcher.is_left_alone() {
                     self.members.note_step_cancelled(turn.now());
-                    self.lifecycle.note_step_cancelled();
+                    self.lifecycle.note_step_cancelled(turn.now());
                 }
                 return;
             }
@@ -533,7 +533,7 @@ impl Coordinator {
                 } => {
                     let goes_on =
                         self.capacity.pool().is_some() || self.members.is_anyone_staying();
-                    self.lifecycle.note_fault(fault.clone());
+                    self.lifecycle.note_fault(fault.clone(), turn.now());
                     turn.notify(Notice::Lost {
                         fault,
                         running,
@@ -747,6 +747,7 @@ impl Coordinator {
                 .exit_status(&ending, &self.scheduler.ledger().counts()),
             command_status: self.lifecycle.command_status(),
             ending,
+            rolls_back,
             usage: self.usage.report(),
             unix_millis: turn.unix_millis(),
         };

@@ -91,6 +91,8 @@ pub enum Activity {
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub ending: Ending,
+    /// The start was refused before anyone had changed the run, which is put back as it was.
+    pub rolls_back: bool,
     pub exit_status: u8,
     /// That of the COMMAND of `hqt pack`, if it has ended.
     pub command_status: Option<u8>,

@@ -103,7 +103,15 @@ fn failed_nodes(line: &str) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use super::failed_nodes;
+    use super::{failed_nodes, is_cancellation};
+
+    #[test]
+    fn a_step_that_slurm_ends_for_a_reason_of_its_own_is_not_cancelled() {
+        let line = |end| format!("slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 {end}");
+        assert!(is_cancellation(&line("***")));
+        assert!(!is_cancellation(&line("DUE TO TIME LIMIT ***")));
+        assert!(!is_cancellation(&line("DUE TO PREEMPTION ***")));
+    }
 
     #[test]
     fn only_the_end_of_ranks_names_nodes() {

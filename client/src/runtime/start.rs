@@ -28,10 +28,9 @@ use super::redirect::OutputFiles;
 use super::slurm_calls::SlurmCalls;
 use super::store::{RunFiles, Store};
 use super::sync_pace::SyncPace;
-use crate::coordinator::ending::Ending;
 use crate::coordinator::input::{ErrorText, Input, LauncherEvent};
 use crate::coordinator::settings::{JobOwner, RunFacts, RunSettings};
-use crate::coordinator::status::Activity;
+use crate::coordinator::status::{Activity, Outcome};
 use crate::coordinator::{Coordinator, OWN_LAUNCH};
 use crate::logging;
 use crate::scheduler::Scheduler;
@@ -71,7 +70,7 @@ pub fn coordinate(
     settings: &RunSettings,
     plan: Plan,
     program: &Path,
-) -> Result<(Summary, Ending), StartError> {
+) -> Result<(Summary, Outcome), StartError> {
     let system = cannot("start the coordinator");
     let facts = facts_of(&owned, settings);
     let title = RunTitle {
@@ -118,7 +117,6 @@ pub fn coordinate(
         journal: owned.journal,
         summary_writer: owned.summary,
         rollback: owned.rollback,
-        keeps_old_run: owned.replaced.is_some(),
         title: title.clone(),
         contact: launch.contact,
         supervisor: launch.supervisor.and_then(mark_of),
@@ -161,7 +159,7 @@ pub fn coordinate(
     let status = event_loop.run(coordinator, queue);
     let summary = summary_of(&status, &title);
     match status.activity {
-        Activity::Ended(outcome) => Ok((summary, outcome.ending)),
+        Activity::Ended(outcome) => Ok((summary, outcome)),
         _ => Err(system(io::Error::other("it has exited without an ending"))),
     }
 }

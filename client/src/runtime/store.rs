@@ -52,8 +52,6 @@ pub struct RunFiles {
     pub journal: Journal,
     pub summary_writer: SummaryWriter,
     pub rollback: Rollback,
-    /// The run that `--fresh` replaces is still there.
-    pub keeps_old_run: bool,
     pub title: RunTitle,
     pub contact: Contact,
     pub supervisor: Option<ProcessMark>,
@@ -70,6 +68,7 @@ impl Store {
             log_queue,
             unwritten: None,
             written: None,
+            has_begun: false,
         };
         std::thread::Builder::new()
             .name("store".into())
@@ -108,6 +107,8 @@ struct RunWriter {
     unwritten: Option<Summary>,
     /// The last summary that was written, and when.
     written: Option<(Summary, Instant)>,
+    /// Tasks have begun to run.
+    has_begun: bool,
 }
 
 impl RunWriter {
@@ -120,9 +121,6 @@ impl RunWriter {
                 return self
                     .events
                     .send_input(Input::Superseded(self.files.run.path));
-            }
-            if let Ok(Job::Write(write)) = &job {
-                self.discard_old_run_once_accepted(write);
             }
             match job {
                 Ok(Job::Write(write)) if write.status.has_ended() => {
@@ -143,16 +141,13 @@ impl RunWriter {
         }
     }
 
-    fn discard_old_run_once_accepted(&mut self, write: &Write) {
-        let has_begun = write.status.started_millis.is_some();
-        let has_ended_for_good = write.status.has_ended() && !write.rolls_back;
-        if self.files.keeps_old_run && (has_begun || has_ended_for_good) {
-            self.files.keeps_old_run = false;
+    fn write(&mut self, write: Write) {
+        // The start can no longer be refused, and the tasks may need the old run's room.
+        if !self.has_begun && write.status.started_millis.is_some() {
+            self.has_begun = true;
             replaced::discard(&self.files.run.path);
         }
-    }
 
-    fn write(&mut self, write: Write) {
         let mut summary = summary_of(&write.status, &self.files.title);
         summary.contact = Some(self.files.contact.clone());
         summary.supervisor = self.files.supervisor;

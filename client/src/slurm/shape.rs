@@ -199,7 +199,8 @@ fn bytes_in(options: &SlurmOptions, name: &str) -> Option<u64> {
 
 /// For a node that has this many `ranks` and `gpus` at most.
 fn likely_memory(options: &SlurmOptions, ranks: Option<u32>, gpus: Option<u32>) -> Option<u64> {
-    if options.has("exclusive") || options.has("mem") {
+    let unreckoned = ["exclusive", "mem", "mincpus", "ntasks-per-gpu"];
+    if unreckoned.iter().any(|name| options.has(name)) {
         return None;
     }
     if let Some(for_each_gpu) = bytes_in(options, "mem-per-gpu") {

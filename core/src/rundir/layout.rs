@@ -385,7 +385,7 @@ impl RunDir {
 
     /// Moves the run's own files to `folder`, on the same filesystem. The epoch stays. Each folder
     /// has a marker for as long as it has any of them.
-    pub(super) fn move_to(self, folder: &Path) -> Result<Self, RunDirError> {
+    pub(super) fn move_to(self, folder: &Path) -> Result<(), RunDirError> {
         let format = self.format()?;
         let moved = Self {
             path: folder.to_owned(),
@@ -399,8 +399,7 @@ impl RunDir {
                 renamed => renamed.doing("move", &self.file(&name))?,
             }
         }
-        remove(&self.marker(format))?;
-        Ok(moved)
+        remove(&self.marker(format))
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::epoch::{self, Claim};
 use super::error::{Doing, RunDirError};
@@ -19,36 +19,28 @@ use super::{journal, log};
 const ROOM_TO_START: u64 = 512 << 10;
 const PROBE_BLOCK: usize = 64 << 10;
 
-/// A run that has been set aside.
-#[derive(Clone, Debug)]
+/// A run that has been set aside. When this is dropped, the run is brought back, unless the new
+/// one's start has been [accepted](Self::accept). The new run must have let go of the directory by then.
+#[derive(Debug)]
 pub struct Replaced {
-    old: RunDir,
+    /// The run directory.
+    folder: PathBuf,
     /// The new run's.
     claim: Claim,
+    is_accepted: bool,
 }
 
-/// Clears the run directory for a new run, whose lines take `size_of_lines`. Where the disk has no
-/// room for both runs, the old one is deleted, and there is nothing to return.
-pub(super) fn set_aside(
-    old: RunDir,
-    size_of_lines: u64,
-    claim: &Claim,
-) -> Result<Option<Replaced>, RunDirError> {
-    let folder = old.file(REPLACED);
-    if let Err(error) = probe_room(&folder, ROOM_TO_START + size_of_lines) {
-        tracing::warn!(
-            "--fresh deletes the old run at once, since {} cannot take both runs: {error}",
-            old.path.display()
-        );
-        layout::remove_if_empty(&folder);
-        let spools = journal::spools(&old)?;
-        old.delete(&spools)?;
-        return Ok(None);
+/// Whether the disk can take a new run, whose lines have this size, beside the `old` one.
+pub(super) fn has_room_beside(old: &RunDir, size_of_lines: u64) -> Result<bool, RunDirError> {
+    let aside = old.file(REPLACED);
+    let Err(error) = probe_room(&aside, ROOM_TO_START + size_of_lines) else {
+        return Ok(true);
+    };
+    layout::remove_if_empty(&aside);
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Ok(false),
+        _ => Err(error).doing("write to", &old.path),
     }
-    Ok(Some(Replaced {
-        old: old.move_to(&folder)?,
-        claim: claim.clone(),
-    }))
 }
 
 /// Makes `folder`, and sees by a write whether it can take `size`.
@@ -93,34 +85,72 @@ fn delete(folder: &Path, aside: &Path) -> Result<(), RunDirError> {
 }
 
 impl Replaced {
-    /// Deletes the new run, which has let go of the directory, and puts the old one in its place.
-    /// Returns whether it did. It does not if the start has been accepted after all, or if another
-    /// has claimed the directory since.
-    pub fn bring_back(self) -> Result<bool, RunDirError> {
-        let Some(folder) = self.old.path.parent().map(Path::to_owned) else {
-            return Ok(false);
+    /// Clears the run directory for a new run, after [`has_room_beside`].
+    pub(super) fn set_aside(old: RunDir, claim: &Claim) -> Result<Self, RunDirError> {
+        // This comes first, so that a move that fails halfway is undone too.
+        let replaced = Self {
+            folder: old.path.clone(),
+            claim: claim.clone(),
+            is_accepted: false,
         };
-        if !self.old.path.exists() || !self.claim.still_holds() {
-            return Ok(false);
+        old.move_to(&replaced.folder.join(REPLACED))?;
+        Ok(replaced)
+    }
+
+    /// The new run stands, and the old one is deleted.
+    pub fn accept(mut self) {
+        self.is_accepted = true;
+        if self.claim.still_holds() {
+            discard(&self.folder);
         }
-        let Some(claim) = epoch::claim_after(&folder, self.claim.epoch)? else {
-            return Ok(false);
+    }
+
+    /// Deletes the new run and puts the old one in its place, unless another has claimed the
+    /// directory since.
+    fn bring_back(&self) -> Result<(), RunDirError> {
+        let aside = self.folder.join(REPLACED);
+        if !aside.exists() || !self.claim.still_holds() {
+            return Ok(());
+        }
+        let Some(old) = RunDir::within(&aside)? else {
+            layout::remove_if_empty(&aside);
+            return Ok(());
         };
-        if let Some(new) = RunDir::within(&folder)? {
-            if let Err(error) = keep_logs(&new, &self.old) {
+        let Some(claim) = epoch::claim_after(&self.folder, self.claim.epoch)? else {
+            return Ok(());
+        };
+        if let Some(new) = RunDir::within(&self.folder)?
+            && new.id != old.id
+        {
+            if let Err(error) = keep_logs(&new, &old) {
                 tracing::debug!(%error, "the logs of the refused start are lost");
             }
             let spools = journal::spools(&new)?;
             new.delete(&spools)?;
         }
-        self.old.move_to(&folder)?;
-        layout::remove_if_empty(&folder.join(REPLACED));
-        sync_folder(&folder).doing("write", &folder)?;
+        old.move_to(&self.folder)?;
+        layout::remove_if_empty(&aside);
+        sync_folder(&self.folder).doing("write", &self.folder)?;
 
         // The old summary is the last word only while the epoch is the old one too.
         claim.withdraw();
-        self.claim.withdraw();
-        Ok(true)
+        self.claim.clone().withdraw();
+        tracing::warn!("--fresh has deleted nothing; the old run is as it was");
+        Ok(())
+    }
+}
+
+impl Drop for Replaced {
+    fn drop(&mut self) {
+        if !self.is_accepted
+            && let Err(error) = self.bring_back()
+        {
+            tracing::warn!(
+                "the run that --fresh was to replace cannot be put back: {error}. Until the next \
+                 start, its files are in {}",
+                self.folder.join(REPLACED).display()
+            );
+        }
     }
 }
 

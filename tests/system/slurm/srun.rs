@@ -95,6 +95,19 @@ fn the_old_run_goes_once_fresh_has_been_stopped_or_killed_in_the_queue() {
 }
 
 #[test]
+fn a_refusal_does_not_bring_the_old_run_back_over_a_task_that_was_added() {
+    let lab = Lab::slurm();
+    lab.write("t", "echo old\n");
+    lab.ok("srun --hq-tasks=t");
+    let start = lab.start("hqt run t --fresh --open --slurm=--begin=now+1hour");
+    lab.until("squeue -h | grep -q PD");
+    lab.ok("hqt add t -- echo added; scancel --me");
+    start.finish().exits(2).says_times("deleted nothing", 0);
+    lab.ok("[ ! -e t.hq/hqt-replaced ]; hqt run t --quiet --print")
+        .prints("old\nadded\n");
+}
+
+#[test]
 fn a_step_that_is_cancelled_is_not_taken_for_lost_nodes() {
     let lab = Lab::slurm();
     lab.write("t", "#HQ --for i=1..2\necho >>started; sleep 1000\n");

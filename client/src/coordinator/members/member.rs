@@ -10,7 +10,7 @@ use hqt_core::task::Attempt;
 
 use super::terms::Timeouts;
 use crate::coordinator::action::Action;
-use crate::coordinator::ending::{NodeFault, NodeFaultKind};
+use crate::coordinator::ending::{NodeFault, NodeFaultKind, is_due_to_cancellation};
 use crate::coordinator::input::{Closure, PeerId};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::status::NodeCondition;
@@ -20,8 +20,6 @@ use crate::scheduler::Scheduler;
 
 /// How long an executor may look at its node. Loading NVML can take minutes, and can hang.
 const TIME_TO_GET_READY: Duration = Duration::from_secs(600);
-/// A connection that ends within this of its step's cancellation, before or after, has ended for that.
-const CANCELLATION_SPREAD: Duration = Duration::from_secs(5);
 
 /// A member goes through these in order, and may skip any.
 #[derive(Debug, PartialEq)]
@@ -346,9 +344,10 @@ impl Member {
 
     /// If Slurm has killed the executor, nothing is wrong with the node or with its tasks.
     pub(super) fn review_cancellation(&mut self, cancelled_at: Duration) {
-        let is_close =
-            |closed_at: Duration| closed_at.abs_diff(cancelled_at) <= CANCELLATION_SPREAD;
-        if self.last_condition == NodeCondition::Lost && self.closed_at.is_some_and(is_close) {
+        if self.last_condition == NodeCondition::Lost
+            && let Some(closed_at) = self.closed_at
+            && is_due_to_cancellation(closed_at, cancelled_at)
+        {
             self.last_condition = NodeCondition::Done;
             if let Some(fault) = &mut self.fault {
                 fault.put_down_to_cancellation();

@@ -85,9 +85,6 @@ pub struct Owned {
     pub file_numbers: FileNumbers,
     /// Undoes the takeover when it is dropped, unless it has been disarmed.
     pub rollback: Rollback,
-    /// The run that was here before `--fresh`. It is to be brought back if the start is refused,
-    /// and otherwise [discarded](replaced::discard).
-    pub replaced: Option<Replaced>,
     /// The task file as the user named it, or nothing if the run has none.
     pub source: String,
     pub ledger: Ledger,
@@ -100,6 +97,18 @@ pub struct Owned {
     pub spools: Vec<PathBuf>,
     /// How the tasks differ from those of the last time, if there was one.
     pub changes: Option<Changes>,
+    /// The run that was here before `--fresh`. It comes last, to be dropped after the new run's files.
+    pub replaced: Option<Replaced>,
+}
+
+impl Owned {
+    /// From now on the takeover stands.
+    pub fn accept(&mut self) {
+        self.rollback.disarm();
+        if let Some(replaced) = self.replaced.take() {
+            replaced.accept();
+        }
+    }
 }
 
 /// A run that exists, and that nobody else can write to any more.
@@ -132,12 +141,7 @@ impl Takeover<'_> {
             }
             old => self.start_new(folder, old, &claim, &mut provisional)?,
         };
-        let replaced = secured.replaced.clone();
-        let owned = self.bring_up_to_date(secured, claim);
-        if let (Err(_), Some(replaced)) = (&owned, replaced) {
-            replaced.bring_back()?;
-        }
-        let owned = owned?;
+        let owned = self.bring_up_to_date(secured, claim)?;
         provisional.confirm();
         Ok(owned)
     }
@@ -188,10 +192,17 @@ impl Takeover<'_> {
         let mut replaced = None;
         if let Some(old) = old {
             past::check_not_too_new(&old)?;
-            ownership.check()?;
-            provisional.confirm();
             let size_of_lines = self.tasks.as_ref().map_or(0, |(_, draft)| draft.size);
-            replaced = replaced::set_aside(old, size_of_lines, claim)?;
+            let has_room = replaced::has_room_beside(&old, size_of_lines)?;
+            ownership.check()?;
+            if has_room {
+                replaced = Some(Replaced::set_aside(old, claim)?);
+            } else {
+                tracing::warn!("--fresh deletes the old run at once, for lack of room for both");
+                let spools = journal::spools(&old)?;
+                provisional.confirm();
+                old.delete(&spools)?;
+            }
         }
         run.write_marker()?;
         provisional.confirm();

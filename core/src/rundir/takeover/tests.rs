@@ -141,7 +141,7 @@ fn succeed_all(owned: &mut Owned) {
 
 /// Ends an ownership in good order.
 fn let_go(owned: &mut Owned) {
-    owned.rollback.disarm();
+    owned.accept();
     let summary = Summary {
         epoch: owned.claim.epoch,
         state: State::Stopped,
@@ -624,7 +624,6 @@ fn a_copy_has_a_spool_of_its_own_and_a_run_that_was_moved_keeps_its() {
         };
         let mut owned = takeover.perform().unwrap();
         let_go(&mut owned);
-        replaced::discard(&owned.run.path);
         owned.spools[1].clone()
     };
     let original = tempfile::tempdir().unwrap();
