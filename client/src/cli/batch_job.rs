@@ -14,7 +14,7 @@ use super::error::{CliError, Exit, REFUSED, usage};
 use super::order::Order;
 use super::run::conduct;
 use super::run_log::note;
-use crate::coordinator::ending::{Ending, Halt};
+use crate::coordinator::ending::{Ending, Eviction, Halt, NodeFaultKind};
 use crate::coordinator::settings::{JobOwner, RunSettings};
 use crate::runtime::plan::Plan;
 use crate::slurm::chain::{self, Decision, EndReason, JobEnd, StopReason};
@@ -102,6 +102,11 @@ fn coordinate(owned: Owned, order: &Order) -> Result<(Summary, Ending), CliError
 fn cause_of(ending: &Ending, order: &Order, job: JobId) -> EndReason {
     match ending {
         Ending::Evicted(eviction) if eviction.is_by_signal() => cause_of_signal(order, job),
+        Ending::Evicted(Eviction::LastNode(fault))
+            if fault.kind == NodeFaultKind::StepCancelled =>
+        {
+            EndReason::Signal
+        }
         Ending::Evicted(_) | Ending::Halted(Halt::StepLimit) => EndReason::NoUsableNode,
         _ => EndReason::RunEnded,
     }

@@ -263,6 +263,9 @@ pub fn conduct(
     if let Some(replaced) = replaced
         && !outcome.rolls_back
     {
+        if summary.cost.starts == 0 {
+            tell("--fresh has deleted the old run");
+        }
         replaced.accept();
     }
 

@@ -137,20 +137,6 @@ impl Ending {
     }
 }
 
-/// Whether a connection has ended for its step's cancellation. Either can be heard of first.
-pub fn is_due_to_cancellation(closed_at: Duration, cancelled_at: Duration) -> bool {
-    closed_at.abs_diff(cancelled_at) <= Duration::from_secs(5)
-}
-
-impl NodeFaultKind {
-    /// All that is seen of an executor that Slurm kills is the end of its connection.
-    pub fn put_down_to_cancellation(&mut self) {
-        if matches!(self, Self::ConnectionBroke(_) | Self::ExecutorEnded) {
-            *self = Self::StepCancelled;
-        }
-    }
-}
-
 impl Eviction {
     /// A signal may be the time limit's or `scancel`'s, and only Slurm can tell which.
     pub fn is_by_signal(&self) -> bool {

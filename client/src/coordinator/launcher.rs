@@ -56,11 +56,6 @@ impl Launcher {
         self.state = State::Killed;
     }
 
-    /// Whether it runs, and has had no signal from us.
-    pub fn is_left_alone(&self) -> bool {
-        self.state == State::Running
-    }
-
     pub fn has_abandoned_job(&self) -> bool {
         self.holds_job && self.state == State::Killed
     }

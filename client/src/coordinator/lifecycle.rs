@@ -6,7 +6,7 @@ use hqt_core::ids::IdSet;
 use hqt_core::ledger::{Counts, Ledger};
 use hqt_core::rundir::summary::STOPPED;
 
-use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal, is_due_to_cancellation};
+use super::ending::{Ending, Eviction, Halt, NodeFault, Refusal};
 use super::members::{Member, Members};
 use super::settings::RunSettings;
 use super::turn::Turn;
@@ -54,7 +54,7 @@ pub struct Lifecycle {
     is_all_cancelled: bool,
     /// Tasks have been added or cancelled at someone's request.
     has_changed_run: bool,
-    last_fault: Option<(NodeFault, Duration)>,
+    last_fault: Option<NodeFault>,
     is_pack: bool,
     command_status: Option<u8>,
 }
@@ -166,18 +166,8 @@ impl Lifecycle {
         self.is_all_cancelled = false;
     }
 
-    pub fn note_fault(&mut self, fault: NodeFault, now: Duration) {
-        self.last_fault = Some((fault, now));
-    }
-
-    /// The connections can break before srun has said why.
-    pub fn note_step_cancelled(&mut self, now: Duration) {
-        if let Stage::Ending(Ending::Evicted(Eviction::LastNode(fault))) = &mut self.stage
-            && let Some((_, lost_at)) = self.last_fault
-            && is_due_to_cancellation(lost_at, now)
-        {
-            fault.kind.put_down_to_cancellation();
-        }
+    pub fn note_fault(&mut self, fault: NodeFault) {
+        self.last_fault = Some(fault);
     }
 
     pub fn drain(&mut self, halt: Halt, scheduler: &mut Scheduler) {
@@ -306,7 +296,7 @@ impl Lifecycle {
 
     fn for_lack_of_nodes(&self) -> Ending {
         Ending::Evicted(match &self.last_fault {
-            Some((fault, _)) => Eviction::LastNode(fault.clone()),
+            Some(fault) => Eviction::LastNode(fault.clone()),
             None => Eviction::NoNodeFits,
         })
     }

@@ -422,14 +422,7 @@ impl Coordinator {
                 }
                 return self.members.ranks_exited(nodes);
             }
-            LauncherEvent::StepCancelled => {
-                // An srun that we tell to stop cancels its step too.
-                if self.launcher.is_left_alone() {
-                    self.members.note_step_cancelled(turn.now());
-                    self.lifecycle.note_step_cancelled(turn.now());
-                }
-                return;
-            }
+            LauncherEvent::StepCancelled => return self.members.note_step_cancelled(),
             LauncherEvent::CannotStart(cause) => {
                 self.launcher.exited();
                 Refusal::CannotLaunch(cause)
@@ -533,7 +526,7 @@ impl Coordinator {
                 } => {
                     let goes_on =
                         self.capacity.pool().is_some() || self.members.is_anyone_staying();
-                    self.lifecycle.note_fault(fault.clone(), turn.now());
+                    self.lifecycle.note_fault(fault.clone());
                     turn.notify(Notice::Lost {
                         fault,
                         running,
@@ -545,10 +538,12 @@ impl Coordinator {
                     node,
                     capacity,
                     time,
+                    unreported: (held, held_for),
                 } => {
                     self.commands.forget_node(node);
                     self.values.forget_node(node, turn);
                     self.usage.add_node(&capacity, time);
+                    self.usage.add_lost_attempts(&held, held_for);
                 }
                 News::PoolJobGone {
                     job,

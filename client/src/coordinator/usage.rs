@@ -88,6 +88,11 @@ impl UsageAccounts {
         self.setups += u64::from(usage.setup_micros > 0);
     }
 
+    /// Nobody knows how busy these were.
+    pub fn add_lost_attempts(&mut self, need: &Resources, time: Duration) {
+        self.held.add(need, time);
+    }
+
     /// For the advice on sizes.
     pub fn add_success(&mut self, need: &Resources, usage: &Usage) {
         let has_place = self.successes.len() < MAX_SIZES || self.successes.contains_key(need);

@@ -217,6 +217,17 @@ impl Node {
     }
 
     /// How many tasks have succeeded here.
+    /// How long ago its running tasks were sent to it, on average.
+    pub fn mean_running_time(&self, now: Duration) -> Duration {
+        let mut total = Duration::ZERO;
+        let mut count = 0;
+        for held in self.held.values().filter(|held| held.state.is_running()) {
+            total += now.saturating_sub(held.assigned_at);
+            count += 1;
+        }
+        total.checked_div(count).unwrap_or_default()
+    }
+
     pub fn succeeded(&self) -> u32 {
         self.succeeded
     }

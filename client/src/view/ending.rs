@@ -23,8 +23,8 @@ fn refused(refusal: &Refusal) -> String {
         Refusal::CannotLaunch(ErrorText(cause)) | Refusal::Output(ErrorText(cause)) => {
             cause.clone()
         }
-        Refusal::LauncherEnded => "the executors did not start: Slurm refused them, or a node \
-            cannot see hqt or the run directory. `hqt log` has the messages"
+        Refusal::LauncherEnded => "the executors did not start: Slurm refused them, their job was \
+            cancelled, or a node cannot see hqt or the run directory. `hqt log` has the messages"
             .to_owned(),
         Refusal::Nodes(fault) => reasons::node_fault(fault),
         Refusal::PoolFailed(failure) => reasons::pool_failure(failure),

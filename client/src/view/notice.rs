@@ -294,10 +294,14 @@ fn names(nodes: &[String]) -> String {
 
 fn loss(fault: &NodeFault, running: u32, delay: Duration) -> String {
     if fault.kind == NodeFaultKind::StepCancelled {
-        return reasons::node_fault(fault);
+        return format!(
+            "node {} has stopped: {}",
+            fault.node,
+            reasons::node_fault(fault)
+        );
     }
     let mut text = format!(
-        "{}. Its {} will run elsewhere",
+        "{}. Its {} will run again",
         reasons::node_fault(fault),
         counted(running, "running task")
     );

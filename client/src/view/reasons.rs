@@ -48,7 +48,9 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
         ),
         NodeFaultKind::ExecutorEnded => format!("node {node} was lost: its executor ended"),
         NodeFaultKind::ConnectionBroke(ErrorText(cause)) => {
-            format!("node {node} was lost: {cause}")
+            format!(
+                "node {node} was lost: {cause}. Its executor was killed, as by `scancel JOB.STEP`, or is cut off"
+            )
         }
         NodeFaultKind::Silent(time) => {
             format!(
@@ -60,9 +62,7 @@ pub fn node_fault(NodeFault { node, kind }: &NodeFault) -> String {
             format!("node {node} has left: its supervisor, hq-guardian, was killed")
         }
         NodeFaultKind::JobEnded => format!("node {node} was lost: Slurm has ended its job"),
-        NodeFaultKind::StepCancelled => {
-            format!("the run's Slurm step was cancelled, which has killed the executor on {node}")
-        }
+        NodeFaultKind::StepCancelled => "the run's Slurm step was cancelled".to_owned(),
         NodeFaultKind::CannotWrite(cause) => format!(
             "node {node} is set aside: {}, while the coordinator can write there",
             blockage(cause)

@@ -221,7 +221,8 @@ pub fn reason_text(reason: &Reason) -> Option<String> {
         Reason::MoreMemory => {
             "it ran out of memory, and gets the next size of its --mem".to_owned()
         }
-        Reason::NodeLost(node) | Reason::LostWhileRunning(node) => format!("node {node} was lost"),
+        Reason::NodeLost(node) => format!("node {node} left the run"),
+        Reason::LostWhileRunning(node) => format!("node {node} was lost"),
         Reason::NodeSetAside(node) => format!("it failed on node {node}, which was set aside"),
         Reason::NodeSuspected(node) => {
             format!("it failed on node {node}, where task after task had failed")

@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 use super::epoch::{self, Claim};
 use super::error::{Doing, RunDirError};
 use super::frame_file::{make_durable, sync_folder};
+use super::journal;
 use super::layout::{self, ALLOCATIONS_LOG, REPLACED, RESERVE, RunDir};
-use super::summary::noise;
-use super::{journal, log};
+use super::log::{self, LogEntry};
+use super::summary::{noise, now_millis};
 
 /// What a run writes before its first task, beside its lines: mostly the summary and the reserve.
 const ROOM_TO_START: u64 = 512 << 10;
 const PROBE_BLOCK: usize = 64 << 10;
+const IS_BACK: &str = "--fresh has deleted nothing; the old run is as it was";
 
 /// A run that has been set aside. When this is dropped, the run is brought back, unless the new
 /// one's start has been [accepted](Self::accept). The new run must have let go of the directory by then.
@@ -135,7 +137,7 @@ impl Replaced {
         // The old summary is the last word only while the epoch is the old one too.
         claim.withdraw();
         self.claim.clone().withdraw();
-        tracing::warn!("--fresh has deleted nothing; the old run is as it was");
+        tracing::warn!("{IS_BACK}");
         Ok(())
     }
 }
@@ -156,7 +158,12 @@ impl Drop for Replaced {
 
 /// They say why the start was refused.
 fn keep_logs(new: &RunDir, old: &RunDir) -> Result<(), RunDirError> {
-    log::append(old, &log::read(new)?.unwrap_or_default().entries)?;
+    let mut entries = log::read(new)?.unwrap_or_default().entries;
+    entries.push(LogEntry {
+        unix_millis: now_millis(),
+        text: IS_BACK.to_owned(),
+    });
+    log::append(old, &entries)?;
 
     let path = old.file(ALLOCATIONS_LOG);
     if let Ok(mut printed) = File::open(new.file(ALLOCATIONS_LOG)) {

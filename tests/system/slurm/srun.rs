@@ -67,7 +67,9 @@ fn fresh_keeps_the_old_run_until_the_start_is_accepted() {
         lab.ok(state).prints(&before);
         lab.ok("hqt cat t").prints("1\n");
     }
-    lab.ok("hqt log t").shows("invalid partition");
+    lab.ok("hqt log t")
+        .shows("invalid partition")
+        .shows("the old run is as it was");
 
     for start in ["sbatch -W", "srun"] {
         lab.ok(&format!(
@@ -114,8 +116,19 @@ fn a_step_that_is_cancelled_is_not_taken_for_lost_nodes() {
     let run = lab.start("srun -N2 --hq-tasks=t");
     lab.until("[ $(wc -l <started) = 2 ]");
     lab.ok("scancel 1.0");
-    run.finish().exits(3).says("Slurm step was cancelled");
-    lab.ok("hqt status t >shown; grep -q 'step was cancelled' shown; ! grep -w lost shown");
+    run.finish()
+        .exits(3)
+        .says("Slurm step was cancelled")
+        .says_times("was lost", 0);
+    lab.ok("hqt status t >shown; hqt list t >>shown; ! grep -w lost shown");
+    lab.ok("grep -q 'tasks held [1-9]' shown");
+
+    lab.ok("rm started; sbatch -N2 --hq-tasks=t --hq-chain=1");
+    lab.until("[ $(wc -l <started) = 2 ]");
+    lab.ok("scancel 2.0");
+    lab.run("hqt wait t").exits(3);
+    lab.ok("hqt log t")
+        .shows("cancelled or signalled, so the chain stops");
 }
 
 #[test]

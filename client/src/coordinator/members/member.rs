@@ -10,7 +10,7 @@ use hqt_core::task::Attempt;
 
 use super::terms::Timeouts;
 use crate::coordinator::action::Action;
-use crate::coordinator::ending::{NodeFault, NodeFaultKind, is_due_to_cancellation};
+use crate::coordinator::ending::{NodeFault, NodeFaultKind};
 use crate::coordinator::input::{Closure, PeerId};
 use crate::coordinator::notice::Notice;
 use crate::coordinator::status::NodeCondition;
@@ -66,8 +66,6 @@ pub struct Member {
     tasks_have_ended: bool,
     /// It has closed the connection itself, so its process is gone too.
     has_exited: bool,
-    /// When the connection ended at its side.
-    closed_at: Option<Duration>,
     /// How it will be shown once it has gone.
     last_condition: NodeCondition,
     /// Why it is out of the run, until that has been reported.
@@ -90,7 +88,6 @@ impl Member {
             is_withheld: false,
             tasks_have_ended: false,
             has_exited: false,
-            closed_at: None,
             last_condition: NodeCondition::Lost,
             fault: None,
         }
@@ -338,20 +335,14 @@ impl Member {
                 NodeFaultKind::ExecutorEnded
             }
         };
-        self.closed_at = Some(turn.now());
         self.give_up(fault, timeouts.stop_within(), scheduler, turn);
     }
 
-    /// If Slurm has killed the executor, nothing is wrong with the node or with its tasks.
-    pub(super) fn review_cancellation(&mut self, cancelled_at: Duration) {
-        if self.last_condition == NodeCondition::Lost
-            && let Some(closed_at) = self.closed_at
-            && is_due_to_cancellation(closed_at, cancelled_at)
-        {
+    /// Its connection has ended since Slurm has killed it. That says nothing of the node or its tasks.
+    pub(super) fn excuse_for_cancellation(&mut self) {
+        if self.last_condition == NodeCondition::Lost && self.fault.is_some() {
             self.last_condition = NodeCondition::Done;
-            if let Some(fault) = &mut self.fault {
-                fault.put_down_to_cancellation();
-            }
+            self.fault = Some(NodeFaultKind::StepCancelled);
         }
     }
 

@@ -63,8 +63,8 @@ pub struct Members {
     wants_deadlines: bool,
     /// Nodes on which srun says that the executor has exited, until their allocation is known.
     exited_ranks: BTreeSet<String>,
-    /// When Slurm said that the launcher's step is cancelled.
-    step_cancelled_at: Option<Duration>,
+    /// Slurm has said so of the launcher's step.
+    is_step_cancelled: bool,
     /// Set once the run is ending.
     exit_status: Option<u8>,
     /// Allocations that were let go at the end while tasks might still be running on them.
@@ -92,7 +92,7 @@ impl Members {
             redirection,
             wants_deadlines: false,
             exited_ranks: BTreeSet::new(),
-            step_cancelled_at: None,
+            is_step_cancelled: false,
             exit_status: None,
             in_doubt: BTreeSet::new(),
             has_lost_a_rank: false,
@@ -267,8 +267,8 @@ impl Members {
         self.exited_ranks.extend(nodes);
     }
 
-    pub fn note_step_cancelled(&mut self, now: Duration) {
-        self.step_cancelled_at = Some(now);
+    pub fn note_step_cancelled(&mut self) {
+        self.is_step_cancelled = true;
     }
 
     pub fn closed(
@@ -280,10 +280,15 @@ impl Members {
     ) {
         let timeouts = self.terms.timeouts;
         let is_local = self.allocation_of.get(&node) == Some(&AllocationId::Local);
+        let provider = self.allocation_mut(node).map(|it| it.provider());
+        let is_cancelled = self.is_step_cancelled && provider == Some(Provider::Launcher);
         if let Some(member) = self.get_mut(node) {
             // Nothing lies between a child and its parent that could break.
             let closure = if is_local { Closure::Orderly } else { closure };
             member.closed(closure, &timeouts, scheduler, turn);
+            if is_cancelled {
+                member.excuse_for_cancellation();
+            }
         }
     }
 
@@ -329,11 +334,6 @@ impl Members {
             if allocation.provider() == Provider::Launcher {
                 for name in std::mem::take(&mut self.exited_ranks) {
                     allocation.note_exit(&name, &mut news);
-                }
-                if let Some(cancelled_at) = self.step_cancelled_at {
-                    for member in allocation.members_mut() {
-                        member.review_cancellation(cancelled_at);
-                    }
                 }
             }
             allocation.welcome(&self.terms, turn);
@@ -394,6 +394,7 @@ impl Members {
             node: member.node(),
             capacity: node.capacity(),
             time: turn.now() - admitted_at,
+            unreported: (node.in_use(), node.mean_running_time(turn.now())),
         });
         turn.record(Entry::Left {
             node: member.name().to_owned(),

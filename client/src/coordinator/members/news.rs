@@ -55,6 +55,8 @@ pub enum News {
         node: NodeId,
         capacity: Resources,
         time: Duration,
+        /// What its tasks without a result have held, and for how long.
+        unreported: (Resources, Duration),
     },
     PoolJobGone {
         job: JobId,

@@ -19,6 +19,8 @@ use crate::runtime::events::{Event, Events, Link, Outgoing};
 const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
 const EXECUTOR_HEARTBEAT: Duration = Duration::from_secs(1);
 const CLIENT_HEARTBEAT: Duration = Duration::from_secs(30);
+/// If Slurm has killed an executor, srun is to say so before its broken connection is judged.
+const TIME_FOR_SRUN: Duration = Duration::from_secs(1);
 const OUTGOING_BOUND: usize = 1024;
 /// Small, since each of a thousand nodes has such a buffer.
 const READ_SIZE: usize = 2048;
@@ -92,6 +94,9 @@ impl Reception {
             Some(error) => Closure::Broken(ErrorText::of(error)),
             None => Closure::Orderly,
         };
+        if let (Role::Executor, Closure::Broken(_)) = (role, &closure) {
+            tokio::time::sleep(TIME_FOR_SRUN).await;
+        }
         self.events
             .send_async(Event::Input(Input::Closed(peer, closure)))
             .await;
