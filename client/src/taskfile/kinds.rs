@@ -111,10 +111,13 @@ pub fn is_plain_work(commands: &[SimpleCommand<'_>]) -> bool {
     let Some(last) = commands.last() else {
         return false;
     };
+    if !commands.iter().any(is_changer) {
+        return true;
+    }
     let program = last.words.first().map_or(b"".as_slice(), |it| it.source);
     let is_work = kind_of(&[String::from_utf8_lossy(program).into_owned()]) == Kind::Work;
     let has_remedy = commands.iter().any(|it| it.joint == Some(Joint::Or));
-    (is_work && !is_changer(last) && !has_remedy) || !commands.iter().any(is_changer)
+    is_work && !is_changer(last) && !has_remedy
 }
 
 /// Forms that print, such as `export -p` or `ulimit -n`, are work.

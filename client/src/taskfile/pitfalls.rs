@@ -1,8 +1,15 @@
 //! Lines that are valid text, but would not do what their writer expects.
 
-use bstr::ByteSlice;
+use std::sync::LazyLock;
+
+use bstr::{ByteSlice, Finder};
 use hqt_core::shell::{is_name_byte, mentions};
 use hqt_core::workload::placeholder::{Fields, Source, placeholders_in};
+
+// Every line is searched for these, and to prepare a search takes longer than to make it.
+static LAUNCHER: LazyLock<Finder> = LazyLock::new(|| Finder::new("LAUNCHER_"));
+static DISBATCH: LazyLock<Finder> = LazyLock::new(|| Finder::new("DISBATCH_"));
+static SLURM: LazyLock<Finder> = LazyLock::new(|| Finder::new("SLURM_"));
 
 /// Why a line is refused.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,8 +65,8 @@ pub fn in_first_line(line: &[u8]) -> Option<Pitfall> {
         }
         first
             if first
-                .split_once_str(",")
-                .is_some_and(|(count, _)| is_number(count)) =>
+                .find_byte(b',')
+                .is_some_and(|comma| is_number(&first[..comma])) =>
         {
             Some(Pitfall::Pylauncher)
         }
@@ -87,7 +94,7 @@ fn counts_on(line: &[u8], name: &str) -> bool {
 
 /// A variable of TACC's launcher that `line` counts on, and that is not set here.
 pub fn unset_by_launcher(line: &[u8]) -> Option<&'static str> {
-    line.find("LAUNCHER_")?;
+    LAUNCHER.find(line)?;
     let names = [
         "LAUNCHER_JID",
         "LAUNCHER_TSK_ID",
@@ -103,7 +110,7 @@ pub fn unset_by_launcher(line: &[u8]) -> Option<&'static str> {
 
 /// A variable that disBatch gives each task, and that `line` counts on.
 pub fn unset_by_disbatch(line: &[u8]) -> Option<&'static str> {
-    line.find("DISBATCH_")?;
+    DISBATCH.find(line)?;
     let names = [
         "DISBATCH_TASKID",
         "DISBATCH_TASKID_ZP",
@@ -130,7 +137,7 @@ pub fn in_braces<'a>(line: &[u8], names: &[&'a str]) -> Option<&'a str> {
 
 /// A variable of Slurm's that `line` counts on and no task has, and what to write for it.
 pub fn unset_by_slurm(line: &[u8]) -> Option<(&'static str, &'static str)> {
-    line.find("SLURM_")?;
+    SLURM.find(line)?;
     let is_in_array = std::env::var_os("SLURM_ARRAY_TASK_ID").is_some();
     let advice = [
         (
@@ -201,7 +208,7 @@ pub struct Miscased<'a> {
 
 /// `names` are the variables that the line's task is given.
 pub fn miscased<'a>(line: &'a [u8], names: &[&'a str]) -> Option<Miscased<'a>> {
-    for after_dollar in line.split_str("$").skip(1) {
+    for after_dollar in line.split(|&byte| byte == b'$').skip(1) {
         let rest = after_dollar.strip_prefix(b"{").unwrap_or(after_dollar);
         let length = rest.iter().take_while(|&&byte| is_name_byte(byte)).count();
         if let Ok(read) = rest[..length].to_str()
