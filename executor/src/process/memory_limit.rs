@@ -34,7 +34,15 @@ pub fn at_a_glance(processes: &[Descendant], limit: u64) -> Verdict {
     }
 }
 
-/// Divides shared pages among their users. That takes some 6 ms for each GiB, so it has its own pace.
+/// The bytes that these processes hold now, with shared pages divided among their users.
+pub fn held_by(processes: &[Descendant]) -> u64 {
+    processes
+        .iter()
+        .filter_map(|it| tree::proportional_bytes(it.pid))
+        .sum()
+}
+
+/// [`held_by`] takes some 6 ms for each GiB, so it has its own pace.
 #[derive(Default)]
 pub struct CloseLooks {
     /// In awake time.
@@ -48,13 +56,10 @@ impl CloseLooks {
         if began < self.next_round {
             return Vec::new();
         }
-        let is_over = |(processes, limit): &(Vec<Descendant>, u64)| {
-            let sizes = processes
-                .iter()
-                .filter_map(|it| tree::proportional_bytes(it.pid));
-            sizes.sum::<u64>() > *limit
-        };
-        let verdicts = in_doubt.iter().map(is_over).collect();
+        let verdicts = in_doubt
+            .iter()
+            .map(|(processes, limit)| held_by(processes) > *limit)
+            .collect();
         self.next_round = clock::now() + clock::since(began) * REST_FACTOR;
         verdicts
     }

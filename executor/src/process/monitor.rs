@@ -222,19 +222,20 @@ fn resident_bytes(processes: &[Descendant]) -> u64 {
     processes.iter().map(|it| it.resident_bytes).sum()
 }
 
-/// The rank with a limit of its own that holds the most memory, unless `line` itself holds more.
+/// The rank with a limit of its own that holds the most memory, unless `line` holds more or is ending.
+/// Resident sizes cannot tell: they count a shared page for each process, and are as old as the scan.
 fn largest_rank<'a>(
     line: &Control,
     running: &'a [Arc<Control>],
     processes: &ByTask,
 ) -> Option<&'a Arc<Control>> {
-    if line.number != 0 {
+    if line.number != 0 || line.termination().is_some() {
         return None;
     }
     let limited = running
         .iter()
         .filter(|it| it.task == line.task && it.memory_limit.is_some());
-    let largest = limited.max_by_key(|it| resident_bytes(processes_of(processes, it)))?;
+    let largest = limited.max_by_key(|it| memory_limit::held_by(processes_of(processes, it)))?;
     (largest.number != 0).then_some(largest)
 }
 

@@ -176,15 +176,27 @@ fn when_a_line_and_its_rank_outgrow_their_memory_only_together_the_larger_is_nam
         "#!/bin/sh\n[ \"$1\" = line ] || [ \"$SLURM_PROCID\" = 0 ] || exec sleep 600
 dd if=/dev/zero bs=$2 count=1 | { head -c 1 >$1; sleep 600; }\n",
     );
+    // Four processes share these pages, which count once.
+    lab.write(
+        "share.py",
+        "import os, time
+held = b'x' * 70_000_000
+os.fork(); os.fork()
+open('shared', 'w').write('x')
+time.sleep(600)\n",
+    );
     lab.write(
         "t",
         "#HQ --nodes=2 --mpi=none --mem=200M
-./hold line 70M & until [ -s line ]; do sleep 0.1; done; srun ./hold rank 160M\n",
+./hold line 70M & until [ -s line ]; do sleep 0.1; done; srun ./hold rank 160M
+python3 share.py & until [ -s shared ]; do sleep 0.1; done; srun ./hold rank 160M\n",
     );
     lab.run(RUN).exits(1);
-    lab.ok("hqt why t 1")
-        .shows("rank 0 on n")
-        .shows("failed first: out of memory");
+    for task in [1, 2] {
+        lab.ok(&format!("hqt why t {task}"))
+            .shows("rank 0 on n")
+            .shows("failed first: out of memory");
+    }
 }
 
 #[test]
