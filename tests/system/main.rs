@@ -46,6 +46,13 @@ mod taskfiles;
 /// A line of bash that waits until the file `go` exists.
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
 
+/// A script that runs `command` as a terminal's shell would, in a process group whose number is in
+/// the file `group`. With job control off again, `wait` goes on while the command is stopped.
+/// `wait -f` is meant for that, but bash 5.2 can lose the process and then loops for ever.
+fn in_its_own_group(command: &str) -> String {
+    format!("set -m; {command} & set +m; echo $! >group; wait $!")
+}
+
 /// The lines of `seq 1 last`.
 fn seq(last: u32) -> String {
     (1..=last).map(|number| format!("{number}\n")).collect()

@@ -6,7 +6,7 @@ use hqt_tests::faults::{HANG, Injection};
 use hqt_tests::{Job, Lab, Outcome};
 use nix::sys::signal::Signal::SIGTERM;
 
-use crate::{UNTIL_GO, distinct, seq};
+use crate::{UNTIL_GO, distinct, in_its_own_group, seq};
 
 const COORDINATOR: &str = "$(pgrep -f '^hqt run')";
 const JOURNAL: &str = "t.hq/journal";
@@ -179,9 +179,9 @@ fn ctrl_z_costs_no_task() {
     let lab = Lab::local();
     let task = format!("echo >>started; {UNTIL_GO}; echo $i");
     lab.write("t", format!("#HQ --for i=1..4\n{task}\n"));
-    let run = lab.start(
-        "set -m; hqt run t --print --node-timeout=3s --grace=1s & echo $! >group; wait -f $!",
-    );
+    let run = lab.start(&in_its_own_group(
+        "hqt run t --print --node-timeout=3s --grace=1s",
+    ));
     lab.until_lines("started", 2);
 
     lab.ok("kill -TSTP -- -$(cat group)");

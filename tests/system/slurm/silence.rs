@@ -7,7 +7,7 @@ use hqt_tests::{Cluster, Lab};
 use nix::sys::signal::Signal::SIGKILL;
 
 use super::QUEUE_IS_EMPTY;
-use crate::{UNTIL_GO, distinct, seq};
+use crate::{UNTIL_GO, distinct, in_its_own_group, seq};
 
 const SHORT_LEASE: &str = "--hq-node-timeout=4s --hq-grace=1s";
 
@@ -71,9 +71,8 @@ fn a_suspended_batch_job_keeps_its_run_and_goes_on_where_it_was() {
 fn ctrl_z_on_srun_costs_no_node_and_no_task() {
     let lab = Lab::slurm();
     write_waiting_tasks(&lab, 6);
-    let run = lab.start(&format!(
-        "set -m; srun -N3 --hq-tasks=t --hq-print {SHORT_LEASE} & echo $! >group; wait -f $!"
-    ));
+    let command = format!("srun -N3 --hq-tasks=t --hq-print {SHORT_LEASE}");
+    let run = lab.start(&in_its_own_group(&command));
     lab.until_lines("started", 3);
 
     lab.ok("kill -TSTP -- -$(cat group)");
