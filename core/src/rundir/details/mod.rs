@@ -66,7 +66,8 @@ pub struct Details {
 #[derive(Default)]
 struct Gathered {
     wanted: IdSet,
-    attempts: BTreeMap<TaskId, LastAttempt>,
+    /// Boxed, since a map that is filled in order leaves half of its room empty.
+    attempts: BTreeMap<TaskId, Box<LastAttempt>>,
     /// The coordinators' last decision on each task.
     decisions: RangeMap<TaskId, (TaskStatus, Reason)>,
     /// The nodes of each task's last attempt on several.
@@ -405,7 +406,7 @@ impl Gathered {
             epoch,
             number: attempt.number,
         };
-        let last = self.attempts.entry(attempt.task).or_default();
+        let last = self.attempts.entry(attempt.task).or_default().as_mut();
         if last.id < id {
             *last = LastAttempt {
                 id,
