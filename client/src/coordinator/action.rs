@@ -59,8 +59,6 @@ pub struct Write {
     pub status: Status,
     /// Someone waits for readers to see this.
     pub is_awaited: bool,
-    /// The start was refused, so the run is to be put back as it was.
-    pub rolls_back: bool,
 }
 
 /// Each is answered by one `SlurmAnswer`, within a time limit. Only `Fate` also reads a file.

@@ -757,11 +757,7 @@ impl Coordinator {
             return;
         }
         self.submissions.tell_waiters_of_stop(&mut self.records);
-        if rolls_back {
-            self.records.write_last_and_roll_back(status, turn);
-        } else {
-            self.records.write_last(status, turn);
-        }
+        self.records.write_last(status, turn);
     }
 
     /// With an `outcome`, this is the last status.

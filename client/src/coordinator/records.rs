@@ -128,38 +128,27 @@ impl Records {
     }
 
     pub fn write(&mut self, status: Status, turn: &mut Turn) {
-        let write = self.begin(status, turn);
-        turn.act(Action::Write(Box::new(write)));
-    }
-
-    pub fn write_last(&mut self, status: Status, turn: &mut Turn) {
-        self.is_closed = true;
-        self.hurry();
-        self.write(status, turn);
-    }
-
-    /// Writes the last status of a start that was refused, in place of all that it has decided.
-    pub fn write_last_and_roll_back(&mut self, status: Status, turn: &mut Turn) {
-        self.is_closed = true;
-        self.entries.clear();
-        let mut write = self.begin(status, turn);
-        write.rolls_back = true;
-        turn.act(Action::Write(Box::new(write)));
-    }
-
-    fn begin(&mut self, status: Status, turn: &Turn) -> Write {
         debug_assert!(!self.is_writing());
         self.is_writing = true;
         self.begun.0 += 1;
         self.begun_at = turn.now();
         self.current_answers = std::mem::take(&mut self.next_answers);
-        Write {
+        turn.act(Action::Write(Box::new(Write {
             entries: std::mem::take(&mut self.entries),
             status,
             is_awaited: std::mem::take(&mut self.urgency) == Urgency::Awaited
                 || self.is_summary_stale,
-            rolls_back: false,
+        })));
+    }
+
+    /// The last status of a start that was refused takes the place of all that it has decided.
+    pub fn write_last(&mut self, status: Status, turn: &mut Turn) {
+        self.is_closed = true;
+        if status.rolls_back() {
+            self.entries.clear();
         }
+        self.hurry();
+        self.write(status, turn);
     }
 
     /// Entries that could not be stored, most likely on a full disk, go first in the next write.

@@ -50,6 +50,10 @@ impl Status {
     pub fn has_ended(&self) -> bool {
         matches!(self.activity, Activity::Ended(_))
     }
+
+    pub fn rolls_back(&self) -> bool {
+        matches!(&self.activity, Activity::Ended(outcome) if outcome.rolls_back)
+    }
 }
 
 /// The run-wide pools of `--pool`.

@@ -168,7 +168,7 @@ impl RunWriter {
         self.files.summary_writer.release_reserve();
         let mut summary = summary_of(&write.status, &self.files.title);
         let last_entry = log_entry(&summary);
-        if write.rolls_back {
+        if write.status.rolls_back() {
             summary = self.files.rollback.perform(summary);
         }
         self.unwritten = Some(summary);

@@ -527,7 +527,7 @@ impl Owner {
         room: Result<(), ErrorText>,
         site: &mut Site,
     ) -> Result<(), Unwritten> {
-        if write.rolls_back {
+        if write.status.rolls_back() {
             let has_run_a_task = site.disk.results.iter().any(|it| it.epoch == self.epoch);
             assert!(
                 !has_run_a_task,
@@ -535,7 +535,8 @@ impl Owner {
             );
             site.disk.journal.truncate(self.journal_length_at_start);
         }
-        self.is_journalled = !write.rolls_back && (room.is_ok() || write.entries.is_empty());
+        self.is_journalled =
+            !write.status.rolls_back() && (room.is_ok() || write.entries.is_empty());
         match room {
             Err(cause) if !write.entries.is_empty() => Err(Unwritten {
                 entries: write.entries,
