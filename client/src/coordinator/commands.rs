@@ -1,8 +1,8 @@
 //! Turns the scheduler's picks into tasks, with their commands, and sends them to the nodes.
 //!
 //! Commands stay in the catalog, on disk. A few blocks of them are cached here. A pick whose line is
-//! in none waits in its node's queue while the runtime reads the block, and the node's later picks
-//! wait behind it, so that they arrive in the scheduler's order.
+//! in none waits while the runtime reads the block, and all later picks wait behind it. So they leave
+//! in the scheduler's order, and no node's second round of tasks holds up another's first.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct Commands {
     /// The site's bound on every task's `--max-output`.
     max_output: Option<u64>,
     cache: LineCache,
-    unsent: BTreeMap<NodeId, VecDeque<Pick>>,
+    unsent: VecDeque<(NodeId, VecDeque<Pick>)>,
     steps_sent: BTreeMap<NodeId, BTreeSet<StepKey>>,
     labels: BTreeMap<TaskId, TaskLabel>,
     is_loading: bool,
@@ -44,7 +44,7 @@ impl Commands {
         Self {
             max_output,
             cache: LineCache::default(),
-            unsent: BTreeMap::new(),
+            unsent: VecDeque::new(),
             steps_sent: BTreeMap::new(),
             labels: BTreeMap::new(),
             is_loading: false,
@@ -53,14 +53,14 @@ impl Commands {
     }
 
     pub fn assign(&mut self, node: NodeId, picks: Vec<Pick>, workload: &Workload, turn: &mut Turn) {
-        self.unsent.entry(node).or_default().extend(picks);
-        self.send_to(node, workload, turn);
+        self.unsent.push_back((node, picks.into()));
+        self.send_unsent(workload, turn);
     }
 
     /// Takes back those of `tasks` that have not been sent to the node, and returns them.
     pub fn withdraw(&mut self, node: NodeId, tasks: &[TaskId], workload: &Workload) -> Vec<TaskId> {
         let mut withdrawn = Vec::new();
-        if let Some(picks) = self.unsent.get_mut(&node) {
+        for (_, picks) in self.unsent.iter_mut().filter(|(to, _)| *to == node) {
             let unwanted = BTreeSet::from_iter(tasks);
             picks.retain(|pick| {
                 let task = workload.ids.id(pick.position);
@@ -70,20 +70,19 @@ impl Commands {
                 !unwanted.contains(&task)
             });
         }
+        self.unsent.retain(|(_, picks)| !picks.is_empty());
         withdrawn
     }
 
     pub fn forget_node(&mut self, node: NodeId) {
-        self.unsent.remove(&node);
+        self.unsent.retain(|(to, _)| *to != node);
         self.steps_sent.remove(&node);
     }
 
     pub fn loaded(&mut self, block: LineBlock, workload: &Workload, turn: &mut Turn) {
         self.is_loading = false;
         self.cache.insert(block);
-        for node in Vec::from_iter(self.unsent.keys().copied()) {
-            self.send_to(node, workload, turn);
-        }
+        self.send_unsent(workload, turn);
     }
 
     pub fn load_failed(&mut self) {
@@ -163,9 +162,24 @@ impl Commands {
         }
     }
 
-    /// Sends the node's picks, up to the first whose line is not at hand.
-    fn send_to(&mut self, node: NodeId, workload: &Workload, turn: &mut Turn) {
-        let mut picks = self.unsent.remove(&node).unwrap_or_default();
+    fn send_unsent(&mut self, workload: &Workload, turn: &mut Turn) {
+        while let Some((node, mut picks)) = self.unsent.pop_front() {
+            self.send_to(node, &mut picks, workload, turn);
+            if !picks.is_empty() {
+                self.unsent.push_front((node, picks));
+                break;
+            }
+        }
+    }
+
+    /// Sends `picks` and removes them, up to the first whose line is not at hand.
+    fn send_to(
+        &mut self,
+        node: NodeId,
+        picks: &mut VecDeque<Pick>,
+        workload: &Workload,
+        turn: &mut Turn,
+    ) {
         let mut message = RunMessage::new(self.max_output);
         while let Some(pick) = picks.front() {
             let origin = workload.origin(pick.position);
@@ -191,9 +205,6 @@ impl Commands {
             }
         }
         message.send(node, turn);
-        if !picks.is_empty() {
-            self.unsent.insert(node, picks);
-        }
     }
 }
 

@@ -3,7 +3,8 @@
 use hqt_core::rundir::summary::State;
 use hqt_core::storage::blockage::BlockageKind;
 
-use super::super::time::{FOR_EVER, minutes};
+use super::super::setup::node;
+use super::super::time::{FOR_EVER, millis, minutes};
 use super::super::trouble::Trouble;
 use super::*;
 
@@ -133,4 +134,17 @@ fn cancelling_everything_ends_a_paused_run_at_once() {
 
     assert_ends_within(&mut world, seconds(10), 1);
     assert_eq!(world.counts().left(), 0);
+}
+
+#[test]
+fn nodes_that_come_back_for_more_commands_do_not_keep_the_others_from_their_first() {
+    let mut setup = Setup::srun(20).with_tasks(2000, millis(10));
+    setup.nodes.fill(node(16, 0));
+    let mut world = start(setup);
+    let first_wave = TaskId::FIRST..TaskId::FIRST + 20 * 16;
+    while world.referee.starts.len() < 1000 {
+        world.tick();
+    }
+    assert_eq!(world.referee.starts.range(first_wave).count(), 20 * 16);
+    assert_ends_with(&mut world, 0);
 }
