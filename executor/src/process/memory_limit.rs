@@ -34,7 +34,8 @@ pub fn at_a_glance(processes: &[Descendant], limit: u64) -> Verdict {
     }
 }
 
-/// The bytes that these processes hold now, with shared pages divided among their users.
+/// The bytes that these processes hold now, with shared pages divided among their users. That takes
+/// some 6 ms for each GiB.
 pub fn held_by(processes: &[Descendant]) -> u64 {
     processes
         .iter()
@@ -42,7 +43,7 @@ pub fn held_by(processes: &[Descendant]) -> u64 {
         .sum()
 }
 
-/// [`held_by`] takes some 6 ms for each GiB, so it has its own pace.
+/// Asks [`held_by`] about the tasks that are in doubt, at a pace of its own.
 #[derive(Default)]
 pub struct CloseLooks {
     /// In awake time.

@@ -198,11 +198,16 @@ impl Monitor {
                 over.push((control, limit));
             }
         }
+        // All are chosen before the first is killed, which then seems to hold nothing.
+        let mut culprits = Vec::new();
         for (control, limit) in over {
             // A line's limit covers its ranks, and can be passed just before the rank's own.
             if let Some(rank) = largest_rank(control, running, processes) {
-                self.kill_for_memory(rank, limit);
+                culprits.push((rank, limit));
             }
+            culprits.push((control, limit));
+        }
+        for (control, limit) in culprits {
             self.kill_for_memory(control, limit);
         }
     }
@@ -222,21 +227,25 @@ fn resident_bytes(processes: &[Descendant]) -> u64 {
     processes.iter().map(|it| it.resident_bytes).sum()
 }
 
-/// The rank with a limit of its own that holds the most memory, unless `line` holds more or is ending.
-/// Resident sizes cannot tell: they count a shared page for each process, and are as old as the scan.
+/// The rank with a limit of its own that holds the most memory, if that is more than `line` holds.
 fn largest_rank<'a>(
     line: &Control,
     running: &'a [Arc<Control>],
     processes: &ByTask,
 ) -> Option<&'a Arc<Control>> {
+    // A line that is being ended has its cause already.
     if line.number != 0 || line.termination().is_some() {
         return None;
     }
-    let limited = running
+    // The scan's resident sizes would mislead, since they count a shared page for each process.
+    // This figure is slow to read, so a task without such ranks must not wait for it.
+    let held_by = |control: &Control| memory_limit::held_by(processes_of(processes, control));
+    let (rank, bytes) = running
         .iter()
-        .filter(|it| it.task == line.task && it.memory_limit.is_some());
-    let largest = limited.max_by_key(|it| memory_limit::held_by(processes_of(processes, it)))?;
-    (largest.number != 0).then_some(largest)
+        .filter(|it| it.task == line.task && it.number != 0 && it.memory_limit.is_some())
+        .map(|rank| (rank, held_by(rank)))
+        .max_by_key(|(_, bytes)| *bytes)?;
+    (bytes > held_by(line)).then_some(rank)
 }
 
 fn with_ranks(processes: &ByTask, task: TaskId) -> Vec<Descendant> {
