@@ -1,8 +1,8 @@
 //! Turns the scheduler's picks into tasks, with their commands, and sends them to the nodes.
 //!
 //! Commands stay in the catalog, on disk. A few blocks of them are cached here. A pick whose line is
-//! in none waits while the runtime reads the block, and all later picks wait behind it. So they leave
-//! in the scheduler's order, and no node's second round of tasks holds up another's first.
+//! not cached waits while the runtime reads the block, and all later picks wait behind it. So they
+//! leave in the scheduler's order, and a node that keeps asking for more cannot starve another.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -31,6 +31,7 @@ pub struct Commands {
     /// The site's bound on every task's `--max-output`.
     max_output: Option<u64>,
     cache: LineCache,
+    /// Oldest first. Unless it is empty, a block is being read, or the catalog has failed.
     unsent: VecDeque<(NodeId, VecDeque<Pick>)>,
     steps_sent: BTreeMap<NodeId, BTreeSet<StepKey>>,
     labels: BTreeMap<TaskId, TaskLabel>,
@@ -60,8 +61,8 @@ impl Commands {
     /// Takes back those of `tasks` that have not been sent to the node, and returns them.
     pub fn withdraw(&mut self, node: NodeId, tasks: &[TaskId], workload: &Workload) -> Vec<TaskId> {
         let mut withdrawn = Vec::new();
+        let unwanted = BTreeSet::from_iter(tasks);
         for (_, picks) in self.unsent.iter_mut().filter(|(to, _)| *to == node) {
-            let unwanted = BTreeSet::from_iter(tasks);
             picks.retain(|pick| {
                 let task = workload.ids.id(pick.position);
                 if unwanted.contains(&task) {
@@ -70,7 +71,9 @@ impl Commands {
                 !unwanted.contains(&task)
             });
         }
-        self.unsent.retain(|(_, picks)| !picks.is_empty());
+        if !withdrawn.is_empty() {
+            self.unsent.retain(|(_, picks)| !picks.is_empty());
+        }
         withdrawn
     }
 

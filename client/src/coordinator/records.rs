@@ -141,9 +141,9 @@ impl Records {
         })));
     }
 
-    /// The last status of a start that was refused takes the place of all that it has decided.
     pub fn write_last(&mut self, status: Status, turn: &mut Turn) {
         self.is_closed = true;
+        // A refused start leaves nothing in the journal.
         if status.rolls_back() {
             self.entries.clear();
         }

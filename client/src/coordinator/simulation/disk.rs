@@ -15,7 +15,7 @@ use hqt_core::workload::group::{Line, LineBlock, Submission};
 use super::time::Spell;
 
 /// Few, so that even a small run has to read its commands several times.
-const LINES_PER_BLOCK: u32 = 16;
+pub const LINES_PER_BLOCK: u32 = 16;
 const QUOTA: u64 = 1 << 40;
 
 pub fn run_dir() -> &'static Path {

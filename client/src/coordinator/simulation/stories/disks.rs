@@ -3,6 +3,7 @@
 use hqt_core::rundir::summary::State;
 use hqt_core::storage::blockage::BlockageKind;
 
+use super::super::disk::LINES_PER_BLOCK;
 use super::super::setup::node;
 use super::super::time::{FOR_EVER, millis, minutes};
 use super::super::trouble::Trouble;
@@ -139,12 +140,14 @@ fn cancelling_everything_ends_a_paused_run_at_once() {
 #[test]
 fn nodes_that_come_back_for_more_commands_do_not_keep_the_others_from_their_first() {
     let mut setup = Setup::srun(20).with_tasks(2000, millis(10));
-    setup.nodes.fill(node(16, 0));
+    // Each node's first tasks take a read of the catalog of their own.
+    setup.nodes.fill(node(LINES_PER_BLOCK, 0));
     let mut world = start(setup);
-    let first_wave = TaskId::FIRST..TaskId::FIRST + 20 * 16;
-    while world.referee.starts.len() < 1000 {
+    let first_wave = TaskId::FIRST..TaskId::FIRST + 20 * LINES_PER_BLOCK;
+    while world.referee.starts.len() < 1000 && world.site.now < minutes(10) {
         world.tick();
     }
-    assert_eq!(world.referee.starts.range(first_wave).count(), 20 * 16);
+    let started = world.referee.starts.range(first_wave).count();
+    assert_eq!(started as u32, 20 * LINES_PER_BLOCK);
     assert_ends_with(&mut world, 0);
 }
