@@ -58,6 +58,20 @@ fn a_lost_node_loses_no_call() {
 }
 
 #[test]
+fn resume_leaves_a_scripts_run_alone_and_says_to_run_the_script() {
+    let lab = with_package(Lab::local());
+    lab.write(
+        "script.py",
+        "import hq_tasks\nwith hq_tasks.Executor(dir='run') as pool:\n    pool.submit(abs, 1)\n",
+    );
+    lab.ok(&format!("{PYTHON} script.py; cp run/summary before"));
+    lab.run("hqt resume run")
+        .exits(2)
+        .says("Run the script again");
+    lab.ok("cmp before run/summary");
+}
+
+#[test]
 fn a_killed_script_leaves_no_job_and_no_process() {
     let lab = with_package(Lab::slurm());
     lab.write("script.py", HELD_CALLS.replace("3s", "60s"));

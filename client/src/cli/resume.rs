@@ -40,6 +40,13 @@ pub fn main(arguments: &Arguments) -> Exit {
             "the run does not have the command that started it, since hqt 0.1 kept none. Type it again",
         );
     };
+    let mut options = other_words.iter().take_while(|word| *word != "--");
+    if options.any(|word| word.starts_with(b"--tied-to")) {
+        return usage(format!(
+            "the run belongs to a Python script, and only that has its calls. Run the script again, with dir={:?}",
+            run.path
+        ));
+    }
     let typed = words::typed(last.words.iter().map(|word| word.as_slice()));
     let owner = run.file(JOURNAL).metadata().map(|it| it.uid());
     if owner.ok() != Some(nix::unistd::geteuid().as_raw()) {
