@@ -178,18 +178,14 @@ dd if=/dev/zero bs=$2 count=1 | { head -c 1 >$1; sleep 600; }\n",
     );
     // Four processes share these pages, which count once.
     lab.write(
-        "share.py",
-        "import os, time
-held = b'x' * 70_000_000
-os.fork(); os.fork()
-open('shared', 'w').write('x')
-time.sleep(600)\n",
+        "share.pl",
+        "$held = 'x'; $held x= 70_000_000; fork; fork; mkdir 'shared'; sleep 600\n",
     );
     lab.write(
         "t",
         "#HQ --nodes=2 --mpi=none --mem=200M
 ./hold line 70M & until [ -s line ]; do sleep 0.1; done; srun ./hold rank 160M
-python3 share.py & until [ -s shared ]; do sleep 0.1; done; srun ./hold rank 160M\n",
+perl share.pl & until [ -d shared ]; do sleep 0.1; done; srun ./hold rank 160M\n",
     );
     lab.run(RUN).exits(1);
     for task in [1, 2] {
