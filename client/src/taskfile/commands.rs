@@ -1,7 +1,7 @@
 //! Gathers the lines that bash would take as one command, and checks it.
 
 use bstr::ByteSlice;
-use hqt_core::shell::{self, mentions};
+use hqt_core::shell::mentions;
 
 use super::diagnostic::Diagnostic;
 use super::effects::Effects;
@@ -67,7 +67,7 @@ pub fn complete(
     command: &mut Vec<u8>,
     number: u32,
 ) -> Result<Effects, Diagnostic> {
-    if shell::read(command).is_some_and(|commands| kinds::is_plain_work(&commands)) {
+    if kinds::is_plain_work(command) {
         return Ok(Effects::of_work());
     }
     let continued_lines = text.number - number;

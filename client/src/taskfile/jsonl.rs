@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use hqt_core::shell;
 use hqt_core::task::Command;
 use hqt_core::workload::check::nearest;
 use hqt_core::workload::group::TaskInput;
@@ -143,7 +142,7 @@ fn command_of(value: Option<Value>) -> Result<Command, KeyMistake> {
 
 fn check_line(line: &[u8]) -> Result<(), String> {
     let mut pitfall = pitfalls::in_first_line(line);
-    if !shell::read(line).is_some_and(|commands| kinds::is_plain_work(&commands)) {
+    if !kinds::is_plain_work(line) {
         let Verdict::Whole(Some(program)) = syntax::judge(line) else {
             return syntax::check(line);
         };

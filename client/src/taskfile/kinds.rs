@@ -1,43 +1,7 @@
 //! What one simple command does to its shell, as far as its words tell.
 
-use hqt_core::shell::{Joint, SimpleCommand};
+use hqt_core::shell::{self, Joint, SimpleCommand};
 
-/// The commands that can change their shell.
-const CHANGERS: [&str; 33] = [
-    ".",
-    ":",
-    "exec",
-    "exit",
-    "let",
-    "mapfile",
-    "printf",
-    "read",
-    "readarray",
-    "trap",
-    "alias",
-    "cd",
-    "conda",
-    "deactivate",
-    "declare",
-    "eval",
-    "export",
-    "mamba",
-    "micromamba",
-    "ml",
-    "module",
-    "popd",
-    "pushd",
-    "readonly",
-    "set",
-    "shopt",
-    "source",
-    "spack",
-    "typeset",
-    "ulimit",
-    "umask",
-    "unalias",
-    "unset",
-];
 const MODULE_CHANGES: [&str; 16] = [
     "load", "add", "try-load", "try-add", "unload", "rm", "del", "purge", "use", "unuse", "swap",
     "switch", "restore", "reset", "update", "refresh",
@@ -102,10 +66,14 @@ pub enum Kind {
     Work,
 }
 
-/// Whether these commands are sure to be a task, with nothing to say about it.
-pub fn is_plain_work(commands: &[SimpleCommand<'_>]) -> bool {
+/// Whether `line` is sure to be valid bash and a task, with nothing to say about it.
+pub fn is_plain_work(line: &[u8]) -> bool {
+    if let Some(program) = shell::program_of_plain_words(line) {
+        return !can_change_shell(program);
+    }
+    let commands = shell::read(line).unwrap_or_default();
     let is_changer = |command: &SimpleCommand<'_>| match command.words.first() {
-        Some(program) => CHANGERS.iter().any(|it| it.as_bytes() == program.source),
+        Some(program) => can_change_shell(program.source),
         None => true,
     };
     let Some(last) = commands.last() else {
@@ -118,6 +86,44 @@ pub fn is_plain_work(commands: &[SimpleCommand<'_>]) -> bool {
     let is_work = kind_of(&[String::from_utf8_lossy(program).into_owned()]) == Kind::Work;
     let has_remedy = commands.iter().any(|it| it.joint == Some(Joint::Or));
     is_work && !is_changer(last) && !has_remedy
+}
+
+fn can_change_shell(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"." | b":"
+            | b"exec"
+            | b"exit"
+            | b"let"
+            | b"mapfile"
+            | b"printf"
+            | b"read"
+            | b"readarray"
+            | b"trap"
+            | b"alias"
+            | b"cd"
+            | b"conda"
+            | b"deactivate"
+            | b"declare"
+            | b"eval"
+            | b"export"
+            | b"mamba"
+            | b"micromamba"
+            | b"ml"
+            | b"module"
+            | b"popd"
+            | b"pushd"
+            | b"readonly"
+            | b"set"
+            | b"shopt"
+            | b"source"
+            | b"spack"
+            | b"typeset"
+            | b"ulimit"
+            | b"umask"
+            | b"unalias"
+            | b"unset"
+    )
 }
 
 /// Forms that print, such as `export -p` or `ulimit -n`, are work.

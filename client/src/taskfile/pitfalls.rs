@@ -59,25 +59,21 @@ impl Pitfall {
 
 /// What can be told from a command's first line, before it is read as bash.
 pub fn in_first_line(line: &[u8]) -> Option<Pitfall> {
-    match line.fields().next()? {
+    match mentions::first_field(line) {
         [b'[', b'@' | b'#', ..] if line.contains_str("@]") || line.contains_str("#]") => {
             Some(Pitfall::Greasy)
         }
-        first
-            if first
-                .find_byte(b',')
-                .is_some_and(|comma| is_number(&first[..comma])) =>
-        {
-            Some(Pitfall::Pylauncher)
-        }
+        first if starts_with_count(first) => Some(Pitfall::Pylauncher),
         [b'{', b'"', ..] => Some(Pitfall::Json),
         b"wait" if line == b"wait" => Some(Pitfall::Background),
         _ => None,
     }
 }
 
-fn is_number(text: &[u8]) -> bool {
-    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
+/// As `4,./program` does.
+fn starts_with_count(field: &[u8]) -> bool {
+    let digits = field.iter().take_while(|it| it.is_ascii_digit()).count();
+    digits > 0 && field.get(digits) == Some(&b',')
 }
 
 /// Whether `line` counts on the variable having a value: it reads it, and neither sets it nor gives

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 
 use brush_parser::{ParseError, Parser, ParserOptions, Token, TokenizerError, ast};
 use bstr::ByteSlice;
+use hqt_core::shell::{self, mentions};
 
 /// The parser takes stack and time for each level, so deeper text is left to bash.
 const MAX_DEPTH: usize = 12;
@@ -103,7 +104,7 @@ fn parse(text: &str) -> Result<ast::Program, ParseError> {
 
 /// Checks bash that stands alone, such as an option's value.
 pub fn check(text: &[u8]) -> Result<(), String> {
-    if hqt_core::shell::read(text).is_some() {
+    if shell::read(text).is_some() {
         return Ok(());
     }
     let verdict = match judge(text) {
@@ -136,7 +137,7 @@ pub fn ends_in_operator(line: &[u8]) -> bool {
 }
 
 fn is_plainly_open(line: &[u8]) -> bool {
-    let first = line.fields().next().unwrap_or_default();
+    let first = mentions::first_field(line);
     ends_in_operator(line)
         || line.ends_with(b" {")
         || OPENERS.iter().any(|it| it.as_bytes() == first)

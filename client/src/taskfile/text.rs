@@ -48,7 +48,9 @@ const CLASSIC_MAC_ENDINGS: &str = "its lines end in carriage returns alone, as o
     Convert it with: tr '\\r' '\\n'";
 
 pub struct TextLines {
-    source: Box<dyn BufRead>,
+    source: BufReader<Box<dyn Read>>,
+    /// What was read last.
+    line: Vec<u8>,
     pub name: String,
     /// The number of the line that was read last.
     pub number: u32,
@@ -58,7 +60,8 @@ pub struct TextLines {
 impl TextLines {
     pub fn open(file: &Path) -> Result<Self, Diagnostic> {
         Ok(Self {
-            source: Box::new(BufReader::with_capacity(64 << 10, decoded(file)?)),
+            source: BufReader::with_capacity(64 << 10, Box::new(decoded(file)?)),
+            line: Vec::new(),
             name: file.display().to_string(),
             number: 0,
             file: file.to_owned(),
@@ -82,8 +85,8 @@ impl TextLines {
         if self.number == 0 && !is_stream(&self.file) {
             let mut again = Self::open(&self.file)?;
             // A mistake is reported when it is reached in earnest.
-            while let Ok(Some(line)) = again.next(MAX_JSON_LINE) {
-                visit(again.number, &line);
+            while let Ok(true) = again.advance(MAX_JSON_LINE) {
+                visit(again.number, &again.line);
             }
             return Ok(());
         }
@@ -107,57 +110,73 @@ impl TextLines {
             .into_inner()
             .map_err(|error| cannot_copy(error.into()))?;
         copy.rewind().map_err(cannot_copy)?;
-        self.source = Box::new(BufReader::new(copy));
+        self.source = BufReader::new(Box::new(copy));
         self.number = number;
         Ok(())
     }
 
     /// The bytes up to the next NUL, of which there may be no more than `limit`.
     pub fn next_before_nul(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
-        let mut entry = Vec::new();
-        let mut source = (&mut self.source).take(limit as u64 + 1);
-        if source
-            .read_until(0, &mut entry)
-            .map_err(|error| unreadable(&self.name, &error))?
-            == 0
-        {
+        if !self.read_up_to(b"\0", limit)? {
             return Ok(None);
         }
-        self.number = self.number.saturating_add(1);
-        entry.pop_if(|byte| *byte == 0);
-        if entry.len() > limit {
-            Err(self.too_long(limit))
-        } else {
-            Ok(Some(entry))
+        self.line.pop_if(|byte| *byte == 0);
+        if self.line.len() > limit {
+            return Err(self.too_long(limit));
         }
+        Ok(Some(self.line.clone()))
     }
 
-    /// The next line without its ending. No more than `limit` bytes of it are ever read.
+    /// The next line without its ending. Little more than `limit` bytes of it are ever read.
     pub fn next(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
-        let mut line = Vec::new();
-        // The line may end in as much as "\r\r\n", which does not count.
-        let length = (&mut self.source)
-            .take(limit as u64 + 3)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| unreadable(&self.name, &error))?;
-        if length == 0 {
-            return Ok(None);
+        Ok(self.advance(limit)?.then(|| self.line.clone()))
+    }
+
+    /// Reads the next line into `self.line`. Returns false at the end of the text.
+    fn advance(&mut self, limit: usize) -> Result<bool, Diagnostic> {
+        // The line may have as much as "\r\r" before its newline, which does not count.
+        if !self.read_up_to(b"\n\0", limit + 2)? {
+            return Ok(false);
         }
-        self.number = self.number.saturating_add(1);
-        if line.contains(&0) {
+        if self.line.ends_with(b"\0") {
             return Err(self.mistake(format!(
                 "{NOT_TEXT}. For a list from `find -print0`, give -0 and a COMMAND"
             )));
         }
-        let has_newline = line.ends_with(b"\n");
-        line.truncate(line.rfind_not_byteset("\r\n").map_or(0, |last| last + 1));
-        if self.number == 1 && !has_newline && line.contains(&b'\r') {
+        let has_newline = self.line.ends_with(b"\n");
+        while let Some(b'\r' | b'\n') = self.line.last() {
+            self.line.pop();
+        }
+        if self.number == 1 && !has_newline && self.line.contains(&b'\r') {
             return Err(self.mistake(CLASSIC_MAC_ENDINGS));
         }
-        if line.len() > limit {
-            Err(self.too_long(limit))
-        } else {
-            Ok(Some(line))
+        if self.line.len() > limit {
+            return Err(self.too_long(limit));
         }
+        Ok(true)
+    }
+
+    /// Fills `self.line` up to and with the next of the bytes in `ends`, or until it is longer than
+    /// `limit`. Returns false at the end of the text.
+    fn read_up_to(&mut self, ends: &[u8], limit: usize) -> Result<bool, Diagnostic> {
+        self.line.clear();
+        while self.line.len() <= limit {
+            let buffered = self
+                .source
+                .fill_buf()
+                .map_err(|error| unreadable(&self.name, &error))?;
+            let end = buffered.find_byteset(ends);
+            let length = end.map_or(buffered.len(), |end| end + 1);
+            self.line.extend_from_slice(&buffered[..length]);
+            self.source.consume(length);
+            if end.is_some() || length == 0 {
+                break;
+            }
+        }
+        if self.line.is_empty() {
+            return Ok(false);
+        }
+        self.number = self.number.saturating_add(1);
+        Ok(true)
     }
 }

@@ -91,9 +91,15 @@ fn up_to_closing<'a>(text: &'a [u8], [opening, closing]: &[u8; 2]) -> &'a [u8] {
 
 /// Whether `command` declares an integer or a reference. A name that is assigned to one is read.
 pub fn declares_by_name(command: &[u8]) -> bool {
-    let mut fields = command.fields();
-    matches!(fields.next(), Some(b"declare" | b"typeset" | b"local"))
-        && fields.any(|field| field.starts_with(b"-") && field.find_byteset("in").is_some())
+    let is_option = |field: &[u8]| field.starts_with(b"-") && field.find_byteset("in").is_some();
+    matches!(first_field(command), b"declare" | b"typeset" | b"local")
+        && command.fields().any(is_option)
+}
+
+/// What stands before the first space of `text`, after any that it starts with.
+pub fn first_field(text: &[u8]) -> &[u8] {
+    let mut fields = text.trim_ascii_start().split(u8::is_ascii_whitespace);
+    fields.next().unwrap_or_default()
 }
 
 /// Whether `text` reads a variable whose name is in another, as `${!name}` does.

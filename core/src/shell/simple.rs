@@ -7,11 +7,6 @@ use bstr::ByteSlice;
 
 use super::names::leading_name;
 
-/// At the start of a command, these begin or end a construct.
-const RESERVED_WORDS: [&str; 22] = [
-    "!", "[[", "]]", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for",
-    "function", "if", "in", "select", "then", "time", "until", "while", "{", "}",
-];
 /// Of `$(...)` within each other.
 const MAX_DEPTH: u32 = 8;
 
@@ -42,7 +37,15 @@ pub struct Assignment<'a> {
 pub struct Word<'a> {
     /// As it was written.
     pub source: &'a [u8],
-    pub parts: Vec<Part<'a>>,
+}
+
+impl<'a> Word<'a> {
+    /// The word is read again for these, since the check of a task file needs none of them.
+    pub fn parts(&self) -> Vec<Part<'a>> {
+        let mut parts = Vec::new();
+        Reader::new(self.source).parts(|part| parts.push(part));
+        parts
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,27 +106,75 @@ pub fn read(line: &[u8]) -> Option<Vec<SimpleCommand<'_>>> {
     if line.find_byteset("\n\x01\x7f").is_some() {
         return None;
     }
-    let mut reader = Reader {
-        rest: line,
-        depth: 0,
-    };
+    let mut reader = Reader::new(line);
     let commands = reader.commands()?;
     reader.is_at_end().then_some(commands)
 }
 
-fn ends_word(byte: u8) -> bool {
+/// The program of a line that is just plain words, as in `./align data/7.fastq`. [`read`] would
+/// find one command in it, and take several times as long.
+pub fn program_of_plain_words(line: &[u8]) -> Option<&[u8]> {
+    let program = line.split(|&byte| byte == b' ').next()?;
+    let is_program = !matches!(program, [] | [b'#', ..]) && !is_reserved(program);
+    let is_assignment = program.contains(&b'=');
+    let are_plain = line.iter().all(|&byte| byte == b' ' || is_plain(byte));
+    (is_program && !is_assignment && are_plain).then_some(program)
+}
+
+/// At the start of a command, these begin or end a construct.
+fn is_reserved(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"!" | b"[["
+            | b"]]"
+            | b"case"
+            | b"coproc"
+            | b"do"
+            | b"done"
+            | b"elif"
+            | b"else"
+            | b"esac"
+            | b"fi"
+            | b"for"
+            | b"function"
+            | b"if"
+            | b"in"
+            | b"select"
+            | b"then"
+            | b"time"
+            | b"until"
+            | b"while"
+            | b"{"
+            | b"}"
+    )
+}
+
+const fn ends_word(byte: u8) -> bool {
     matches!(
         byte,
         b' ' | b'\t' | b'|' | b'&' | b';' | b'<' | b'>' | b'(' | b')'
     )
 }
 
-fn is_for_bash(byte: u8) -> bool {
+const fn is_for_bash(byte: u8) -> bool {
     matches!(byte, b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'~')
 }
 
+/// This is asked of nearly every byte of a task file, so the answers are in a table.
 fn is_plain(byte: u8) -> bool {
-    !ends_word(byte) && !is_for_bash(byte) && !matches!(byte, b'\\' | b'\'' | b'"' | b'$' | b'`')
+    static IS_PLAIN: [bool; 256] = {
+        let mut table = [true; 256];
+        let mut byte = 0;
+        while byte < 128 {
+            let quotes_or_expands = matches!(byte, b'\\' | b'\'' | b'"' | b'$' | b'`');
+            let is_never_read = matches!(byte, b'\n' | 0x01 | 0x7f);
+            table[byte as usize] =
+                !(ends_word(byte) || is_for_bash(byte) || quotes_or_expands || is_never_read);
+            byte += 1;
+        }
+        table
+    };
+    IS_PLAIN[usize::from(byte)]
 }
 
 /// Each method returns `None` where it meets what it does not know.
@@ -133,6 +184,13 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        Self {
+            rest: text,
+            depth: 0,
+        }
+    }
+
     fn take(&mut self, length: usize) -> &'a [u8] {
         let (taken, rest) = self.rest.split_at(length.min(self.rest.len()));
         self.rest = rest;
@@ -168,14 +226,15 @@ impl<'a> Reader<'a> {
     fn commands(&mut self) -> Option<Vec<SimpleCommand<'a>>> {
         let mut commands = Vec::with_capacity(1);
         loop {
-            let mut command = self.command()?;
+            commands.push(SimpleCommand::default());
+            let command = commands.last_mut()?;
+            self.command(command)?;
             command.joint = self.joint();
             self.skip_blanks();
             let is_last = match command.joint {
                 Some(Joint::Semicolon) => self.is_at_end(),
                 joint => joint.is_none(),
             };
-            commands.push(command);
             if is_last {
                 return Some(commands);
             }
@@ -202,15 +261,14 @@ impl<'a> Reader<'a> {
         None
     }
 
-    fn command(&mut self) -> Option<SimpleCommand<'a>> {
-        let mut command = SimpleCommand::default();
+    fn command(&mut self, command: &mut SimpleCommand<'a>) -> Option<()> {
         loop {
             self.skip_blanks();
             if let Some((descriptor, operator)) = self.operator() {
                 let redirection = self.redirection(descriptor, operator)?;
                 command.redirections.push(redirection);
             } else if self.is_at_end() || self.rest.first().copied().is_some_and(ends_word) {
-                return (command != SimpleCommand::default()).then_some(command);
+                return (*command != SimpleCommand::default()).then_some(());
             } else if !command.words.is_empty() {
                 command.words.push(self.argument()?);
             } else if let Some(name) = self.assigned_name() {
@@ -269,10 +327,9 @@ impl<'a> Reader<'a> {
         let name = leading_name(word.source);
         let is_other_assignment =
             !name.is_empty() && matches!(word.source[name.len()..], [b'[' | b'+', ..]);
-        let is_reserved = RESERVED_WORDS.iter().any(|it| it.as_bytes() == word.source);
         // As in `g++`, a plus is mostly just that.
         let is_doubtful = is_other_assignment && word.source.find_byteset("[=").is_some();
-        (!is_reserved && !is_doubtful).then_some(word)
+        (!is_reserved(word.source) && !is_doubtful).then_some(word)
     }
 
     /// A word that is not a descriptor's number or name for the redirection after it.
@@ -286,40 +343,45 @@ impl<'a> Reader<'a> {
 
     fn word(&mut self) -> Option<Word<'a>> {
         let start = self.rest;
-        let mut parts = Vec::with_capacity(2);
+        self.parts(|_| {})?;
+        let source = &start[..start.len() - self.rest.len()];
+        Some(Word { source })
+    }
+
+    /// Reads one word, and shows its parts to `visit`.
+    fn parts(&mut self, mut visit: impl FnMut(Part<'a>)) -> Option<()> {
         while let Some(&byte) = self.rest.first()
             && !ends_word(byte)
         {
             if is_plain(byte) {
-                parts.push(Part::Text(self.take_while(is_plain)));
+                visit(Part::Text(self.take_while(is_plain)));
                 continue;
             }
             self.take(1);
             match byte {
-                b'\\' if !self.rest.is_empty() => parts.push(Part::Text(self.take(1))),
+                b'\\' if !self.rest.is_empty() => visit(Part::Text(self.take(1))),
                 b'\'' => {
-                    parts.push(Part::Text(self.take_while(|byte| byte != b'\'')));
+                    visit(Part::Text(self.take_while(|byte| byte != b'\'')));
                     self.expect("'")?;
                 }
-                b'"' => self.double_quoted(&mut parts)?,
-                b'$' => parts.push(self.expansion(Part::Variable)?),
-                _ if is_for_bash(byte) => parts.push(Part::ForBash),
+                b'"' => self.double_quoted(&mut visit)?,
+                b'$' => visit(self.expansion(Part::Variable)?),
+                _ if is_for_bash(byte) => visit(Part::ForBash),
                 _ => return None,
             }
         }
-        let source = &start[..start.len() - self.rest.len()];
-        Some(Word { source, parts })
+        Some(())
     }
 
-    fn double_quoted(&mut self, parts: &mut Vec<Part<'a>>) -> Option<()> {
+    fn double_quoted(&mut self, mut visit: impl FnMut(Part<'a>)) -> Option<()> {
         let is_special = |byte| matches!(byte, b'"' | b'\\' | b'$' | b'`');
         loop {
-            parts.push(Part::Text(self.take_while(|byte| !is_special(byte))));
+            visit(Part::Text(self.take_while(|byte| !is_special(byte))));
             match self.take(1) {
                 b"\"" => return Some(()),
-                b"$" => parts.push(self.expansion(Part::QuotedVariable)?),
-                b"\\" if is_special(*self.rest.first()?) => parts.push(Part::Text(self.take(1))),
-                backslash @ b"\\" => parts.push(Part::Text(backslash)),
+                b"$" => visit(self.expansion(Part::QuotedVariable)?),
+                b"\\" if is_special(*self.rest.first()?) => visit(Part::Text(self.take(1))),
+                backslash @ b"\\" => visit(Part::Text(backslash)),
                 _ => return None,
             }
         }
@@ -368,16 +430,38 @@ mod tests {
             panic!("{commands:?}")
         };
         assert_eq!(cd.joint, Some(Joint::And));
-        assert!(cd.words[1].parts.contains(&Part::QuotedVariable(b"d")));
+        assert!(cd.words[1].parts().contains(&Part::QuotedVariable(b"d")));
         assert_eq!(run.assignments[0].name, b"N");
         assert_eq!(
-            run.words[1].parts,
+            run.words[1].parts(),
             [Part::Text(b"a b"), Part::Variable(b"x"), Part::Text(b";")]
         );
         let redirection = &run.redirections[0];
         assert_eq!(redirection.descriptor, Some(2));
         assert_eq!(redirection.operator, Operator::Append);
         assert!(read(b"g++ *.c | tee $(basename ${f%.c}) >&2; x $((n + 1));").is_some());
+    }
+
+    #[test]
+    fn a_line_of_plain_words_is_one_command() {
+        let pieces = [
+            "a", "./b", "2", "+", " ", " ", "=", "#", "if", "!", "é", "\n", "\x01", ";", "'",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut plain_lines = 0;
+        for _ in 0..20_000 {
+            let line: String = (0..random.usize(1..6))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            if let Some(program) = program_of_plain_words(line.as_bytes()) {
+                let commands = read(line.as_bytes()).unwrap_or_default();
+                assert_eq!(commands.len(), 1, "{line:?}");
+                assert_eq!(commands[0].assignments, [], "{line:?}");
+                assert_eq!(commands[0].words[0].source, program, "{line:?}");
+                plain_lines += 1;
+            }
+        }
+        assert!(plain_lines > 1000);
     }
 
     /// One bash checks many lines, each as the body of a function that is never called.

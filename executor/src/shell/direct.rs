@@ -102,8 +102,8 @@ impl Expander<'_> {
     /// The arguments that `word` becomes.
     fn push_fields(&self, word: &Word<'_>, fields: &mut Vec<BString>) -> Option<()> {
         let mut open: Option<BString> = None;
-        for part in &word.parts {
-            match *part {
+        for part in word.parts() {
+            match part {
                 Part::Text(text) => open.get_or_insert_default().push_str(text),
                 Part::QuotedVariable(name) => {
                     open.get_or_insert_default().push_str(self.value_of(name)?)
@@ -218,8 +218,8 @@ impl Expander<'_> {
 
     fn assign(&mut self, name: &[u8], word: &Word<'_>) -> Option<()> {
         let mut value = BString::default();
-        for part in &word.parts {
-            match *part {
+        for part in word.parts() {
+            match part {
                 Part::Text(text) => value.push_str(text),
                 Part::Variable(name) | Part::QuotedVariable(name) => {
                     value.push_str(self.value_of(name)?)

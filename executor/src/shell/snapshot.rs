@@ -69,7 +69,7 @@ fn plain_assignment(line: &[u8]) -> Option<PlainAssignment> {
         return None;
     };
     let mut value = BString::default();
-    for part in &assignment.value.parts {
+    for part in assignment.value.parts() {
         let Part::Text(text) = part else {
             return None;
         };
