@@ -74,7 +74,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the options of the command that is given are put together.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a task file, or continue a run that stopped
     Run(Box<run::Arguments>),
@@ -126,6 +128,7 @@ enum Command {
 
 // What `hqt` and its packaging start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Internal {
     #[command(hide = true)]
     Continue(batch_job::Arguments),
