@@ -11,11 +11,12 @@
 //! wrote, so if it cannot be decoded, a newer hqt wrote it.
 
 use std::cell::RefCell;
-use std::io::{self, Read};
+use std::io;
 
 use serde::Serialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::get_frame_content_size;
 
 use super::too_new::TooNew;
 use crate::ids::RunId;
@@ -103,11 +104,12 @@ impl Payload {
 
     /// Decompresses the payload. Its hash has been checked, so a failure is not damage.
     pub fn contents(&self) -> Result<Vec<u8>, TooNew> {
-        let decoder = zstd::Decoder::with_buffer(self.compressed.as_slice());
-        let mut decoder = decoder.map_err(TooNew::contents)?.take(MAX_PAYLOAD as u64);
-        let mut bytes = Vec::new();
-        decoder.read_to_end(&mut bytes).map_err(TooNew::contents)?;
-        Ok(bytes)
+        let stated = get_frame_content_size(&self.compressed).map_err(TooNew::contents)?;
+        let room = stated.unwrap_or(u64::MAX).min(MAX_PAYLOAD as u64) as usize;
+        thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
+        DECOMPRESSOR
+            .with_borrow_mut(|decompressor| decompressor.decompress(&self.compressed, room))
+            .map_err(TooNew::contents)
     }
 
     /// Two versions of zstd can compress the same contents differently.

@@ -17,12 +17,13 @@ pub const INDEX: Kind = Kind(3);
 /// The offset of the last index, as a `u64`. A file that ends with this has no writer.
 pub const CLOSED: Kind = Kind(4);
 
+/// A reader may have each [`Record`] decoded into a type `R` of its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Page {
+pub struct Page<R = Record> {
     pub epoch: u32,
     pub node: String,
     pub output_at: Option<u64>,
-    pub records: Vec<Record>,
+    pub records: Vec<R>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -26,8 +26,11 @@ impl From<Page> for v1::Page {
     }
 }
 
-impl From<v1::Page> for Page {
-    fn from(page: v1::Page) -> Self {
+impl<R> From<v1::Page<R>> for Page
+where
+    Record: From<R>,
+{
+    fn from(page: v1::Page<R>) -> Self {
         Self {
             epoch: page.epoch,
             node: page.node,

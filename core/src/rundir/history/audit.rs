@@ -4,7 +4,7 @@
 //! ranges of those bytes lie in intact frames, and forgets the attempt once they cover it. So it
 //! holds only the attempts that were running at one time, and at the end those with a gap.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ use crate::ledger::{Ledger, Phase, TaskStatus};
 use crate::rundir::journal;
 use crate::rundir::layout::{Doing, RunDir, RunDirError};
 use crate::rundir::results::reader::SpoolReader;
-use crate::rundir::results::record::{Page, Record};
+use crate::rundir::results::record::{Page, Piece, Record};
 use crate::task::{Attempt, Outcome, Stream};
 
 pub struct Audit {
@@ -24,7 +24,7 @@ pub struct Audit {
     paths: Vec<PathBuf>,
     open_file: Option<(FileId, SpoolReader)>,
     /// By epoch and attempt.
-    unsettled: HashMap<(u32, Attempt), Coverage>,
+    unsettled: BTreeMap<(u32, Attempt), Coverage>,
 }
 
 /// Each array has an element for each stream.
@@ -49,7 +49,7 @@ impl Audit {
             run: run.id,
             paths: history.files.iter().map(|file| file.path.clone()).collect(),
             open_file: None,
-            unsettled: HashMap::new(),
+            unsettled: BTreeMap::new(),
         };
 
         let mut outcome = Ok(());
@@ -78,27 +78,37 @@ impl Audit {
         };
         for record in &page.records {
             let key = (page.epoch, record.attempt());
-            let coverage = self.unsettled.entry(key).or_default();
             match record {
-                Record::Piece(piece) if has_intact_output => {
-                    let bytes = piece.offset..piece.offset.saturating_add(piece.length.into());
-                    if !bytes.is_empty() {
-                        coverage.found[piece.stream as usize].insert(bytes);
-                    }
-                }
+                Record::Piece(piece) if has_intact_output => self.note_piece(key, piece),
                 Record::Piece(_) | Record::Started(_) => {}
                 Record::Ended(end) if end.outcome == Outcome::Succeeded => {
                     visit(end.start.attempt.task, end.fingerprint);
-                    coverage.sizes = Some(Stream::ALL.map(|stream| end.size(stream)));
+                    self.note_sizes(key, Stream::ALL.map(|stream| end.size(stream)));
                 }
                 // The output of any other attempt does not decide whether its task runs again.
-                Record::Ended(_) => coverage.sizes = Some([0; 3]),
-            }
-            if coverage.is_whole() {
-                self.unsettled.remove(&key);
+                Record::Ended(_) => self.note_sizes(key, [0; 3]),
             }
         }
         Ok(())
+    }
+
+    fn note_piece(&mut self, key: (u32, Attempt), piece: &Piece) {
+        let coverage = self.unsettled.entry(key).or_default();
+        let bytes = piece.offset..piece.offset.saturating_add(piece.length.into());
+        if !bytes.is_empty() {
+            coverage.found[piece.stream as usize].insert(bytes);
+        }
+        if coverage.is_whole() {
+            self.unsettled.remove(&key);
+        }
+    }
+
+    fn note_sizes(&mut self, key: (u32, Attempt), sizes: [u64; 3]) {
+        let mut coverage = self.unsettled.remove(&key).unwrap_or_default();
+        coverage.sizes = Some(sizes);
+        if !coverage.is_whole() {
+            self.unsettled.insert(key, coverage);
+        }
     }
 
     /// Whether the output frame at `offset` can be read.

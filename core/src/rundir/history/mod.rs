@@ -37,7 +37,7 @@ use super::results::record::{Page, Record};
 use crate::format::frames::Header;
 use crate::ids::{IdRange, IdSet, TaskId, everything};
 use crate::ledger::decision::Decision;
-use crate::ledger::{Ledger, Phase, TaskStatus};
+use crate::ledger::{Ledger, Phase, TaskStatus, overlap};
 use crate::paths::path;
 
 /// A results file's place among those that one [`History`] has found.
@@ -255,10 +255,16 @@ pub(super) fn unless_removed<T>(read: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 fn apply_page(ledger: &mut Ledger, wanted: &IdSet, page: &Page) {
-    for record in &page.records {
-        let task = record.attempt().task;
-        if wanted.contains(&task) {
-            ledger.apply(task.alone(), fact(page.epoch, record));
+    // Neighbours mostly fare alike, and the ledger takes a range as quickly as one task.
+    let goes_on = |last: &Record, next: &Record| {
+        next.attempt().task.0.checked_sub(last.attempt().task.0) == Some(1)
+            && fact(page.epoch, next) == fact(page.epoch, last)
+    };
+    for records in page.records.chunk_by(goes_on) {
+        let first = records[0].attempt().task;
+        let tasks = first..first + records.len() as u32;
+        for range in wanted.overlapping(&tasks) {
+            ledger.apply(overlap(range, &tasks), fact(page.epoch, &records[0]));
         }
     }
 }

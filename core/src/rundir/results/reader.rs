@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use super::record::{Page, Span};
+use super::record::{Page, Record, Span};
 use crate::format::frames::{Header, Kind, Payload};
 use crate::format::too_new::TooNew;
 use crate::format::v1;
@@ -72,7 +72,7 @@ impl SpoolReader {
             match header.kind {
                 PAGE => match file.payload(&header)? {
                     Some(payload) => {
-                        let page: v1::results::Page = v1::decode(&payload.contents()?)?;
+                        let page: v1::results::Page<Record> = v1::decode(&payload.contents()?)?;
                         visit(page.into(), &header);
                     }
                     None => tracing::debug!(offset = header.offset, "a page of results is damaged"),

@@ -3,7 +3,9 @@
 use std::ops::{Range, RangeInclusive};
 
 use bstr::BString;
+use serde::Deserialize;
 
+use crate::format::v1;
 use crate::ids::TaskId;
 use crate::protocol::messages::Report;
 use crate::task::{Attempt, Outcome, Place, Stream, Usage};
@@ -18,7 +20,9 @@ pub struct Page {
     pub records: Vec<Record>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// It is converted as it is decoded, so that no page is in memory in both forms.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "v1::results::Record")]
 pub enum Record {
     Piece(Piece),
     /// Written only for attempts that take long enough to be seen running.
