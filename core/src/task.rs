@@ -260,6 +260,15 @@ pub enum Command {
     Words(Vec<BString>),
 }
 
+impl Command {
+    pub fn text_size(&self) -> usize {
+        match self {
+            Self::Shell(line) => line.len(),
+            Self::Words(words) => words.iter().map(|word| word.len()).sum(),
+        }
+    }
+}
+
 /// An attempt at a task, ready to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {

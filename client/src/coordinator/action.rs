@@ -1,5 +1,6 @@
 //! All that a coordinator can have done. None of it may block the turn that asks for it.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use hqt_core::api::request::Response;
@@ -30,8 +31,9 @@ pub enum Action {
     },
 
     // Each of these is answered by one input. Only `Salvage` may be asked again before that.
-    /// Read the catalog's block that holds the line with this index.
-    LoadCommands(u32),
+    /// Read the catalog's blocks that hold the lines with these indices: at least the first block,
+    /// and as many more as are worth holding at once.
+    LoadCommands(RangeInclusive<u32>),
     /// Store added tasks in the catalog, all or none.
     Commit(Vec<(Submission, Vec<Line>)>),
     Write(Box<Write>),

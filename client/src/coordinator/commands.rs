@@ -1,17 +1,19 @@
 //! Turns the scheduler's picks into tasks, with their commands, and sends them to the nodes.
 //!
 //! Commands stay in the catalog, on disk. A few blocks of them are cached here. A pick whose line is
-//! not cached waits while the runtime reads the block, and all later picks wait behind it. So they
-//! leave in the scheduler's order, and a node that keeps asking for more cannot starve another.
+//! not cached waits while the runtime reads its block, and all later picks wait behind it. So they
+//! leave in the scheduler's order, and a node that keeps asking for more cannot starve another. One
+//! read brings the blocks for many picks, since a turn with many nodes uses up many.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hqt_core::environment::Environment;
 use hqt_core::ids::{NodeId, TaskId};
 use hqt_core::protocol::messages::ToExecutor;
 use hqt_core::ranks::Part;
-use hqt_core::task::{Attempt, Batch, Command, NodeStep, Profile, StepKey, Task};
+use hqt_core::task::{Attempt, Batch, NodeStep, Profile, StepKey, Task};
 use hqt_core::workload::Workload;
 use hqt_core::workload::group::{Line, LineBlock};
 
@@ -21,8 +23,10 @@ use super::turn::Turn;
 use crate::scheduler::Pick;
 
 const CACHE_BYTES: usize = 4 << 20;
-/// What a line takes in memory beside its text.
-const LINE_OVERHEAD: usize = 64;
+/// One read is for no more picks than this.
+const PICKS_PER_READ: usize = 16_384;
+/// What a step takes in a message beside its text.
+const STEP_OVERHEAD: usize = 64;
 const TASKS_PER_MESSAGE: usize = 96;
 /// Well below the channel's limit.
 const BYTES_PER_MESSAGE: usize = 4 << 20;
@@ -82,15 +86,21 @@ impl Commands {
         self.steps_sent.remove(&node);
     }
 
-    pub fn loaded(&mut self, block: LineBlock, workload: &Workload, turn: &mut Turn) {
+    pub fn loaded(&mut self, blocks: Vec<LineBlock>, workload: &Workload, turn: &mut Turn) {
         self.is_loading = false;
-        self.cache.insert(block);
+        for block in blocks {
+            self.cache.insert(block);
+        }
         self.send_unsent(workload, turn);
     }
 
     pub fn load_failed(&mut self) {
         self.is_loading = false;
         self.has_failed = true;
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     /// Whether a label that is missing may still come.
@@ -110,7 +120,10 @@ impl Commands {
         }
         let origin = workload.origin_of(task)?;
         let group = &workload.groups[origin.group];
-        let line = self.line(origin.line, turn)?;
+        let Some(line) = self.cache.get(origin.line) else {
+            self.load(origin.line..=origin.line, turn);
+            return None;
+        };
         let attempt = Attempt { task, number: 0 };
         let label = TaskLabel {
             task: group.task(line, origin, attempt),
@@ -134,14 +147,31 @@ impl Commands {
         self.labels.clone()
     }
 
-    /// The line with this index, or `None` after asking for it.
-    fn line(&mut self, index: u32, turn: &mut Turn) -> Option<&Line> {
-        let line = self.cache.get(index);
-        if line.is_none() && !self.is_loading && !self.has_failed {
+    fn can_load(&self) -> bool {
+        !self.is_loading && !self.has_failed
+    }
+
+    fn load(&mut self, lines: RangeInclusive<u32>, turn: &mut Turn) {
+        if self.can_load() {
             self.is_loading = true;
-            turn.act(Action::LoadCommands(index));
+            turn.act(Action::LoadCommands(lines));
         }
-        line
+    }
+
+    /// The lines of the first unsent picks, as far as those follow each other in the catalog.
+    fn lines_awaited(&self, workload: &Workload) -> Option<RangeInclusive<u32>> {
+        let picks = self.unsent.iter().flat_map(|(_, picks)| picks);
+        let mut lines = picks.map(|pick| workload.origin(pick.position).line);
+        let first = lines.next()?;
+        let mut last = first;
+        for line in lines.take(PICKS_PER_READ) {
+            let follows = line == last || line == last + 1;
+            if !follows || self.cache.get(line).is_some() {
+                break;
+            }
+            last = line;
+        }
+        Some(first..=last)
     }
 
     /// Sends those of `steps` that the node lacks. It has all that come after one which it has.
@@ -153,7 +183,7 @@ impl Commands {
             if !is_new {
                 break;
             }
-            bytes += step.setup.text.len() + LINE_OVERHEAD;
+            bytes += step.setup.text.len() + STEP_OVERHEAD;
             new.push(step);
             if bytes >= BYTES_PER_MESSAGE {
                 turn.send(node, ToExecutor::Steps(std::mem::take(&mut new)));
@@ -173,6 +203,11 @@ impl Commands {
                 break;
             }
         }
+        if self.can_load()
+            && let Some(lines) = self.lines_awaited(workload)
+        {
+            self.load(lines, turn);
+        }
     }
 
     /// Sends `picks` and removes them, up to the first whose line is not at hand.
@@ -186,7 +221,7 @@ impl Commands {
         let mut message = RunMessage::new(self.max_output);
         while let Some(pick) = picks.front() {
             let origin = workload.origin(pick.position);
-            let Some(line) = self.line(origin.line, turn) else {
+            let Some(line) = self.cache.get(origin.line) else {
                 break;
             };
             let attempt = Attempt {
@@ -234,7 +269,7 @@ impl RunMessage {
 
     fn push(&mut self, task: Task, pick: &Pick, profile: Arc<Profile>) {
         self.tasks += 1;
-        self.bytes += text_bytes(&task.command) + task.script.as_ref().map_or(0, |it| it.len());
+        self.bytes += task.command.text_size() + task.script.as_ref().map_or(0, |it| it.len());
         for (name, value) in &task.variables {
             self.bytes += name.len() + value.len();
         }
@@ -294,13 +329,6 @@ fn with_output_capped(profile: &Arc<Profile>, cap: Option<u64>) -> Arc<Profile> 
     }
 }
 
-fn text_bytes(command: &Command) -> usize {
-    match command {
-        Command::Shell(line) => line.len(),
-        Command::Words(words) => words.iter().map(|word| word.len()).sum(),
-    }
-}
-
 /// The blocks that were read last.
 #[derive(Default)]
 struct LineCache {
@@ -324,8 +352,7 @@ impl LineCache {
             self.blocks.remove(&first);
             self.bytes -= bytes;
         }
-        let sizes = block.lines.iter().map(|line| text_bytes(&line.command));
-        let bytes = sizes.sum::<usize>() + LINE_OVERHEAD * block.lines.len();
+        let bytes = block.memory_size();
         self.bytes += bytes;
         self.oldest_first.push_back((block.first, bytes));
         self.blocks.insert(block.first, block.lines);

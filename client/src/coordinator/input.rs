@@ -46,7 +46,7 @@ pub enum Input {
     Slurm(SlurmAnswer),
 
     // Each of these answers the action of a like name.
-    CommandsLoaded(Result<LineBlock, ErrorText>),
+    CommandsLoaded(Result<Vec<LineBlock>, ErrorText>),
     Committed(Result<(), ErrorText>),
     Written(Written),
     Salvaged(NodeId, Vec<Report>),

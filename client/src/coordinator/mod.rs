@@ -250,8 +250,9 @@ impl Coordinator {
             }
             Input::Launcher(event) => self.on_launcher_event(event, turn),
             Input::Slurm(answer) => self.on_slurm_answer(answer, turn),
-            Input::CommandsLoaded(Ok(block)) => {
-                self.commands.loaded(block, self.scheduler.workload(), turn);
+            Input::CommandsLoaded(Ok(blocks)) => {
+                self.commands
+                    .loaded(blocks, self.scheduler.workload(), turn);
             }
             Input::CommandsLoaded(Err(cause)) => {
                 self.commands.load_failed();
@@ -613,7 +614,8 @@ impl Coordinator {
                 if self.members.are_settled() {
                     self.scheduler.fail_unfit(turn.now(), prospect);
                 }
-                if self.is_held_up() {
+                // More picks would only wait, until they were recalled as overdue.
+                if self.is_held_up() || self.commands.has_unsent() {
                     return;
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use hqt_core::ids::{NodeId, RunId, TaskId};
@@ -31,8 +32,9 @@ pub struct DiskCalls {
 }
 
 impl DiskCalls {
-    pub fn load_commands(&self, line: u32) -> Input {
-        Input::CommandsLoaded(self.lines.lock().block_with(line).map_err(ErrorText::of))
+    pub fn load_commands(&self, lines: RangeInclusive<u32>) -> Input {
+        let blocks = self.lines.lock().blocks_with(lines);
+        Input::CommandsLoaded(blocks.map_err(ErrorText::of))
     }
 
     pub fn commit(&self, additions: &[(Submission, Vec<Line>)]) -> Input {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hqt_core::protocol::channel::Encoded;
 use hqt_core::rundir::summary::now_millis;
+use serde::Serialize;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::timeout;
@@ -125,8 +127,8 @@ impl EventLoop {
     fn carry_out(&mut self, action: Action) -> Option<Box<Status>> {
         let disk = || Arc::clone(&self.services.disk);
         match action {
-            Action::Send(node, message) => self.send(PeerId::of(node), Outgoing::Executor(message)),
-            Action::Respond(peer, response) => self.send(peer, Outgoing::Client(response)),
+            Action::Send(node, message) => self.send(PeerId::of(node), &message),
+            Action::Respond(peer, response) => self.send(peer, &response),
             Action::Disconnect(peer) => self.disconnect(peer),
             Action::SignalLauncher(signal) => {
                 if let Some(launcher) = &self.services.launcher {
@@ -142,9 +144,9 @@ impl EventLoop {
             Action::ShowProgress { tasks, is_paused } => {
                 self.services.console.show_progress(tasks, is_paused);
             }
-            Action::LoadCommands(line) => {
+            Action::LoadCommands(lines) => {
                 let disk = disk();
-                self.in_background("catalog", move || disk.load_commands(line));
+                self.in_background("catalog", move || disk.load_commands(lines));
             }
             Action::Commit(additions) => {
                 let disk = disk();
@@ -181,15 +183,19 @@ impl EventLoop {
     }
 
     /// A peer that is so far behind that its queue is full is as good as gone, and is cut off.
-    fn send(&mut self, peer: PeerId, message: Outgoing) {
+    fn send(&mut self, peer: PeerId, message: &impl Serialize) {
         let Some(link) = self.links.get(&peer) else {
             return;
         };
-        if let Err(TrySendError::Full(_)) = link.messages.try_send(message) {
-            self.disconnect(peer);
-            let cause = ErrorText::of("it does not read its messages");
-            self.queue(Input::Closed(peer, Closure::Broken(cause)));
-        }
+        let cause = match Encoded::new(message) {
+            Ok(encoded) => match link.messages.try_send(Outgoing::Message(encoded)) {
+                Ok(()) | Err(TrySendError::Closed(_)) => return,
+                Err(TrySendError::Full(_)) => ErrorText::of("it does not read its messages"),
+            },
+            Err(error) => ErrorText::of(error),
+        };
+        self.disconnect(peer);
+        self.queue(Input::Closed(peer, Closure::Broken(cause)));
     }
 
     fn disconnect(&mut self, peer: PeerId) {

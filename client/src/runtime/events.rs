@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use hqt_core::api::request::Response;
-use hqt_core::protocol::messages::ToExecutor;
+use hqt_core::protocol::channel::Encoded;
 use tokio::sync::{Notify, mpsc};
 
 use crate::coordinator::input::{Input, PeerId};
@@ -21,8 +20,7 @@ pub enum Event {
 }
 
 pub enum Outgoing {
-    Executor(ToExecutor),
-    Client(Response),
+    Message(Encoded),
     /// Close the connection, now that all before this has been sent.
     End,
 }

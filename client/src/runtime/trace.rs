@@ -21,9 +21,7 @@ pub fn input(input: &Input) {
         Input::Salvaged(node, reports) => {
             debug!(peer = node.0, results = reports.len(), "salvaged");
         }
-        Input::CommandsLoaded(Ok(block)) => {
-            trace!(block.first, lines = block.lines.len(), "commands loaded");
-        }
+        Input::CommandsLoaded(Ok(blocks)) => trace!(blocks = blocks.len(), "commands loaded"),
         Input::Written(Written {
             journal: Ok(()),
             summary: Ok(()),

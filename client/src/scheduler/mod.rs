@@ -744,18 +744,15 @@ impl Scheduler {
         let classes = self.tasks.classes();
         node.set_depth(progress.depth);
 
-        for attempt in &progress.started {
-            if node.holds(attempt)
-                && let Some(class) = node.start(attempt.task, classes)
+        for &attempt in &progress.started {
+            if let Some(class) = node.start(attempt, classes)
                 && let Some(suspect) = classes[class].trial_of
             {
                 self.health.note_trial_start(attempt.task, suspect, id);
             }
         }
-        for attempt in &progress.exited {
-            if node.holds(attempt)
-                && let Some(class) = node.exit(attempt.task, classes)
-            {
+        for &attempt in &progress.exited {
+            if let Some(class) = node.exit(attempt, classes) {
                 self.licences.give_back(&classes[class].licences);
             }
         }
@@ -795,7 +792,7 @@ impl Scheduler {
                     .held(task)
                     .is_some_and(|held| classes[held.ticket.class].is_follower())
                 {
-                    node.exit(task, classes);
+                    node.exit(attempt, classes);
                     if let Some(lifetime) = self
                         .release(id, task)
                         .and_then(|held| held.state.lifetime())
@@ -842,7 +839,7 @@ impl Scheduler {
         let classes = self.tasks.classes();
 
         // The exit has not been reported if the result was read from the file of a lost node.
-        if let Some(class) = node.exit(task, classes) {
+        if let Some(class) = node.exit(report.attempt, classes) {
             self.licences.give_back(&classes[class].licences);
         }
         node.count_stored(&report.outcome);

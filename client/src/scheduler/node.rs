@@ -135,7 +135,8 @@ pub struct Node {
     /// It has failed to start a task that seemed to fit, and has reported nothing since.
     is_stuck: bool,
 
-    held: BTreeMap<TaskId, Held>,
+    /// Boxed, since a map that is filled in order leaves half of its room empty.
+    held: BTreeMap<TaskId, Box<Held>>,
     /// The held tasks that have not started, in the order in which their classes arrived.
     unstarted: Vec<Batch>,
     in_use: Resources,
@@ -216,7 +217,6 @@ impl Node {
         })
     }
 
-    /// How many tasks have succeeded here.
     /// How long ago its running tasks were sent to it, on average.
     pub fn mean_running_time(&self, now: Duration) -> Duration {
         let mut total = Duration::ZERO;
@@ -228,6 +228,7 @@ impl Node {
         total.checked_div(count).unwrap_or_default()
     }
 
+    /// How many tasks have succeeded here.
     pub fn succeeded(&self) -> u32 {
         self.succeeded
     }
@@ -390,7 +391,7 @@ impl Node {
 /// The life of a held task.
 impl Node {
     pub(super) fn held(&self, task: TaskId) -> Option<&Held> {
-        self.held.get(&task)
+        self.held.get(&task).map(Box::as_ref)
     }
 
     pub(super) fn hold(&mut self, attempt: Attempt, ticket: Ticket, now: Duration) {
@@ -401,14 +402,14 @@ impl Node {
             assigned_at: now,
             is_cancelled: false,
         };
-        self.held.insert(attempt.task, held);
+        self.held.insert(attempt.task, Box::new(held));
         add_to_batches(&mut self.unstarted, ticket.class, 1);
     }
 
-    /// Marks a task as running, and returns its class, unless it has started already.
-    pub(super) fn start(&mut self, task: TaskId, classes: &Classes) -> Option<ClassId> {
-        let held = self.held.get_mut(&task)?;
-        if !held.state.is_unstarted() {
+    /// Marks an attempt as running, and returns its class, if it is held and had not started.
+    pub(super) fn start(&mut self, attempt: Attempt, classes: &Classes) -> Option<ClassId> {
+        let held = self.held.get_mut(&attempt.task)?;
+        if held.number != attempt.number || !held.state.is_unstarted() {
             return None;
         }
         self.last_tick.0 += 1;
@@ -425,12 +426,15 @@ impl Node {
         Some(class)
     }
 
-    /// Marks a task as exited, and returns its class, unless it has exited already.
-    pub(super) fn exit(&mut self, task: TaskId, classes: &Classes) -> Option<ClassId> {
-        let held = self.held.get_mut(&task)?;
+    /// Marks an attempt as exited, and returns its class, if it is held and had not exited.
+    pub(super) fn exit(&mut self, attempt: Attempt, classes: &Classes) -> Option<ClassId> {
+        let held = self.held.get_mut(&attempt.task)?;
+        if held.number != attempt.number {
+            return None;
+        }
         if held.state.is_unstarted() {
-            self.start(task, classes);
-            return self.exit(task, classes);
+            self.start(attempt, classes);
+            return self.exit(attempt, classes);
         }
         let HeldState::Running { started } = held.state else {
             return None;
@@ -466,7 +470,7 @@ impl Node {
 
     /// Lets go of a task in any state, and returns it.
     pub(super) fn release(&mut self, task: TaskId, classes: &Classes) -> Option<Held> {
-        let held = self.held.remove(&task)?;
+        let held = *self.held.remove(&task)?;
         match held.state {
             HeldState::Queued | HeldState::Recalled => {
                 remove_from_batches(&mut self.unstarted, held.ticket.class);
@@ -551,7 +555,9 @@ impl Node {
             let class = &classes[held.ticket.class];
             held.state == HeldState::Queued && class.lane() == lane && class.role.is_none()
         });
-        queued.min_by_key(|held| held.assigned_at).copied()
+        queued
+            .min_by_key(|held| held.assigned_at)
+            .map(|held| **held)
     }
 
     /// Whether every task that it held at the moment `then` has exited.

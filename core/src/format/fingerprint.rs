@@ -8,6 +8,9 @@ use bstr::{BStr, BString};
 use serde::Serialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+/// Room for most of the values that are hashed, of which every task has several.
+const USUAL_SIZE: usize = 256;
+
 #[derive(Clone, Copy, Serialize)]
 pub enum Command<'a> {
     Shell(&'a BStr),
@@ -57,7 +60,7 @@ pub fn of_task(line_hash: u64, swept: &[(String, BString)]) -> u64 {
 }
 
 pub(crate) fn hash(value: &impl Serialize) -> u64 {
-    let bytes = postcard::to_stdvec(value);
+    let bytes = postcard::to_extend(value, Vec::with_capacity(USUAL_SIZE));
     debug_assert!(bytes.is_ok(), "strings and lists can always be encoded");
     xxh3_64(&bytes.unwrap_or_default())
 }

@@ -87,6 +87,15 @@ pub fn answer(key: &Key, greeting: &Greeting) -> io::Result<(Greeting, Sealer, O
     Ok((answer, sealer, opener))
 }
 
+/// A message before it is sealed. So it takes far less memory in a queue.
+pub struct Encoded(Box<[u8]>);
+
+impl Encoded {
+    pub fn new(message: &impl Serialize) -> io::Result<Self> {
+        Ok(Self(postcard::to_stdvec(message).map_err(invalid)?.into()))
+    }
+}
+
 /// Turns messages into the bytes to send.
 pub struct Sealer {
     keys: Arc<StatelessTransportState>,
@@ -96,8 +105,11 @@ pub struct Sealer {
 impl Sealer {
     /// Appends the packets that carry `message`.
     pub fn seal(&mut self, message: &impl Serialize, into: &mut Vec<u8>) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(message).map_err(invalid)?;
-        let mut parts = bytes.chunks(MAX_PART).peekable();
+        self.seal_encoded(&Encoded::new(message)?, into)
+    }
+
+    pub fn seal_encoded(&mut self, message: &Encoded, into: &mut Vec<u8>) -> io::Result<()> {
+        let mut parts = message.0.chunks(MAX_PART).peekable();
         while let Some(part) = parts.next() {
             let continues = u8::from(parts.peek().is_some());
             let plain = [&[continues], part].concat();

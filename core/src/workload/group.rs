@@ -120,6 +120,13 @@ impl LineBlock {
     pub fn get(&self, index: u32) -> Option<&Line> {
         self.lines.get(index.checked_sub(self.first)? as usize)
     }
+
+    /// About how many bytes of memory it takes.
+    pub fn memory_size(&self) -> usize {
+        const BESIDE_TEXT: usize = 64;
+        let sizes = self.lines.iter().map(|line| line.command.text_size());
+        sizes.map(|size| size + BESIDE_TEXT).sum()
+    }
 }
 
 fn identifying(command: &Command) -> fingerprint::Command<'_> {
@@ -179,7 +186,10 @@ impl Spec {
 
     /// The variables of `--env`, and then those of the sweep.
     pub fn variables_of(&self, combination: u32) -> Vec<Variable> {
-        [self.variables.clone(), self.sweep.variables(combination)].concat()
+        let mut variables = self.sweep.variables(combination);
+        variables.reserve_exact(self.variables.len());
+        variables.splice(..0, self.variables.iter().cloned());
+        variables
     }
 
     /// What a task needs after it has run out of memory `shortages` times. `None` if `--mem` has no

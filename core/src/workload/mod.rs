@@ -125,10 +125,9 @@ impl TaskGroup {
 
     pub fn task(&self, line: &Line, origin: Origin, attempt: Attempt) -> Task {
         let spec = &self.spec;
-        let swept = spec.sweep.variables(origin.combination);
-        let fingerprint = fingerprint::of_task(self.line_hash(line), &swept);
-        let mut variables = spec.variables.clone();
-        variables.extend(swept);
+        let mut variables = spec.variables_of(origin.combination);
+        let swept = &variables[spec.variables.len()..];
+        let fingerprint = fingerprint::of_task(self.line_hash(line), swept);
         let command = match (&spec.template, &line.command) {
             (Some(template), Command::Shell(entry)) => {
                 template.fill(entry, attempt.task, &mut variables)

@@ -44,6 +44,12 @@ impl Dimension {
     }
 
     pub fn row(&self, row: u32) -> Vec<Variable> {
+        let mut variables = Vec::with_capacity(self.names().len());
+        self.push_row(row, &mut variables);
+        variables
+    }
+
+    fn push_row(&self, row: u32, variables: &mut Vec<Variable>) {
         match self {
             Self::Numbers {
                 name,
@@ -53,15 +59,13 @@ impl Dimension {
                 ..
             } => {
                 let number = i128::from(*first) + i128::from(*step) * i128::from(row);
-                vec![(
-                    name.clone(),
-                    format!("{number:00$}", usize::from(*width)).into(),
-                )]
+                let value = format!("{number:00$}", usize::from(*width));
+                variables.push((name.clone(), value.into()));
             }
             Self::Rows { names, cells } => {
                 let first = row as usize * names.len();
                 let values = (first..cells.len()).map(|cell| cells.get(cell).to_owned());
-                names.iter().cloned().zip(values).collect()
+                variables.extend(names.iter().cloned().zip(values));
             }
         }
     }
@@ -116,9 +120,9 @@ impl Sweep {
     }
 
     pub fn variables(&self, combination: u32) -> Vec<Variable> {
-        let mut variables = Vec::new();
+        let mut variables = Vec::with_capacity(self.names().count());
         for (index, dimension) in self.0.iter().enumerate() {
-            variables.extend(dimension.row(self.row_in(index, combination)));
+            dimension.push_row(self.row_in(index, combination), &mut variables);
         }
         variables
     }

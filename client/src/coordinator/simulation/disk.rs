@@ -1,5 +1,6 @@
 //! The shared filesystem: the run directory's records, and the troubles that all its clients share.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use super::time::Spell;
 
 /// Few, so that even a small run has to read its commands several times.
 pub const LINES_PER_BLOCK: u32 = 16;
+pub const BLOCKS_PER_READ: usize = 3;
 const QUOTA: u64 = 1 << 40;
 
 pub fn run_dir() -> &'static Path {
@@ -51,6 +53,7 @@ pub struct Disk {
     pub results: Vec<StoredResult>,
     pub summary: Option<Summary>,
     pub summary_writes: u64,
+    pub catalog_reads: u32,
 }
 
 impl Disk {
@@ -68,8 +71,14 @@ impl Disk {
         }])
     }
 
-    pub fn block_with(&self, line: u32) -> LineBlock {
-        let first = line - line % LINES_PER_BLOCK;
+    pub fn blocks_with(&mut self, lines: RangeInclusive<u32>) -> Vec<LineBlock> {
+        self.catalog_reads += 1;
+        let numbers = lines.start() / LINES_PER_BLOCK..=lines.end() / LINES_PER_BLOCK;
+        let blocks = numbers.map(|number| self.block_from(number * LINES_PER_BLOCK));
+        blocks.take(BLOCKS_PER_READ).collect()
+    }
+
+    fn block_from(&self, first: u32) -> LineBlock {
         let lines = self.lines[first as usize..]
             .iter()
             .take(LINES_PER_BLOCK as usize);

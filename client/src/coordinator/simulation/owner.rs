@@ -483,7 +483,7 @@ impl Owner {
                 }
                 Input::Committed(room)
             }
-            Action::LoadCommands(line) => Input::CommandsLoaded(Ok(site.disk.block_with(line))),
+            Action::LoadCommands(lines) => Input::CommandsLoaded(Ok(site.disk.blocks_with(lines))),
             Action::Salvage {
                 node,
                 file,

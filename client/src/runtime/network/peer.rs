@@ -175,8 +175,7 @@ async fn send_messages(
         let mut bytes = Vec::new();
         let sealed = match (timeout(interval, outgoing.recv()).await, role) {
             (Ok(None | Some(Outgoing::End)), _) => return,
-            (Ok(Some(Outgoing::Executor(message))), _) => sealer.seal(&message, &mut bytes),
-            (Ok(Some(Outgoing::Client(response))), _) => sealer.seal(&response, &mut bytes),
+            (Ok(Some(Outgoing::Message(message))), _) => sealer.seal_encoded(&message, &mut bytes),
             (Err(_), Role::Executor) => sealer.seal(&ToExecutor::Heartbeat, &mut bytes),
             (Err(_), Role::Client) => sealer.seal(&Response::Heartbeat, &mut bytes),
         };

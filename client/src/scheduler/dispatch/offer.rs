@@ -405,6 +405,7 @@ impl Offer {
         let Some(node) = parts.nodes.get_mut(self.seeker.id) else {
             return;
         };
+        self.picks.reserve_exact(tickets.len());
         for ticket in tickets {
             let (attempt, pick) = parts.tasks.next_attempt(ticket);
             node.hold(attempt, *ticket, self.now);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -12,13 +13,14 @@ use crate::format::{v1, v2};
 use crate::ids::Position;
 use crate::rundir::frame_file::{Appender, FrameFile};
 use crate::rundir::layout::{CATALOG, Doing, RunDir, RunDirError};
-use crate::task::{Attempt, Command, Task};
+use crate::task::{Attempt, Task};
 use crate::workload::Workload;
 use crate::workload::group::{Line, LineBlock};
 
 const BLOCK_LINES: usize = 1024;
 const BLOCK_BYTES: usize = 128 << 10;
 const CACHED_BLOCKS: usize = 48;
+const READ_BYTES: usize = 1 << 20;
 
 /// Where a block of lines is stored, and how many it has.
 #[derive(Clone, Copy, Debug)]
@@ -34,35 +36,39 @@ pub struct StoredLines(pub(super) Vec<Block>);
 /// Gathers lines until there are enough for a block.
 #[derive(Default)]
 pub(super) struct OpenBlock {
-    lines: Vec<v1::catalog::Line>,
-    bytes: usize,
+    /// The lines, end to end, as they are stored. Behind their count, they are a stored list.
+    encoded: Vec<u8>,
+    lines: usize,
+    text_size: usize,
 }
 
 impl OpenBlock {
-    pub fn push(&mut self, line: Line) {
-        self.bytes += match &line.command {
-            Command::Shell(text) => text.len(),
-            Command::Words(words) => words.iter().map(|word| word.len()).sum(),
-        };
-        self.lines.push(line.into());
+    pub fn push(&mut self, line: Line) -> io::Result<()> {
+        self.lines += 1;
+        self.text_size += line.command.text_size();
+        postcard::to_io(&v1::catalog::Line::from(line), &mut self.encoded)
+            .map_err(io::Error::other)?;
+        Ok(())
     }
 
     pub fn is_full(&self) -> bool {
-        self.lines.len() >= BLOCK_LINES || self.bytes >= BLOCK_BYTES
+        self.lines >= BLOCK_LINES || self.text_size >= BLOCK_BYTES
     }
 
     /// Writes the lines that have gathered, if any have, and starts the next block.
     pub fn close(&mut self, file: &mut Appender) -> io::Result<Option<Block>> {
-        if self.lines.is_empty() {
+        if self.lines == 0 {
             return Ok(None);
         }
         let block = Block {
             offset: file.end(),
-            lines: self.lines.len() as u32,
+            lines: self.lines as u32,
         };
-        file.append([&Payload::of(v1::catalog::LINES, &self.lines)?])?;
-        self.lines.clear();
-        self.bytes = 0;
+        let mut list = postcard::to_stdvec(&self.lines).map_err(io::Error::other)?;
+        list.append(&mut self.encoded);
+        file.append([&Payload::of_bytes(v1::catalog::LINES, &list)?])?;
+        self.lines = 0;
+        self.text_size = 0;
         Ok(Some(block))
     }
 }
@@ -123,6 +129,23 @@ impl Lines {
 
     fn damaged(&self) -> RunDirError {
         RunDirError::Damaged(self.path.clone())
+    }
+
+    /// The blocks that hold these lines, from the first, until they take [`READ_BYTES`] of memory.
+    pub fn blocks_with(
+        &mut self,
+        lines: RangeInclusive<u32>,
+    ) -> Result<Vec<LineBlock>, RunDirError> {
+        let mut blocks = Vec::new();
+        let mut bytes = 0;
+        let mut next = *lines.start();
+        while lines.contains(&next) && bytes < READ_BYTES {
+            let block = self.block_with(next)?;
+            next = block.first + block.lines.len() as u32;
+            bytes += block.memory_size();
+            blocks.push(block);
+        }
+        Ok(blocks)
     }
 
     /// The stored block that holds the line with this index. It is read anew each time.

@@ -140,7 +140,7 @@ fn write_lines(file: &mut Appender, lines: &[Line]) -> io::Result<Vec<Block>> {
     let mut blocks = Vec::new();
     let mut open_block = OpenBlock::default();
     for line in lines {
-        open_block.push(line.clone());
+        open_block.push(line.clone())?;
         if open_block.is_full() {
             blocks.extend(open_block.close(file)?);
         }

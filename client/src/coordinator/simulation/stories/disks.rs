@@ -3,7 +3,7 @@
 use hqt_core::rundir::summary::State;
 use hqt_core::storage::blockage::BlockageKind;
 
-use super::super::disk::LINES_PER_BLOCK;
+use super::super::disk::{BLOCKS_PER_READ, LINES_PER_BLOCK};
 use super::super::setup::node;
 use super::super::time::{FOR_EVER, millis, minutes};
 use super::super::trouble::Trouble;
@@ -140,7 +140,7 @@ fn cancelling_everything_ends_a_paused_run_at_once() {
 #[test]
 fn nodes_that_come_back_for_more_commands_do_not_keep_the_others_from_their_first() {
     let mut setup = Setup::srun(20).with_tasks(2000, millis(10));
-    // Each node's first tasks take a read of the catalog of their own.
+    // Each node's first tasks take a block of the catalog of their own.
     setup.nodes.fill(node(LINES_PER_BLOCK, 0));
     let mut world = start(setup);
     let first_wave = TaskId::FIRST..TaskId::FIRST + 20 * LINES_PER_BLOCK;
@@ -149,5 +149,35 @@ fn nodes_that_come_back_for_more_commands_do_not_keep_the_others_from_their_firs
     }
     let started = world.referee.starts.range(first_wave).count();
     assert_eq!(started as u32, 20 * LINES_PER_BLOCK);
+    assert_ends_with(&mut world, 0);
+}
+
+#[test]
+fn one_read_of_the_catalog_brings_the_commands_of_several_nodes() {
+    let mut setup = Setup::srun(30).with_tasks(30 * LINES_PER_BLOCK as usize, seconds(10));
+    setup.nodes.fill(node(LINES_PER_BLOCK, 0));
+    let mut world = start(setup);
+    assert_ends_with(&mut world, 0);
+    // The first read is asked for as soon as one node has been given tasks.
+    assert_eq!(
+        world.site.disk.catalog_reads,
+        1 + 29_u32.div_ceil(BLOCKS_PER_READ as u32)
+    );
+}
+
+#[test]
+fn no_more_tasks_are_handed_out_while_some_wait_for_their_commands() {
+    let mut setup = Setup::srun(2).with_tasks(200, seconds(3));
+    setup.nodes.fill(node(LINES_PER_BLOCK, 0));
+    let mut world = under_way(setup);
+
+    // The second node reports free CPUs after the first has been given tasks.
+    world.cause(Trouble::DiskStalls(seconds(8)));
+    world.cause(Trouble::Hang(2, seconds(3)));
+    world.run_for(seconds(7));
+
+    let nodes = world.owner().scheduler().nodes();
+    let with_unsent = nodes.filter(|(_, node)| node.attempts().count() as u32 > node.running());
+    assert_eq!(with_unsent.count(), 1);
     assert_ends_with(&mut world, 0);
 }
