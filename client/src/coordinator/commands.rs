@@ -2,8 +2,8 @@
 //!
 //! Commands stay in the catalog, on disk. A few blocks of them are cached here. A pick whose line is
 //! not cached waits while the runtime reads its block, and all later picks wait behind it. So they
-//! leave in the scheduler's order, and a node that keeps asking for more cannot starve another. One
-//! read brings the blocks for many picks, since a turn with many nodes uses up many.
+//! leave in the scheduler's order, and a node that keeps asking for more cannot starve another.
+//! Where the picks' lines follow each other, as they mostly do, one read brings many blocks.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
@@ -23,7 +23,7 @@ use super::turn::Turn;
 use crate::scheduler::Pick;
 
 const CACHE_BYTES: usize = 4 << 20;
-/// One read is for no more picks than this.
+/// How far ahead in the unsent picks one read looks.
 const PICKS_PER_READ: usize = 16_384;
 /// What a step takes in a message beside its text.
 const STEP_OVERHEAD: usize = 64;
@@ -35,7 +35,7 @@ pub struct Commands {
     /// The site's bound on every task's `--max-output`.
     max_output: Option<u64>,
     cache: LineCache,
-    /// Oldest first. Unless it is empty, a block is being read, or the catalog has failed.
+    /// Oldest first. Unless it is empty, blocks are being read, or the catalog has failed.
     unsent: VecDeque<(NodeId, VecDeque<Pick>)>,
     steps_sent: BTreeMap<NodeId, BTreeSet<StepKey>>,
     labels: BTreeMap<TaskId, TaskLabel>,

@@ -614,7 +614,7 @@ impl Coordinator {
                 if self.members.are_settled() {
                     self.scheduler.fail_unfit(turn.now(), prospect);
                 }
-                // More picks would only wait, until they were recalled as overdue.
+                // While picks wait for their commands, more would only be recalled as overdue.
                 if self.is_held_up() || self.commands.has_unsent() {
                     return;
                 }
@@ -647,6 +647,7 @@ impl Coordinator {
 
     fn review_capacity(&mut self, turn: &mut Turn) {
         let demand = Demand {
+            is_held_up: self.is_held_up() || self.commands.has_unsent(),
             is_paused: self.storage.is_paused(),
             is_open: self.lifecycle.is_open() || self.submissions.is_busy(),
         };

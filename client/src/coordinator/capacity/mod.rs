@@ -73,7 +73,7 @@ impl Capacity {
         let needs_spares = scheduler.nodes().any(|(_, node)| may_hand_tasks_back(node));
         if let Some(pool) = &mut self.pool {
             pool.note_broken_nodes(scheduler);
-            if !demand.is_paused && !needs_spares {
+            if !demand.is_held_up && !needs_spares {
                 self.idleness
                     .release_pool_jobs(self.pool_idle, pool, members, scheduler, turn);
             }

@@ -29,6 +29,8 @@ const SLOWEST_POLL: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub struct Demand {
     pub is_paused: bool,
+    /// A disk keeps tasks from being handed out, so a node may idle though there is work for it.
+    pub is_held_up: bool,
     /// Tasks may yet be added.
     pub is_open: bool,
 }

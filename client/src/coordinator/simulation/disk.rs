@@ -39,6 +39,8 @@ pub struct Disk {
     /// The figures show a quota that has reached its margin.
     pub at_margin: Spell,
 
+    /// No call of the coordinator's returns, while the nodes' do.
+    pub host_stall: Spell,
     /// The coordinator's host alone cannot write the summary.
     pub summary_fault: Spell,
     /// The coordinator's host does not have the folder that the nodes write to.

@@ -379,7 +379,7 @@ impl Owner {
             let answer = self.answer(call, site);
             self.inputs.push(Input::Slurm(answer));
         }
-        if site.disk.stall.holds(site.now) {
+        if site.disk.stall.holds(site.now) || site.disk.host_stall.holds(site.now) {
             return;
         }
         if site.now >= self.next_probe {

@@ -288,7 +288,8 @@ impl World {
         let site = &self.site;
         let owner = self.owners.last().unwrap();
         let disk = &site.disk;
-        let mut disk_spells = [&disk.stall, &disk.full, &disk.at_margin].into_iter();
+        let mut disk_spells =
+            [&disk.stall, &disk.host_stall, &disk.full, &disk.at_margin].into_iter();
         let has_disk_trouble = disk_spells.any(|spell| spell.held_within(seconds(2), site.now));
         if !owner.is_alive() || !owner.is_working || owner.stands_still(site) || has_disk_trouble {
             self.referee.idleness.excuse();

@@ -36,7 +36,7 @@ pub struct StoredLines(pub(super) Vec<Block>);
 /// Gathers lines until there are enough for a block.
 #[derive(Default)]
 pub(super) struct OpenBlock {
-    /// The lines, end to end, as they are stored. Behind their count, they are a stored list.
+    /// The encoded lines, end to end. A list is stored as its length, followed by just this.
     encoded: Vec<u8>,
     lines: usize,
     text_size: usize,

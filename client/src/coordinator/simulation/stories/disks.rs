@@ -181,3 +181,15 @@ fn no_more_tasks_are_handed_out_while_some_wait_for_their_commands() {
     assert_eq!(with_unsent.count(), 1);
     assert_ends_with(&mut world, 0);
 }
+
+#[test]
+fn a_pool_keeps_the_jobs_that_idle_because_commands_cannot_be_read() {
+    let mut world = under_way(Setup::pool(2, 1).with_tasks(100, seconds(5)));
+    world.run_for(seconds(30));
+
+    let until = world.site.now + minutes(5);
+    world.site.disk.host_stall.extend(until);
+
+    assert_ends_with(&mut world, 0);
+    assert_never_says(&world, "submitted job 3");
+}
