@@ -278,6 +278,35 @@ fn what_is_no_placeholder_is_pointed_out() {
         .says("only in its environment");
     lab.write("t", "#HQ --for p=a\necho {p}\n");
     lab.ok("hqt run t").says("t:2: {p} stays text");
+    lab.ok("echo x >list; hqt run list --for p=a -- echo {} {p}")
+        .says("{p} stays text in this COMMAND");
+    let run = lab.start("hqt run --open --dir o.hq");
+    lab.ok("hqt wait o.hq --ready; hqt add o.hq --for p=a -- echo {p}; hqt close o.hq")
+        .says("{p} stays text in this COMMAND");
+    run.finish().exits(0);
+}
+
+#[test]
+fn an_apostrophe_that_joins_lines_into_one_task_is_noted() {
+    let lab = Lab::local();
+    lab.write("t", "true\necho it's\ntouch b\necho Bob's\n");
+    lab.ok("hqt run t")
+        .says("t:2: the ' in this line opens a quote")
+        .says("2 tasks");
+    lab.write(
+        "u",
+        "echo 'one\ntwo'\necho -e'one\ntwo'\ncat <<END # it's\nx\nEND\n",
+    );
+    assert!(!lab.ok("hqt run u 2>&1").text().contains("opens a quote"));
+}
+
+#[test]
+fn a_task_file_is_read_whole_though_its_reads_are_interrupted() {
+    let lab = Lab::local();
+    lab.ok("seq -f 'echo %g' 30000 >t");
+    let interrupt = "strace -o /dev/null -P $PWD/t -e inject=read:error=EINTR:when=4+2";
+    let plan = lab.ok(&format!("{interrupt} hqt plan t 2>&1"));
+    assert!(plan.text().contains("30000 tasks"), "{}", plan.text());
 }
 
 #[test]

@@ -73,7 +73,9 @@ impl Arguments {
         let builder = match &self.file {
             Some(file) => self.tasks.read(file)?,
             None => {
-                let mut builder = Builder::new(Path::new("hqt add"), self.tasks.options()?, None)?;
+                let options = self.tasks.options()?;
+                self.tasks.note_unfilled_variable(&options);
+                let mut builder = Builder::new(Path::new("hqt add"), options, None)?;
                 builder.push(0, command_of(bytes(&self.tasks.command)))?;
                 builder
             }

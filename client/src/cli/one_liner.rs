@@ -38,6 +38,15 @@ fn in_braces(word: &[u8]) -> impl Iterator<Item = &[u8]> {
     starts.filter_map(|start| Some(word[start + 1..].split_once_str("}")?.0))
 }
 
+/// A note on the first of the variables `names` that is in braces, in a COMMAND that has none filled in.
+pub fn unfilled_variable(words: &[BString], names: &[&str]) -> Option<String> {
+    let mut insides = words.iter().flat_map(|word| in_braces(word));
+    let name = insides.find_map(|inside| names.iter().find(|name| name.as_bytes() == inside))?;
+    Some(format!(
+        "{{{name}}} stays text in this COMMAND. Give it as one word of bash, with \"${name}\""
+    ))
+}
+
 /// Refuses a part of a path, as in `{.}` or `{f/}`, for which every task would get the same text.
 /// Returns a note on anything else that may have been meant for one of the variables `names`.
 pub fn check_placeholders(words: &[BString], names: &[&str]) -> Result<Option<String>, CliError> {

@@ -216,9 +216,20 @@ impl TaskArgs {
         if let Command::Shell(line) = template.command() {
             check_syntax(line)?;
         }
-        let mut builder = Builder::new(file, self.options()?, Some(template))?;
+        let options = self.options()?;
+        self.note_unfilled_variable(&options);
+        let mut builder = Builder::new(file, options, Some(template))?;
         entries::read(&mut TextLines::open(file)?, &cutting, &mut builder)?;
         Ok(builder)
+    }
+
+    /// Only [`Self::read_command`] puts a sweep's values in place of `{NAME}`.
+    pub fn note_unfilled_variable(&self, options: &TaskOptions) {
+        let swept = options.sweep.iter().flat_map(|it| it.names());
+        let names: Vec<&str> = swept.map(String::as_str).collect();
+        if let Some(note) = one_liner::unfilled_variable(&bytes(&self.command), &names) {
+            tell(note);
+        }
     }
 
     /// The COMMAND as the one line of a file.

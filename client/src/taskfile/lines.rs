@@ -26,6 +26,8 @@ const NO_SOURCE_FILE: &str = "bash does not read a task file itself, so this doe
     $HQ_SUBMIT_DIR is the folder where the run was started";
 const RACING_FOLDER: &str = "lines run side by side, so this folder may not be there yet when the next starts. \
     Have each node make it first: --node-setup='mkdir -p FOLDER'";
+const APOSTROPHE: &str = "the ' in this line opens a quote, so the lines up to the next ' are part of \
+    this task, and no tasks themselves. For an apostrophe, write \\'";
 
 struct Reader<'a> {
     text: &'a mut TextLines,
@@ -39,6 +41,7 @@ struct Reader<'a> {
     /// The line of the last task, if that only makes a folder.
     last_mkdir: Option<u32>,
     first_racing_mkdir: Option<u32>,
+    first_apostrophe: Option<u32>,
 }
 
 pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileError> {
@@ -52,6 +55,7 @@ pub fn read(text: &mut TextLines, builder: &mut Builder) -> Result<(), TaskFileE
         first_foreign_directive: None,
         last_mkdir: None,
         first_racing_mkdir: None,
+        first_apostrophe: None,
     };
     while let Some(first) = reader.text.next(MAX_COMMAND)? {
         let number = reader.text.number;
@@ -113,6 +117,9 @@ impl Reader<'_> {
             Some(effects) => effects,
             None => commands::complete(self.text, &mut command, number)?,
         };
+        if self.text.number > number && pitfalls::goes_on_after_apostrophe(&command) {
+            self.first_apostrophe.get_or_insert(number);
+        }
         self.script.add_bare_reads(&command, &mut effects);
         if effects.ends_in_background {
             let mistake = self.mistake(Pitfall::Background.advice(), number);
@@ -178,6 +185,9 @@ impl Reader<'_> {
         }
         if let Some(number) = self.first_racing_mkdir {
             self.note(RACING_FOLDER, number);
+        }
+        if let Some(number) = self.first_apostrophe {
+            self.note(APOSTROPHE, number);
         }
         if let Some(number) = self.first_late_sbatch {
             self.note(LATE_SBATCH, number);

@@ -6,6 +6,8 @@ use bstr::{ByteSlice, Finder};
 use hqt_core::shell::{is_name_byte, mentions};
 use hqt_core::workload::placeholder::{Fields, Source, placeholders_in};
 
+use super::syntax::{self, Awaited, Verdict};
+
 // Every line is searched for these, and to prepare a search takes longer than to make it.
 static LAUNCHER: LazyLock<Finder> = LazyLock::new(|| Finder::new("LAUNCHER_"));
 static DISBATCH: LazyLock<Finder> = LazyLock::new(|| Finder::new("DISBATCH_"));
@@ -74,6 +76,23 @@ pub fn in_first_line(line: &[u8]) -> Option<Pitfall> {
 fn starts_with_count(field: &[u8]) -> bool {
     let digits = field.iter().take_while(|it| it.is_ascii_digit()).count();
     digits > 0 && field.get(digits) == Some(&b',')
+}
+
+/// Whether the first line of `command` leaves a quote open, and has one inside a word, as in `it's`.
+pub fn goes_on_after_apostrophe(command: &[u8]) -> bool {
+    let Some((first_line, _)) = command.split_once_str("\n") else {
+        return false;
+    };
+    let is_apostrophe = |three: &[u8]| {
+        three[0].is_ascii_alphabetic() && three[1] == b'\'' && three[2].is_ascii_alphabetic()
+    };
+    // In `perl -e'print`, the quote is meant.
+    let mut words = first_line.fields().filter(|word| !word.starts_with(b"-"));
+    words.any(|word| word.windows(3).any(is_apostrophe))
+        && matches!(
+            syntax::judge(first_line),
+            Verdict::Unfinished(Awaited::Quote(b'\''))
+        )
 }
 
 /// Whether `line` counts on the variable having a value: it reads it, and neither sets it nor gives

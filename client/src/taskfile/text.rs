@@ -127,7 +127,7 @@ impl TextLines {
         Ok(Some(self.line.clone()))
     }
 
-    /// The next line without its ending. Little more than `limit` bytes of it are ever read.
+    /// The next line without its ending. Past `limit` bytes, at most one buffer of it is read.
     pub fn next(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Diagnostic> {
         Ok(self.advance(limit)?.then(|| self.line.clone()))
     }
@@ -161,10 +161,10 @@ impl TextLines {
     fn read_up_to(&mut self, ends: &[u8], limit: usize) -> Result<bool, Diagnostic> {
         self.line.clear();
         while self.line.len() <= limit {
-            let buffered = self
-                .source
-                .fill_buf()
-                .map_err(|error| unreadable(&self.name, &error))?;
+            let buffered = match self.source.fill_buf() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                buffered => buffered.map_err(|error| unreadable(&self.name, &error))?,
+            };
             let end = buffered.find_byteset(ends);
             let length = end.map_or(buffered.len(), |end| end + 1);
             self.line.extend_from_slice(&buffered[..length]);

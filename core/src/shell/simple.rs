@@ -7,6 +7,8 @@ use bstr::ByteSlice;
 
 use super::names::leading_name;
 
+/// Bash uses the last two to mark up its own strings.
+const NEVER_READ: [u8; 3] = *b"\n\x01\x7f";
 /// Of `$(...)` within each other.
 const MAX_DEPTH: u32 = 8;
 
@@ -40,7 +42,8 @@ pub struct Word<'a> {
 }
 
 impl<'a> Word<'a> {
-    /// The word is read again for these, since the check of a task file needs none of them.
+    /// The check of a task file needs none of these, so they are not kept. The word is read again,
+    /// which succeeds as it did the first time.
     pub fn parts(&self) -> Vec<Part<'a>> {
         let mut parts = Vec::new();
         Reader::new(self.source).parts(|part| parts.push(part));
@@ -102,8 +105,7 @@ impl Operator {
 
 /// The commands of `line`, or `None` if it takes a whole parser to read it.
 pub fn read(line: &[u8]) -> Option<Vec<SimpleCommand<'_>>> {
-    // Bash uses the last two to mark up its own strings.
-    if line.find_byteset("\n\x01\x7f").is_some() {
+    if line.find_byteset(NEVER_READ).is_some() {
         return None;
     }
     let mut reader = Reader::new(line);
@@ -118,7 +120,8 @@ pub fn program_of_plain_words(line: &[u8]) -> Option<&[u8]> {
     let is_program = !matches!(program, [] | [b'#', ..]) && !is_reserved(program);
     let is_assignment = program.contains(&b'=');
     let are_plain = line.iter().all(|&byte| byte == b' ' || is_plain(byte));
-    (is_program && !is_assignment && are_plain).then_some(program)
+    let is_read = line.find_byteset(NEVER_READ).is_none();
+    (is_program && !is_assignment && are_plain && is_read).then_some(program)
 }
 
 /// At the start of a command, these begin or end a construct.
@@ -167,9 +170,7 @@ fn is_plain(byte: u8) -> bool {
         let mut byte = 0;
         while byte < 128 {
             let quotes_or_expands = matches!(byte, b'\\' | b'\'' | b'"' | b'$' | b'`');
-            let is_never_read = matches!(byte, b'\n' | 0x01 | 0x7f);
-            table[byte as usize] =
-                !(ends_word(byte) || is_for_bash(byte) || quotes_or_expands || is_never_read);
+            table[byte as usize] = !ends_word(byte) && !is_for_bash(byte) && !quotes_or_expands;
             byte += 1;
         }
         table
