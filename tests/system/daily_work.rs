@@ -130,7 +130,7 @@ fn a_queued_run_has_slurms_reason_and_a_stopped_one_its_cause() {
     lab.until("hqt resume t");
     lab.ok("scontrol update job 2 StartTime=now");
     lab.until_lines("started", 2);
-    lab.root("scontrol update job 2 EndTime=now");
+    lab.root("scontrol update job 2 EndTime=now+2");
     lab.until("hqt runs | grep 'Slurm job 2 reached its time limit'");
 }
 
