@@ -614,8 +614,7 @@ impl Coordinator {
                 if self.members.are_settled() {
                     self.scheduler.fail_unfit(turn.now(), prospect);
                 }
-                // While picks wait for their commands, more would only be recalled as overdue.
-                if self.is_held_up() || self.commands.has_unsent() {
+                if self.is_dispatch_held_up() {
                     return;
                 }
             }
@@ -629,6 +628,12 @@ impl Coordinator {
     /// Whether a disk keeps tasks from being handed out.
     fn is_held_up(&self) -> bool {
         self.storage.is_paused() || self.records.is_backlogged()
+    }
+
+    /// A read of the catalog holds it up too: while picks wait for their commands, more would only
+    /// be recalled as overdue.
+    fn is_dispatch_held_up(&self) -> bool {
+        self.is_held_up() || self.commands.has_unsent()
     }
 
     fn carry_out_effects(&mut self, turn: &mut Turn) {
@@ -647,7 +652,7 @@ impl Coordinator {
 
     fn review_capacity(&mut self, turn: &mut Turn) {
         let demand = Demand {
-            is_held_up: self.is_held_up() || self.commands.has_unsent(),
+            is_held_up: self.is_dispatch_held_up(),
             is_paused: self.storage.is_paused(),
             is_open: self.lifecycle.is_open() || self.submissions.is_busy(),
         };
