@@ -27,7 +27,9 @@ fn an_array_script_gives_the_same_files_as_under_sbatch() {
     }
     lab.ok("cd real; sbatch --wait job.sh; rm ../at-once");
     lab.ok("cd ours; sbatch --wait -N3 --exclusive --hq-tasks=job.sh");
-    lab.ok("diff -r real/logs ours/logs; cat ours/logs/{sum_10.out,10.*}; sort -n at-once | tail -n1 | grep -q '^[12]$'")
+    // Slurm's srun says so if its step had to wait, such as for the CPUs of the step before.
+    lab.ok("diff -r -I '^srun: .*[Ss]tep creat' real/logs ours/logs");
+    lab.ok("cat ours/logs/{sum_10.out,10.*}; sort -n at-once | tail -n1 | grep -q '^[12]$'")
         .prints("1.0 sum 2 200\n10 of 4, 1 to 10\n10\n");
     lab.ok("hqt cat ours/job.sh SLURM_ARRAY_TASK_ID=3")
         .prints("1.0 sum 2 200\n");
