@@ -31,6 +31,24 @@ fn a_run_says_what_it_has_and_keeps_each_tasks_output() {
 }
 
 #[test]
+fn no_more_tasks_show_as_running_than_can_run_at_once() {
+    let lab = Lab::local();
+    lab.write("t", "#HQ --for i=1..300\nsleep 0.01\n");
+    let run = lab.start("hqt run t --jobs=2");
+    lab.ok("hqt wait t --ready");
+    let looks = lab.ok("hqt status t --watch --json").json();
+    run.finish().exits(0);
+    assert!(!looks.is_empty());
+    for status in looks {
+        let node = &status["nodes"][0];
+        if node["state"] != "suspect" {
+            assert!(status["tasks"]["running"].as_u64() <= Some(2), "{status}");
+            assert!(node["running"].as_u64() <= Some(2), "{status}");
+        }
+    }
+}
+
+#[test]
 fn a_listed_task_has_every_documented_field() {
     let lab = Lab::local();
     lab.write("t", "#HQ --name=a --for x=7\necho lost >&2; exit $x\n");

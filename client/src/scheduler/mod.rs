@@ -185,10 +185,16 @@ impl Scheduler {
         self.nodes.get(id)
     }
 
-    /// A task counts as running until its result is stored.
+    /// As a user sees them.
     pub fn counts(&self) -> Counts {
-        let running = self.nodes().map(|(_, node)| node.running_lines()).sum();
-        self.ledger().counts().with_running(running)
+        let running = self.nodes().map(|(_, it)| it.running() - it.followers());
+        self.ledger().counts().with_running(running.sum())
+    }
+
+    /// Whether every task that has not ended has started.
+    pub fn has_started_all(&self) -> bool {
+        let started = self.nodes().map(|(_, it)| it.started() - it.followers());
+        started.sum::<u32>() >= self.ledger().counts().left()
     }
 
     /// Whether a node holds a task, or a failed task may yet run again.

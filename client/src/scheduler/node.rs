@@ -185,13 +185,23 @@ impl Node {
     }
 
     /// How many of its tasks have started and have no stored result.
-    pub fn running(&self) -> u32 {
+    pub fn started(&self) -> u32 {
         self.processes + self.unstored
     }
 
-    /// As [`Self::running`], without the tasks that another node leads.
-    pub fn running_lines(&self) -> u32 {
-        self.running() - self.followers
+    /// How many of its tasks a user sees as running. One that has exited is stored in a moment, and
+    /// is not among them unless the node is silent or cannot write.
+    pub fn running(&self) -> u32 {
+        if self.is_suspended {
+            self.started()
+        } else {
+            self.processes
+        }
+    }
+
+    /// How many of its running tasks another node leads.
+    pub(super) fn followers(&self) -> u32 {
+        self.followers
     }
 
     pub fn service(&self) -> Service {

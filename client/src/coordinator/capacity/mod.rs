@@ -80,7 +80,7 @@ impl Capacity {
             return pool.review(demand, scheduler, turn);
         }
         self.idleness.shrink_job(members, turn);
-        if !demand.is_open && !needs_spares && scheduler.counts().waiting == 0 {
+        if !demand.is_open && !needs_spares && scheduler.has_started_all() {
             self.idleness.release_tail(members, scheduler, turn);
         }
         None

@@ -431,7 +431,7 @@ impl Allocation {
         let mut faults = Vec::new();
         for member in self.members.values_mut() {
             if let Some(fault) = member.take_fault() {
-                let running = scheduler.node(member.node()).map(|node| node.running());
+                let running = scheduler.node(member.node()).map(|node| node.started());
                 faults.push((fault, running, member.time_to_stop(now)));
             }
         }

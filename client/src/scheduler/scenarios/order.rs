@@ -43,7 +43,7 @@ fn only_a_node_with_short_tasks_is_given_a_queue() {
         let mut world = World::new(Plan::new([tasks(400).taking(duration)]), [machine(2)]);
         world.run_until(duration * 20.5);
         let node = world.scheduler.node(NodeId(1)).unwrap();
-        node.attempts().count() as u32 - node.running()
+        node.attempts().count() as u32 - node.started()
     };
     assert!(held_after_a_while(0.01) >= 2);
     assert_eq!(held_after_a_while(60.0), 0);

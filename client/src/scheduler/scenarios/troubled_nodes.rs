@@ -59,10 +59,14 @@ fn a_suspended_node_is_not_kept_for_a_wide_task() {
 }
 
 #[test]
-fn a_node_that_stores_nothing_takes_few_tasks_and_they_count_as_running() {
+fn a_node_that_stores_nothing_takes_few_tasks_which_count_as_running_once_it_is_withheld() {
     let mut world = World::new(Plan::new([tasks(200).taking(0.5)]), [machine(2); 2]);
     world.node(2).has_hung_disk = true;
     world.run_until(100.0);
+    assert!(world.scheduler.has_started_all());
+    assert_eq!(world.scheduler.counts().running, 0);
+
+    world.scheduler.suspend(NodeId(2));
     let counts = world.scheduler.counts();
     assert_eq!(
         (counts.running, counts.waiting, counts.succeeded),

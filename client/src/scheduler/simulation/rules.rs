@@ -114,7 +114,7 @@ impl Rules {
         for (id, node) in world.scheduler.nodes() {
             let real = &world.nodes[&id];
             let is_in_service = matches!(node.service(), Service::Working | Service::Suspect);
-            let has_queue = node.attempts().count() > node.running() as usize;
+            let has_queue = node.attempts().count() > node.started() as usize;
             let is_held = has_queue || !world.scheduler.reserved(id).is_empty();
             if !is_in_service || real.is_frozen || real.has_hung_disk || is_held {
                 continue;

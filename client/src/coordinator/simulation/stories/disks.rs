@@ -177,7 +177,7 @@ fn no_more_tasks_are_handed_out_while_some_wait_for_their_commands() {
     world.run_for(seconds(7));
 
     let nodes = world.owner().scheduler().nodes();
-    let with_unsent = nodes.filter(|(_, node)| node.attempts().count() as u32 > node.running());
+    let with_unsent = nodes.filter(|(_, node)| node.attempts().count() as u32 > node.started());
     assert_eq!(with_unsent.count(), 1);
     assert_ends_with(&mut world, 0);
 }
