@@ -149,6 +149,7 @@ fn bad_input_is_refused_before_any_task_runs() {
             "late:2: there is no option --cpu; did you mean --cpus?",
         ),
         ("t --retires=1", "--retries"),
+        ("t echo {}", "a COMMAND comes last, after `--`"),
         ("t --time-limit=5", "`5` needs a unit"),
         ("t --dir=locked/run", "choose one with --dir"),
         (

@@ -20,10 +20,11 @@ fn it_ends_when_the_command_and_its_jobs_have_and_exits_as_the_command_did() {
         &lab,
         "sbatch -Q -o out --wrap 'sleep 0.5; echo late; exit 9'; exit 7",
     )
-    .exits(7);
+    .exits(7)
+    .says("its COMMAND failed, with status 7");
     assert_eq!(lab.lines("out"), ["late"]);
     lab.run("hqt wait run").exits(7);
-    pack(&lab, "true").exits(0);
+    pack(&lab, "true").exits(0).says_times("COMMAND failed", 0);
     pack(
         &lab,
         "sbatch -Q -o out --wrap 'sleep 0.5; echo kept'; exit 255",

@@ -287,6 +287,27 @@ fn what_is_no_placeholder_is_pointed_out() {
 }
 
 #[test]
+fn tags_leave_out_what_all_tasks_share() {
+    let lab = Lab::local();
+    lab.write(
+        "t",
+        "echo plain\n#HQ --env model=a --for i=7\necho x\n#HQ --env model=b --for i=7\necho x\n",
+    );
+    let tagged = "1\tplain\na 7\tx\nb 7\tx\n";
+    lab.ok("hqt run t --env OMP_PROC_BIND=true --tag")
+        .prints(tagged);
+    lab.ok("hqt cat t --tag").prints(tagged);
+}
+
+#[test]
+fn a_variable_that_a_sweep_overrides_is_noted() {
+    let lab = Lab::local();
+    lab.ok("hqt run --env s=9 --for s=1,2 --print -- printenv s")
+        .prints("1\n2\n")
+        .says_times("--env s has no effect", 1);
+}
+
+#[test]
 fn an_apostrophe_that_joins_lines_into_one_task_is_noted() {
     let lab = Lab::local();
     lab.write("t", "true\necho it's\ntouch b\necho Bob's\n");

@@ -113,6 +113,17 @@ fn a_task_that_comes_back_runs_again_only_if_its_result_is_in_doubt() {
 }
 
 #[test]
+fn readers_say_that_a_task_was_removed() {
+    let lab = Lab::local();
+    lab.ok("echo 'echo a' >t; echo 'echo b' >>t; hqt run t; sed -i 1d t; hqt run t");
+    let notice = "the task file no longer has task 1.";
+    lab.ok("hqt list t 1").prints("").says(notice);
+    lab.run("hqt why t 1").exits(2).says(notice);
+    lab.ok("hqt cat t 1").prints("a\n");
+    lab.ok("hqt list t; hqt list t 1-2").says_times(notice, 0);
+}
+
+#[test]
 fn slips_in_continuing_a_run_are_caught() {
     let lab = Lab::local();
     lab.write("in", "touch ran\n");

@@ -83,7 +83,9 @@ fn cancel_works_in_every_state() {
     lab.write("t", file);
     let run = lab.start("hqt run t");
     lab.until_tasks("t 3-6", "running", 2);
-    lab.ok("hqt cancel t 1-2").says("cancelled 0 tasks");
+    lab.run("hqt cancel t").exits(2).says("say which tasks");
+    lab.ok("hqt cancel t 1-2")
+        .says("cancelled 0 tasks: none of them was waiting or running");
     lab.ok("hqt cancel t 7 5,6").says("cancelled 3 tasks");
     lab.ok("hqt cancel t 3");
     lab.until("[ $(pgrep -cx sleep) = 2 ]");

@@ -29,11 +29,16 @@ pub struct Arguments {
     #[command(flatten)]
     ids: IdsArg,
     /// Cancel every task that has not ended
-    #[arg(long, conflicts_with = "ids", required_unless_present = "ids")]
+    #[arg(long, conflicts_with = "ids")]
     all: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Exit {
+    if !arguments.all && !arguments.ids.is_given() {
+        return usage(
+            "say which tasks to cancel: ids such as 7,10-20, a group's name, VARIABLE=VALUE, or --all",
+        );
+    }
     let run = arguments.run.find()?;
     let tasks = arguments.ids.among(&mut Catalog::load(&run)?, &run)?;
     let status = StatusReader::new(&run, liveness::has_job).quick_status()?;
@@ -58,7 +63,10 @@ pub fn main(arguments: &Arguments) -> Exit {
         Answer::NotLive(State::Finished) => 0,
         Answer::NotLive(_) => without_coordinator(&run, &tasks)?,
     };
-    tell(format_args!("cancelled {}", counted(count, "task")));
+    match count {
+        0 => tell("cancelled 0 tasks: none of them was waiting or running"),
+        _ => tell(format_args!("cancelled {}", counted(count, "task"))),
+    }
     Ok(0)
 }
 

@@ -18,7 +18,7 @@ use super::selection::IdsArg;
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::loss::Completeness;
-use crate::view::output::{Omissions, Sink, follow, own_file, tag_of};
+use crate::view::output::{Omissions, Sink, common_variables, follow, own_file, tag_of};
 use crate::view::words::counted;
 
 const BUFFER_SIZE: usize = 64 << 10;
@@ -79,6 +79,7 @@ fn print_stored(
     let mut loss_check = LossCheck::begin(run)?;
     let mut catalog = Catalog::load(run)?;
     let all_tasks = catalog.workload.all_ids();
+    let common = common_variables(&catalog.workload);
     let mut omissions = Omissions::default();
     let mut details = Details::load(run, IdSet::new())?;
     if let Some(attempt) = arguments.attempt {
@@ -96,7 +97,7 @@ fn print_stored(
                 sink.set_tag(
                     catalog
                         .task(task)?
-                        .map_or(task.to_string(), |it| tag_of(&it)),
+                        .map_or(task.to_string(), |it| tag_of(&it, &common)),
                 )?;
             }
             if let Output::Of(_) = details.output(task) {

@@ -12,9 +12,10 @@ use hqt_core::task::Command;
 use hqt_core::workload::placeholder::ENTRY_VARIABLE;
 
 use super::error::{CliError, Exit};
-use super::selection::{IdsArg, STATES};
+use super::selection::{IdsArg, STATES, removal_notice};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
+use crate::view::console::tell;
 use crate::view::csv::CsvTable;
 use crate::view::output::{Omissions, last_line};
 use crate::view::task::{TaskRow, phase_of};
@@ -139,6 +140,13 @@ pub fn main(arguments: &Arguments) -> Exit {
         }
     }
     listing.flush()?;
+    let mut removed = tasks;
+    for listed in all_tasks.iter() {
+        removed.remove(listed.clone());
+    }
+    if !removed.is_empty() {
+        tell(removal_notice(&removed));
+    }
     Ok(omissions
         .conclude(loss_check.finish(&all_tasks)?.as_ref())
         .exit_status())

@@ -53,6 +53,7 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, access};
@@ -149,7 +150,9 @@ pub fn main() -> u8 {
     if variables::has_own_job_id() {
         return start_again_with_real_job_id();
     }
-    let matches = Cli::command().get_matches();
+    let matches = Cli::command()
+        .try_get_matches()
+        .unwrap_or_else(|error| with_tip_on_command(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let role = role(matches.subcommand_name().unwrap_or_default());
     logging::panic::abort_on_panic(role);
@@ -182,6 +185,22 @@ pub fn main() -> u8 {
     tracing::debug!(status, "exiting");
     logging::flush();
     status
+}
+
+/// A word too many is most often the start of a COMMAND that lacks its `--`.
+fn with_tip_on_command(mut error: clap::Error) -> clap::Error {
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    if error.kind() == clap::error::ErrorKind::UnknownArgument
+        && !context(ContextKind::InvalidArg).starts_with('-')
+        && context(ContextKind::Usage).contains("-- <COMMAND>")
+    {
+        let tip = "a COMMAND comes last, after `--`";
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error
 }
 
 /// So that no id of ours reaches Slurm. Returns only on failure.

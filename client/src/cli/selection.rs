@@ -18,6 +18,7 @@ use hqt_core::workload::check::nearest;
 use super::by_value::{self, hint};
 use super::error::{CliError, usage};
 use crate::taskfile::values;
+use crate::view::loss::named_tasks;
 
 pub const STATES: [&str; 6] = [
     "waiting",
@@ -126,6 +127,14 @@ impl Selector {
         }
         Ok(tasks)
     }
+}
+
+/// For `tasks` that the run once had.
+pub fn removal_notice(tasks: &IdSet) -> String {
+    format!(
+        "the task file no longer has {}. `hqt cat` still prints what was stored",
+        named_tasks(tasks)
+    )
 }
 
 fn in_groups(names: &[String], workload: &Workload) -> Result<IdSet, CliError> {

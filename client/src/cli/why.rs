@@ -6,7 +6,7 @@ use hqt_core::rundir::catalog::Catalog;
 use hqt_core::rundir::status::StatusReader;
 
 use super::error::{Exit, usage};
-use super::selection::IdsArg;
+use super::selection::{IdsArg, removal_notice};
 use super::task_args::RunArg;
 use crate::slurm::liveness;
 use crate::view::loss;
@@ -35,12 +35,7 @@ pub fn main(Arguments { run, ids }: &Arguments) -> Exit {
         None => inquiry.about_run(),
         Some(tasks) => match inquiry.about_tasks(tasks)? {
             Some(answer) => answer,
-            None => {
-                return usage(format!(
-                    "there is no {} in the run; `hqt list` shows its tasks",
-                    loss::named_tasks(tasks)
-                ));
-            }
+            None => return usage(removal_notice(tasks)),
         },
     };
     answer.extend(pending.as_ref().map(pending_text));

@@ -79,7 +79,14 @@ pub fn complete(
             Verdict::Invalid(error) if error.line == 0 => {
                 return Err(invalid(text, command, number, &error));
             }
-            Verdict::Invalid(error) => {
+            Verdict::Invalid(mut error) => {
+                let first_line = command.lines().next().unwrap_or_default();
+                if let Verdict::Unfinished(Awaited::Quote(quote)) = syntax::judge(first_line) {
+                    error.message += &format!(
+                        ". The command starts on line {number}, which leaves a {} open",
+                        char::from(quote)
+                    );
+                }
                 let number = number + continued_lines + error.line as u32;
                 return Err(invalid(text, command, number, &error));
             }

@@ -72,6 +72,10 @@ impl Diagnostic {
         }
     }
 
+    pub fn is_on_line(&self) -> bool {
+        self.line_number.is_some()
+    }
+
     /// Shows `line`, with a mark under `culprit`, or under all of it if that is not in it.
     #[must_use]
     pub fn showing(self, line: &[u8], culprit: &[u8]) -> Self {

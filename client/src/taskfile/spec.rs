@@ -199,6 +199,13 @@ impl FileFacts<'_> {
             sweep: &sweep,
             fixed: &options.variables,
         };
+        for (name, _) in &options.variables {
+            if sweep.names().any(|swept| swept == name) {
+                notes.push(format!(
+                    "--env {name} has no effect where --for, --glob or --table also sets ${name}"
+                ));
+            }
+        }
         let setups = options.node_setup.iter_mut().map(|setup| &mut setup.text);
         for command in setups.chain(&mut options.node_teardown) {
             let exports = exports_for(command, &declared)?;

@@ -342,6 +342,11 @@ fn a_line_that_bash_cannot_read_is_refused_at_its_place() {
         ),
         ("if a; then\n b\n c )\nfi\n", "f:3: bash cannot read this"),
         (
+            "a\necho \"b\nc\necho \"(d)\" 5\"\n",
+            "f:4: bash cannot read this: syntax error near unexpected token `('. \
+             The command starts on line 2, which leaves a \" open",
+        ),
+        (
             "a\necho it's\nb\n",
             "f:2: this command does not end before the file does: its ' is never closed",
         ),
@@ -419,6 +424,14 @@ fn options_for_each_task_are_checked_before_any_runs() {
         let error = tasks(text.as_bytes(), Format::Lines).unwrap_err();
         assert!(error.starts_with(expected), "{error}");
     }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_ahead_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut text = text::TextLines::open(folder.path()).unwrap();
+    let error = text.look_ahead(|_, _| {}).unwrap_err().to_string();
+    assert!(error.contains("cannot be read"), "{error}");
 }
 
 #[test]

@@ -84,11 +84,14 @@ impl TextLines {
     pub fn look_ahead(&mut self, mut visit: impl FnMut(u32, &[u8])) -> Result<(), Diagnostic> {
         if self.number == 0 && !is_stream(&self.file) {
             let mut again = Self::open(&self.file)?;
-            // A mistake is reported when it is reached in earnest.
-            while let Ok(true) = again.advance(MAX_JSON_LINE) {
-                visit(again.number, &again.line);
+            loop {
+                match again.advance(MAX_JSON_LINE) {
+                    Ok(true) => visit(again.number, &again.line),
+                    // The disk may not fail again. A line's mistake is reported when it is reached.
+                    Err(error) if !error.is_on_line() => return Err(error),
+                    Ok(false) | Err(_) => return Ok(()),
+                }
             }
-            return Ok(());
         }
         let name = self.name.clone();
         let cannot_copy = |error: io::Error| {

@@ -102,6 +102,10 @@ fn add_outcome(summary: &mut Summary, outcome: &Outcome, status: &Status, title:
     // Whatever has ended it, a run in which every task has had its turn is finished.
     if outcome.exit_status <= 1 {
         summary.state = State::Finished;
+        summary.reason = outcome
+            .command_status
+            .filter(|&status| status != 0)
+            .map(|status| format!("its COMMAND failed, with status {status}"));
     } else {
         summary.state = State::Stopped;
         summary.reason = Some(ending::reason(&outcome.ending, status, &title.source));

@@ -19,13 +19,14 @@ use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::outage::{Outage, retry};
 use hqt_core::rundir::reading::open_for_reading;
 use hqt_core::storage::pace;
+use hqt_core::task::Variable;
 use hqt_core::task::{Failure, Outcome};
 use hqt_core::workload::Workload;
 use hqt_executor::quota::probe;
 
 use super::omissions::Omissions;
 use super::sink::{OutputError, Sink};
-use super::tagged::tag_of;
+use super::tagged::{common_variables, tag_of};
 use crate::view::console::tell;
 use crate::view::loss::Completeness;
 
@@ -48,6 +49,7 @@ struct Follower<'a, 'sink> {
     tags: bool,
     /// Those of `workload`.
     lines: Option<Lines>,
+    common_variables: Vec<Variable>,
     details: Details,
     /// The run was over before the details were last read.
     has_read_all: bool,
@@ -75,6 +77,7 @@ pub fn follow<'a>(
         workload: Workload::default(),
         tags,
         lines: None,
+        common_variables: Vec::new(),
         has_read_all: false,
         has_waited: false,
         is_shared: probe::is_shared(&run.path),
@@ -119,6 +122,7 @@ impl Follower<'_, '_> {
         let catalog = retry(|| Catalog::load(self.run))?;
         self.workload = catalog.workload;
         self.lines = Some(catalog.lines);
+        self.common_variables = common_variables(&self.workload);
         let tasks: IdSet = self.workload.all_ids().intersection(&self.wanted).collect();
         for task in tasks.iter().flat_map(IdRange::iter) {
             if !self.details.covers(task) {
@@ -198,7 +202,7 @@ impl Follower<'_, '_> {
         {
             let (task, _) = retry(|| lines.task(&self.workload, position, 0))?;
             for sink in &mut self.sinks {
-                sink.set_tag(tag_of(&task))?;
+                sink.set_tag(tag_of(&task, &self.common_variables))?;
             }
         }
         for sink in &mut self.sinks {

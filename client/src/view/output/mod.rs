@@ -19,7 +19,7 @@ pub use self::follow::follow;
 pub use self::last_line::last_line;
 pub use self::omissions::Omissions;
 pub use self::sink::{OutputError, Sink, own_file};
-pub use self::tagged::tag_of;
+pub use self::tagged::{common_variables, tag_of};
 use super::loss::Completeness;
 
 /// `--print`: follows both streams of all tasks to our own. A closed pipe ends it, and not the run.

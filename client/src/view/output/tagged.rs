@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use bstr::ByteSlice;
-use hqt_core::task::Task;
+use hqt_core::task::{Task, Variable};
+use hqt_core::workload::Workload;
 use hqt_core::workload::placeholder::ENTRY_VARIABLE;
 
 use crate::taskfile::diagnostic::printable;
@@ -15,12 +16,24 @@ pub struct Tagged<'a> {
     is_in_line: bool,
 }
 
-/// As in GNU parallel, the values that make the task what it is, with spaces between. If it has none,
-/// its id.
-pub fn tag_of(task: &Task) -> String {
+/// Those of `--env` that all of the file's tasks have, and so tell none apart.
+pub fn common_variables(workload: &Workload) -> Vec<Variable> {
+    let mut groups = workload.groups.iter().filter(|group| !group.added);
+    let first = groups.next();
+    let mut common = first.map_or(Vec::new(), |it| it.spec.variables.clone());
+    for group in groups {
+        common.retain(|variable| group.spec.variables.contains(variable));
+    }
+    common
+}
+
+/// As in GNU parallel, the values that make the task what it is, with spaces between. If it has none
+/// but the `common` ones, its id.
+pub fn tag_of(task: &Task, common: &[Variable]) -> String {
     let has_columns = task.variables.iter().any(|(name, _)| name == "HQ_ENTRY_1");
     let variables = task
         .listed_variables()
+        .filter(|variable| !common.contains(variable))
         .filter(|(name, _)| !(has_columns && name == ENTRY_VARIABLE));
     let values: Vec<String> = variables.map(|(_, value)| printable(value)).collect();
     if values.is_empty() {
