@@ -1,6 +1,6 @@
 //! A run on one machine: what it prints, stores and exits with.
 
-use hqt_tests::Lab;
+use hqt_tests::{Lab, until};
 use serde_json::json;
 
 use crate::{UNTIL_GO, seq};
@@ -33,19 +33,23 @@ fn a_run_says_what_it_has_and_keeps_each_tasks_output() {
 #[test]
 fn no_more_tasks_show_as_running_than_can_run_at_once() {
     let lab = Lab::local();
-    lab.write("t", "#HQ --for i=1..300\nsleep 0.01\n");
+    lab.write("t", "#HQ --for i=1..100000\nsleep 0.01\n");
     let run = lab.start("hqt run t --jobs=2");
     lab.ok("hqt wait t --ready");
-    let looks = lab.ok("hqt status t --watch --json").json();
-    run.finish().exits(0);
-    assert!(!looks.is_empty());
-    for status in looks {
+    until("200 tasks have succeeded", || {
+        let status = lab.status("t");
         let node = &status["nodes"][0];
-        if node["state"] != "suspect" {
-            assert!(status["tasks"]["running"].as_u64() <= Some(2), "{status}");
-            assert!(node["running"].as_u64() <= Some(2), "{status}");
+        if node["state"] == "up" {
+            assert!(
+                status["tasks"]["running"].as_u64().unwrap() <= 2,
+                "{status}"
+            );
+            assert!(node["running"].as_u64().unwrap() <= 2, "{status}");
         }
-    }
+        node["state"] == "up" && node["succeeded"].as_u64() >= Some(200)
+    });
+    lab.ok("hqt drain t");
+    run.finish().exits(3);
 }
 
 #[test]

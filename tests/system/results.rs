@@ -297,6 +297,8 @@ fn tags_leave_out_what_all_tasks_share() {
     lab.ok("hqt run t --env OMP_PROC_BIND=true --tag")
         .prints(tagged);
     lab.ok("hqt cat t --tag").prints(tagged);
+    lab.ok("hqt run --env s=2 --for s=2,1 --tag -- echo x")
+        .prints("2 2\tx\n2 1\tx\n");
 }
 
 #[test]
@@ -304,7 +306,7 @@ fn a_variable_that_a_sweep_overrides_is_noted() {
     let lab = Lab::local();
     lab.ok("hqt run --env s=9 --for s=1,2 --print -- printenv s")
         .prints("1\n2\n")
-        .says_times("--env s has no effect", 1);
+        .says_times("tasks get $s from --for", 1);
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn a_task_that_comes_back_runs_again_only_if_its_result_is_in_doubt() {
 fn readers_say_that_a_task_was_removed() {
     let lab = Lab::local();
     lab.ok("echo 'echo a' >t; echo 'echo b' >>t; hqt run t; sed -i 1d t; hqt run t");
-    let notice = "the task file no longer has task 1.";
+    let notice = "the run no longer has task 1.";
     lab.ok("hqt list t 1").prints("").says(notice);
     lab.run("hqt why t 1").exits(2).says(notice);
     lab.ok("hqt cat t 1").prints("a\n");

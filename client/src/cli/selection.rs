@@ -132,7 +132,7 @@ impl Selector {
 /// For `tasks` that the run once had.
 pub fn removal_notice(tasks: &IdSet) -> String {
     format!(
-        "the task file no longer has {}. `hqt cat` still prints what was stored",
+        "the run no longer has {}. `hqt cat` still prints what was stored",
         named_tasks(tasks)
     )
 }

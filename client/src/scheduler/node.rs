@@ -189,8 +189,8 @@ impl Node {
         self.processes + self.unstored
     }
 
-    /// How many of its tasks a user sees as running. One that has exited is stored in a moment, and
-    /// is not among them unless the node is silent or cannot write.
+    /// How many of its tasks a user sees as running. Those that have exited are among them only if
+    /// the node is silent or cannot write.
     pub fn running(&self) -> u32 {
         if self.is_suspended {
             self.started()

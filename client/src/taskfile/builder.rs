@@ -447,6 +447,7 @@ impl Builder {
                     .map_err(at_its_line)?,
             );
         }
+        notes.sort();
         notes.dedup();
         for note in notes {
             tell(note);

@@ -202,7 +202,7 @@ impl FileFacts<'_> {
         for (name, _) in &options.variables {
             if sweep.names().any(|swept| swept == name) {
                 notes.push(format!(
-                    "--env {name} has no effect where --for, --glob or --table also sets ${name}"
+                    "tasks get ${name} from --for, --glob or --table, and not from --env"
                 ));
             }
         }

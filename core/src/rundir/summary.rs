@@ -49,7 +49,7 @@ pub struct Summary {
     pub started_millis: u64,
     pub finished_millis: Option<u64>,
     pub state: State,
-    /// Why it is paused or stopped, or what it is waiting for.
+    /// Why it is paused or stopped, what it is waiting for, or that a pack's COMMAND has failed.
     pub reason: Option<String>,
     pub exit_status: Option<u8>,
     pub tasks: Counts,

@@ -19,8 +19,7 @@ use hqt_core::rundir::loss::LossCheck;
 use hqt_core::rundir::outage::{Outage, retry};
 use hqt_core::rundir::reading::open_for_reading;
 use hqt_core::storage::pace;
-use hqt_core::task::Variable;
-use hqt_core::task::{Failure, Outcome};
+use hqt_core::task::{Failure, Outcome, Variable};
 use hqt_core::workload::Workload;
 use hqt_executor::quota::probe;
 

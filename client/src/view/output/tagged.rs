@@ -18,11 +18,13 @@ pub struct Tagged<'a> {
 
 /// Those of `--env` that all of the file's tasks have, and so tell none apart.
 pub fn common_variables(workload: &Workload) -> Vec<Variable> {
-    let mut groups = workload.groups.iter().filter(|group| !group.added);
-    let first = groups.next();
+    let first = workload.groups.iter().find(|group| !group.added);
     let mut common = first.map_or(Vec::new(), |it| it.spec.variables.clone());
-    for group in groups {
-        common.retain(|variable| group.spec.variables.contains(variable));
+    for group in &workload.groups {
+        common.retain(|(name, _)| group.spec.sweep.names().all(|swept| swept != name));
+        if !group.added {
+            common.retain(|variable| group.spec.variables.contains(variable));
+        }
     }
     common
 }
