@@ -170,13 +170,9 @@ impl Shells {
             return Arc::clone(&self.inherited);
         }
         let key = ShellKey::of((&profile.environment, &own));
-        if let Some(base) = self
-            .cache
-            .lock()
-            .other_base
-            .as_ref()
-            .filter(|it| it.key == key)
-        {
+        // The lock is kept, so that slots that ask at once get one shell. A worker serves no other.
+        let mut cache = self.cache.lock();
+        if let Some(base) = cache.other_base.as_ref().filter(|it| it.key == key) {
             return Arc::clone(base);
         }
 
@@ -188,7 +184,7 @@ impl Shells {
             environment = environment.with(name, value);
         }
         let base = Base::new(key, environment);
-        self.cache.lock().other_base = Some(Arc::clone(&base));
+        cache.other_base = Some(Arc::clone(&base));
         base
     }
 
