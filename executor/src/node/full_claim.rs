@@ -92,10 +92,13 @@ impl FullClaim {
     }
 }
 
-/// Whether the last absolute path in `complaint` is on another filesystem than `folder`.
+/// Whether `complaint` names a `host:/path`, or its last absolute path is on another filesystem than `folder`.
 fn names_another_filesystem(complaint: &[u8], folder: &Path) -> bool {
     let device = |path: &Path| path.metadata().ok().map(|it| it.dev());
     let complaint = complaint.to_str_lossy();
+    if complaint.contains(":/") {
+        return true;
+    }
     let words = complaint.split([' ', ':', '\'', '"', '`', '‘', '’']);
     // The first word is the program's own name.
     let Some(file) = words.skip(1).filter(|word| word.starts_with('/')).last() else {
@@ -126,6 +129,7 @@ mod tests {
         assert!(is_elsewhere(
             "mkdir: cannot create ‘/proc/a’: No space left on device"
         ));
+        assert!(is_elsewhere("scp: host:/gone/a: Disk quota exceeded"));
         assert!(!is_elsewhere("gzip: /gone.gz: Disk quota exceeded"));
     }
 }
