@@ -38,7 +38,15 @@ pub fn with_continuations(text: &mut TextLines, mut line: Vec<u8>) -> Result<Vec
         }
         let last = line.get(last_start..).unwrap_or_default();
         if !line.starts_with(b"#") && last.contains(&b'#') && syntax::ends_in_comment(&line) {
-            return Err(text.mistake(COMMENT_IN_CONTINUATION).showing(last, b"#"));
+            let mistake = text.mistake(COMMENT_IN_CONTINUATION).showing(last, b"#");
+            let next = text.next(MAX_COMMAND)?.unwrap_or_default();
+            if !next.trim_ascii().is_empty() {
+                return Err(mistake);
+            }
+            // Nothing follows that could be meant as a part of the command.
+            line.pop();
+            line.truncate(line.trim_ascii_end().len());
+            return Ok(line);
         }
         let Some(next) = text.next(MAX_COMMAND)? else {
             return Err(text

@@ -301,6 +301,12 @@ fn lines_that_bash_takes_as_one_command_are_one_task() {
 }
 
 #[test]
+fn a_comment_may_end_in_a_backslash_if_no_text_follows() {
+    let found = tasks(b"a # C:\\\n\nb # D:\\\n", Format::Lines);
+    assert_eq!(found.unwrap(), ["a # C: [1]", "b # D: [1]"]);
+}
+
+#[test]
 fn text_that_would_exhaust_the_parser_is_left_to_bash() {
     let terms = format!("[[ {} ]]", vec!["a"; 20_000].join(" && "));
     let cases = format!("{}x{}", "case a in a) ".repeat(40), "; esac".repeat(40));
