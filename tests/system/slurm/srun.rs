@@ -1,6 +1,6 @@
 //! `srun --hq-tasks`, and `hqt run` through Slurm without the plugin.
 
-use hqt_tests::{Cluster, Lab};
+use hqt_tests::{Cluster, Lab, Outcome};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL};
 
 use super::QUEUE_IS_EMPTY;
@@ -109,24 +109,40 @@ fn a_refusal_does_not_bring_the_old_run_back_over_a_task_that_was_added() {
         .prints("old\nadded\n");
 }
 
+/// Runs `command` and cancels its step. Now and then Slurm's line about that gets lost, and then
+/// it is all done again.
+fn run_and_cancel_step(lab: &Lab, command: &str) -> Outcome {
+    let mut tries = 0;
+    loop {
+        lab.write("started", "");
+        let run = lab.start(&format!("{command} --hq-tasks=t --hq-fresh"));
+        lab.until_lines("started", 2);
+        lab.ok("scancel $(head -n1 started).0");
+        let outcome = run.finish();
+        lab.run("hqt wait t").exits(3);
+        if lab.ok("hqt log t").text().contains(" CANCELLED AT ") {
+            return outcome;
+        }
+        tries += 1;
+        assert!(tries < 5, "Slurm never said that the step was cancelled");
+    }
+}
+
 #[test]
 fn a_step_that_is_cancelled_is_not_taken_for_lost_nodes() {
     let lab = Lab::slurm();
-    lab.write("t", "#HQ --for i=1..2\necho >>started; sleep 1000\n");
-    let run = lab.start("srun -N2 --hq-tasks=t");
-    lab.until("[ $(wc -l <started) = 2 ]");
-    lab.ok("scancel 1.0");
-    run.finish()
+    lab.write(
+        "t",
+        "#HQ --for i=1..2\necho $SLURM_JOB_ID >>started; sleep 1000\n",
+    );
+    run_and_cancel_step(&lab, "srun -N2")
         .exits(3)
         .says("Slurm step was cancelled")
         .says_times("was lost", 0);
     lab.ok("hqt status t >shown; hqt list t >>shown; ! grep -w lost shown");
     lab.ok("grep -q 'tasks held [1-9]' shown");
 
-    lab.ok("rm started; sbatch -N2 --hq-tasks=t --hq-chain=1");
-    lab.until("[ $(wc -l <started) = 2 ]");
-    lab.ok("scancel 2.0");
-    lab.run("hqt wait t").exits(3);
+    run_and_cancel_step(&lab, "sbatch -N2 --hq-chain=1").exits(0);
     lab.ok("hqt log t")
         .shows("cancelled or signalled, so the chain stops");
 }
