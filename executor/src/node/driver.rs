@@ -104,10 +104,10 @@ fn start(
 fn serve(
     shared: &Arc<Shared>,
     threads: &Threads,
-    Belongings { folders, listener }: Belongings,
+    belongings: Belongings,
     link: &mut Link,
 ) -> Result<u8, ExecutorError> {
-    let mut main_loop = MainLoop::new(shared, link, listener);
+    let mut main_loop = MainLoop::new(shared, link, belongings.listener);
     let cause = main_loop.run_until_stopping();
     tracing::info!(?cause, "stopping");
 
@@ -117,6 +117,7 @@ fn serve(
         Err(survivors) => tracing::warn!("node {} leaves, but {survivors}", name()),
     }
     store_results(shared, threads, &mut main_loop, cause);
+    let folders = (belongings.folders, belongings.mpi_session);
     let removal = std::thread::Builder::new().spawn(move || drop(folders));
     if let Ok(removal) = removal {
         main_loop.run_until(|waited| removal.is_finished() || waited >= SLOT_TIMEOUT);

@@ -19,6 +19,7 @@ use crate::placement::Placer;
 use crate::process::binding::BindingRules;
 use crate::process::kernel;
 use crate::process::limits;
+use crate::process::mpi_session::SessionHold;
 use crate::process::scratch::Scratch;
 use crate::process::start::TaskStarter;
 use crate::process::step_daemon::StepDaemon;
@@ -59,6 +60,7 @@ pub struct Belongings {
     /// `$HQT_NODE_DIR`, and the folder with the tasks' own `srun`.
     pub folders: Vec<Scratch>,
     pub listener: Option<Listener>,
+    pub mpi_session: SessionHold,
 }
 
 pub struct Prepared {
@@ -100,6 +102,7 @@ pub fn prepare(settings: &Settings, origin: ExecutorOrigin) -> Result<Prepared, 
     let mut belongings = Belongings {
         folders: Vec::from_iter(folder),
         listener: None,
+        mpi_session: SessionHold::take(),
     };
     match provide_srun(&facts) {
         Ok((programs, listener)) => {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `kernel` | whether the kernel has what is needed |
 //! | `scratch` | a task's private folder |
+//! | `mpi_session` | keeps the folder that Open MPI's launchers share |
 //! | `tree`, `limits`, `step_daemon` | what `/proc` shows: descendants, room for more, slurmstepd |
 //! | `start`, `binding`, `paths` | create a task's process |
 //! | `oom_score`, `tiny` | whom the kernel kills when memory runs out; what tiny tasks are spared |
@@ -15,6 +16,7 @@
 
 pub mod kernel;
 pub mod limits;
+pub mod mpi_session;
 pub mod scratch;
 pub mod step_daemon;
 pub mod tiny;

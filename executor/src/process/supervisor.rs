@@ -25,7 +25,7 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 use socket2::Socket;
 
-use super::{scratch, sweep};
+use super::{mpi_session, scratch, sweep};
 use crate::sys::descriptors::receive_descriptors;
 use crate::sys::inheritance;
 
@@ -92,6 +92,7 @@ pub fn guard(mut executor: Command) -> io::Result<u8> {
         return Ok(status.code().map_or(u8::MAX, |code| code as u8));
     };
     scratch::remove_all_of(pid);
+    mpi_session::release(pid);
     Ok(128 + signal as u8)
 }
 

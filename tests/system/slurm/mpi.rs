@@ -76,6 +76,15 @@ fn mpirun_and_a_program_without_a_launcher_stay_in_their_task() {
 }
 
 #[test]
+fn an_mpirun_that_ends_leaves_the_session_folder_for_those_that_start() {
+    let lab = lab();
+    // Open MPI 5 has no such folder.
+    lab.write("t", "folder=$(mpirun.openmpi -n 1 sh -c 'echo ${OMPI_MCA_orte_top_session_dir:-/}') && test -d \"$folder\"\n");
+    lab.ok("srun --hq-tasks=t");
+    lab.ok("find $TMPDIR -name 'ompi.*'").prints("");
+}
+
+#[test]
 fn an_ensemble_of_mixed_width_runs_among_small_tasks_and_no_cpu_is_held_twice() {
     let lab = lab();
     let small = "t=$EPOCHREALTIME; while read -r key cpus; do [[ $key = Cpus_allowed_list: ]] && \
