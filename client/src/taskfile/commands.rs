@@ -88,11 +88,9 @@ pub fn complete(
                 return Err(invalid(text, command, number, &error));
             }
             Verdict::Invalid(mut error) => {
-                let first_line = command.lines().next().unwrap_or_default();
-                if let Verdict::Unfinished(Awaited::Quote(quote)) = syntax::judge(first_line) {
+                if let Some(quote) = syntax::quote_left_open(command) {
                     error.message += &format!(
-                        ". The command starts on line {number}, which leaves a {} open",
-                        char::from(quote)
+                        ". The command starts on line {number}, which leaves a {quote} open"
                     );
                 }
                 let number = number + continued_lines + error.line as u32;

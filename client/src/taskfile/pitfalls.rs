@@ -6,7 +6,7 @@ use bstr::{ByteSlice, Finder};
 use hqt_core::shell::{is_name_byte, mentions};
 use hqt_core::workload::placeholder::{Fields, Source, placeholders_in};
 
-use super::syntax::{self, Awaited, Verdict};
+use super::syntax;
 
 // Every line is searched for these, and to prepare a search takes longer than to make it.
 static LAUNCHER: LazyLock<Finder> = LazyLock::new(|| Finder::new("LAUNCHER_"));
@@ -89,10 +89,7 @@ pub fn goes_on_after_apostrophe(command: &[u8]) -> bool {
     // In `perl -e'print`, the quote is meant.
     let mut words = first_line.fields().filter(|word| !word.starts_with(b"-"));
     words.any(|word| word.windows(3).any(is_apostrophe))
-        && matches!(
-            syntax::judge(first_line),
-            Verdict::Unfinished(Awaited::Quote(b'\''))
-        )
+        && syntax::quote_left_open(command) == Some('\'')
 }
 
 /// Whether `line` counts on the variable having a value: it reads it, and neither sets it nor gives

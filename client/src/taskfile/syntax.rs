@@ -121,6 +121,14 @@ pub fn check(text: &[u8]) -> Result<(), String> {
     }
 }
 
+/// The quote that the first line of `command` leaves open, if it does.
+pub fn quote_left_open(command: &[u8]) -> Option<char> {
+    match judge(command.lines().next()?) {
+        Verdict::Unfinished(Awaited::Quote(quote)) => Some(quote.into()),
+        _ => None,
+    }
+}
+
 /// Whether the end of `line` is in a comment.
 pub fn ends_in_comment(line: &[u8]) -> bool {
     if !line.contains(&b'#') || !is_safe_to_parse(line) {
